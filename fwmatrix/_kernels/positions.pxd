@@ -1,0 +1,4 @@
+from cython cimport floating
+
+
+cdef void sinusoids(floating[:, :, :] out) noexcept nogil

@@ -1,0 +1,23 @@
+from cython cimport floating
+
+from fwmatrix._runtime.core cimport fw_table
+
+
+# One matrix of a product. Strides are in bytes.
+cdef struct Plane:
+    char* data
+    Py_ssize_t row, col
+
+
+# c = a b + addend, where a is m x k and b is k x n. The rows of c and addend are contiguous.
+cdef struct Product:
+    Py_ssize_t m, n, k
+    Plane a, b, c
+    Plane addend  # its data is NULL where there is none
+
+
+cdef int multiply(
+    floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
+    floating[:, :, :] out,
+) except -1
+cdef int multiply_here(const fw_table* ops, const Product* product) noexcept nogil

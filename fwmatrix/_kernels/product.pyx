@@ -1,0 +1,228 @@
+"""The matrix product.
+
+A block of b is packed to stay in the L2 cache, and six rows of a at a time, in L1, sweep across
+it. Each thread packs for itself, so threads never wait for one another. An element's sum is cut
+along k alone, and by k alone, so no other split changes its bits.
+"""
+
+from fwmatrix._kernels.grid cimport (
+    Grid, ceil_div, distance, element_count, grid_of, round_up, write
+)
+from fwmatrix._runtime.core cimport (
+    CHUNK_CYCLES, FW_ADD, FW_COMBINE_WIDTH, FW_TILE_ROWS, PACKING, fw_strip, run, scratch,
+    table_for, thread_count
+)
+
+cdef enum:
+    BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
+    BLOCK_ROW_BYTES = 1024  # a block of b is 256 KB: half of a small L2
+    BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
+    PART_ROWS = 768  # packing b again for each part costs under 1%
+    IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
+    PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
+
+
+cdef struct Job:
+    const fw_table* ops
+    Product product
+    Py_ssize_t a_sheet, b_sheet, c_sheet  # strides from one matrix of a stack to the next
+    Py_ssize_t row_parts, col_parts
+
+
+cdef int multiply(
+    floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
+    floating[:, :, :] out,
+) except -1:
+    """out = a b, plus addend if `add`. Stacks broadcast, and addend may be one row.
+
+    k > 0; out is contiguous and overlaps nothing.
+    """
+    cdef Grid left = grid_of(a), right = grid_of(b), result = grid_of(out), extra = grid_of(addend)
+    cdef Py_ssize_t size = sizeof(floating)
+    cdef Job job
+    cdef Product* p = &job.product
+    job.ops = table_for(size)
+    p.m, p.k, p.n = a.shape[1], a.shape[2], b.shape[2]
+    p.a, p.b, p.c = plane_of(&left), plane_of(&right), plane_of(&result)
+    p.addend = plane_of(&extra) if add else Plane(NULL, 0, 0)
+    job.a_sheet, job.b_sheet, job.c_sheet = left.strides[0], right.strides[0], result.strides[0]
+
+    if p.n == 1 and p.m > 1 and not add:  # a v = (v' a')'
+        p.m, p.n = 1, p.m
+        p.a, p.b = Plane(p.b.data, 0, p.b.row), Plane(p.a.data, p.a.col, p.a.row)
+        job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
+    cdef double terms = <double>element_count(&result) * p.k
+    if p.m == 1 and p.a.col == size and (p.b.row == size or p.b.col == size):
+        split_row(&job, out.shape[0])
+        return run(row_task, &job, out.shape[0] * job.col_parts, terms * size / 16)
+
+    cdef double cycles = terms / (2 * job.ops.lanes) + element_count(&result)
+    split(&job, out.shape[0], cycles)
+    return run(part_task, &job, out.shape[0] * job.row_parts * job.col_parts, cycles)
+
+
+cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
+    return Plane(grid.data, grid.strides[1], grid.itemsize if grid.shape[2] == 1 else grid.strides[2])
+
+
+cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
+    if plane.data != NULL:
+        plane.data += rows * plane.row + cols * plane.col
+    return plane
+
+
+cdef inline Py_ssize_t boundary(
+    Py_ssize_t part, Py_ssize_t parts, Py_ssize_t total, Py_ssize_t unit
+) noexcept nogil:
+    """Where a part starts, when total is cut evenly at multiples of unit."""
+    if part == 0 or part == parts:
+        return total if part else 0
+    return min(total, ceil_div(total, unit) * part // parts * unit)
+
+
+cdef void split(Job* job, Py_ssize_t sheets, double cycles) noexcept nogil:
+    cdef const Product* p = &job.product
+    cdef Py_ssize_t parts, threads = thread_count()
+    job.row_parts = job.col_parts = 1
+    if cycles < 2 * CHUNK_CYCLES:
+        return
+    job.row_parts = ceil_div(p.m, PART_ROWS)
+    job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
+    while True:
+        parts = sheets * job.row_parts * job.col_parts
+        if parts % threads == 0 or parts >= PARTS_TO_BALANCE * threads:
+            return
+        if cycles < (parts + 1) * CHUNK_CYCLES:
+            return
+        if p.m // job.row_parts > p.n // job.col_parts:
+            job.row_parts += 1
+        else:
+            job.col_parts += 1
+
+
+cdef Product part_of(const Job* job, Py_ssize_t item) noexcept nogil:
+    cdef Product p = job.product
+    cdef Py_ssize_t row_part = 0, col_part = 0, sheet = item
+    if job.row_parts * job.col_parts > 1:
+        col_part = item % job.col_parts
+        row_part = item // job.col_parts % job.row_parts
+        sheet = item // (job.col_parts * job.row_parts)
+    cdef Py_ssize_t row = boundary(row_part, job.row_parts, p.m, FW_TILE_ROWS)
+    cdef Py_ssize_t col = boundary(col_part, job.col_parts, p.n, job.ops.tile_cols)
+    p.m = boundary(row_part + 1, job.row_parts, p.m, FW_TILE_ROWS) - row
+    p.n = boundary(col_part + 1, job.col_parts, p.n, job.ops.tile_cols) - col
+    p.a.data += sheet * job.a_sheet + row * p.a.row
+    p.b.data += sheet * job.b_sheet + col * p.b.col
+    p.c.data += sheet * job.c_sheet + row * p.c.row + col * job.ops.itemsize
+    p.addend = moved(p.addend, row, col)
+    return p
+
+
+cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Product part
+    cdef Py_ssize_t item
+    for item in range(first, stop):
+        part = part_of(job, item)
+        if part.m and part.n and multiply_here(job.ops, &part):
+            return 1
+    return 0
+
+
+cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
+    """The product on the calling thread, for m, n, k > 0. Returns 1 if out of memory."""
+    cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
+    cdef Py_ssize_t block_depth = p.k, block_cols = p.n
+    if p.k > BLOCK_DEPTH:  # even blocks, rather than a short last one
+        block_depth = round_up(ceil_div(p.k, ceil_div(p.k, BLOCK_DEPTH)), 8)
+    if p.n * size > BLOCK_ROW_BYTES:
+        block_cols = BLOCK_ROW_BYTES // size
+    cdef bint pack_a = p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
+    cdef bint pack_b = (
+        p.b.col != size or p.n & (ops.lanes - 1) != 0
+        or block_depth * distance(p.b.row) > IN_PLACE_BYTES
+    )
+    cdef Py_ssize_t b_bytes = block_depth * round_up(block_cols * size, panel_row) if pack_b else 0
+    cdef char* packed = NULL
+    if pack_a or pack_b:
+        packed = scratch(PACKING, b_bytes + pack_a * BLOCK_ROWS * block_depth * size)
+        if packed == NULL:
+            return 1
+
+    cdef fw_strip strip
+    cdef Py_ssize_t col = 0, level
+    cdef Plane b, c, addend
+    strip.c_row = p.c.row
+    while col < p.n:
+        strip.cols = min(block_cols, p.n - col)
+        c, addend = moved(p.c, 0, col), moved(p.addend, 0, col)
+        level = 0
+        while level < p.k:
+            strip.depth = min(block_depth, p.k - level)
+            b = moved(p.b, level, col)
+            if pack_b:
+                ops.pack(strip.depth, strip.cols, ops.tile_cols, b.data, b.row, b.col, packed)
+                strip.b, strip.b_depth, strip.b_panel = packed, panel_row, strip.depth * panel_row
+            else:
+                strip.b, strip.b_depth, strip.b_panel = b.data, b.row, panel_row
+            sweep(
+                ops, &strip, p.m, moved(p.a, 0, level), c, c if level else addend,
+                packed + b_bytes if pack_a else NULL,
+            )
+            level += block_depth
+        col += block_cols
+    return 0
+
+
+cdef inline void sweep(
+    const fw_table* ops, fw_strip* strip, Py_ssize_t m, Plane a, Plane c, Plane addend,
+    char* packed_a,
+) noexcept nogil:
+    """Every row of a against the block of b that `strip` already describes."""
+    cdef Py_ssize_t size = ops.itemsize, row = 0
+    strip.addend_row = addend.row
+    strip.a_next = NULL
+    strip.a_row = size if packed_a else a.row
+    strip.a_depth = FW_TILE_ROWS * size if packed_a else a.col
+    while row < m:
+        strip.rows = min(FW_TILE_ROWS, m - row)
+        strip.a = moved(a, row, 0).data
+        if packed_a:
+            if row % BLOCK_ROWS == 0:
+                ops.pack(
+                    strip.depth, min(BLOCK_ROWS, m - row), FW_TILE_ROWS, strip.a, a.col, a.row,
+                    packed_a,
+                )
+            strip.a = packed_a + row % BLOCK_ROWS * strip.depth * size
+        elif a.col == size:
+            strip.a_next = moved(a, row + FW_TILE_ROWS, 0).data if row + FW_TILE_ROWS < m else NULL
+        strip.c = moved(c, row, 0).data
+        strip.addend = moved(addend, row, 0).data
+        ops.strip(strip)
+        row += FW_TILE_ROWS
+
+
+cdef void split_row(Job* job, Py_ssize_t sheets) noexcept nogil:
+    cdef Py_ssize_t n = job.product.n, parts = ceil_div(n, FW_COMBINE_WIDTH)
+    job.row_parts = 1
+    job.col_parts = parts
+    if sheets == 1 and n * job.product.k >= CHUNK_CYCLES:
+        job.col_parts = round_up(parts, thread_count())
+
+
+cdef int row_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """One row times a matrix, which is read once, in place, in the order that it is stored."""
+    cdef const Job* job = <const Job*>context
+    cdef const fw_table* ops = job.ops
+    cdef Py_ssize_t item, j, size = ops.itemsize
+    cdef Product p
+    for item in range(first, stop):
+        p = part_of(job, item)
+        if p.b.row == size:
+            for j in range(p.n):
+                write(p.c.data + j * size, size, ops.dot(p.k, p.a.data, p.b.data + j * p.b.col))
+        else:
+            ops.combine(p.n, p.k, p.b.data, p.b.row, NULL, p.a.data, p.c.data)
+        if p.addend.data != NULL and p.n:
+            ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)
+    return 0

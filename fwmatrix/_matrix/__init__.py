@@ -1,0 +1,1 @@
+"""The Matrix type: it checks arguments, allocates, and calls a kernel."""

@@ -1,0 +1,156 @@
+# Element-wise operations and products.
+
+
+cdef inline Py_ssize_t broadcast(Matrix a, Matrix b, int axis) except -1:
+    cdef Py_ssize_t first = a.grid.shape[axis], second = b.grid.shape[axis]
+    if first != second and first != 1 and second != 1:
+        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be broadcast together")
+    return second if first == 1 else first
+
+
+cdef inline int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
+    if out.wide:
+        return elementwise.apply(op, a.f64, b.f64, out.f64)
+    return elementwise.apply(op, a.f32, b.f32, out.f32)
+
+
+cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b):
+    """op(a, b); an operation with one operand is given it twice."""
+    cdef Matrix out = new_matrix(
+        max(a.ndim, b.ndim), broadcast(a, b, 0), broadcast(a, b, 1), broadcast(a, b, 2),
+        a.wide or b.wide,
+    )
+    map_into(out, op, cast(a, out.wide), cast(b, out.wide))
+    return out
+
+
+cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
+    check_writable(a)
+    if b.ndim > a.ndim or not fits_into(b, a):
+        raise ValueError(f"shape {b.shape} cannot be broadcast to {a.shape}, which is fixed")
+    if b.wide and not a.wide:  # rounded once, at the end
+        copy_into(a, mapped(op, a, b))
+    else:
+        map_into(a, op, a, safe_to_read(cast(b, a.wide), a))
+    return a
+
+
+cdef Matrix raised(Matrix base, Matrix exponent):
+    cdef double value = read(exponent.grid.data, exponent.grid.itemsize) if not exponent.ndim else 0
+    if value != 2 and value != 0.5:
+        return mapped(FW_POWER, base, exponent)
+    base = cast(base, base.wide or exponent.wide)
+    return mapped(FW_MULTIPLY if value == 2 else FW_SQRT, base, base)
+
+
+cdef Matrix divisor(Matrix m):
+    if m.ndim:
+        raise TypeError(
+            "cannot divide by a Matrix: A.divide(B) and B.power(-1) are element-wise, and "
+            "A * B.inv() multiplies by the inverse"
+        )
+    return m
+
+
+cdef Matrix stretched(Matrix m, Matrix other):
+    """A view of m in the shape that it broadcasts to with other."""
+    cdef Grid grid = m.grid
+    cdef int axis
+    for axis in range(3):
+        if grid.shape[axis] == 1:
+            grid.shape[axis], grid.strides[axis] = broadcast(m, other, axis), 0
+        broadcast(m, other, axis)
+    return view_of(m, &grid, max(m.ndim, other.ndim))
+
+
+cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan) except -1:
+    cdef bint wide = a.wide or b.wide
+    a, b = stretched(cast(a, wide), b), stretched(cast(b, wide), a)
+    if wide:
+        return elementwise.all_close(a.f64, b.f64, rtol, atol, equal_nan)
+    return elementwise.all_close(a.f32, b.f32, rtol, atol, equal_nan)
+
+
+cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
+    """out = a b + addend, on grids that fit, in one dtype. addend is one row, or None."""
+    cdef bint add = addend is not None
+    if count(out) == 0:
+        return 0
+    if cols(a) == 0:
+        return copy_into(out, addend if add else scalar(0, out.wide))
+    if not add:
+        addend = out
+    if out.wide:
+        return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)
+    return product.multiply(a.f32, b.f32, addend.f32, add, out.f32)
+
+
+cdef Matrix matmul(Matrix a, Matrix b):
+    if a.ndim == 0 or b.ndim == 0:
+        raise TypeError("@ is the matrix product; use * to scale a Matrix by a number")
+    cdef Matrix right = transposed(b) if b.ndim == 1 else b
+    if cols(a) != rows(right):
+        raise ValueError(
+            f"cannot multiply shapes {a.shape} and {b.shape}: the inner lengths, {cols(a)} and "
+            f"{rows(right)}, differ"
+        )
+    cdef Matrix out = new_matrix(
+        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(right), a.wide or b.wide
+    )
+    if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
+        multiply_into(as_table(out), as_table(cast(a, out.wide)), cast(b, out.wide), None)
+    else:
+        multiply_into(out, cast(a, out.wide), cast(right, out.wide), None)
+    if a.ndim > 1 and b.ndim > 1:
+        return out
+    return regrouped(out, a.ndim + b.ndim - 2, 1, sheets(out), rows(out) * cols(out))
+
+
+cdef inline Matrix times(Matrix a, Matrix b):
+    """a * b"""
+    if a.ndim == 0 or b.ndim == 0:
+        return mapped(FW_MULTIPLY, a, b)
+    if a.ndim == 1 and b.ndim == 1:
+        raise TypeError(
+            "* between two vectors is ambiguous: use v @ w for the dot product, v.hadamard(w) "
+            "for the element-wise product, or fwmatrix.outer(v, w)"
+        )
+    return matmul(a, b)
+
+
+cdef Matrix replace_with_product(Matrix a, Matrix new, Matrix b):
+    check_writable(a)
+    if not same_shape(a, new):
+        raise ValueError(
+            f"the product of {a.shape} and {b.shape} has shape {new.shape}, so it cannot be "
+            "stored in place; write A = A * B"
+        )
+    copy_into(a, new)
+    return a
+
+
+cdef Matrix matrix_power(Matrix m, exponent):
+    if not PyIndex_Check(exponent) and not (isinstance(exponent, float) and exponent.is_integer()):
+        raise TypeError(
+            f"** is the matrix power and needs an integer, not {exponent!r:.60}; A.power(p) is "
+            "element-wise"
+        )
+    if m.ndim < 2 or rows(m) != cols(m):
+        raise ValueError(
+            f"** is the matrix power and needs a square matrix, not shape {m.shape}; A.power(p) "
+            "is element-wise"
+        )
+    remaining = int(exponent)
+    if remaining < 0:
+        raise ValueError("the matrix power needs an exponent of 0 or more")
+    cdef Matrix total = None
+    if remaining == 0:
+        total = zeros(m.shape, m.wide)
+        assign(diagonal_of(total), scalar(1, m.wide))
+    while remaining:
+        if remaining & 1:
+            total = copied(m, m.wide) if total is None else matmul(total, m)
+        remaining >>= 1
+        if remaining:
+            m = matmul(m, m)
+    return total

@@ -1,0 +1,84 @@
+"""Between the user's data and NumPy arrays of real numbers."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def to_numpy(values: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """A new NumPy array of `values`, for code that hands out arrays without importing NumPy."""
+    return np.array(values, dtype=dtype)
+
+
+def real_array(data: Any) -> NDArray[Any]:
+    """`data` as an array of booleans, integers or floats, without a copy if it is one."""
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise ValueError("the array has masked elements; fill them first, as with .filled(0)")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(_find_ragged(data) or str(error)) from None
+    if array.ndim > 3:
+        raise ValueError(f"a Matrix has one to three axes; the data has shape {array.shape}")
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "c":
+        raise TypeError("a Matrix holds real numbers, and the data is complex")
+    if array.dtype.kind in "mM":
+        raise TypeError(f"a Matrix holds real numbers, not {array.dtype}")
+    # As objects again, since NumPy turns the numbers beside a string into strings.
+    objects = np.asarray(data, dtype=object)
+    for place, item in np.ndenumerate(objects):
+        if not _is_real(item):
+            where = f" at {list(place)}" if place else ""
+            raise TypeError(
+                _find_ragged(objects.tolist())
+                or f"a Matrix holds real numbers, not the {type(item).__name__} {item!r:.60}{where}"
+            )
+    return objects.astype(np.float64)
+
+
+def with_arrays(value: Any, matrix_type: type) -> Any:
+    """`value`, an argument of a NumPy function, with an ndarray in place of each Matrix in it."""
+    if isinstance(value, matrix_type):
+        return np.asarray(value)
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | range | memoryview):
+        items = [with_arrays(item, matrix_type) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value
+
+
+def _is_real(item: object) -> bool:
+    # A Decimal is a Number and no more.
+    return isinstance(item, numbers.Real | np.bool_) or (
+        isinstance(item, numbers.Number) and not isinstance(item, numbers.Complex)
+    )
+
+
+def _find_ragged(data: Any) -> str | None:
+    """Describes the first two rows, at the same depth, that differ in length."""
+    level = [("", data)]
+    for _ in range(4):
+        first_place, first_length = level[0][0], _length(level[0][1])
+        for place, row in level:
+            if _length(row) != first_length:
+                return (
+                    f"the data is ragged: row {first_place} {_describe(first_length)}, "
+                    f"but row {place} {_describe(_length(row))}"
+                )
+        if not first_length:
+            break
+        level = [(f"{place}[{i}]", item) for place, row in level for i, item in enumerate(row)]
+    return None
+
+
+def _length(row: Any) -> int | None:
+    is_row = isinstance(row, Sequence) and not isinstance(row, str | bytes)
+    return len(row) if is_row or getattr(row, "ndim", 0) else None
+
+
+def _describe(length: int | None) -> str:
+    return "is a single value" if length is None else f"has length {length}"

@@ -1,0 +1,435 @@
+"""The Matrix class. Its methods are thin; the work is in the included files."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND,
+    PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
+)
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.slice cimport PySlice_GetIndicesEx
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.string cimport memcmp
+
+from fwmatrix._kernels cimport elementwise, product, random, reduce
+from fwmatrix._kernels.grid cimport read, write
+from fwmatrix._kernels.reduce cimport (
+    LARGEST, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST, Reduction
+)
+from fwmatrix._matrix.generator cimport draw_key
+from fwmatrix._matrix.indices cimport Indices, new_indices, read_indices
+from fwmatrix._runtime.core cimport (
+    FW_ABS, FW_ADD, FW_DIVIDE, FW_ERF, FW_EXP, FW_LOG, FW_MAXIMUM, FW_MINIMUM, FW_MULTIPLY,
+    FW_NEGATE, FW_POWER, FW_SIGN, FW_SQRT, FW_SUBTRACT, FW_TANH, allocate, release
+)
+
+import math
+import numbers
+import operator
+
+import numpy as np
+
+from fwmatrix._matrix.convert import real_array, with_arrays
+
+include "storage.pxi"
+include "layout.pxi"
+include "indexing.pxi"
+include "arithmetic.pxi"
+include "reductions.pxi"
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(32)
+cdef class Matrix:
+    """Matrix(data, dtype=None)
+
+    A vector, a matrix or a stack of matrices, of float32 or float64 numbers.
+
+    `data` is nested lists or any real array, and is copied. The dtype is float64, unless the data
+    is float32 or `dtype` says so. `*` is the matrix product, `**` the matrix power, and `==` gives
+    one bool; views, broadcasting and promotion are NumPy's.
+
+    >>> (Matrix([[1, 2], [3, 4]]) * Matrix([[5, 6], [7, 8]])).tolist()
+    [[19.0, 22.0], [43.0, 50.0]]
+    """
+
+    __array_priority__ = 1000  # NumPy's operators then leave the work to ours
+
+    def __cinit__(self, data, dtype=None):
+        # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
+        if data is BLANK:
+            return
+        cdef Matrix source = as_matrix(data)
+        cdef bint wide = source.wide if dtype is None else is_wide(dtype)
+        allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), wide)
+        copy_into(self, source)
+
+    def __dealloc__(self):
+        if self.owner is None and self.grid.data != NULL:
+            release(self.grid.data, count(self) * self.grid.itemsize)
+
+    # Constructors
+
+    @staticmethod
+    def from_numpy(array):
+        """A Matrix over the memory of a float32 or float64 array: a write to one shows in both."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"expected an ndarray, not {type(array).__name__}; Matrix(data) copies")
+        if not can_share(array):
+            raise TypeError(
+                "only aligned float32 or float64 in native byte order can be shared, not "
+                f"{'' if array.flags.aligned else 'unaligned '}{array.dtype}; Matrix(array) copies"
+            )
+        return as_matrix(array)
+
+    @staticmethod
+    def zeros(*shape, dtype="float64"):
+        """All zeros, as in `Matrix.zeros(2, 3)`."""
+        return zeros(read_shape(shape), is_wide(dtype))
+
+    @staticmethod
+    def ones(*shape, dtype="float64"):
+        """All ones, as in `Matrix.ones(2, 3)`."""
+        return filled(read_shape(shape), 1, is_wide(dtype))
+
+    @staticmethod
+    def identity(n, *, dtype="float64"):
+        """The n x n identity."""
+        cdef Matrix m = zeros(read_shape((n, n)), is_wide(dtype))
+        assign(diagonal_of(m), scalar(1, m.wide))
+        return m
+
+    @staticmethod
+    def diag(values, *, dtype=None):
+        """The square matrix with a vector on its diagonal; or, given a matrix, its diagonal."""
+        cdef Matrix given = Matrix(values, dtype), m
+        if given.ndim == 3:
+            raise ValueError(f"diag takes a vector or a matrix, not shape {given.shape}")
+        if given.ndim == 2:
+            return copied(diagonal_of(given), given.wide)
+        m = zeros(given.shape * 2, given.wide)
+        assign(diagonal_of(m), given)
+        return m
+
+    @staticmethod
+    def uniform(*shape, double low=0, double high=1, seed=None, dtype="float64"):
+        """Random numbers, evenly spread over [low, high)."""
+        cdef Matrix m = of_shape(read_shape(shape), is_wide(dtype))
+        cdef double limit = DBL_MAX if m.wide else FLT_MAX
+        if not (-limit <= low <= high <= limit and high - low <= DBL_MAX):
+            raise ValueError(f"low={low} and high={high} are not a finite range of {m.dtype}")
+        if m.wide:
+            random.uniform(draw_key(seed), low, high, m.f64)
+        else:
+            random.uniform(draw_key(seed), low, high, m.f32)
+        return m
+
+    @staticmethod
+    def normal(*shape, double mean=0, double std=1, seed=None, dtype="float64"):
+        """Normally distributed random numbers."""
+        if not std >= 0:
+            raise ValueError(f"std must be 0 or more, not {std}")
+        cdef Matrix m = of_shape(read_shape(shape), is_wide(dtype))
+        if m.wide:
+            random.normal(draw_key(seed), mean, std, m.f64)
+        else:
+            random.normal(draw_key(seed), mean, std, m.f32)
+        return m
+
+    # Shape, copies and views
+
+    @property
+    def shape(self):
+        """The length of each axis."""
+        if self.ndim == 2:
+            return rows(self), cols(self)
+        return (sheets(self), rows(self), cols(self))[3 - self.ndim:]
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return count(self)
+
+    @property
+    def dtype(self):
+        """NumPy's float32 or float64, which also equals its name."""
+        return FLOAT64 if self.wide else FLOAT32
+
+    @property
+    def T(self):
+        """A view with the last two axes swapped."""
+        if self.ndim == 1:
+            raise ValueError(
+                "a vector has no transpose; v.reshape(-1, 1) is a column, v.reshape(1, -1) a row"
+            )
+        return transposed(self)
+
+    def copy(self):
+        """A contiguous copy."""
+        return copied(self, self.wide)
+
+    def astype(self, dtype):
+        """A copy, as float32 or float64."""
+        return copied(self, is_wide(dtype))
+
+    def reshape(self, *shape):
+        """The same elements in another shape, as a view if possible. One length may be -1."""
+        return reshaped(self, read_shape(shape))
+
+    def take(self, indices, axis=None):
+        """A copy of the elements at `indices`: along `axis`, or of the flattened Matrix."""
+        if axis is None:
+            return taken(flattened(self), indices, 2)
+        return taken(self, indices, grid_axis(self, axis))
+
+    def tolist(self):
+        """The elements, as nested lists of floats."""
+        return memoryview(self).tolist()
+
+    def __getitem__(self, key):
+        cdef Grid grid
+        cdef int ndim = select(self, key, &grid)
+        return view_of(self, &grid, ndim) if ndim else read(grid.data, grid.itemsize)
+
+    def __setitem__(self, key, value):
+        cdef Grid grid
+        cdef int ndim = select(self, key, &grid)
+        if ndim == 0 and type(value) is float:
+            check_writable(self)
+            write(grid.data, grid.itemsize, value)
+        else:
+            assign(view_of(self, &grid, ndim), as_operand(value, self))
+
+    def __len__(self):
+        return self.grid.shape[3 - self.ndim]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value):
+        return value in np.asarray(self)
+
+    # Operators
+
+    def __add__(self, other):
+        return mapped(FW_ADD, self, as_operand(other, self)) if is_operand(other) else NotImplemented
+
+    def __radd__(self, other):
+        return self.__add__(other)
+
+    def __iadd__(self, other):
+        return map_in_place(FW_ADD, self, as_operand(other, self))
+
+    def __sub__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return mapped(FW_SUBTRACT, self, as_operand(other, self))
+
+    def __rsub__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return mapped(FW_SUBTRACT, as_operand(other, self), self)
+
+    def __isub__(self, other):
+        return map_in_place(FW_SUBTRACT, self, as_operand(other, self))
+
+    def __mul__(self, other):
+        return times(self, as_operand(other, self)) if is_operand(other) else NotImplemented
+
+    def __rmul__(self, other):
+        return times(as_operand(other, self), self) if is_operand(other) else NotImplemented
+
+    def __imul__(self, other):
+        cdef Matrix factor = as_operand(other, self)
+        if factor.ndim == 0:
+            return map_in_place(FW_MULTIPLY, self, factor)
+        return replace_with_product(self, times(self, factor), factor)
+
+    def __matmul__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return result(matmul(self, as_operand(other, self)))
+
+    def __rmatmul__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return result(matmul(as_operand(other, self), self))
+
+    def __imatmul__(self, other):
+        cdef Matrix factor = as_operand(other, self)
+        return replace_with_product(self, matmul(self, factor), factor)
+
+    def __truediv__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return mapped(FW_DIVIDE, self, divisor(as_operand(other, self)))
+
+    def __rtruediv__(self, other):
+        return divisor(self) if is_operand(other) else NotImplemented
+
+    def __itruediv__(self, other):
+        return map_in_place(FW_DIVIDE, self, divisor(as_operand(other, self)))
+
+    def __pow__(self, exponent):
+        return matrix_power(self, exponent)
+
+    def __ipow__(self, exponent):
+        return replace_with_product(self, matrix_power(self, exponent), self)
+
+    def __neg__(self):
+        return mapped(FW_NEGATE, self, self)
+
+    def __pos__(self):
+        return copied(self, self.wide)
+
+    def __abs__(self):
+        return mapped(FW_ABS, self, self)
+
+    def __eq__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        cdef Matrix given
+        try:
+            given = as_operand(other, self)
+        except (TypeError, ValueError):  # ragged, or not numbers
+            return False
+        return same_shape(self, given) and are_close(self, given, 0, 0, False)
+
+    def __bool__(self):
+        if count(self) != 1:
+            raise ValueError(f"a Matrix of shape {self.shape} is neither true nor false")
+        return read(self.grid.data, self.grid.itemsize) != 0
+
+    def allclose(self, other, *, double rtol=1e-5, double atol=1e-8, bint equal_nan=False):
+        """Whether |self - other| <= atol + rtol |other| everywhere."""
+        return are_close(self, as_operand(other, self), rtol, atol, equal_nan)
+
+    # Element-wise functions
+
+    def hadamard(self, other):
+        """The element-wise product."""
+        return mapped(FW_MULTIPLY, self, as_operand(other, self))
+
+    def divide(self, other):
+        """The element-wise quotient."""
+        return mapped(FW_DIVIDE, self, as_operand(other, self))
+
+    def power(self, exponent):
+        """Each element raised to `exponent`."""
+        return raised(self, as_operand(exponent, self))
+
+    def maximum(self, other):
+        """The larger of each pair of elements; NaN if either is."""
+        return mapped(FW_MAXIMUM, self, as_operand(other, self))
+
+    def minimum(self, other):
+        """The smaller of each pair of elements; NaN if either is."""
+        return mapped(FW_MINIMUM, self, as_operand(other, self))
+
+    def clip(self, min=None, max=None):
+        """Each element brought into [min, max]. Either may be None."""
+        clipped = self.copy() if min is None else self.maximum(min)
+        return clipped if max is None else clipped.minimum(max)
+
+    def exp(self):
+        """e to the power of each element."""
+        return mapped(FW_EXP, self, self)
+
+    def log(self):
+        """The natural logarithm of each element."""
+        return mapped(FW_LOG, self, self)
+
+    def tanh(self):
+        """The hyperbolic tangent of each element."""
+        return mapped(FW_TANH, self, self)
+
+    def erf(self):
+        """The error function of each element."""
+        return mapped(FW_ERF, self, self)
+
+    def sqrt(self):
+        """The square root of each element."""
+        return mapped(FW_SQRT, self, self)
+
+    def sign(self):
+        """-1, 0 or 1 for each element, and NaN for NaN."""
+        return mapped(FW_SIGN, self, self)
+
+    # Reductions: over every axis by default, and then to a float
+
+    def sum(self, axis=None, *, bint keepdims=False):
+        """The sum, added in pairs along any axis, so that long sums stay accurate."""
+        return result(reduced(SUM, self, grid_axes(self, axis), keepdims))
+
+    def mean(self, axis=None, *, bint keepdims=False):
+        """The mean."""
+        return result(averaged(self, grid_axes(self, axis), keepdims, 0))
+
+    def var(self, axis=None, *, double ddof=0, bint keepdims=False):
+        """The variance: the squared deviations' sum over n - ddof."""
+        return result(variance(self, grid_axes(self, axis), keepdims, ddof))
+
+    def std(self, axis=None, *, double ddof=0, bint keepdims=False):
+        """The square root of `var`."""
+        cdef Matrix spread = variance(self, grid_axes(self, axis), keepdims, ddof)
+        return result(mapped(FW_SQRT, spread, spread))
+
+    def max(self, axis=None, *, bint keepdims=False):
+        """The largest element; NaN if there is one."""
+        return result(reduced(LARGEST, self, grid_axes(self, axis), keepdims))
+
+    def min(self, axis=None, *, bint keepdims=False):
+        """The smallest element; NaN if there is one."""
+        return result(reduced(SMALLEST, self, grid_axes(self, axis), keepdims))
+
+    def argmax(self, axis=None):
+        """Where the largest element first stands: an int, or lists of them along `axis`."""
+        return located(WHERE_LARGEST, self, axis)
+
+    def argmin(self, axis=None):
+        """Where the smallest element first stands: an int, or lists of them along `axis`."""
+        return located(WHERE_SMALLEST, self, axis)
+
+    # Protocols
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        export(self, buffer, flags)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(memoryview(self), dtype=dtype, copy=copy)
+
+    def __array_function__(self, function, types, args, kwargs):
+        # NumPy's functions get arrays and give NumPy's results, whatever methods we have.
+        keywords = {name: with_arrays(value, Matrix) for name, value in kwargs.items()}
+        return function(*with_arrays(args, Matrix), **keywords)
+
+    def __reduce__(self):
+        return Matrix, (np.ascontiguousarray(self),)
+
+    def __copy__(self):
+        return copied(self, self.wide)
+
+    def __deepcopy__(self, memo):
+        return copied(self, self.wide)
+
+    def __repr__(self):
+        body = np.array2string(np.asarray(self), separator=", ", prefix="Matrix(")
+        return f"Matrix({body})" if self.wide else f'Matrix({body}, dtype="float32")'
+
+
+def asmatrix(data, dtype=None):
+    """`data` itself if it is a Matrix of that dtype; otherwise `Matrix(data, dtype)`."""
+    if type(data) is Matrix and (dtype is None or is_wide(dtype) == (<Matrix>data).wide):
+        return data
+    return Matrix(data, dtype)
+
+
+def concatenate(matrices, axis=0):
+    """Join matrices along an axis that they have."""
+    return joined([as_matrix(m) for m in matrices], axis)
+
+
+def outer(v, w):
+    """The matrix of every v[i] w[j]. As in NumPy, both are flattened first."""
+    return mapped(FW_MULTIPLY, transposed(flattened(as_matrix(v))), flattened(as_matrix(w)))

@@ -1,0 +1,97 @@
+# Sums, means and extremes.
+
+
+cdef Matrix with_axis_last(Matrix m, int axis):
+    cdef Grid grid = m.grid
+    cdef int i
+    for i in range(axis, 2):
+        swap_axes(&grid, i, i + 1)
+    return m if axis == 2 else view_of(m, &grid, 3)
+
+
+cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
+    cdef Matrix x = with_axis_last(m, axis), out
+    cdef Grid grid = m.grid
+    grid.shape[axis] = 1
+    if keep:
+        out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.wide)
+    else:
+        out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.wide)
+    if not is_dense_along(x, 2) and not is_dense_along(x, 1):
+        x = copied(x, x.wide)
+    if m.wide:
+        reduce.reduce(kind, x.f64, out.f64)
+    else:
+        reduce.reduce(kind, x.f32, out.f32)
+    return out
+
+
+cdef Matrix summed_rows(Matrix table, int ndim):
+    """The sum of a matrix's rows, as one row of `ndim` axes."""
+    cdef Matrix total = reduce_axis(SUM, table, 1, True)
+    total.ndim = ndim
+    return total
+
+
+cdef list grid_axes(Matrix m, axis):
+    """From the last to the first, so that dropping one leaves the others' places known."""
+    if axis is None:
+        return list(range(2, 2 - m.ndim, -1))
+    axes = [grid_axis(m, each) for each in (axis if isinstance(axis, tuple) else (axis,))]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis {axis} names an axis twice")
+    return sorted(axes, reverse=True)
+
+
+cdef int check_not_empty(Matrix m, Py_ssize_t length) except -1:
+    if length == 0:
+        raise ValueError(f"an empty axis has no largest or smallest element: shape {m.shape}")
+    return 0
+
+
+cdef Py_ssize_t terms_of(Matrix m, list axes) except -1:
+    """How many elements go into each result."""
+    return math.prod([m.grid.shape[<int>axis] for axis in axes])
+
+
+cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep):
+    cdef Matrix out = m if axes else copied(m, m.wide)
+    cdef int axis, dropped = 0
+    if kind != SUM:
+        check_not_empty(m, terms_of(m, axes))
+    if len(axes) == m.ndim and is_contiguous(m):
+        out = reduce_axis(kind, flattened(m), 2, False)
+        return regrouped(out, m.ndim, 1, 1, 1) if keep else out
+    for axis in axes:
+        out = reduce_axis(kind, out, axis + dropped, keep)
+        dropped += not keep
+    return out
+
+
+cdef Matrix averaged(Matrix m, list axes, bint keep, double ddof):
+    cdef Matrix total = reduced(SUM, m, axes, keep)
+    return map_in_place(FW_DIVIDE, total, scalar(max(terms_of(m, axes) - ddof, 0), m.wide))
+
+
+cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):
+    cdef Matrix deviations = mapped(FW_SUBTRACT, m, averaged(m, axes, True, 0))
+    # What rounding left of the mean; it matters when the mean is far larger than the spread.
+    map_in_place(FW_SUBTRACT, deviations, averaged(deviations, axes, True, 0))
+    return averaged(map_in_place(FW_MULTIPLY, deviations, deviations), axes, keep, ddof)
+
+
+cdef object located(Reduction kind, Matrix m, axis):
+    cdef Matrix x = flattened(m) if axis is None else with_axis_last(m, grid_axis(m, axis))
+    check_not_empty(m, cols(x))
+    x = with_rows(x, x.wide)
+    cdef Indices found = new_indices(sheets(x) * rows(x))
+    if x.wide:
+        reduce.locate(kind, x.f64, found.data)
+    else:
+        reduce.locate(kind, x.f32, found.data)
+    places = found.to_list()
+    if axis is None or m.ndim == 1:
+        return places[0]
+    if m.ndim == 2:
+        return places
+    return [places[i * rows(x):(i + 1) * rows(x)] for i in range(sheets(x))]

@@ -1,0 +1,234 @@
+# Making a Matrix: in pooled memory, over other memory, or from the user's data.
+
+cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the fields
+
+# Acquiring a memoryview costs more than a small product. So one of each dtype is acquired here,
+# and every Matrix holds a copy of it, aimed at its own memory.
+cdef float[:, :, :] FLOAT32_VIEW = np.empty((1, 1, 1), FLOAT32)
+cdef double[:, :, :] FLOAT64_VIEW = np.empty((1, 1, 1), FLOAT64)
+
+cdef enum:
+    LAZY_ZEROS = 1 << 24  # elements; beyond that, untouched pages should stay unallocated
+
+
+cdef inline void aim(Matrix m, const Grid* grid, int ndim) noexcept:
+    cdef int axis
+    m.grid, m.ndim, m.wide = grid[0], ndim, grid.itemsize == 8
+    if m.wide:
+        m.f64 = FLOAT64_VIEW
+        m.f64._data = grid.data
+        for axis in range(3):
+            m.f64.shape[axis], m.f64.strides[axis] = grid.shape[axis], grid.strides[axis]
+    else:
+        m.f32 = FLOAT32_VIEW
+        m.f32._data = grid.data
+        for axis in range(3):
+            m.f32.shape[axis], m.f32.strides[axis] = grid.shape[axis], grid.strides[axis]
+
+
+cdef inline Grid packed_grid(
+    char* data, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t itemsize
+) noexcept:
+    cdef Grid grid
+    grid.data, grid.itemsize = data, itemsize
+    grid.shape[0], grid.shape[1], grid.shape[2] = sheets, rows, cols
+    grid.strides[2] = itemsize
+    grid.strides[1] = itemsize * max(cols, 1)
+    grid.strides[0] = grid.strides[1] * max(rows, 1)
+    return grid
+
+
+cdef inline int check_size(
+    int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols
+) except -1:
+    """So that no size or offset can overflow, even with an axis of length 0 left out."""
+    if <double>max(sheets, 1) * max(rows, 1) * max(cols, 1) > 2.0 ** 59:
+        raise ValueError(f"a Matrix of shape {(sheets, rows, cols)[3 - ndim:]} is too large")
+    return 0
+
+
+cdef inline int allocate_for(
+    Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide
+) except -1:
+    check_size(ndim, sheets, rows, cols)
+    cdef Py_ssize_t itemsize = 8 if wide else 4, size = sheets * rows * cols * itemsize
+    cdef Grid grid = packed_grid(allocate(size), sheets, rows, cols, itemsize)
+    if grid.data == NULL:
+        shape = (sheets, rows, cols)[3 - ndim:]
+        raise MemoryError(f"no memory for a Matrix of shape {shape}: {size / 1e9:.3g} GB")
+    aim(m, &grid, ndim)
+    return 0
+
+
+cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide):
+    """Contiguous, and not initialised."""
+    cdef Matrix m = Matrix.__new__(Matrix, BLANK)
+    allocate_for(m, ndim, sheets, rows, cols, wide)
+    return m
+
+
+cdef Matrix like(Matrix m):
+    return new_matrix(m.ndim, sheets(m), rows(m), cols(m), m.wide)
+
+
+cdef Matrix view_of(Matrix m, const Grid* grid, int ndim):
+    cdef Matrix view = Matrix.__new__(Matrix, BLANK)
+    view.owner, view.frozen = m if m.owner is None else m.owner, m.frozen
+    aim(view, grid, ndim)
+    return view
+
+
+cdef Matrix scalar(double value, bint wide):
+    cdef Matrix m = new_matrix(0, 1, 1, 1, wide)
+    write(m.grid.data, m.grid.itemsize, value)
+    return m
+
+
+cdef inline object result(Matrix m):
+    """What Python gets: a float where no axis is left."""
+    return m if m.ndim else read(m.grid.data, m.grid.itemsize)
+
+
+cdef bint is_wide(dtype) except -1:
+    if dtype is not FLOAT32 and dtype is not FLOAT64:
+        dtype = np.dtype(dtype)
+        if dtype != FLOAT32 and dtype != FLOAT64:
+            raise ValueError(f"a Matrix holds float32 or float64, not {dtype}")
+        return dtype == FLOAT64
+    return dtype is FLOAT64
+
+
+cdef tuple read_shape(tuple args):
+    """The shape in f(2, 3) or f((2, 3))."""
+    if len(args) == 1 and isinstance(args[0], (tuple, list)):
+        args = tuple(args[0])
+    try:
+        shape = tuple([operator.index(length) for length in args])
+    except TypeError:
+        raise TypeError(f"a shape is one to three integers, not {args!r:.60}") from None
+    if not 1 <= len(shape) <= 3:
+        raise ValueError(f"a Matrix has one to three axes; the shape {shape} has {len(shape)}")
+    if max(shape) > PY_SSIZE_T_MAX:
+        raise ValueError(f"a Matrix of shape {shape} is too large")
+    return shape
+
+
+cdef Matrix of_shape(tuple shape, bint wide):
+    if min(shape) < 0:
+        raise ValueError(f"the shape {shape} has a negative length")
+    padded = (1, 1, *shape)[len(shape) - 1:]
+    return new_matrix(len(shape), padded[0], padded[1], padded[2], wide)
+
+
+cdef Matrix filled(tuple shape, double value, bint wide):
+    cdef Matrix m = of_shape(shape, wide)
+    assign(m, scalar(value, wide))
+    return m
+
+
+cdef Matrix zeros(tuple shape, bint wide):
+    if LAZY_ZEROS < math.prod(shape) < 2 ** 59 and min(shape) > 0:
+        return share(np.zeros(shape, FLOAT64 if wide else FLOAT32))
+    return filled(shape, 0, wide)
+
+
+cdef bint can_share(array) except -1:
+    return (array.dtype == FLOAT64 or array.dtype == FLOAT32) and array.flags.aligned
+
+
+cdef Matrix share(array):
+    """Over a plain ndarray of up to three axes that can_share."""
+    cdef Matrix m = Matrix.__new__(Matrix, BLANK)
+    cdef Py_buffer buffer
+    cdef int axis, ndim
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef Grid grid = packed_grid(<char*>buffer.buf, 1, 1, 1, buffer.itemsize)
+    m.frozen, ndim = buffer.readonly, min(buffer.ndim, 3)
+    for axis in range(ndim):
+        grid.shape[3 - ndim + axis] = buffer.shape[axis]
+        grid.strides[3 - ndim + axis] = buffer.strides[axis]
+        # Kernels take it that an output's elements are distinct.
+        if buffer.strides[axis] == 0 and buffer.shape[axis] > 1 and buffer.len:
+            m.frozen = True
+    PyBuffer_Release(&buffer)
+    check_size(ndim, grid.shape[0], grid.shape[1], grid.shape[2])
+
+    # Going back and forth must not build a chain of owners, whose release would recurse.
+    root = array
+    while isinstance(root, np.ndarray) and root.base is not None:
+        root = root.base
+    if type(root) is memoryview and type(root.obj) is Matrix:
+        m.owner = root.obj if (<Matrix>root.obj).owner is None else (<Matrix>root.obj).owner
+    else:
+        m.owner = array
+    aim(m, &grid, ndim)
+    return m
+
+
+cdef bint holds_float32(array) except -1:
+    return array.dtype.kind == "f" and array.dtype.itemsize == 4
+
+
+cdef Matrix from_array(array, bint wide):
+    """Of a real array, whose memory it shares if it can."""
+    if array.dtype != (FLOAT64 if wide else FLOAT32) or not array.flags.aligned:
+        array = array.astype(FLOAT64 if wide else FLOAT32)
+    return share(array)
+
+
+cdef Matrix as_matrix(data):
+    """To be read only: it may share the memory of `data`."""
+    if type(data) is Matrix:
+        return <Matrix>data
+    array = real_array(data)
+    if array.ndim == 0:
+        raise TypeError(f"expected a Matrix, nested lists or an array, not the number {data!r}")
+    return from_array(array, not holds_float32(array))
+
+
+cdef Matrix as_operand(other, Matrix partner):
+    """In a dtype that makes the wider of the two the one that NumPy would promote to."""
+    if type(other) is Matrix:
+        return <Matrix>other
+    if type(other) is float or type(other) is int:
+        return scalar(other, partner.wide)
+    array = real_array(other)
+    if array.ndim == 0 and not isinstance(other, (np.ndarray, np.generic)):
+        return scalar(array, partner.wide)
+    return from_array(array, np.promote_types(array.dtype, FLOAT32).itemsize > 4)
+
+
+cdef bint is_operand(other) except -1:
+    """Operators leave anything else to the other side."""
+    return type(other) is Matrix or isinstance(
+        other, (float, int, list, tuple, np.ndarray, np.generic, numbers.Number, range)
+    ) or hasattr(other, "__array__")
+
+
+cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
+    if flags & PyBUF_WRITABLE and m.frozen:
+        raise BufferError("the Matrix is read-only")
+    buffer.buf, buffer.itemsize = m.grid.data, m.grid.itemsize
+    buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.frozen, m.ndim
+    buffer.shape, buffer.strides = &m.grid.shape[3 - m.ndim], &m.grid.strides[3 - m.ndim]
+    buffer.suboffsets = buffer.internal = NULL
+    buffer.format = NULL
+    if flags & PyBUF_FORMAT:
+        buffer.format = <char*>"d" if m.wide else <char*>"f"
+
+    cdef char order = 0
+    if flags & PyBUF_STRIDES != PyBUF_STRIDES or flags & PyBUF_C_CONTIGUOUS == PyBUF_C_CONTIGUOUS:
+        order = b"C"
+    elif flags & PyBUF_F_CONTIGUOUS == PyBUF_F_CONTIGUOUS:
+        order = b"F"
+    elif flags & PyBUF_ANY_CONTIGUOUS == PyBUF_ANY_CONTIGUOUS:
+        order = b"A"
+    if order and not PyBuffer_IsContiguous(buffer, order):
+        raise BufferError("the Matrix is not contiguous in the order asked for; use a copy")
+    if flags & PyBUF_STRIDES != PyBUF_STRIDES:
+        buffer.strides = NULL
+    if not flags & PyBUF_ND:
+        buffer.shape, buffer.ndim = NULL, 1
+    buffer.obj = m
+    return 0

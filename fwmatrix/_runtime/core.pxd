@@ -1,0 +1,77 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+
+cdef extern from "fwmatrix/_simd/table.h" nogil:
+    ctypedef Py_ssize_t fw_size
+
+    ctypedef enum fw_map_op:
+        FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF
+        FW_RELU, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU
+        FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM
+        FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
+
+    enum:
+        FW_TILE_ROWS, FW_COMBINE_WIDTH
+
+    ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
+    ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
+
+    ctypedef struct fw_strip:
+        fw_size rows, cols, depth
+        const char* a
+        fw_size a_row, a_depth
+        const char* a_next
+        const char* b
+        fw_size b_depth, b_panel
+        char* c
+        fw_size c_row
+        const char* addend
+        fw_size addend_row
+
+    ctypedef struct fw_update:
+        double keep, rate, beta1, beta2, eps, unbias, grad_scale
+
+    ctypedef struct fw_table:
+        fw_size itemsize, lanes, tile_cols
+        fw_map* map
+        void (*strip)(const fw_strip*) noexcept nogil
+        void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
+        double (*sum)(fw_size, const void*) noexcept nogil
+        double (*dot)(fw_size, const void*, const void*) noexcept nogil
+        double (*largest)(fw_size, const void*) noexcept nogil
+        double (*smallest)(fw_size, const void*) noexcept nogil
+        fw_size (*find)(fw_size, const void*, double) noexcept nogil
+        void (*combine)(
+            fw_size, fw_size, const char*, fw_size, const fw_size*, const void*, void*
+        ) noexcept nogil
+        void (*softmax)(fw_size, const void*, double, void*) noexcept nogil
+        void (*softmax_grad)(fw_size, const void*, const void*, double, void*) noexcept nogil
+        fw_loss loss_of_logits, loss_of_probs
+        void (*layer_norm)(
+            fw_size, const void*, const void*, const void*, double, void*
+        ) noexcept nogil
+        void (*layer_norm_grad)(
+            fw_size, const void*, const void*, const void*, double, void*, void*, void*
+        ) noexcept nogil
+        void (*dropout)(fw_size, const void*, uint64_t, uint32_t, double, void*) noexcept nogil
+        void (*adam)(fw_size, const fw_update*, void*, const void*, void*, void*) noexcept nogil
+        void (*sgd)(fw_size, const fw_update*, void*, const void*, void*) noexcept nogil
+
+
+# Does items start to stop - 1 of a job. Returns 0, or 1 if it ran out of memory.
+ctypedef int (*Task)(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
+
+cdef enum:
+    # Scratch slots: attention holds its scores while the product packs.
+    PACKING, SCORES
+
+cdef enum:
+    # Cycles of work that repay handing a chunk to another thread, about 5 microseconds.
+    CHUNK_CYCLES = 16384
+
+cdef const fw_table* table_for(Py_ssize_t itemsize) noexcept nogil
+cdef int thread_count() noexcept nogil
+cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1
+cdef char* scratch(int slot, size_t size) noexcept nogil
+cdef char* allocate(size_t size) noexcept
+cdef void release(void* block, size_t size) noexcept

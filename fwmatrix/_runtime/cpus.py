@@ -1,0 +1,40 @@
+"""How many processors this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The processors in the affinity mask, or the tightest cgroup quota if that is less."""
+    if hasattr(os, "sched_getaffinity"):
+        allowed = len(os.sched_getaffinity(0))
+    else:
+        allowed = os.cpu_count() or 1
+    return min([allowed, *(math.ceil(quota) for quota in _cgroup_quotas(root))])
+
+
+def _cgroup_quotas(root: Path) -> Iterator[float]:
+    """The quota, in processors, of our cgroup and of each one above it."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            mount, files = root / "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may see its own group at the mount point, under the host's name for it.
+        inner = Path(group.lstrip("/"))
+        for folder in (inner, *inner.parents):
+            fields = " ".join(_read(mount / folder / name) for name in files).split()
+            if len(fields) == 2 and fields[0].isdigit():  # "max" and "-1" mean no quota
+                yield int(fields[0]) / int(fields[1])
+
+
+def _read(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""

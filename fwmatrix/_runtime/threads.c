@@ -1,0 +1,185 @@
+/* All that is specific to POSIX threads is here. */
+#define _POSIX_C_SOURCE 200809L
+#include "threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "storage.h"
+
+/* Longer than the Python between two kernels of a training step; a wake-up costs about as much. */
+#define SPIN_NANOSECONDS 200000
+#define PAUSES_PER_YIELD 64
+
+static struct {
+    /* The chunks not yet claimed: the first in the low half, one past the last in the high half.
+     * The job's other fields may be read only while holding a claim. */
+    _Alignas(64) _Atomic uint64_t unclaimed;
+    _Atomic ptrdiff_t unfinished;
+    atomic_int failed;
+    fw_task task;
+    const void *job;
+    ptrdiff_t count, chunks;
+
+    _Alignas(64) atomic_int threads; /* the caller included */
+    atomic_int sleepers;
+    atomic_flag busy;
+    int workers; /* started so far; guarded by busy */
+    pthread_mutex_t lock;
+    pthread_cond_t work_posted, threads_raised;
+} pool = {.threads = 1, .busy = ATOMIC_FLAG_INIT, .lock = PTHREAD_MUTEX_INITIALIZER,
+          .work_posted = PTHREAD_COND_INITIALIZER, .threads_raised = PTHREAD_COND_INITIALIZER};
+
+static int any_left(uint64_t range) { return (uint32_t)range < range >> 32; }
+
+/* The caller takes chunks from the front and workers from the back, so that from one operation
+ * to the next each tends to meet the rows that are in its own cache. */
+static void work_through(int from_front) {
+    uint64_t range = atomic_load(&pool.unclaimed);
+    while (any_left(range)) {
+        const uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (!atomic_compare_exchange_weak(&pool.unclaimed, &range, rest)) continue;
+        const ptrdiff_t chunk = from_front ? (uint32_t)range : rest >> 32;
+        if (pool.task(pool.job, pool.count * chunk / pool.chunks,
+                      pool.count * (chunk + 1) / pool.chunks))
+            atomic_store(&pool.failed, 1);
+        atomic_fetch_sub(&pool.unfinished, 1);
+        range = atomic_load(&pool.unclaimed);
+    }
+}
+
+/* Yields now and then, so that on a busy machine waiting takes no time from those with work.
+ * Returns 1 when it did. */
+static int relax(unsigned turn) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    if (turn % PAUSES_PER_YIELD) return 0;
+    sched_yield();
+    return 1;
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static int spin_for_work(void) {
+    const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned turn = 1; !any_left(atomic_load(&pool.unclaimed)); turn++)
+        if (relax(turn) && nanoseconds() > deadline) return 0;
+    return 1;
+}
+
+static void *worker(void *argument) {
+    const int number = (int)(intptr_t)argument; /* from 1 */
+    for (;;) {
+        if (spin_for_work() && number < atomic_load(&pool.threads)) {
+            work_through(0);
+            continue;
+        }
+        pthread_mutex_lock(&pool.lock);
+        while (number >= atomic_load(&pool.threads))
+            pthread_cond_wait(&pool.threads_raised, &pool.lock);
+        atomic_fetch_add(&pool.sleepers, 1);
+        if (!any_left(atomic_load(&pool.unclaimed)))
+            pthread_cond_wait(&pool.work_posted, &pool.lock);
+        atomic_fetch_sub(&pool.sleepers, 1);
+        pthread_mutex_unlock(&pool.lock);
+    }
+    return NULL;
+}
+
+/* A worker that cannot be started is not missed: the others claim its chunks. */
+static void start_workers(void) {
+    sigset_t all, before;
+    sigfillset(&all); /* signals are for Python's threads */
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (pool.workers + 1 < atomic_load(&pool.threads)) {
+        pthread_t thread;
+        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)(pool.workers + 1))) break;
+        pthread_detach(thread);
+        pool.workers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void wake(pthread_cond_t *condition) {
+    pthread_mutex_lock(&pool.lock);
+    pthread_cond_broadcast(condition);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks) {
+    if (chunks < 2 || atomic_load(&pool.threads) < 2 || atomic_flag_test_and_set(&pool.busy))
+        return task(job, 0, count);
+    if (pool.workers + 1 < atomic_load(&pool.threads)) start_workers();
+    pool.task = task;
+    pool.job = job;
+    pool.count = count;
+    pool.chunks = chunks;
+    atomic_store(&pool.failed, 0);
+    atomic_store(&pool.unfinished, chunks);
+    atomic_store(&pool.unclaimed, (uint64_t)chunks << 32);
+    if (atomic_load(&pool.sleepers)) wake(&pool.work_posted);
+
+    /* Only claimed chunks are waited for, never a worker that is slow to wake. */
+    work_through(1);
+    for (unsigned turn = 1; atomic_load(&pool.unfinished); turn++) relax(turn);
+    const int failed = atomic_load(&pool.failed);
+    atomic_flag_clear(&pool.busy);
+    return failed;
+}
+
+void fw_set_threads(int count) {
+    atomic_store(&pool.threads, count);
+    wake(&pool.threads_raised);
+}
+
+int fw_get_threads(void) { return atomic_load(&pool.threads); }
+
+/* A forked child has none of the workers, and whatever they held is in an unknown state. */
+static void forget_workers(void) {
+    pool.workers = 0;
+    atomic_store(&pool.unclaimed, 0);
+    atomic_store(&pool.sleepers, 0);
+    atomic_flag_clear(&pool.busy);
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.work_posted, NULL);
+    pthread_cond_init(&pool.threads_raised, NULL);
+}
+
+/* Each key holds a block that starts with its own capacity. */
+static pthread_key_t scratch_keys[FW_SCRATCH_SLOTS];
+
+void *fw_scratch(int slot, size_t bytes) {
+    size_t *block = pthread_getspecific(scratch_keys[slot]);
+    if (!block || *block < bytes || !FW_REUSE_MEMORY) {
+        void *larger;
+        if (posix_memalign(&larger, FW_ALIGNMENT, FW_ALIGNMENT + bytes)) return NULL;
+        if (pthread_setspecific(scratch_keys[slot], larger)) {
+            free(larger);
+            return NULL;
+        }
+        free(block);
+        block = larger;
+        *block = bytes;
+    }
+    return (char *)block + FW_ALIGNMENT;
+}
+
+int fw_threads_init(void) {
+    for (int slot = 0; slot < FW_SCRATCH_SLOTS; slot++) {
+        const int error = pthread_key_create(&scratch_keys[slot], free);
+        if (error) return error;
+    }
+    return pthread_atfork(NULL, NULL, forget_workers);
+}

@@ -1,0 +1,28 @@
+/* The one source of every level. A stub in levels/ defines TABLE, REAL_BYTES, VECTOR_BYTES and
+ * TILE_VECTORS, includes this, and is compiled with its own instruction set's flags. */
+#include "vector.h"
+
+#include "functions.h"
+#include "maps.h"
+#include "tile.h"
+#include "pack.h"
+#include "sums.h"
+#include "softmax.h"
+#include "layer_norm.h"
+#include "dropout.h"
+#include "updates.h"
+
+#define MAP_ENTRY(op, expression) [op] = map_##op,
+
+const fw_table TABLE = {
+    .itemsize = REAL_BYTES, .lanes = LANES, .tile_cols = TILE_COLS,
+    .map = {EACH_MAP(MAP_ENTRY)},
+    .strip = strip, .pack = pack,
+    .sum = sum, .dot = dot, .largest = largest, .smallest = smallest, .find = find,
+    .combine = combine,
+    .softmax = softmax, .softmax_grad = softmax_grad,
+    .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
+    .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,
+    .dropout = dropout,
+    .adam = adam, .sgd = sgd,
+};

@@ -1,0 +1,5 @@
+#define TABLE fw_baseline_float32
+#define REAL_BYTES 4
+#define VECTOR_BYTES 16
+#define TILE_VECTORS 2
+#include "../level.h"

@@ -1,0 +1,96 @@
+/* Reductions. A long sum is cut in halves until the parts are short, so that its rounding error
+ * grows with the logarithm of its length. */
+
+#define SHORT_ROW (128 * LANES) /* 32 additions in each of the four chains */
+#define FEW_ROWS 128            /* 32 additions of four rows each */
+
+INLINE fw_size first_half(fw_size n) { return n / (2 * LANES) * LANES; }
+
+static double sum(fw_size n, const void *row) {
+    const real *x = row;
+    if (n > SHORT_ROW) return sum(first_half(n), x) + sum(n - first_half(n), x + first_half(n));
+    vec chains[4] = {{0}};
+    EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes));
+    return add_chains(chains);
+}
+
+static double dot(fw_size n, const void *x_row, const void *y_row) {
+    const real *x = x_row, *y = y_row;
+    const fw_size half = first_half(n);
+    if (n > SHORT_ROW) return dot(half, x, y) + dot(n - half, x + half, y + half);
+    vec chains[4] = {{0}};
+    EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes) * load(y + i, lanes));
+    return add_chains(chains);
+}
+
+/* The largest of sign x. */
+INLINE real extreme(fw_size n, const real *x, const real sign) {
+    const vec first = splat(sign * x[0]);
+    vec best[4] = {first, first, first, first};
+    EACH_VECTOR_CHAINED(n, best[chain] = maximum(sign * load_or(x + i, lanes, x[0]), best[chain]));
+    real each[LANES];
+    const vec all = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
+    store(each, LANES, all);
+    UNROLL for (int width = LANES / 2; width > 0; width /= 2)
+        UNROLL for (int lane = 0; lane < width; lane++)
+            each[lane] = each[lane] > each[lane + width] ? each[lane] : each[lane + width];
+    return add_lanes(zero_where(all == all, all)) == 0 ? each[0] : (real)NAN;
+}
+
+static double largest(fw_size n, const void *x) { return extreme(n, x, 1); }
+static double smallest(fw_size n, const void *x) { return -extreme(n, x, -1); }
+
+/* Where value, or any NaN, first stands; the last place if nowhere. */
+static fw_size find(fw_size n, const void *row, double value) {
+    const real *x = row;
+    fw_size i = 0;
+    for (; i + LANES < n; i += LANES) {
+        const vec v = load(x + i, LANES);
+        if (add_lanes(choose((v == (real)value) | (v != v), splat(1), splat(0))) != 0) break;
+    }
+    while (i < n - 1 && x[i] != (real)value && x[i] == x[i]) i++;
+    return i;
+}
+
+/* out (+)= the weighted sum of `count` rows, count being a constant. */
+INLINE void add_rows(const int count, fw_size n, fw_size first, const char *source, fw_size stride,
+                     const fw_size *ids, const real *weights, real *out) {
+    const real *rows[4];
+    vec factors[4];
+    UNROLL for (int j = 0; j < count; j++) {
+        rows[j] = (const real *)(source + (ids ? ids[first + j] : first + j) * stride);
+        factors[j] = splat(weights ? weights[first + j] : 1);
+    }
+    EACH_VECTOR(n, {
+        vec total = factors[0] * load(rows[0] + i, lanes);
+        UNROLL for (int j = 1; j < count; j++) total += factors[j] * load(rows[j] + i, lanes);
+        store(out + i, lanes, first ? total + load(out + i, lanes) : total);
+    });
+}
+
+static void combine(fw_size n, fw_size count, const char *source, fw_size stride,
+                    const fw_size *ids, const void *weights, void *out);
+
+/* Not inlined, so that short sums do not pay for its buffer. */
+static __attribute__((noinline)) void combine_halves(fw_size n, fw_size count, const char *source,
+                                                     fw_size stride, const fw_size *ids,
+                                                     const real *weights, real *out) {
+    const fw_size half = count / 8 * 4;
+    real rest[FW_COMBINE_WIDTH];
+    combine(n, half, source, stride, ids, weights, out);
+    combine(n, count - half, ids ? source : source + half * stride, stride,
+            ids ? ids + half : NULL, weights ? weights + half : NULL, rest);
+    EACH_VECTOR(n, store(out + i, lanes, load(out + i, lanes) + load(rest + i, lanes)));
+}
+
+static void combine(fw_size n, fw_size count, const char *source, fw_size stride,
+                    const fw_size *ids, const void *weights, void *out) {
+    if (count > FEW_ROWS) {
+        combine_halves(n, count, source, stride, ids, weights, out);
+        return;
+    }
+    if (count == 0) memset(out, 0, n * REAL_BYTES);
+    fw_size j = 0;
+    for (; j + 4 <= count; j += 4) add_rows(4, n, j, source, stride, ids, weights, out);
+    for (; j < count; j++) add_rows(1, n, j, source, stride, ids, weights, out);
+}

@@ -1,0 +1,99 @@
+/* What one instruction set offers for one dtype. Pointers are to float or to double, as the
+ * table's itemsize says; strides are in bytes; a row without a stride is contiguous.
+ * Nothing here checks its arguments, allocates, or touches memory outside the rows given. */
+#ifndef FW_TABLE_H
+#define FW_TABLE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef ptrdiff_t fw_size;
+
+/* out = f(a) or f(a, b). A gradient's operands are (d_out, x). */
+typedef enum {
+    FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF,
+    FW_RELU, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU,
+    FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM,
+    FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD,
+    FW_MAP_COUNT
+} fw_map_op;
+
+/* An operand that is `fixed` is one number, used n times. out may be a or b. */
+typedef void (*fw_map)(fw_size n, const void *a, int a_fixed, const void *b, int b_fixed,
+                       void *out);
+
+/* Returns a row's loss, and writes weight times its gradient. */
+typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoothing,
+                          double weight, void *d_x);
+
+enum {
+    FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
+    FW_COMBINE_WIDTH = 1024 /* the most columns that one call of combine takes */
+};
+
+/* One row of tiles: c = a b + addend, for rows <= FW_TILE_ROWS.
+ * b is cut into panels of tile_cols columns, and each of its rows must be readable up to a whole
+ * number of vectors. The edges of a, c and addend are handled here. c is never read, unless it
+ * is also the addend. */
+typedef struct {
+    fw_size rows, cols, depth;
+    const char *a;
+    fw_size a_row, a_depth;
+    const char *a_next; /* the next strip's rows of a, to prefetch; or NULL */
+    const char *b;
+    fw_size b_depth, b_panel;
+    char *c;
+    fw_size c_row;
+    const char *addend; /* or NULL */
+    fw_size addend_row; /* 0 for a bias */
+} fw_strip;
+
+typedef struct {
+    double keep;  /* 1 - lr weight_decay */
+    double rate;  /* Adam: lr / (1 - beta1^t); SGD: lr */
+    double beta1; /* SGD: the momentum */
+    double beta2, eps;
+    double unbias;     /* 1 / sqrt(1 - beta2^t) */
+    double grad_scale; /* clipping */
+} fw_update;
+
+typedef struct {
+    fw_size itemsize, lanes, tile_cols;
+    fw_map map[FW_MAP_COUNT];
+
+    void (*strip)(const fw_strip *strip);
+    /* out[j / width][p][j % width] = source[p][j]; the last panel is filled up with zeros. */
+    void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
+                 fw_size depth_stride, fw_size count_stride, void *out);
+
+    double (*sum)(fw_size n, const void *x);
+    double (*dot)(fw_size n, const void *x, const void *y);
+    double (*largest)(fw_size n, const void *x); /* these three: n > 0, and NaN wins */
+    double (*smallest)(fw_size n, const void *x);
+    fw_size (*find)(fw_size n, const void *x, double value);
+    /* out = sum over j < count of weights[j] source[ids[j]]; NULL means 1, and j itself. */
+    void (*combine)(fw_size n, fw_size count, const char *source, fw_size stride,
+                    const fw_size *ids, const void *weights, void *out);
+
+    /* out = softmax(scale x), for scale > 0. out may be x, as d_x may be d_out. */
+    void (*softmax)(fw_size n, const void *x, double scale, void *out);
+    void (*softmax_grad)(fw_size n, const void *d_out, const void *probs, double scale,
+                         void *d_x);
+    fw_loss loss_of_logits, loss_of_probs;
+
+    void (*layer_norm)(fw_size n, const void *x, const void *gamma, const void *beta, double eps,
+                       void *out);
+    /* Writes d_x, and adds to d_gamma and d_beta. */
+    void (*layer_norm_grad)(fw_size n, const void *d_out, const void *x, const void *gamma,
+                            double eps, void *d_x, void *d_gamma, void *d_beta);
+
+    /* Element i is scaled if hash(key, i) >= threshold, and zero otherwise. n < 2^32. */
+    void (*dropout)(fw_size n, const void *x, uint64_t key, uint32_t threshold, double scale,
+                    void *out);
+
+    void (*adam)(fw_size n, const fw_update *update, void *w, const void *dw, void *m, void *v);
+    /* velocity may be NULL. */
+    void (*sgd)(fw_size n, const fw_update *update, void *w, const void *dw, void *velocity);
+} fw_table;
+
+#endif

@@ -1,0 +1,89 @@
+/* The matrix product's register tile. See fw_strip. */
+
+#define TILE_COLS (TILE_VECTORS * LANES)
+#define CACHE_LINE 64
+
+/* Writes a tile that ends inside a vector. */
+static void store_edge(const fw_strip *s, real edge[][TILE_COLS], fw_size col) {
+    for (fw_size r = 0; r < s->rows; r++) {
+        real *c = (real *)(s->c + r * s->c_row) + col;
+        EACH_VECTOR(s->cols - col, {
+            vec sum = load(edge[r] + i, LANES);
+            if (s->addend) sum += load((const real *)(s->addend + r * s->addend_row) + col + i, lanes);
+            store(c + i, lanes, sum);
+        });
+    }
+}
+
+/* rows and vectors are constants wherever this is inlined, so the sums stay in registers. */
+INLINE void tile(const int rows, const int vectors, const fw_strip *s, const char *b,
+                 fw_size col, fw_size last_lanes) {
+    const fw_size a_row = s->a_row, a_depth = s->a_depth, b_depth = s->b_depth;
+    const fw_size c_row = s->c_row, addend_row = s->addend_row;
+    const char *a = s->a, *addend = s->addend;
+    char *c = s->c;
+    vec sums[FW_TILE_ROWS][TILE_VECTORS];
+
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+        UNROLL for (int byte = 0; byte < vectors * VECTOR_BYTES; byte += CACHE_LINE)
+            __builtin_prefetch(c + r * c_row + col * REAL_BYTES + byte, 1);
+    }
+
+    _Pragma("GCC unroll 2") for (fw_size p = s->depth; p > 0; p--, a += a_depth, b += b_depth) {
+        vec across[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
+        UNROLL for (int r = 0; r < rows; r++) {
+            const vec down = splat(*(const real *)(a + r * a_row));
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
+        }
+    }
+
+    if (last_lanes == LANES) {
+        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) {
+            const fw_size i = col + v * LANES;
+            if (addend) sums[r][v] += load((const real *)(addend + r * addend_row) + i, LANES);
+            store((real *)(c + r * c_row) + i, LANES, sums[r][v]);
+        }
+        return;
+    }
+    real edge[FW_TILE_ROWS][TILE_COLS];
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+        store(edge[r] + v * LANES, LANES, sums[r][v]);
+    store_edge(s, edge, col);
+}
+
+/* The tile for the strip's height: one copy of the loop for each shape. */
+INLINE void tile_of_width(const int vectors, const fw_strip *s, const char *b, fw_size col,
+                          fw_size last_lanes) {
+    switch (s->rows) {
+    case 1: tile(1, vectors, s, b, col, last_lanes); break;
+    case 2: tile(2, vectors, s, b, col, last_lanes); break;
+    case 3: tile(3, vectors, s, b, col, last_lanes); break;
+    case 4: tile(4, vectors, s, b, col, last_lanes); break;
+    case 5: tile(5, vectors, s, b, col, last_lanes); break;
+    default: tile(6, vectors, s, b, col, last_lanes);
+    }
+}
+
+static void strip(const fw_strip *s) {
+    const char *b = s->b;
+    /* The next rows of a arrive a few lines with each tile, rather than stall its first. */
+    const fw_size next_bytes = s->a_next ? s->depth * REAL_BYTES : 0;
+    fw_size fetched = 0;
+    for (fw_size col = 0; col < s->cols; col += TILE_COLS, b += s->b_panel) {
+        for (int line = 0; line < TILE_VECTORS * VECTOR_BYTES / 32 && fetched < next_bytes; line++) {
+            UNROLL for (int r = 0; r < FW_TILE_ROWS; r++)
+                __builtin_prefetch(s->a_next + r * s->a_row + fetched, 0, 2);
+            fetched += CACHE_LINE;
+        }
+        const fw_size cols = s->cols - col < TILE_COLS ? s->cols - col : TILE_COLS;
+        const fw_size vectors = (cols + LANES - 1) / LANES, last = cols - (vectors - 1) * LANES;
+        if (vectors == TILE_VECTORS) tile_of_width(TILE_VECTORS, s, b, col, last);
+#if TILE_VECTORS == 4
+        else if (vectors == 3) tile_of_width(3, s, b, col, last);
+        else if (vectors == 2) tile_of_width(2, s, b, col, last);
+#endif
+        else tile_of_width(1, s, b, col, last);
+    }
+}

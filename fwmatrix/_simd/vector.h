@@ -1,0 +1,128 @@
+/* The vector type, from REAL_BYTES and VECTOR_BYTES, and the loops that walk a row with it. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "table.h"
+
+#if REAL_BYTES == 4
+typedef float real;
+typedef uint32_t word;
+#define BY_DTYPE(for_float, for_double) for_float
+#else
+typedef double real;
+typedef uint64_t word;
+#define BY_DTYPE(for_float, for_double) for_double
+#endif
+
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+#define SMALLEST_NORMAL BY_DTYPE(FLT_MIN, DBL_MIN)
+#define SIGN_BIT ((word)1 << (8 * REAL_BYTES - 1))
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
+/* 16 bytes: the width at which every processor shuffles cheaply. */
+typedef real narrow __attribute__((vector_size(16)));
+#define NARROW_LANES (16 / REAL_BYTES)
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef word narrow_bits __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (narrow_bits){__VA_ARGS__})
+#endif
+
+INLINE vec splat(real x) { return x - (vec){0}; } /* adding would turn -0 into +0 */
+
+/* The first `lanes` numbers at p; the other lanes hold fill. */
+INLINE vec load_or(const real *p, fw_size lanes, real fill) {
+    vec v;
+    if (lanes == LANES) {
+        memcpy(&v, p, sizeof v);
+        return v;
+    }
+    v = splat(fill);
+    UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
+        if (lane >= lanes) break;
+        v[lane] = p[lane];
+    }
+    return v;
+}
+
+INLINE vec load(const real *p, fw_size lanes) { return load_or(p, lanes, 0); }
+
+INLINE void store(real *p, fw_size lanes, vec v) {
+    if (lanes == LANES) {
+        memcpy(p, &v, sizeof v);
+        return;
+    }
+    UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
+        if (lane >= lanes) break;
+        p[lane] = v[lane];
+    }
+}
+
+/* Runs its body with `i` and `lanes` set, over whole vectors and then the tail. The tail goes
+ * through the same vector code, so an element's result never depends on its place. */
+#define EACH_VECTOR_FROM(first, n, ...)                                                          \
+    do {                                                                                         \
+        fw_size i = (first);                                                                     \
+        for (; i + LANES <= (n); i += LANES) {                                                   \
+            const fw_size lanes = LANES;                                                         \
+            __VA_ARGS__;                                                                         \
+        }                                                                                        \
+        if (i < (n)) {                                                                           \
+            const fw_size lanes = (n) - i;                                                       \
+            __VA_ARGS__;                                                                         \
+        }                                                                                        \
+    } while (0)
+#define EACH_VECTOR(n, ...) EACH_VECTOR_FROM(0, n, __VA_ARGS__)
+
+/* The same, with `chain` cycling through four accumulators to hide the latency of an add. */
+#define EACH_VECTOR_CHAINED(n, ...)                                                              \
+    do {                                                                                         \
+        fw_size done = 0;                                                                        \
+        for (; done + 4 * LANES <= (n); done += 4 * LANES) {                                     \
+            UNROLL for (int chain = 0; chain < 4; chain++) {                                     \
+                const fw_size i = done + chain * LANES, lanes = LANES;                           \
+                __VA_ARGS__;                                                                     \
+            }                                                                                    \
+        }                                                                                        \
+        const int chain = 0;                                                                     \
+        EACH_VECTOR_FROM(done, n, __VA_ARGS__);                                                  \
+    } while (0)
+
+#define choose(test, yes, no) blend((bits)(test), yes, no)
+INLINE vec blend(bits mask, vec yes, vec no) {
+    return (vec)((mask & (bits)yes) | (~mask & (bits)no));
+}
+
+#define zero_where(test, x) ((vec)(~(bits)(test) & (bits)(x)))
+
+INLINE vec magnitude(vec x) { return (vec)((bits)x & ~SIGN_BIT); }
+INLINE vec with_sign_of(vec positive, vec x) { return (vec)((bits)positive | ((bits)x & SIGN_BIT)); }
+
+/* A NaN on either side wins. */
+INLINE vec maximum(vec a, vec b) { return choose((a > b) | (a != a), a, b); }
+INLINE vec minimum(vec a, vec b) { return choose((a < b) | (a != a), a, b); }
+
+INLINE vec square_root(vec x) {
+    real each[LANES];
+    memcpy(each, &x, sizeof x);
+    _Pragma("GCC unroll 1") /* left as a loop, compilers make it one vector instruction */
+    for (int lane = 0; lane < LANES; lane++) each[lane] = BY_DTYPE(sqrtf, sqrt)(each[lane]);
+    return load(each, LANES);
+}
+
+INLINE real add_lanes(vec v) {
+    const union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
+    narrow sum = split.parts[0];
+    UNROLL for (int part = 1; part < VECTOR_BYTES / 16; part++) sum += split.parts[part];
+    return BY_DTYPE((sum[0] + sum[2]) + (sum[1] + sum[3]), sum[0] + sum[1]);
+}
+
+INLINE real add_chains(const vec chains[4]) {
+    return add_lanes((chains[0] + chains[1]) + (chains[2] + chains[3]));
+}

@@ -1,0 +1,68 @@
+"""Fused kernels for neural networks, for writing layers with.
+
+`f_backward(d_out, ...)` takes the gradient of `f`'s output and then `f`'s own arguments, and
+returns one gradient for each Matrix among them. Operands of mixed dtypes are promoted.
+"""
+
+from fwmatrix.nn._activations import (
+    gelu,
+    gelu_backward,
+    relu,
+    relu_backward,
+    sigmoid,
+    sigmoid_backward,
+    silu,
+    silu_backward,
+)
+from fwmatrix.nn._attention import (
+    attention,
+    attention_backward,
+    self_attention,
+    self_attention_backward,
+)
+from fwmatrix.nn._dropout import dropout, dropout_backward
+from fwmatrix.nn._embedding import (
+    RowGradient,
+    embedding,
+    embedding_backward,
+    mean_pool,
+    mean_pool_backward,
+    sinusoidal_positions,
+)
+from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward
+from fwmatrix.nn._linear import linear, linear_backward
+from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
+from fwmatrix.nn._updates import adam_update, global_norm, sgd_update
+
+__all__ = [
+    "RowGradient",
+    "adam_update",
+    "attention",
+    "attention_backward",
+    "cross_entropy",
+    "dropout",
+    "dropout_backward",
+    "embedding",
+    "embedding_backward",
+    "gelu",
+    "gelu_backward",
+    "global_norm",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "linear_backward",
+    "mean_pool",
+    "mean_pool_backward",
+    "relu",
+    "relu_backward",
+    "self_attention",
+    "self_attention_backward",
+    "sgd_update",
+    "sigmoid",
+    "sigmoid_backward",
+    "silu",
+    "silu_backward",
+    "sinusoidal_positions",
+    "softmax",
+    "softmax_backward",
+]

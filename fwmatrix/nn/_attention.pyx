@@ -1,0 +1,131 @@
+"""Scaled dot-product attention over several heads."""
+
+cimport cython
+
+from fwmatrix._kernels.attention cimport Sequences, attend, attend_backward
+from fwmatrix._matrix.indices cimport Indices
+from fwmatrix._matrix.matrix cimport (
+    Matrix, as_matrix, as_table, cols, new_matrix, rows, section, sheets, with_rows
+)
+from fwmatrix.nn.checks cimport wrong_gradient
+from fwmatrix.nn.sequences cimport sequence_starts
+
+
+@cython.final
+@cython.internal
+cdef class Call:
+    """Checked operands, in one dtype and with contiguous rows."""
+
+    cdef Matrix q, k, v
+    cdef Indices query_starts, key_starts
+    cdef Sequences sequences
+
+
+cdef Call prepare(
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, lengths, key_lengths, bint causal, bint wide
+):
+    if heads < 1 or cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % heads:
+        raise ValueError(
+            f"queries of shape {q.shape} and values of shape {v.shape} cannot be split evenly "
+            f"into {heads} heads"
+        )
+    if q.ndim != k.ndim or cols(q) != cols(k):
+        raise ValueError(f"queries of shape {q.shape} do not fit keys of shape {k.shape}")
+    if k.ndim != v.ndim or sheets(k) != sheets(v) or rows(k) != rows(v):
+        raise ValueError(f"keys of shape {k.shape} do not fit values of shape {v.shape}")
+    cdef Call call = Call.__new__(Call)
+    call.query_starts = sequence_starts(q, lengths, "lengths")
+    if key_lengths is None and sheets(q) == sheets(k) and rows(q) == rows(k):
+        call.key_starts = call.query_starts
+    else:
+        call.key_starts = sequence_starts(k, key_lengths, "key_lengths")
+    if call.query_starts.count != call.key_starts.count:
+        raise ValueError(
+            f"queries of shape {q.shape} hold {call.query_starts.count - 1} sequences, but keys "
+            f"of shape {k.shape} hold {call.key_starts.count - 1}; packed keys need key_lengths"
+        )
+    call.sequences = Sequences(
+        call.query_starts.count - 1, heads, call.query_starts.data, call.key_starts.data, causal
+    )
+    wide = wide or q.wide or k.wide or v.wide
+    call.q, call.k, call.v = table(q, wide), table(k, wide), table(v, wide)
+    return call
+
+
+cdef inline Matrix table(Matrix x, bint wide):
+    return as_table(with_rows(x, wide))
+
+
+cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint wide):
+    return new_matrix(x.ndim, sheets(x), rows(x), width, wide)
+
+
+cdef Matrix forward(
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, lengths, key_lengths, bint causal
+):
+    cdef Call c = prepare(q, k, v, heads, lengths, key_lengths, causal, False)
+    cdef Matrix out = shaped_like(q, cols(v), c.q.wide), packed = as_table(out)
+    if out.wide:
+        attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, packed.f64)
+    else:
+        attend(c.sequences, c.q.f32, c.k.f32, c.v.f32, packed.f32)
+    return out
+
+
+cdef int backward(Call c, Matrix d, Matrix d_q, Matrix d_k, Matrix d_v) except -1:
+    if d.ndim != d_q.ndim or sheets(d) != sheets(d_q) or rows(d) != rows(d_q) or cols(d) != cols(d_v):
+        wrong_gradient(d, (*d_q.shape[:d_q.ndim - 1], cols(d_v)))
+    d, d_q, d_k, d_v = table(d, d_q.wide), as_table(d_q), as_table(d_k), as_table(d_v)
+    if d.wide:
+        return attend_backward(
+            c.sequences, d.f64, c.q.f64, c.k.f64, c.v.f64, d_q.f64, d_k.f64, d_v.f64
+        )
+    return attend_backward(c.sequences, d.f32, c.q.f32, c.k.f32, c.v.f32, d_q.f32, d_k.f32, d_v.f32)
+
+
+cdef Matrix third(Matrix qkv, int which):
+    if cols(qkv) % 3:
+        raise ValueError(f"shape {qkv.shape} cannot be split into queries, keys and values")
+    return section(qkv, 2, which * (cols(qkv) // 3), cols(qkv) // 3)
+
+
+def attention(q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False):
+    """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
+
+    The operands are (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`, and with
+    `key_lengths` where the keys' differ. With `causal`, the last query sees every key and each
+    earlier one sees one fewer. A query that sees no key gives zeros.
+    """
+    return forward(as_matrix(q), as_matrix(k), as_matrix(v), n_heads, lengths, key_lengths, causal)
+
+
+def attention_backward(
+    d_out, q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False
+):
+    """(d_q, d_k, d_v)."""
+    cdef Matrix d = as_matrix(d_out), queries = as_matrix(q), keys = as_matrix(k)
+    cdef Matrix values = as_matrix(v)
+    cdef Call call = prepare(queries, keys, values, n_heads, lengths, key_lengths, causal, d.wide)
+    cdef bint wide = call.q.wide
+    cdef Matrix d_q = shaped_like(queries, cols(queries), wide)
+    cdef Matrix d_k = shaped_like(keys, cols(keys), wide)
+    cdef Matrix d_v = shaped_like(values, cols(values), wide)
+    backward(call, d, d_q, d_k, d_v)
+    return d_q, d_k, d_v
+
+
+def self_attention(qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
+    """`attention`, with the queries, keys and values side by side in one (..., 3 d) Matrix."""
+    cdef Matrix x = as_matrix(qkv)
+    return forward(third(x, 0), third(x, 1), third(x, 2), n_heads, lengths, None, causal)
+
+
+def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
+    """d_qkv."""
+    cdef Matrix x = as_matrix(qkv), d = as_matrix(d_out)
+    cdef Call call = prepare(
+        third(x, 0), third(x, 1), third(x, 2), n_heads, lengths, None, causal, d.wide
+    )
+    cdef Matrix d_x = shaped_like(x, cols(x), call.q.wide)
+    backward(call, d, third(d_x, 0), third(d_x, 1), third(d_x, 2))
+    return d_x

@@ -1,0 +1,216 @@
+"""Embedding and pooling. Both multiply by a sparse matrix, and their gradients by its transpose."""
+
+cimport cython
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from fwmatrix._kernels.gather cimport Selection, gather
+from fwmatrix._kernels.grid cimport read, write
+from fwmatrix._kernels.positions cimport sinusoids
+from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
+from fwmatrix._matrix.matrix cimport (
+    as_matrix, as_table, cols, contiguous, is_wide, new_matrix, rows, sheets, with_rows
+)
+from fwmatrix.nn.checks cimport wrong_gradient
+from fwmatrix.nn.sequences cimport sequence_starts
+
+
+@cython.final
+@cython.internal
+cdef class Sparse:
+    """Owns what a Selection points to; None stands for its NULL."""
+
+    cdef Indices starts, ids
+    cdef Matrix weights
+    cdef Py_ssize_t height, entries
+
+    cdef Matrix times(self, Matrix source, Matrix out):
+        """out = self source; source and out have the weights' dtype, and out is contiguous."""
+        cdef Selection selection = Selection(NULL, NULL, NULL)
+        if self.starts is not None:
+            selection.starts = self.starts.data
+        if self.ids is not None:
+            selection.ids = self.ids.data
+        if self.weights is not None:
+            selection.weights = self.weights.grid.data
+        source = as_table(with_rows(source, out.wide))
+        if out.wide:
+            gather(selection, source.f64, out.f64)
+        else:
+            gather(selection, source.f32, out.f32)
+        return out
+
+    cdef Sparse transposed(self, Py_ssize_t width):
+        """By a counting sort, which keeps each column's entries in the order of their rows."""
+        cdef Sparse other = sparse(new_indices(width + 2), new_indices(self.entries), width)
+        cdef Py_ssize_t* starts = other.starts.data
+        cdef Py_ssize_t row, entry = 0, place, size = 0
+        if self.weights is not None:
+            other.weights = new_matrix(1, 1, 1, self.entries, self.weights.wide)
+            size = self.weights.grid.itemsize
+        memset(starts, 0, (width + 2) * sizeof(Py_ssize_t))
+        for place in range(self.entries):
+            starts[self.column(place) + 2] += 1
+        for place in range(width):
+            starts[place + 2] += starts[place + 1]
+        # starts[column + 1] is now where a column begins; filling it moves that to its end.
+        for row in range(self.height):
+            while entry < (self.starts.data[row + 1] if self.starts is not None else row + 1):
+                place = starts[self.column(entry) + 1]
+                starts[self.column(entry) + 1] += 1
+                other.ids.data[place] = row
+                if size:
+                    write(
+                        other.weights.grid.data + place * size, size,
+                        read(self.weights.grid.data + entry * size, size),
+                    )
+                entry += 1
+        return other
+
+    cdef inline Py_ssize_t column(self, Py_ssize_t entry) noexcept:
+        return self.ids.data[entry] if self.ids is not None else entry
+
+    cdef Indices drop_empty_rows(self):
+        """Returns the numbers that the remaining rows had."""
+        cdef Indices kept = new_indices(min(self.height, self.entries))
+        cdef Py_ssize_t* starts = self.starts.data
+        cdef Py_ssize_t row, height = 0
+        for row in range(self.height):
+            if starts[row + 1] > starts[height]:
+                kept.data[height] = row
+                height += 1
+                starts[height] = starts[row + 1]
+        self.height = kept.count = height
+        return kept
+
+
+cdef Sparse sparse(Indices starts, Indices ids, Py_ssize_t height):
+    cdef Sparse matrix = Sparse.__new__(Sparse)
+    matrix.starts, matrix.ids, matrix.height = starts, ids, height
+    matrix.entries = ids.count if ids is not None else starts.data[height]
+    return matrix
+
+
+cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
+    cdef Sparse matrix = sparse(starts, ids, starts.count - 1)
+    cdef Py_ssize_t bag, entry, size = 8 if wide else 4
+    cdef double weight
+    if combiner not in ("mean", "sum", "sqrtn"):
+        raise ValueError(f'combiner must be "mean", "sum" or "sqrtn", not {combiner!r:.60}')
+    if combiner == "sum":
+        return matrix
+    cdef bint root = combiner == "sqrtn"
+    matrix.weights = new_matrix(1, 1, 1, matrix.entries, wide)
+    for bag in range(matrix.height):
+        weight = 1.0 / max(starts.data[bag + 1] - starts.data[bag], 1)
+        weight = sqrt(weight) if root else weight
+        for entry in range(starts.data[bag], starts.data[bag + 1]):
+            write(matrix.weights.grid.data + entry * size, size, weight)
+    return matrix
+
+
+cdef Sparse lookup(Matrix table, ids, lengths, combiner, bint wide):
+    cdef Indices chosen = read_indices(ids, "id")
+    cdef Py_ssize_t i
+    if table.ndim != 2:
+        raise ValueError(f"an embedding table has shape (vocab_size, d), not {table.shape}")
+    for i in range(chosen.count):
+        check_index("id", chosen.data[i], rows(table))
+    if lengths is None:
+        return sparse(None, chosen, chosen.count)
+    if chosen.shape is not None:
+        raise ValueError(f"lengths go with a flat list of ids, not with shape {chosen.shape}")
+    return bags(read_starts(lengths, chosen.count, "lengths", "ids"), chosen, combiner, wide)
+
+
+@cython.final
+cdef class RowGradient:
+    """An embedding table's gradient, holding only the rows that were used.
+
+    It comes from `embedding_backward(..., sparse=True)`. The optimiser updates take it in place of
+    a Matrix, and then leave the other rows, and their moments, alone.
+    """
+
+    def __cinit__(self, ids, values, Py_ssize_t total):
+        self.ids = ids if type(ids) is Indices else read_indices(ids, "id")
+        self.values, self.total = contiguous(as_matrix(values), as_matrix(values).wide), total
+        cdef Py_ssize_t i
+        if self.values.ndim != 2 or rows(self.values) != self.ids.count or total < 0:
+            raise ValueError(f"{self.ids.count} of {total} rows cannot have shape {self.values.shape}")
+        for i in range(self.ids.count):
+            check_index("id", self.ids.data[i], total)
+            if i and self.ids.data[i] <= self.ids.data[i - 1]:
+                raise ValueError("the ids of a RowGradient must ascend")
+
+    @property
+    def shape(self):
+        """The table's."""
+        return self.total, cols(self.values)
+
+    def to_dense(self):
+        """As a Matrix, with zeros in the other rows."""
+        cdef Matrix out = new_matrix(2, 1, self.total, cols(self.values), self.values.wide)
+        return sparse(None, self.ids, self.ids.count).transposed(self.total).times(self.values, out)
+
+    def __reduce__(self):
+        return RowGradient, (self.ids.to_list(), self.values, self.total)
+
+
+def embedding(table, ids, *, lengths=None, combiner="mean"):
+    """The rows of `table` at `ids`: (tokens, d), or (batch, seq, d) for ids on two axes.
+
+    With `lengths`, the ids form consecutive bags, and each bag gives one row: its rows' "mean",
+    their "sum", or their sum over the square root of their number ("sqrtn").
+    """
+    cdef Matrix source = as_matrix(table)
+    cdef Sparse chosen = lookup(source, ids, lengths, combiner, source.wide)
+    shape = chosen.ids.shape or (1, chosen.height)
+    cdef int ndim = 2 if chosen.ids.shape is None else 3
+    return chosen.times(source, new_matrix(ndim, shape[0], shape[1], cols(source), source.wide))
+
+
+def embedding_backward(d_out, table, ids, *, lengths=None, combiner="mean", bint sparse=False):
+    """d_table: a Matrix, or with `sparse` a RowGradient."""
+    cdef Matrix source = as_matrix(table), d = as_matrix(d_out)
+    cdef bint wide = source.wide or d.wide
+    cdef Sparse chosen = lookup(source, ids, lengths, combiner, wide)
+    shape = (*(chosen.ids.shape or (chosen.height,)), cols(source))
+    if d.shape != shape:
+        wrong_gradient(d, shape)
+    cdef Sparse users = chosen.transposed(rows(source))
+    cdef Indices used = users.drop_empty_rows() if sparse else None
+    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(source), wide))
+    return RowGradient(used, values, rows(source)) if sparse else values
+
+
+def mean_pool(x, *, lengths=None):
+    """The mean over each sequence, as (sequences, d); zeros for an empty one.
+
+    x is (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`.
+    """
+    cdef Matrix inputs = as_matrix(x)
+    cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", inputs.wide)
+    return means.times(inputs, new_matrix(2, 1, means.height, cols(inputs), inputs.wide))
+
+
+def mean_pool_backward(d_out, x, *, lengths=None):
+    """d_x: each token gets its sequence's gradient, divided by the length."""
+    cdef Matrix inputs = as_matrix(x), d = as_matrix(d_out)
+    cdef bint wide = inputs.wide or d.wide
+    cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", wide)
+    if d.ndim != 2 or rows(d) != means.height or cols(d) != cols(inputs):
+        wrong_gradient(d, (means.height, cols(inputs)))
+    cdef Matrix d_x = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(inputs), wide)
+    return means.transposed(means.entries).times(d, d_x)
+
+
+def sinusoidal_positions(Py_ssize_t length, Py_ssize_t d_model, *, dtype="float64"):
+    """The (length, d_model) table of sin and cos of p / 10000^(2i / d_model), interleaved."""
+    if length < 0 or d_model < 0:
+        raise ValueError(f"the shape {(length, d_model)} has a negative length")
+    cdef Matrix table = new_matrix(2, 1, length, d_model, is_wide(dtype))
+    if table.wide:
+        sinusoids(table.f64)
+    else:
+        sinusoids(table.f32)
+    return table

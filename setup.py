@@ -1,0 +1,77 @@
+"""Builds the extensions. FWMATRIX_CHECKED=1 makes the build that docs/development.md describes."""
+
+import os
+import platform
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CHECKED = os.environ.get("FWMATRIX_CHECKED") == "1"
+JOBS = min(os.cpu_count() or 1, 8)
+
+# No -march=native, so that a wheel runs on an older processor; no -ffast-math, which would change
+# results and the process's floating-point mode.
+FLAGS = ["-O2", "-g0", "-ftree-vectorize", "-fno-math-errno", "-fvisibility=hidden"]
+LEVELS: dict[str, list[str]] = {"baseline": []}
+if platform.machine().lower() in ("x86_64", "amd64"):
+    LEVELS["avx2"] = ["-mavx2", "-mfma"]
+    LEVELS["avx512"] = LEVELS["avx2"] + [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")]
+    LEVELS["avx512"] += ["-mprefer-vector-width=512"]
+
+SANITIZERS = []
+if CHECKED:
+    SANITIZERS = ["-fsanitize=address"]
+    FLAGS += [*SANITIZERS, "-O1", "-g1", "-DFW_CHECKED", "-DFW_PORTABLE_AVX512"]
+    if "avx512" in LEVELS:
+        LEVELS["avx512"] = ["-Wno-psabi"]
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(path.as_posix() for path in Path("fwmatrix").glob(pattern))
+
+
+def extension(source: str, extra_sources: list[str]) -> Extension:
+    return Extension(
+        source.rpartition(".")[0].replace("/", "."),
+        [source, *extra_sources],
+        include_dirs=["."],
+        depends=files("**/*.h") if extra_sources else ["fwmatrix/_simd/table.h"],
+        extra_compile_args=[*FLAGS, "-Wno-unused-function"],
+        extra_link_args=SANITIZERS + ["-pthread"],
+    )
+
+
+# The runtime alone links the C. One more module holds the memoryview code that all of them need.
+RUNTIME = "fwmatrix/_runtime/core.pyx"
+RUNTIME_C = [f"fwmatrix/_runtime/{name}.c" for name in ("levels", "storage", "threads")]
+SHARED = extension("fwmatrix/_memoryviews.c", [])
+
+setup(
+    libraries=[
+        (
+            f"fw_{level}",
+            {
+                "sources": files(f"_simd/levels/{level}_*.c"),
+                "obj_deps": {"": files("_simd/*.h")},
+                "cflags": [*FLAGS, "-std=c11", "-ffp-contract=fast", *flags],
+            },
+        )
+        for level, flags in LEVELS.items()
+    ],
+    ext_modules=cythonize(
+        [SHARED]
+        + [extension(source, RUNTIME_C * (source == RUNTIME)) for source in files("**/*.pyx")],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        shared_utility_qualified_name=SHARED.name,
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": JOBS}},
+)
