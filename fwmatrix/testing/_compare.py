@@ -1,0 +1,69 @@
+"""Comparing a result with what was expected."""
+
+from typing import Any
+
+import numpy as np
+
+from fwmatrix._matrix.convert import real_array
+
+DEFAULT_ULPS = 100
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    rtol: Any = None,
+    atol: Any = None,
+    ulps: float | None = None,
+    equal_nan: bool = True,
+) -> None:
+    """Assert equal shapes, and |actual - expected| <= atol + rtol |expected| + `ulps` ULPs.
+
+    A ULP is the spacing of `actual`'s dtype at the expected value. `atol` and `rtol` may give a
+    bound for each element. With no bound at all, each element may be off by 100 ULPs of the
+    largest expected one. Infinities must match exactly.
+
+    >>> assert_close([1.0, 2.0], [1.0, 2.0 + 4e-16], ulps=1)
+    """
+    __tracebackhide__ = True
+    got, wanted = real_array(actual), real_array(expected)
+    if got.shape != wanted.shape:
+        raise AssertionError(f"the shape is {got.shape}, but {wanted.shape} was expected")
+    dtype = np.float32 if got.dtype == np.float32 else np.float64
+    info = np.finfo(dtype)
+
+    with np.errstate(all="ignore"):
+        # An expected value that overflows the dtype is rightly met by an infinity.
+        same = (got == wanted.astype(dtype)) & np.isinf(got) | (got == wanted)
+        same |= np.isnan(got) & np.isnan(wanted) & equal_nan
+        got, wanted = got.astype(np.longdouble), wanted.astype(np.longdouble)
+        size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
+        _, exponent = np.frexp(np.maximum(size, info.smallest_normal))
+        ulp = np.ldexp(np.longdouble(info.eps), exponent - 1)
+        if rtol is None and atol is None and ulps is None:
+            atol = DEFAULT_ULPS * ulp.max(initial=0)
+        allowed = _bound(atol, "atol") + _bound(rtol, "rtol") * size + _bound(ulps, "ulps") * ulp
+        error = np.where(np.isfinite(got) & np.isfinite(wanted), np.abs(got - wanted), np.inf)
+        wrong = ~same & ~((error <= allowed) & np.isfinite(error))
+        if not wrong.any():
+            return
+        # Where no error is allowed, the worst is the one that is off by the most ULPs.
+        excess = np.where(allowed > 0, error / allowed, error / ulp)
+        at = np.unravel_index(np.argmax(np.where(wrong, excess, -1)), wrong.shape)
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} elements are not close; the worst is at "
+            f"{[int(i) for i in at]}\n"
+            f"  actual    {dtype(got[at])!s}\n"
+            f"  expected  {float(wanted[at])!r}\n"
+            f"  off by    {float(error[at]):.3g}, which is {float(error[at] / ulp[at]):.3g} ULPs "
+            f"of {info.dtype}\n"
+            f"  allowed   {float(np.broadcast_to(allowed, wrong.shape)[at]):.3g}"
+        )
+
+
+def _bound(value: Any, name: str) -> Any:
+    bound = real_array(0 if value is None else value)
+    if (bound < 0).any():
+        raise ValueError(f"{name} must be 0 or more")
+    return bound

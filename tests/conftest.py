@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fwmatrix
+from fwmatrix._runtime import core
+
+# `pytest --hypothesis-profile=deep` looks further, and at new examples each time.
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "deep", settings.get_profile("quick"), max_examples=500, derandomize=False
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="module", params=["baseline", "avx2", "avx512"])
+def simd_level(request):
+    """Runs a test at each instruction set."""
+    if not core.simd_levels()[request.param]:
+        pytest.skip(f"no {request.param} here; .ci/checked runs that level's code anywhere")
+    before = core.get_simd_level()
+    core.set_simd_level(request.param)
+    yield request.param
+    core.set_simd_level(before)
+
+
+@pytest.fixture
+def set_threads():
+    """fwmatrix.set_num_threads, undone after the test."""
+    before = fwmatrix.get_num_threads()
+    yield fwmatrix.set_num_threads
+    fwmatrix.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not at ../shared/data")
+    return folder
