@@ -10,6 +10,8 @@ from pathlib import Path
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A new file beside `path`, which takes its place if the block ends without an error."""
     target = Path(os.path.realpath(path))  # a link stays a link
+    if target.exists() and not target.is_file():  # renaming would destroy a device or a pipe
+        raise OSError(f"cannot write {os.fspath(path)}: it is not a regular file")
     draft = target.with_name(f".{target.name[:32]}.{os.urandom(6).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)

@@ -5,6 +5,7 @@ at a time, and the backward pass computes them again, so memory is linear in the
 All operands are (tokens, features), with contiguous rows.
 """
 
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport sqrt
 from libc.string cimport memset
 
@@ -54,6 +55,10 @@ cdef int attend_backward(
 
 
 cdef int start(Job* job, Sequences sequences) except -1:
+    if job.q.shape[1] == job.k.shape[1] == 0:
+        return 0
+    if job.k.shape[1] > PY_SSIZE_T_MAX // (32 * QUERY_BLOCK):  # the scores' size would overflow
+        raise MemoryError(f"no memory for the scores of {job.k.shape[1]} keys")
     job.ops, job.sequences = table_for(job.q.itemsize), sequences
     cdef double scores = <double>job.q.shape[1] * job.k.shape[1] / max(sequences.count, 1)
     cdef double cycles = scores * job.q.shape[2] / job.ops.lanes + (

@@ -129,18 +129,25 @@ cdef Matrix replace_with_product(Matrix a, Matrix new, Matrix b):
     return a
 
 
-cdef Matrix matrix_power(Matrix m, exponent):
-    if not PyIndex_Check(exponent) and not (isinstance(exponent, float) and exponent.is_integer()):
+cdef object whole_exponent(exponent):
+    if isinstance(exponent, (float, np.floating)) and exponent.is_integer():
+        return int(exponent)
+    try:
+        return operator.index(exponent)
+    except TypeError:
         raise TypeError(
             f"** is the matrix power and needs an integer, not {exponent!r:.60}; A.power(p) is "
             "element-wise"
-        )
+        ) from None
+
+
+cdef Matrix matrix_power(Matrix m, exponent):
+    remaining = whole_exponent(exponent)
     if m.ndim < 2 or rows(m) != cols(m):
         raise ValueError(
             f"** is the matrix power and needs a square matrix, not shape {m.shape}; A.power(p) "
             "is element-wise"
         )
-    remaining = int(exponent)
     if remaining < 0:
         raise ValueError("the matrix power needs an exponent of 0 or more")
     cdef Matrix total = None

@@ -42,7 +42,11 @@ cdef class Generator:
         self.key, self.drawn = state
 
 
-cdef Generator default = Generator(int.from_bytes(os.urandom(8), "little"))
+cdef object fresh_seed():
+    return int.from_bytes(os.urandom(8), "little")
+
+
+cdef Generator default = Generator(fresh_seed())
 
 
 cdef uint64_t draw_key(seed) except? 0:
@@ -63,5 +67,5 @@ cdef uint64_t draw_key(seed) except? 0:
 
 
 def seed(value):
-    """Seed the stream that is used wherever no `seed=` is given."""
-    default.key, default.drawn = draw_key(value), 0
+    """Seed the stream that is used wherever no `seed=` is given. None makes it unpredictable."""
+    default.key, default.drawn = draw_key(fresh_seed() if value is None else value), 0

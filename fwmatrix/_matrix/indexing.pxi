@@ -20,7 +20,7 @@ cdef Py_ssize_t read_index(item) except? -1:
 
 cdef int select(Matrix m, key, Grid* grid) except -1:
     """Sets grid to what key picks out, and returns how many axes that has."""
-    cdef tuple items = <tuple>key if type(key) is tuple else (key,)
+    cdef tuple items = tuple(key) if isinstance(key, tuple) else (key,)
     cdef Py_ssize_t[3] shape, strides
     cdef Py_ssize_t start, stop, step, length, stride, used = 0, kept = 0, ellipses = 0
     for item in items:

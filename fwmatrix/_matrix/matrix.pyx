@@ -201,6 +201,9 @@ cdef class Matrix:
         else:
             assign(view_of(self, &grid, ndim), as_operand(value, self))
 
+    def __delitem__(self, key):
+        raise TypeError("a Matrix's shape is fixed; A.take(indices, axis=0) copies chosen rows")
+
     def __len__(self):
         return self.grid.shape[3 - self.ndim]
 
@@ -208,12 +211,14 @@ cdef class Matrix:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value):
-        return value in np.asarray(self)
+        return with_arrays(value, Matrix) in np.asarray(self)
 
     # Operators
 
     def __add__(self, other):
-        return mapped(FW_ADD, self, as_operand(other, self)) if is_operand(other) else NotImplemented
+        if not is_operand(other):
+            return NotImplemented
+        return mapped(FW_ADD, self, as_operand(other, self))
 
     def __radd__(self, other):
         return self.__add__(other)
@@ -292,7 +297,7 @@ cdef class Matrix:
         cdef Matrix given
         try:
             given = as_operand(other, self)
-        except (TypeError, ValueError):  # ragged, or not numbers
+        except (TypeError, ValueError, OverflowError):  # no Matrix could hold it
             return False
         return same_shape(self, given) and are_close(self, given, 0, 0, False)
 
@@ -300,6 +305,16 @@ cdef class Matrix:
         if count(self) != 1:
             raise ValueError(f"a Matrix of shape {self.shape} is neither true nor false")
         return read(self.grid.data, self.grid.itemsize) != 0
+
+    # Without these two, float() and int() would parse the buffer's bytes as text.
+
+    def __float__(self):
+        if count(self) != 1:
+            raise TypeError(f"a Matrix of shape {self.shape} is not one number")
+        return read(self.grid.data, self.grid.itemsize)
+
+    def __int__(self):
+        return int(float(self))
 
     def allclose(self, other, *, double rtol=1e-5, double atol=1e-8, bint equal_nan=False):
         """Whether |self - other| <= atol + rtol |other| everywhere."""
@@ -402,6 +417,9 @@ cdef class Matrix:
     def __array_function__(self, function, types, args, kwargs):
         # NumPy's functions get arrays and give NumPy's results, whatever methods we have.
         keywords = {name: with_arrays(value, Matrix) for name, value in kwargs.items()}
+        if all([kind is Matrix or kind is np.ndarray for kind in types]):
+            # Dispatching again would never end on a Matrix that with_arrays cannot reach.
+            function = getattr(function, "_implementation", function)
         return function(*with_arrays(args, Matrix), **keywords)
 
     def __reduce__(self):

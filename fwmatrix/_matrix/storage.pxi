@@ -158,8 +158,10 @@ cdef Matrix share(array):
     root = array
     while isinstance(root, np.ndarray) and root.base is not None:
         root = root.base
-    if type(root) is memoryview and type(root.obj) is Matrix:
-        m.owner = root.obj if (<Matrix>root.obj).owner is None else (<Matrix>root.obj).owner
+    if type(root) is memoryview:
+        root = root.obj
+    if type(root) is Matrix:
+        m.owner = root if (<Matrix>root).owner is None else (<Matrix>root).owner
     else:
         m.owner = array
     aim(m, &grid, ndim)

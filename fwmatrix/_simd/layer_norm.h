@@ -23,27 +23,31 @@ static void add_deviations(fw_size n, const real *x, real mean, double totals[2]
     }
 }
 
-/* Returns 0 if a sum was not finite. */
-INLINE int measure(fw_size n, const real *x, double eps, moments *m) {
+/* Returns var + eps, or NaN if a sum was not finite. */
+INLINE double measure(fw_size n, const real *x, double eps, moments *m) {
     const double share = 1.0 / n;
     double totals[2] = {0, 0};
     const real mean = sum(n, x) * share;
     add_deviations(n, x, mean, totals);
     const double leftover = totals[0] * share, variance = totals[1] * share - leftover * leftover;
-    const real scale = 1 / sqrt((variance < 0 ? 0 : variance) + eps);
+    const double spread = isfinite(variance) ? (variance < 0 ? 0 : variance) + eps : NAN;
+    const real scale = 1 / sqrt(spread);
     *m = (moments){x, mean, leftover, scale, scale};
-    return isfinite(variance);
+    return spread;
 }
 
-/* A row whose squares overflow is shrunk into spare by a power of two, and measured there. */
+/* A row whose squares overflow, or underflow with no eps to hide it, is scaled into spare by a
+ * power of two, and measured there. */
 static moments moments_of(fw_size n, const real *x, double eps, real *spare) {
     moments m;
-    if (measure(n, x, eps, &m)) return m;
-    if (largest(n, x) == smallest(n, x)) return (moments){x, x[0], 0, 0 * x[0], 1 / sqrt(eps)};
-    const real shrink = BY_DTYPE(0x1p-80f, 0x1p-540);
-    EACH_VECTOR(n, store(spare + i, lanes, load(x + i, lanes) * shrink));
-    measure(n, spare, eps * shrink * shrink, &m);
-    m.slope *= shrink;
+    const double spread = measure(n, x, eps, &m);
+    if (spread >= BY_DTYPE(0x1p-100, 0x1p-900)) return m;
+    if (largest(n, x) == smallest(n, x)) /* 0 / sqrt(eps), and NaN for an infinite row */
+        return (moments){x, x[0], 0, 0 * x[0] / sqrt(eps), 1 / sqrt(eps)};
+    const real factor = isnan(spread) ? BY_DTYPE(0x1p-80f, 0x1p-540) : BY_DTYPE(0x1p90f, 0x1p600);
+    EACH_VECTOR(n, store(spare + i, lanes, load(x + i, lanes) * factor));
+    measure(n, spare, eps * factor * factor, &m);
+    m.slope *= factor;
     return m;
 }
 

@@ -94,7 +94,8 @@ def attention(q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, 
 
     The operands are (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`, and with
     `key_lengths` where the keys' differ. With `causal`, the last query sees every key and each
-    earlier one sees one fewer. A query that sees no key gives zeros.
+    earlier one sees one fewer. A query that sees no key gives zeros. A hidden key has
+    the weight 0, so a NaN or infinity among its values can still reach that sequence's output.
     """
     return forward(as_matrix(q), as_matrix(k), as_matrix(v), n_heads, lengths, key_lengths, causal)
 

@@ -95,8 +95,6 @@ cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
     cdef Sparse matrix = sparse(starts, ids, starts.count - 1)
     cdef Py_ssize_t bag, entry, size = 8 if wide else 4
     cdef double weight
-    if combiner not in ("mean", "sum", "sqrtn"):
-        raise ValueError(f'combiner must be "mean", "sum" or "sqrtn", not {combiner!r:.60}')
     if combiner == "sum":
         return matrix
     cdef bint root = combiner == "sqrtn"
@@ -112,6 +110,8 @@ cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
 cdef Sparse lookup(Matrix table, ids, lengths, combiner, bint wide):
     cdef Indices chosen = read_indices(ids, "id")
     cdef Py_ssize_t i
+    if combiner not in ("mean", "sum", "sqrtn"):
+        raise ValueError(f'combiner must be "mean", "sum" or "sqrtn", not {combiner!r:.60}')
     if table.ndim != 2:
         raise ValueError(f"an embedding table has shape (vocab_size, d), not {table.shape}")
     for i in range(chosen.count):

@@ -31,7 +31,11 @@ def linear_backward(d_out, x, w, b=None):
     """(d_x, d_w), and d_b too if there is a bias."""
     cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), d = as_matrix(d_out)
     cdef bint wide = inputs.wide or weights.wide or d.wide
+    cdef Matrix bias = None
     check(inputs, weights)
+    if b is not None:
+        bias = feature_vector(b, "the bias", weights, "a weight matrix")
+        wide = wide or bias.wide
     if (
         d.ndim != inputs.ndim or sheets(d) != sheets(inputs) or rows(d) != rows(inputs)
         or cols(d) != cols(weights)
@@ -44,5 +48,4 @@ def linear_backward(d_out, x, w, b=None):
     multiply_into(d_w, transposed(as_table(cast(inputs, wide))), d, None)
     if b is None:
         return d_x, d_w
-    cdef Matrix bias = feature_vector(b, "the bias", weights, "a weight matrix")
     return d_x, d_w, summed_rows(d, bias.ndim)
