@@ -1,0 +1,92 @@
+"""Checking a backward against finite differences."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fwmatrix import Generator, Matrix, asmatrix
+
+from .layers.module import Module
+
+STEP = 1e-6  # in float64, rounding and curvature then both cost about 1e-10
+DIRECTIONS = 5
+NOISE = 1e-14  # of a value, relative to the terms that it sums
+
+
+def gradcheck(module: Module, *inputs: Any, rtol: float = 1e-5, **options: Any) -> bool:
+    """Check `module.backward` on a float64 copy; raise AssertionError naming what is wrong.
+
+    `inputs` and `options` go to `forward`. The gradient of each parameter and of each input that
+    holds floats is compared with a central difference along a few random directions. Most must
+    agree, since one may cross a kink such as ReLU's. Returns True.
+    """
+    pristine = module.astype("float64")
+    pristine.zero_grad()
+    inputs = tuple(Matrix(x, "float64") if _holds_floats(x) else x for x in inputs)
+    varied = [i for i, x in enumerate(inputs) if isinstance(x, Matrix)]
+    generator = Generator(0)
+
+    def run(what: str | int | None = None, step: Any = 0) -> tuple[Module, Matrix]:
+        """A forward with one parameter or input moved. A fresh copy draws the same dropout."""
+        twin, moved = copy.deepcopy((pristine, list(inputs)))
+        if isinstance(what, str):
+            twin.parameters()[what].value += step
+        elif what is not None:
+            moved[what] += step
+        return twin, asmatrix(twin.forward(*moved, **options), "float64").copy()
+
+    twin, output = run()
+    if output != run()[1]:
+        raise AssertionError("forward gives NaN, or another result on each copy of the module")
+    d_output = Matrix.normal(output.shape, seed=generator)
+    returned = twin.backward(d_output.copy())
+    d_inputs = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
+    if len(d_inputs) < len(varied):
+        raise AssertionError(
+            f"backward returned {len(d_inputs)} gradients for {len(varied)} inputs"
+        )
+
+    def slope(what: str | int, direction: Matrix) -> float:
+        change = run(what, STEP * direction)[1] - run(what, -STEP * direction)[1]
+        return change.hadamard(d_output).sum() / (2 * STEP)
+
+    noise = NOISE * abs(output.hadamard(d_output)).sum() / STEP
+    agrees = partial(_agrees, rtol=rtol, noise=noise, generator=generator)
+    wrong = [
+        name for name, p in twin.parameters().items() if not agrees(p.grad, partial(slope, name))
+    ]
+    for i, gradient in zip(varied, map(asmatrix, d_inputs), strict=False):
+        if gradient.shape != inputs[i].shape or not agrees(gradient, partial(slope, i)):
+            wrong.append(f"input {i}")
+    if wrong:
+        raise AssertionError(
+            f"{type(module).__name__}.backward gives a wrong gradient for {', '.join(wrong)}"
+        )
+    return True
+
+
+def _agrees(
+    gradient: Matrix,
+    slope: Callable[[Matrix], float],
+    *,
+    rtol: float,
+    noise: float,
+    generator: Generator,
+) -> bool:
+    # Along a standard normal direction, the slope is about as large as the gradient is long.
+    allowed = rtol * gradient.power(2).sum() ** 0.5 + noise
+    passed = 0
+    for tried in range(1, DIRECTIONS + 1):
+        direction = Matrix.normal(gradient.shape, seed=generator)
+        passed += abs(slope(direction) - gradient.hadamard(direction).sum()) <= allowed
+        if max(passed, tried - passed) > DIRECTIONS // 2:
+            break
+    return passed > DIRECTIONS // 2
+
+
+def _holds_floats(x: Any) -> bool:
+    """Whether it is data to differentiate by, rather than ids or an option."""
+    if isinstance(x, list | tuple):
+        return any(isinstance(item, float) or _holds_floats(item) for item in x)
+    return getattr(x, "ndim", 0) > 0 and getattr(getattr(x, "dtype", None), "kind", "") == "f"

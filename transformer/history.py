@@ -1,0 +1,60 @@
+"""What `fit` measured."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+class History(Mapping[str, list[float]]):
+    """A value for each epoch under "loss" and "accuracy", and with validation, "val_loss" and
+    "val_accuracy". `.history` is the same as a plain dict.
+
+    `best_epoch`, counted from 0, is the one whose weights early stopping kept.
+    """
+
+    def __init__(self) -> None:
+        self.history: dict[str, list[float]] = {}
+        self.best_epoch: int | None = None
+
+    def __getitem__(self, name: str) -> list[float]:
+        return self.history[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.history)
+
+    def __len__(self) -> int:
+        return len(self.history)
+
+    def __repr__(self) -> str:
+        last = "".join(f", {name}={values[-1]:.4g}" for name, values in self.items())
+        return f"History(epochs={len(self.get('loss', []))}{last})"
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draw the loss and accuracy into the file `path`, or on the screen. Returns the Figure."""
+        try:
+            from matplotlib.figure import Figure
+            from matplotlib.ticker import MaxNLocator
+        except ImportError as error:
+            raise ImportError(
+                'plotting needs matplotlib: run pip install matplotlib, or pip install ".[plot]" '
+                "in a clone of fwmatrix"
+            ) from error
+        if path is None:
+            from matplotlib import pyplot
+
+        figure = (pyplot.figure if path is None else Figure)(figsize=(9, 3.5), layout="constrained")
+        for place, measure in enumerate(["loss", "accuracy"], start=1):
+            axes = figure.add_subplot(1, 2, place, xlabel="epoch", title=measure)
+            for name, label in [(measure, "training"), (f"val_{measure}", "validation")]:
+                if values := self.get(name):
+                    axes.plot(range(1, len(values) + 1), values, marker=".", label=label)
+            if self.best_epoch is not None:
+                axes.axvline(self.best_epoch + 1, color="grey", linestyle=":", label="kept")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+            axes.legend()
+        if path is None:
+            pyplot.show()
+        else:
+            figure.savefig(path, dpi=120)
+        return figure

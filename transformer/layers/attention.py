@@ -1,0 +1,48 @@
+"""Multi-head self-attention."""
+
+import copy
+from typing import Any
+
+from fwmatrix import Generator, Matrix, nn
+
+from .linear import Linear
+from .module import Module, Seed, check_sizes
+
+
+class MultiHeadAttention(Module):
+    """[q k v] = qkv(x); y = output(softmax(q k' / sqrt(head size)) v), head by head.
+
+    x is (seq, d_model), (batch, seq, d_model), or packed (tokens, d_model) with `lengths`. With
+    `causal`, a position sees only itself and those before it.
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        n_heads: int,
+        causal: bool = False,
+        *,
+        dtype: Any = "float32",
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_model=d_model, n_heads=n_heads)
+        if d_model % n_heads:
+            raise ValueError(f"d_model ({d_model}) must be divisible by n_heads ({n_heads})")
+        generator = Generator(seed)
+        self.n_heads, self.causal = n_heads, causal
+        self.qkv = Linear(d_model, 3 * d_model, dtype=dtype, seed=generator)
+        self.output = Linear(d_model, d_model, dtype=dtype, seed=generator)
+
+    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        qkv = self.qkv.forward(x)
+        context = nn.self_attention(qkv, self.n_heads, lengths=lengths, causal=self.causal)
+        self.remember(qkv, copy.copy(lengths))
+        return self.output.forward(context)
+
+    def backward(self, d_out: Any) -> Matrix:
+        qkv, lengths = self.recall()
+        d_qkv = nn.self_attention_backward(
+            self.output.backward(d_out), qkv, self.n_heads, lengths=lengths, causal=self.causal
+        )
+        return self.qkv.backward(d_qkv)

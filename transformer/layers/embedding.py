@@ -1,0 +1,91 @@
+"""From ids and positions to vectors."""
+
+import copy
+from itertools import chain
+from typing import Any
+
+from fwmatrix import Matrix, asmatrix, nn
+
+from .module import Module, Seed, check_sizes
+from .parameter import Parameter
+
+
+class Embedding(Module):
+    """y = weight[ids]: (tokens, d_model) for a list of ids, (batch, seq, d_model) for rows of them.
+
+    The weights start as normal numbers of size `std`. With `sparse`, an optimiser steps only the
+    rows that were used, which is much faster for a large table.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        d_model: int,
+        *,
+        std: float = 1.0,
+        sparse: bool = False,
+        dtype: Any = "float32",
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(vocab_size=vocab_size, d_model=d_model)
+        self.sparse = sparse
+        self.weight = Parameter(Matrix.normal(vocab_size, d_model, std=std, seed=seed, dtype=dtype))
+
+    def forward(self, ids: Any, *, lengths: Any = None) -> Matrix:
+        self.remember(copy.copy(ids))
+        return nn.embedding(self.weight.stored, ids)
+
+    def backward(self, d_out: Any) -> None:
+        (ids,) = self.recall()
+        d_out = asmatrix(d_out, self.dtype)
+        self.weight._accumulate(
+            nn.embedding_backward(d_out, self.weight.stored, ids, sparse=self.sparse)
+        )
+
+
+class PositionalEncoding(Module):
+    """y = x + the sines and cosines of each token's position, which is below `max_seq_len`.
+
+    Positions count from 0 in each sequence, unless `positions` gives one for each token.
+    """
+
+    def __init__(self, d_model: int, max_seq_len: int, *, dtype: Any = "float32") -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_model=d_model, max_seq_len=max_seq_len)
+        self.max_seq_len = max_seq_len
+        self.table = nn.sinusoidal_positions(max_seq_len, d_model, dtype=dtype)
+
+    def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
+        x = asmatrix(x, self.dtype)
+        if x.ndim < 2:
+            raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
+        if positions is None:
+            lengths = x.shape[-2:-1] if lengths is None else lengths
+            check_length(max(lengths, default=0), self.max_seq_len)
+            positions = list(chain.from_iterable(map(range, lengths)))
+        else:
+            check_positions(positions, self.max_seq_len)
+        encoded = nn.embedding(self.table, positions)
+        if encoded.shape != x.shape[-2:]:
+            raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
+        self.remember()
+        return x + asmatrix(encoded, self.dtype)
+
+    def backward(self, d_out: Any) -> Matrix:
+        self.recall()
+        return asmatrix(d_out, self.dtype)
+
+
+def check_length(length: int, max_seq_len: int) -> None:
+    if length > max_seq_len:
+        raise ValueError(f"a sequence has {length} tokens, but max_seq_len is {max_seq_len}")
+
+
+def check_positions(positions: Any, max_seq_len: int) -> None:
+    for position in (min(positions, default=0), max(positions, default=0)):
+        if not 0 <= position < max_seq_len:
+            raise ValueError(
+                f"position {position} is out of range: it must be at least 0 and below "
+                f"max_seq_len, which is {max_seq_len}"
+            )

@@ -1,0 +1,85 @@
+"""The affine map, and the two-layer network made of it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fwmatrix import Generator, Matrix, asmatrix, nn
+
+from .module import Module, Seed, check_sizes
+from .parameter import Parameter
+
+ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
+    "relu": (nn.relu, nn.relu_backward),
+    "gelu": (nn.gelu, nn.gelu_backward),
+    "gelu_tanh": (partial(nn.gelu, approximate=True), partial(nn.gelu_backward, approximate=True)),
+    "silu": (nn.silu, nn.silu_backward),
+}
+
+
+class Linear(Module):
+    """y = x weight + bias, from (..., d_in) to (..., d_out). The weights start as Glorot's."""
+
+    def __init__(
+        self, d_in: int, d_out: int, *, bias: bool = True, dtype: Any = "float32", seed: Seed = None
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_in=d_in, d_out=d_out)
+        limit = math.sqrt(6 / (d_in + d_out))
+        self.weight = Parameter(
+            Matrix.uniform(d_in, d_out, low=-limit, high=limit, seed=seed, dtype=dtype)
+        )
+        self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
+
+    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        x = asmatrix(x, self.dtype)
+        self.remember(x)
+        return nn.linear(x, self.weight.stored, self.bias and self.bias.stored)
+
+    def backward(self, d_out: Any) -> Matrix:
+        (x,) = self.recall()
+        d_x, d_weight, *d_bias = nn.linear_backward(
+            asmatrix(d_out, self.dtype), x, self.weight.stored, self.bias and self.bias.stored
+        )
+        self.weight._accumulate(d_weight)
+        if self.bias:
+            self.bias._accumulate(d_bias[0])
+        return d_x
+
+
+class FeedForward(Module):
+    """y = activation(x W1 + b1) W2 + b2 at each position, through `d_ff` hidden units.
+
+    The activation is "relu", "gelu", "gelu_tanh" or "silu".
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        *,
+        activation: str = "relu",
+        dtype: Any = "float32",
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_model=d_model, d_ff=d_ff)
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r}")
+        generator = Generator(seed)
+        self.activation = activation
+        self.linear1 = Linear(d_model, d_ff, dtype=dtype, seed=generator)
+        self.linear2 = Linear(d_ff, d_model, dtype=dtype, seed=generator)
+
+    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        hidden = self.linear1.forward(x)
+        active = ACTIVATIONS[self.activation][0](hidden)
+        # ReLU's output, which linear2 keeps anyway, is all that its gradient needs.
+        self.remember(active if self.activation == "relu" else hidden)
+        return self.linear2.forward(active)
+
+    def backward(self, d_out: Any) -> Matrix:
+        (hidden,) = self.recall()
+        d_hidden = ACTIVATIONS[self.activation][1](self.linear2.backward(d_out), hidden)
+        return self.linear1.backward(d_hidden)

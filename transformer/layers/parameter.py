@@ -1,0 +1,82 @@
+"""A weight and its gradient."""
+
+from typing import Any
+
+from fwmatrix import Matrix, asmatrix, nn
+
+
+class Parameter:
+    """A Matrix that optimisers step and checkpoints save, with its gradient.
+
+    It copies `value`, and takes the dtype of the first module that holds it. Optimisers leave it
+    alone unless it is `trainable`.
+    """
+
+    def __init__(self, value: Any, *, trainable: bool = True) -> None:
+        self.stored = Matrix(value)  # what layers hand to kernels
+        self.trainable = trainable
+        self._grad: Matrix | nn.RowGradient | None = None  # None stands for zeros
+        self._has_module = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
+
+    @property
+    def value(self) -> Matrix:
+        """The weights. Assigning copies, and keeps the shape and dtype."""
+        return self.stored
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        if value is not self.stored:  # as after `p.value -= step`
+            self.stored = self._fitted(Matrix(value, self.stored.dtype))
+
+    @property
+    def grad(self) -> Matrix:
+        """The gradient added up since `zero_grad`. Assigning copies."""
+        gradient = self._gradient()
+        self._grad = gradient if isinstance(gradient, Matrix) else gradient.to_dense()
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        if value is not self._grad:
+            self._grad = self._fitted(Matrix(value, self.stored.dtype))
+
+    def zero_grad(self) -> None:
+        self._grad = None
+
+    def __repr__(self) -> str:
+        return f"Parameter(shape={self.shape}, dtype={self.stored.dtype})"
+
+    def _gradient(self) -> Matrix | nn.RowGradient:
+        """`grad`, but still sparse if it is."""
+        if self._grad is None:
+            return Matrix.zeros(self.shape, dtype=self.stored.dtype)
+        return self._grad
+
+    def _accumulate(self, gradient: Matrix | nn.RowGradient) -> None:
+        """`grad += gradient`, for a kernel's fresh result. The first one is kept, not added."""
+        if not isinstance(gradient, Matrix):
+            if self._grad is None:
+                self._grad = gradient
+                return
+            gradient = gradient.to_dense()
+        if self._grad is None:
+            self._grad = asmatrix(gradient, self.stored.dtype)
+        else:
+            self.grad += gradient
+
+    def _cast(self, dtype: Any) -> None:
+        self.stored = asmatrix(self.stored, dtype)
+        if self._grad is not None:
+            self._grad = asmatrix(self.grad, dtype)
+        self._has_module = True
+
+    def _fitted(self, matrix: Matrix) -> Matrix:
+        if matrix.shape != self.shape:
+            raise ValueError(
+                f"cannot give shape {matrix.shape} to a Parameter of shape {self.shape}"
+            )
+        return matrix

@@ -1,0 +1,70 @@
+"""A batch of id lists as one list of tokens and their lengths, with no padding."""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+from transformer.data import plain_rows
+
+
+class Packed(NamedTuple):
+    ids: list[Any]
+    lengths: list[int]
+    positions: list[int] | None  # None: from 0 in each sequence
+
+    def holds(self, other: "Packed") -> bool:
+        """Whether `other` is this batch; positions that it leaves out are taken to be these."""
+        if (self.ids, self.lengths) != (other.ids, other.lengths):
+            return False
+        counted = chain.from_iterable(map(range, self.lengths))
+        return other.positions is None or other.positions == (self.positions or list(counted))
+
+
+def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
+    rows = _id_lists(batch, "the batch")
+    places = None if positions is None else _id_lists(positions, "pos_indices")
+    if places is not None and list(map(len, places)) != list(map(len, rows)):
+        raise ValueError(
+            f"pos_indices has rows of lengths {list(map(len, places))!r:.80}, but the batch has "
+            f"{list(map(len, rows))!r:.80}"
+        )
+    if pad_id is not None:
+        spans = [_unpadded(row, pad_id) for row in rows]
+        rows = [row[span] for row, span in zip(rows, spans, strict=True)]
+        if places is not None:
+            places = [row[span] for row, span in zip(places, spans, strict=True)]
+    return Packed(
+        list(chain.from_iterable(rows)),
+        list(map(len, rows)),
+        None if places is None else list(chain.from_iterable(places)),
+    )
+
+
+def looks_zero_padded(rows: list[Any]) -> bool:
+    """Rows of one length whose zeros are all at their ends, and are no start or end token."""
+    inner = [row[_unpadded(row, 0)] for row in rows]
+    if len(set(map(len, rows))) != 1 or any(0 in row for row in inner):
+        return False
+    zeros = {len(rows[0]) - len(row) for row in inner}
+    return len(zeros) > 1 or max(zeros) > 2
+
+
+def _id_lists(batch: Any, name: str) -> list[Any]:
+    rows = plain_rows(batch, name)
+    for row in rows:
+        if isinstance(row, str):
+            raise TypeError(f"{name} must hold lists of ids, not text; a Tokenizer makes them")
+        if not isinstance(row, list | tuple | range):
+            raise TypeError(
+                f"{name} must be a list of lists, but a row is {row!r:.40}; for one sequence, "
+                "pass [ids]"
+            )
+    return rows
+
+
+def _unpadded(row: Any, pad_id: int) -> slice:
+    start, stop = 0, len(row)
+    while stop and row[stop - 1] == pad_id:
+        stop -= 1
+    while start < stop and row[start] == pad_id:
+        start += 1
+    return slice(start, stop)

@@ -1,0 +1,170 @@
+"""Adam, SGD and gradient clipping."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from fwmatrix import Matrix, nn
+
+from .layers.module import Module
+from .layers.parameter import Parameter
+
+Rate: TypeAlias = float | Callable[[int], float]
+Gradient: TypeAlias = Matrix | nn.RowGradient
+
+
+@dataclass
+class _State:
+    moments: list[Matrix]
+    steps: int = 0
+
+
+class Optimizer:
+    """What Adam and SGD share.
+
+    `lr` is a number or a schedule. Each step first shrinks a weight by lr * `weight_decay`.
+    With `clip_norm`, gradients whose joint length is greater are scaled down to it.
+    """
+
+    def __init__(self, lr: Rate, weight_decay: float, clip_norm: float | None) -> None:
+        if not callable(lr):
+            _check_range("lr", lr)
+        _check_range("weight_decay", weight_decay)
+        if clip_norm is not None:
+            _check_positive("clip_norm", clip_norm)
+        self.lr, self.weight_decay, self.clip_norm = lr, weight_decay, clip_norm
+        self.steps = 0
+        self._states: dict[Parameter, _State] = {}
+
+    def step(self, model: Module) -> None:
+        """Update every trainable parameter, or, if a gradient is not finite, none."""
+        gradients = _gradients(model)
+        norm = _finite_norm(model, gradients)
+        scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
+        lr = self.lr(self.steps) if callable(self.lr) else self.lr
+        for parameter in gradients.keys() - self._states.keys():
+            zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
+            self._states[parameter] = _State(self._moments(zeros))
+        for parameter, gradient in gradients.items():
+            state = self._states[parameter]
+            self._update(parameter.value, gradient, state, lr, scale)
+            state.steps += 1
+        self.steps += 1
+
+    def _moments(self, zeros: Matrix) -> list[Matrix]:
+        raise NotImplementedError
+
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+        raise NotImplementedError
+
+
+class Adam(Optimizer):
+    """Adam with bias correction; with `weight_decay` it is AdamW. `lr` may be a schedule.
+
+    With `clip_norm`, gradients whose joint length is greater are scaled down to it.
+    """
+
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+    ) -> None:
+        super().__init__(lr, weight_decay, clip_norm)
+        _check_range("beta1", beta1, 1)
+        _check_range("beta2", beta2, 1)
+        _check_positive("eps", eps)
+        self.beta1, self.beta2, self.eps = beta1, beta2, eps
+
+    def _moments(self, zeros: Matrix) -> list[Matrix]:
+        return [zeros, zeros.copy()]
+
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+        m, v = state.moments
+        nn.adam_update(
+            w, dw, m, v, state.steps + 1, lr, self.beta1, self.beta2, self.eps,
+            weight_decay=self.weight_decay, grad_scale=scale,
+        )  # fmt: skip
+
+
+class SGD(Optimizer):
+    """velocity = momentum * velocity + gradient; w -= lr * velocity.
+
+    `lr`, `weight_decay` and `clip_norm` are as in Adam.
+    """
+
+    def __init__(
+        self,
+        lr: Rate = 0.01,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+    ) -> None:
+        super().__init__(lr, weight_decay, clip_norm)
+        _check_range("momentum", momentum, 1)
+        self.momentum = momentum
+
+    def _moments(self, zeros: Matrix) -> list[Matrix]:
+        return [zeros]
+
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+        nn.sgd_update(
+            w, dw, lr, velocity=state.moments[0] if self.momentum else None,
+            momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
+        )  # fmt: skip
+
+
+def clip_grad_norm(model: Module, max_norm: float) -> float:
+    """Scale the gradients down to a joint length of `max_norm`. Returns the length before."""
+    _check_positive("max_norm", max_norm)
+    gradients = _gradients(model)
+    norm = _finite_norm(model, gradients)
+    if norm > max_norm:
+        for parameter in gradients:
+            parameter.grad *= max_norm / norm
+    return norm
+
+
+def as_optimizer(optimizer: Optimizer | str) -> Optimizer:
+    if isinstance(optimizer, Optimizer):
+        return optimizer
+    if isinstance(optimizer, str) and optimizer.lower() in ("adam", "sgd"):
+        return Adam() if optimizer.lower() == "adam" else SGD()
+    raise ValueError(f'optimizer must be Adam(...), SGD(...), "adam" or "sgd", not {optimizer!r}')
+
+
+def _gradients(model: Module) -> dict[Parameter, Gradient]:
+    if not isinstance(model, Module):
+        raise TypeError(f"expected the model itself, not a {type(model).__name__}")
+    return {p: p._gradient() for p in model.parameters().values() if p.trainable}
+
+
+def _finite_norm(model: Module, gradients: dict[Parameter, Gradient]) -> float:
+    norm = nn.global_norm(gradients.values())
+    if not math.isfinite(norm):
+        names = [
+            name
+            for name, p in model.parameters().items()
+            if p.trainable and not math.isfinite(nn.global_norm([gradients[p]]))
+        ]
+        raise FloatingPointError(
+            f"the gradient of {', '.join(names[:3]) or 'the model'} holds NaN or infinity, so no "
+            "weight was changed. The usual cause is a learning rate that is too high"
+        )
+    return norm
+
+
+def _check_range(name: str, value: float, limit: float = math.inf) -> None:
+    if not 0 <= value < limit:
+        raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
+
+
+def _check_positive(name: str, value: float) -> None:
+    if not value > 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
