@@ -1,0 +1,48 @@
+"""A Matrix in LaTeX."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fwmatrix._display.cells import spell
+from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
+
+if TYPE_CHECKING:
+    from fwmatrix import Matrix
+
+MOST_BMATRIX_COLUMNS = 10  # amsmath's MaxMatrixCols
+
+
+def to_latex(self: Matrix, *, fmt: str = "") -> str:
+    r"""Every element, for LaTeX's math mode with amsmath. `fmt` is a format such as ".2f".
+
+    A vector is one row, and a stack is its matrices with commas between them.
+
+    >>> from fwmatrix import Matrix
+    >>> print(Matrix([[1, 0.5], [2.5e-7, float("inf")]]).to_latex())
+    \begin{bmatrix}
+    1 & 0.5 \\
+    2.5 \times 10^{-7} & \infty
+    \end{bmatrix}
+    """
+    values = np.asarray(self)
+    check_size(values, MOST_WRITTEN, "to_latex")
+    texts = as_stack(spell(values, fmt))
+    opening, closing = r"\begin{bmatrix}", r"\end{bmatrix}"
+    if values.size == 0:
+        return f"{opening}\n{closing}"
+    if values.shape[-1] > MOST_BMATRIX_COLUMNS:
+        opening = r"\left[\begin{array}{" + "c" * values.shape[-1] + "}"
+        closing = r"\end{array}\right]"
+    bodies = (" \\\\\n".join(" & ".join(map(_typeset, row)) for row in sheet) for sheet in texts)
+    return ",\\quad\n".join(f"{opening}\n{body}\n{closing}" for body in bodies)
+
+
+def _typeset(text: str) -> str:
+    text = text.strip().lower().replace("%", r"\%").replace("_", r"\,").replace(",", "{,}")
+    text = re.sub(r"e([+-]\d+)", lambda match: rf" \times 10^{{{int(match[1])}}}", text)
+    text = re.sub(r"^([+-]?)1 \\times ", r"\1", text)
+    return text.replace("inf", r"\infty").replace("nan", r"\mathrm{NaN}")
