@@ -1,102 +1,150 @@
-"""A module's structure as plain data, and the module built again from that."""
+"""A module's structure and settings as plain data, and the module built again from that."""
 
-import json
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from fwmatrix import Generator, Matrix
+from fwmatrix import Matrix
 
-from .layers.module import Contents, Module, constructor_arguments
+from .layers.module import Contents, Module, is_built_in, structure_changed
 from .layers.parameter import Parameter
+from .layers.plain import decode, encode
 
 ADVICE = "build the model yourself and call its load_weights"
 
 
 def describe(model: Module) -> dict[str, Any]:
-    """Every part is listed, since any may have been replaced after the model was built."""
+    """Every part is listed, since any may have been replaced or changed after it was built."""
     contents = Contents(model)
     return {
-        "parts": {name: _describe_part(part) for name, part in contents.modules.items()},
-        "dtypes": {name: str(part.dtype) for name, part in contents.modules.items()},
+        "parts": {
+            name: {
+                **_recipe(part),
+                "dtype": str(Matrix.zeros(0, dtype=part.dtype).dtype),
+                "settings": _settings(part),
+                "unsaved": _unsaved(part),
+            }
+            for name, part in contents.modules.items()
+        },
+        "parameters": {
+            name: {"shape": p.shape, "dtype": str(p.stored.dtype), "trainable": bool(p.trainable)}
+            for name, p in contents.parameters.items()
+        },
         "ties": contents.ties,
-        "frozen": [name for name, p in contents.parameters.items() if not p.trainable],
     }
 
 
-def build(description: dict[str, Any], weights: Mapping[str, Matrix]) -> Module:
-    """The model that was described, with the dtypes of `weights` but not yet their values."""
-    model = _build_part(description["parts"][""])
-    present = Contents(model).modules
-    for name, part in description["parts"].items():  # parents come before their parts
-        if name not in present or _describe_part(present[name]) != part:
-            _place(model, name, _build_part(part))
-            present = Contents(model).modules
-        Module.__init__(present[name], dtype=description["dtypes"][name])
-
-    built = Contents(model).parameters
-    for name in weights.keys() - built.keys():
-        # Our classes never made it, so it was attached later. In a user's, the code has changed.
-        if _is_ours(type(present.get(name.rpartition(".")[0]))):
-            _place(model, name, Parameter(weights[name]))
+def build(description: dict[str, Any]) -> Module:
+    """The model that was described, but for the values of its weights."""
+    model = _build_parts(description["parts"])
+    contents = Contents(model)
+    for name, saved in description["parameters"].items():
+        present = contents.parameters.get(name)
+        # A built-in class never made such a one, so it was attached later. A user's has changed.
+        attached = is_built_in(type(contents.modules.get(name.rpartition(".")[0])))
+        if attached and (present is None or list(present.shape) != saved["shape"]):
+            _place(model, name, Parameter(Matrix.zeros(saved["shape"])))
     for name, first in description["ties"].items():
         contents = Contents(model)
         if contents.ties.get(name) != first:
             _place(model, name, {**contents.modules, **contents.parameters}[first])
 
-    contents = Contents(model)
-    if extra := contents.modules.keys() - description["parts"].keys():
-        raise ValueError(f"the saved model had no {min(extra)}; {ADVICE}")
-    for name, parameter in contents.parameters.items():
-        parameter.trainable = name not in description["frozen"]
-        if name in weights:
-            parameter._cast(weights[name].dtype)
+    while extra := [name for name in Contents(model).modules if name not in description["parts"]]:
+        holder, key = _slot(model, extra[0])
+        if not isinstance(holder, list):
+            raise ValueError(f"the saved model had no {extra[0]}; {ADVICE}")
+        del holder[key]
+    for name, parameter in Contents(model).parameters.items():
+        if saved := description["parameters"].get(name):
+            parameter.trainable = saved["trainable"]
+            parameter._cast(saved["dtype"])
     return model
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith(f"{__package__}.")
-
-
-def _describe_part(part: Module) -> dict[str, Any]:
+def _recipe(part: Module) -> dict[str, Any]:
     cls = type(part)
-    description = {
-        "class": cls.__name__,
-        "module": __package__ if _is_ours(cls) else cls.__module__,
-    }
-    args, kwargs = constructor_arguments(part)
-    try:
-        return description | dict(
-            json.loads(json.dumps({"args": args, "kwargs": kwargs}, default=_plain))
-        )
-    except (TypeError, ValueError):
-        return description  # it can still be built by its parent
+    module = __package__ if is_built_in(cls) else cls.__module__
+    return {"class": cls.__name__, "module": module, **part._arguments}
 
 
-def _plain(value: Any) -> Any:
-    """JSON's form of a dtype, a NumPy scalar or array, or a shared generator."""
-    if isinstance(value, Generator):
-        return None
-    for dtype in ("float32", "float64"):
-        if getattr(value, "__name__", None) == dtype or str(value) == dtype:
-            return dtype
-    if hasattr(value, "tolist") and not isinstance(value, Matrix):
-        return value.tolist()
-    raise TypeError(type(value).__name__)
+def _attributes(part: Module) -> Iterator[tuple[str, Any]]:
+    """The public ones, with each property that can be set and keeps its value in `_name`."""
+    for stored in list(vars(part)):
+        name = stored.removeprefix("_")
+        if name != "dtype" and (
+            name == stored or getattr(getattr(type(part), name, None), "fset", None)
+        ):
+            yield name, getattr(part, name)
+
+
+def _settings(part: Module) -> dict[str, Any]:
+    """The attributes that are plain data."""
+    settings = {}
+    for name, value in _attributes(part):
+        with suppress(TypeError):
+            if decode(data := encode(value)) == value:
+                settings[name] = data
+    return settings
+
+
+def _unsaved(part: Module) -> dict[str, str]:
+    """Enough of a user's matrices and functions to tell whether building gave the same again."""
+    marks = {}
+    for name, value in () if is_built_in(type(part)) else _attributes(part):
+        if isinstance(value, Matrix):
+            marks[name] = f"{value.shape} {abs(value).sum():.4g}"
+        elif callable(value) and not isinstance(value, Module):
+            marks[name] = str(getattr(value, "__name__", type(value).__name__))
+    return marks
+
+
+def _build_parts(parts: dict[str, Any]) -> Module:
+    model = _build_part(parts[""])
+    present = Contents(model).modules
+    for name, saved in parts.items():  # parents come before their parts
+        if name and not (name in present and _is_built_as(present[name], saved)):
+            _place(model, name, _build_part(saved))
+            present = Contents(model).modules
+        part = present[name]
+        part._set_dtype(saved["dtype"])
+        settings = _settings(part)
+        for setting, data in saved["settings"].items():
+            if setting not in settings or settings[setting] != data:
+                setattr(part, setting, decode(data))
+        for attribute, mark in _unsaved(part).items():
+            if saved["unsaved"].get(attribute, mark) != mark:
+                warnings.warn(
+                    f"{type(part).__name__}.{attribute} was not saved, and now differs from what "
+                    "it was; a Matrix is saved only as a Parameter, which can be trainable=False",
+                    stacklevel=4,
+                )
+    return model
+
+
+def _is_built_as(part: Module, saved: dict[str, Any]) -> bool:
+    recipe = _recipe(part)
+    modules = recipe["module"], saved["module"]
+    if "__main__" in modules and __package__ not in modules:
+        del recipe["module"]  # a script's classes have another module's name once it is imported
+    return all(saved[key] == value for key, value in recipe.items())
 
 
 def _build_part(part: dict[str, Any]) -> Module:
     ours = part["module"] == __package__
-    named = [c for c in _subclasses(Module) if c.__name__ == part["class"] and _is_ours(c) == ours]
+    named = [
+        c for c in _subclasses(Module) if c.__name__ == part["class"] and is_built_in(c) == ours
+    ]
     if not named:
         advice = "upgrade fwmatrix" if ours else f"define or import it first, or {ADVICE}"
         raise ValueError(f"it needs the class {part['class']}; {advice}")
-    if "args" not in part:
-        raise ValueError(
-            f"its {part['class']} was given arguments that are not plain data; {ADVICE}"
-        )
+    try:
+        args, kwargs = decode(part["args"]), {k: decode(v) for k, v in part["kwargs"].items()}
+    except TypeError as error:
+        raise ValueError(f"among the arguments of its {part['class']}, {error}; {ADVICE}") from None
     # The module's name can differ, as a script's is __main__. A notebook's latest definition wins.
     cls = ([c for c in named if c.__module__ == part["module"]] or named)[-1]
-    return cls(*part["args"], **part["kwargs"])
+    return cls(*args, **kwargs)
 
 
 def _subclasses(cls: type[Module]) -> Iterator[type[Module]]:
@@ -106,14 +154,30 @@ def _subclasses(cls: type[Module]) -> Iterator[type[Module]]:
 
 
 def _place(root: Module, name: str, item: Module | Parameter) -> None:
-    *parents, last = name.split(".")
-    holder: Any = root.__dict__
-    for step in parents:
-        inner = holder.get(step) if isinstance(holder, dict) else holder[int(step)]
-        holder = inner.__dict__ if isinstance(inner, Module) else inner
-        if not isinstance(holder, list | dict):
-            raise ValueError(f"the model has nowhere to put {name}; {ADVICE}")
+    holder, key = _slot(root, name)
     if isinstance(holder, dict):
-        holder[last] = item
+        holder[key] = item
     else:
-        holder[int(last) : int(last) + 1] = [item]
+        holder[key : key + 1] = [item]
+    structure_changed()
+
+
+def _slot(root: Module, name: str) -> tuple[list[Any] | dict[Any, Any], Any]:
+    """The list or dict, perhaps a module's attributes, that a dotted name ends in, and the key."""
+    holder: Any = None
+    item: Any = root
+    key: Any = None
+    for step in name.split("."):
+        holder = vars(item) if isinstance(item, Module) else item
+        if isinstance(holder, dict):
+            key = next((key for key in holder if str(key) == step), step)
+            item = holder.get(key)
+        elif isinstance(holder, list | tuple) and step.isdigit():
+            key = int(step)
+            item = holder[key] if key < len(holder) else None
+        else:
+            holder = None
+            break
+    if not isinstance(holder, list | dict):
+        raise ValueError(f"the model has nowhere to put {name}; {ADVICE}")
+    return holder, key

@@ -8,7 +8,7 @@ import fwmatrix
 from fwmatrix import Matrix
 
 from .blueprint import build, describe
-from .layers.module import Contents, Module
+from .layers.module import Module
 
 FORMAT_VERSION = 1
 
@@ -46,11 +46,15 @@ def load(path: str | os.PathLike[str]) -> Any:
         _check_version(weights.metadata)
         if "model" not in weights.metadata:
             raise ValueError("it holds matrices but no model; fwmatrix.load_matrices reads those")
-        model = build(json.loads(weights.metadata["model"]), weights)
+        model = build(json.loads(weights.metadata["model"]))
         _assign(model, weights)
         if "task" not in weights.metadata:
             return model
         task = json.loads(weights.metadata["task"])
+        if task["class"] not in Task._by_name:
+            raise ValueError(
+                f"it needs the task {task['class']}; define or import it first, or upgrade fwmatrix"
+            )
         return Task._by_name[task["class"]]._restore(model, task)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
@@ -80,7 +84,7 @@ def _check_version(metadata: dict[str, str]) -> None:
 
 
 def _assign(module: Module, weights: dict[str, Matrix]) -> None:
-    parameters = Contents(module).parameters
+    parameters = module.parameters()
     faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
     for name, matrix in weights.items():
         if name not in parameters:

@@ -12,8 +12,9 @@ from .text.inputs import as_rows
 
 def plain_rows(rows: Iterable[Any], name: str) -> list[Any]:
     """The rows by position, with arrays and NumPy's scalars turned into lists and numbers."""
-    listed = rows.tolist() if hasattr(rows, "tolist") else rows
-    return [row.tolist() if hasattr(row, "tolist") else row for row in as_rows(listed, name=name)]
+    if type(rows) is not list:
+        rows = as_rows(rows.tolist() if hasattr(rows, "tolist") else rows, name=name)
+    return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
 
 
 def paired_rows(

@@ -1,6 +1,7 @@
 """Checking a backward against finite differences."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,9 +18,9 @@ NOISE = 1e-14  # of a value, relative to the terms that it sums
 def gradcheck(module: Module, *inputs: Any, rtol: float = 1e-5, **options: Any) -> bool:
     """Check `module.backward` on a float64 copy; raise AssertionError naming what is wrong.
 
-    `inputs` and `options` go to `forward`. The gradient of each parameter and of each input that
-    holds floats is compared with a central difference along a few random directions. Most must
-    agree, since one may cross a kink such as ReLU's. Returns True.
+    `inputs` and `options` go to `forward`. The gradient of each trainable parameter and of each
+    input that holds floats is compared with a central difference along a few random directions.
+    Most must agree, since one may cross a kink such as ReLU's. Returns True.
     """
     pristine = module.astype("float64")
     pristine.zero_grad()
@@ -41,7 +42,8 @@ def gradcheck(module: Module, *inputs: Any, rtol: float = 1e-5, **options: Any) 
         raise AssertionError("forward gives NaN, or another result on each copy of the module")
     d_output = Matrix.normal(output.shape, seed=generator)
     returned = twin.backward(d_output.copy())
-    d_inputs = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
+    listed = returned if isinstance(returned, tuple | list) else [returned]
+    d_inputs = [gradient for gradient in listed if gradient is not None]
     if len(d_inputs) < len(varied):
         raise AssertionError(
             f"backward returned {len(d_inputs)} gradients for {len(varied)} inputs"
@@ -53,9 +55,8 @@ def gradcheck(module: Module, *inputs: Any, rtol: float = 1e-5, **options: Any) 
 
     noise = NOISE * abs(output.hadamard(d_output)).sum() / STEP
     agrees = partial(_agrees, rtol=rtol, noise=noise, generator=generator)
-    wrong = [
-        name for name, p in twin.parameters().items() if not agrees(p.grad, partial(slope, name))
-    ]
+    gradients = {name: p.grad for name, p in twin.parameters().items() if p.trainable}
+    wrong = [name for name, grad in gradients.items() if not agrees(grad, partial(slope, name))]
     for i, gradient in zip(varied, map(asmatrix, d_inputs), strict=False):
         if gradient.shape != inputs[i].shape or not agrees(gradient, partial(slope, i)):
             wrong.append(f"input {i}")
@@ -63,7 +64,22 @@ def gradcheck(module: Module, *inputs: Any, rtol: float = 1e-5, **options: Any) 
         raise AssertionError(
             f"{type(module).__name__}.backward gives a wrong gradient for {', '.join(wrong)}"
         )
+
+    twin = run()[0]
+    for name, gradient in gradients.items():
+        twin.parameters()[name].grad = -gradient
+    twin.backward(d_output.copy())
+    for name, gradient in gradients.items():  # adding the same again must cancel it
+        if _length(twin.parameters()[name].grad) > rtol * _length(gradient) + noise:
+            raise AssertionError(
+                f"{type(module).__name__}.backward must add to the gradient of {name}, but "
+                "overwrites it"
+            )
     return True
+
+
+def _length(x: Matrix) -> float:
+    return math.sqrt(x.hadamard(x).sum())
 
 
 def _agrees(
@@ -75,7 +91,7 @@ def _agrees(
     generator: Generator,
 ) -> bool:
     # Along a standard normal direction, the slope is about as large as the gradient is long.
-    allowed = rtol * gradient.power(2).sum() ** 0.5 + noise
+    allowed = rtol * _length(gradient) + noise
     passed = 0
     for tried in range(1, DIRECTIONS + 1):
         direction = Matrix.normal(gradient.shape, seed=generator)

@@ -1,10 +1,10 @@
 """Multi-head self-attention."""
 
-import copy
 from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 
+from .embedding import copied_integers
 from .linear import Linear
 from .module import Module, Seed, check_sizes
 
@@ -36,12 +36,12 @@ class MultiHeadAttention(Module):
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
         qkv = self.qkv.forward(x)
+        self._keep(qkv, copied_integers(lengths))
         context = nn.self_attention(qkv, self.n_heads, lengths=lengths, causal=self.causal)
-        self.remember(qkv, copy.copy(lengths))
-        return self.output.forward(context)
+        return self.output._consume(context)
 
     def backward(self, d_out: Any) -> Matrix:
-        qkv, lengths = self.recall()
+        qkv, lengths = self._take()
         d_qkv = nn.self_attention_backward(
             self.output.backward(d_out), qkv, self.n_heads, lengths=lengths, causal=self.causal
         )

@@ -51,11 +51,11 @@ class EncoderBlock(Module):
         if self.norm_first:
             attended = self.attention.forward(self.norm1.forward(x), lengths=lengths)
             x = x + self.dropout1.forward(attended)
-            x = x + self.dropout2.forward(self.feed_forward.forward(self.norm2.forward(x)))
+            x = x + self.dropout2.forward(self.feed_forward._consume(self.norm2._consume(x)))
         else:
             attended = self.attention.forward(x, lengths=lengths)
-            x = self.norm1.forward(x + self.dropout1.forward(attended))
-            x = self.norm2.forward(x + self.dropout2.forward(self.feed_forward.forward(x)))
+            x = self.norm1._consume(x + self.dropout1.forward(attended))
+            x = self.norm2._consume(x + self.dropout2.forward(self.feed_forward._consume(x)))
         return asmatrix(x, self.dtype)
 
     def backward(self, d_out: Any) -> Matrix:

@@ -21,10 +21,10 @@ class Dropout(Module):
         out, mask = asmatrix(x, self.dtype), None
         if self.rate and self.training:
             out, mask = nn.dropout(out, self.rate, seed=self.generator)
-        self.remember(mask)
+        self._keep(mask)
         return out
 
     def backward(self, d_out: Any) -> Matrix:
-        (mask,) = self.recall()
+        (mask,) = self._take()
         d_x = asmatrix(d_out, self.dtype)
         return d_x if mask is None else nn.dropout_backward(d_x, mask)

@@ -1,6 +1,5 @@
 """From ids and positions to vectors."""
 
-import copy
 from itertools import chain
 from typing import Any
 
@@ -33,11 +32,11 @@ class Embedding(Module):
         self.weight = Parameter(Matrix.normal(vocab_size, d_model, std=std, seed=seed, dtype=dtype))
 
     def forward(self, ids: Any, *, lengths: Any = None) -> Matrix:
-        self.remember(copy.copy(ids))
+        self._keep(copied_integers(ids))
         return nn.embedding(self.weight.stored, ids)
 
     def backward(self, d_out: Any) -> None:
-        (ids,) = self.recall()
+        (ids,) = self._take()
         d_out = asmatrix(d_out, self.dtype)
         self.weight._accumulate(
             nn.embedding_backward(d_out, self.weight.stored, ids, sparse=self.sparse)
@@ -47,7 +46,8 @@ class Embedding(Module):
 class PositionalEncoding(Module):
     """y = x + the sines and cosines of each token's position, which is below `max_seq_len`.
 
-    Positions count from 0 in each sequence, unless `positions` gives one for each token.
+    Positions count from 0 in each sequence, unless `positions` gives one for each token: a flat
+    list, or for a batch, a row for each sequence if they differ.
     """
 
     def __init__(self, d_model: int, max_seq_len: int, *, dtype: Any = "float32") -> None:
@@ -67,14 +67,31 @@ class PositionalEncoding(Module):
         else:
             check_positions(positions, self.max_seq_len)
         encoded = nn.embedding(self.table, positions)
-        if encoded.shape != x.shape[-2:]:
+        if encoded.shape not in (x.shape, x.shape[-2:]):
             raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
-        self.remember()
-        return x + asmatrix(encoded, self.dtype)
+        self._keep()
+        return x + encoded
 
     def backward(self, d_out: Any) -> Matrix:
-        self.recall()
+        self._take()
         return asmatrix(d_out, self.dtype)
+
+    def _set_dtype(self, dtype: Any) -> None:
+        super()._set_dtype(dtype)
+        if self.table.dtype != self.dtype:  # a cast would keep float32's rounding
+            self.table = nn.sinusoidal_positions(*self.table.shape, dtype=dtype)
+
+
+def copied_integers(values: Any) -> Any:
+    """Ids or lengths on one axis or two, safe from a caller who refills them before `backward`."""
+    if values is None:
+        return None
+    if isinstance(values, list | tuple):
+        nested = values and hasattr(values[0], "__len__")
+        return list(map(copied_integers, values)) if nested else list(values)
+    if hasattr(values, "copy"):
+        return values.copy()
+    return values.tolist() if hasattr(values, "tolist") else values
 
 
 def check_length(length: int, max_seq_len: int) -> None:
@@ -83,6 +100,10 @@ def check_length(length: int, max_seq_len: int) -> None:
 
 
 def check_positions(positions: Any, max_seq_len: int) -> None:
+    if not hasattr(positions, "__len__"):
+        raise TypeError(f"positions must be a list of integers, not {positions!r:.40}")
+    if len(positions) and hasattr(positions[0], "__len__"):
+        positions = list(chain.from_iterable(positions))
     for position in (min(positions, default=0), max(positions, default=0)):
         if not 0 <= position < max_seq_len:
             raise ValueError(

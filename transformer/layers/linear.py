@@ -33,12 +33,15 @@ class Linear(Module):
         self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        return Linear._consume(self, self._private(x))
+
+    def _consume(self, x: Any) -> Matrix:
         x = asmatrix(x, self.dtype)
-        self.remember(x)
+        self._keep(x)
         return nn.linear(x, self.weight.stored, self.bias and self.bias.stored)
 
     def backward(self, d_out: Any) -> Matrix:
-        (x,) = self.recall()
+        (x,) = self._take()
         d_x, d_weight, *d_bias = nn.linear_backward(
             asmatrix(d_out, self.dtype), x, self.weight.stored, self.bias and self.bias.stored
         )
@@ -73,13 +76,16 @@ class FeedForward(Module):
         self.linear2 = Linear(d_ff, d_model, dtype=dtype, seed=generator)
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        hidden = self.linear1.forward(x)
+        return FeedForward._consume(self, self._private(x))
+
+    def _consume(self, x: Any) -> Matrix:
+        hidden = self.linear1._consume(x)
         active = ACTIVATIONS[self.activation][0](hidden)
         # ReLU's output, which linear2 keeps anyway, is all that its gradient needs.
-        self.remember(active if self.activation == "relu" else hidden)
-        return self.linear2.forward(active)
+        self._keep(active if self.activation == "relu" else hidden)
+        return self.linear2._consume(active)
 
     def backward(self, d_out: Any) -> Matrix:
-        (hidden,) = self.recall()
+        (hidden,) = self._take()
         d_hidden = ACTIVATIONS[self.activation][1](self.linear2.backward(d_out), hidden)
         return self.linear1.backward(d_hidden)

@@ -2,24 +2,27 @@
 
 import copy
 import inspect
+import operator
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from fwmatrix import Generator, Matrix
+from fwmatrix import Generator, Matrix, asmatrix
 
 from .parameter import Parameter
+from .plain import encode
 
 Seed: TypeAlias = int | Generator | None
 Same = TypeVar("Same", bound="Module")
 
 _TRAINING = ContextVar("training", default=True)
 
-# Arguments that only choose the starting weights, so that a copy need not be built with them.
-_STARTING_ARGUMENTS = ("seed", "embeddings")
+# Replaced whenever a module gains or loses an attribute that can hold parameters. A module does
+# not know its parents, so this one token tells them all to look again.
+_structure = object()
 
 
 @contextmanager
@@ -41,15 +44,22 @@ class Module:
     """
 
     dtype = Matrix.zeros(0, dtype="float32").dtype
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _arguments: dict[str, Any]  # so that a checkpoint can build it again
 
     def __new__(cls: type[Same], *args: Any, **kwargs: Any) -> Same:
         module = super().__new__(cls)
-        module.__dict__["_arguments"] = args, kwargs  # so that a checkpoint can build it again
+        module.__dict__["_arguments"] = _constructor_arguments(cls, args, kwargs)
         return module
 
     def __init__(self, *, dtype: Any = "float32") -> None:
         self.dtype = Matrix.zeros(0, dtype=dtype).dtype
+        for parameter in Contents(self).own_parameters:  # those assigned before this call
+            parameter._cast(self.dtype)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_consume" not in vars(cls):  # an inherited shortcut would skip this class's forward
+            cls._consume = Module._consume  # type: ignore[method-assign]
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward")
@@ -72,18 +82,17 @@ class Module:
 
     def recall(self) -> tuple[Any, ...]:
         """What the last `forward` remembered. It can be had only once."""
-        try:
-            record: tuple[Any, ...] = self.__dict__.pop("_record")
-        except KeyError:
-            raise RuntimeError(
-                f"{type(self).__name__}.backward needs a forward before it: one for each "
-                "backward, and outside inference()"
-            ) from None
-        return record
+        return self._take("_record")
 
     def parameters(self) -> dict[str, Parameter]:
         """Every Parameter by its dotted name; a tied one under its first name only."""
-        return Contents(self).parameters
+        found: _Found | None = self.__dict__.get("_found")
+        if found is None or not found.is_current():
+            structure, contents = _structure, Contents(self)
+            found = _Found(contents.parameters, structure, contents.containers)
+            if _TRAINING.get():  # searching at each step would cost as much as a small model's step
+                self.__dict__["_found"] = found
+        return found.parameters.copy()
 
     def count_params(self) -> int:
         """The number of weights."""
@@ -98,7 +107,7 @@ class Module:
         twin = copy.deepcopy(self)
         contents = Contents(twin)
         for module in contents.modules.values():
-            Module.__init__(module, dtype=dtype)
+            module._set_dtype(dtype)
         for parameter in contents.parameters.values():
             parameter._cast(dtype)
         return twin
@@ -115,18 +124,63 @@ class Module:
 
         checkpoint.load_weights(self, path)
 
+    def _keep(self, *values: Any) -> None:
+        """`remember` for the built-in modules, which leaves that free for their subclasses."""
+        if _TRAINING.get():
+            self.__dict__["_kept"] = values
+
+    def _take(self, record: str = "_kept") -> tuple[Any, ...]:
+        try:
+            values: tuple[Any, ...] = self.__dict__.pop(record)
+        except KeyError:
+            raise RuntimeError(
+                f"{type(self).__name__}.backward needs a forward before it: one for each "
+                "backward, and outside inference(). To use the same weights twice in a model, "
+                "give two layers the same Parameter"
+            ) from None
+        return values
+
+    def _private(self, x: Any) -> Matrix:
+        """The input to keep: in training a copy, since the caller may go on to `x += ...`."""
+        return Matrix(x, self.dtype) if _TRAINING.get() else asmatrix(x, self.dtype)
+
+    def _consume(self, x: Any) -> Any:
+        """`forward` of an x that nothing will change, so that a layer can skip `_private`."""
+        return self.forward(x)
+
+    def _set_dtype(self, dtype: Any) -> None:
+        """Of this module alone, and not of its parameters."""
+        self.dtype = Matrix.zeros(0, dtype=dtype).dtype
+
     def __setattr__(self, name: str, value: Any) -> None:
+        old = self.__dict__.get(name)
+        if isinstance(old, Parameter) and not (
+            value is None or isinstance(value, Parameter | Module)
+        ):
+            raise TypeError(
+                f"{name} is a Parameter, and would no longer be trained or saved; assign to "
+                f"{name}.value instead"
+            )
         super().__setattr__(name, value)
-        if isinstance(value, Parameter | list | tuple | dict):
-            Contents(self)  # gives new parameters this module's dtype
+        if isinstance(value, _SEARCHED) or isinstance(old, _SEARCHED):
+            structure_changed()
+            if not isinstance(value, Module):
+                Contents(self)  # gives new parameters this module's dtype
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        structure_changed()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_record"}
+        return {name: value for name, value in self.__dict__.items() if name not in _TRANSIENT}
 
     def __repr__(self) -> str:
-        args, kwargs = constructor_arguments(self)
-        shown = [_brief(value) for value in args]
-        shown += [f"{name}={_brief(value)}" for name, value in kwargs.items() if name != "dtype"]
+        shown = [_brief(value) for value in self._arguments["args"]]
+        shown += [
+            f"{name}={_brief(value)}"
+            for name, value in self._arguments["kwargs"].items()
+            if name != "dtype" and value is not None
+        ]
         shown += [] if self.dtype == Module.dtype else [f"dtype='{self.dtype}'"]
         lines = [f"{type(self).__name__}({', '.join(shown)})"]
         lines += [
@@ -141,34 +195,75 @@ class Contents:
     def __init__(self, root: Module) -> None:
         self.modules: dict[str, Module] = {"": root}
         self.parameters: dict[str, Parameter] = {}
+        self.own_parameters: list[Parameter] = []  # those that no part holds before it
         self.ties: dict[str, str] = {}  # a further name of something, to its first
-        self._names = {id(root): ""}
-        self._search(root.__dict__.items(), "", root)
+        self.containers: list[tuple[Any, list[Any]]] = []  # lists and dict views, and their items
+        self._names = {id(root): ""}  # of what the dicts above keep alive, so no id is reused
+        self._open: set[int] = set()  # the containers being searched, as one may hold itself
+        self._search_module(root, "")
 
-    def _search(self, items: Any, prefix: str, owner: Module) -> None:
-        for key, item in items:
-            if not isinstance(item, _SEARCHED) or key in _NOT_SEARCHED:
-                continue
-            name = f"{prefix}{key}"
-            first = self._names.setdefault(id(item), name)
-            if first is not name:
-                if isinstance(item, Parameter | Module):
-                    self.ties[name] = first
-            elif isinstance(item, Parameter):
-                if self.parameters.setdefault(name, item) is not item:
-                    raise ValueError(f"two parameters have the name {name!r}")
-                if not item._has_module:
-                    item._cast(owner.dtype)
-            elif isinstance(item, Module):
-                self.modules[name] = item
-                self._search(item.__dict__.items(), name + ".", item)
-            else:
-                inner = item.items() if isinstance(item, dict) else enumerate(item)
-                self._search(inner, name + ".", owner)
+    def _search_module(self, module: Module, prefix: str) -> None:
+        for key, item in list(module.__dict__.items()):
+            if isinstance(item, _SEARCHED) and key not in _NOT_SEARCHED:
+                self._add(item, prefix + key, module)
+
+    def _add(self, item: Any, name: str, owner: Module) -> None:
+        if not isinstance(item, Parameter | Module):
+            self._search_container(item, name, owner)
+        elif id(item) in self._names:
+            self.ties[name] = self._names[id(item)]
+        elif name in self.parameters or name in self.modules:
+            raise ValueError(f"two parts of the model have the name {name!r}")
+        elif isinstance(item, Module):
+            self._names[id(item)], self.modules[name] = name, item
+            self._search_module(item, name + ".")
+        else:
+            self._names[id(item)], self.parameters[name] = name, item
+            if owner is self.modules[""]:
+                self.own_parameters.append(item)
+            if not item._has_module:
+                item._cast(owner.dtype)
+
+    def _search_container(self, container: Any, name: str, owner: Module) -> None:
+        if id(container) in self._open:
+            return
+        self._open.add(id(container))
+        keyed = isinstance(container, dict)
+        for view in (container.keys(), container.values()) if keyed else (container,):
+            self.containers.append((view, list(view)))
+        for key, item in container.items() if keyed else enumerate(container):
+            if isinstance(item, _SEARCHED):
+                self._add(item, f"{name}.{key}", owner)
+        self._open.remove(id(container))
+
+
+class _Found(NamedTuple):
+    """A search's result, and what tells whether it still holds."""
+
+    parameters: dict[str, Parameter]
+    structure: object
+    containers: list[tuple[Any, list[Any]]]
+
+    def is_current(self) -> bool:
+        for container, items in self.containers:
+            if len(container) != len(items) or any(map(operator.is_not, container, items)):
+                return False
+        return self.structure is _structure
 
 
 _SEARCHED = (Parameter, Module, list, tuple, dict)
-_NOT_SEARCHED = frozenset(["_arguments", "_record", "_last_batch", "_vocab"])
+_TRANSIENT = frozenset(["_record", "_kept", "_last_batch", "_found"])
+_NOT_SEARCHED = _TRANSIENT | {"_arguments", "_vocab"}
+
+
+def structure_changed() -> None:
+    global _structure
+    _structure = object()
+
+
+def is_built_in(definition: Any) -> bool:
+    """Whether a class or function is this package's, rather than a user's."""
+    return str(getattr(definition, "__module__", "")).startswith("transformer.")
 
 
 def children(module: Module) -> dict[str, Module]:
@@ -180,15 +275,25 @@ def children(module: Module) -> dict[str, Module]:
     return found
 
 
-def constructor_arguments(module: Module) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """What it was built with, less what only chose its starting weights."""
-    args, kwargs = module._arguments
-    names = list(inspect.signature(type(module).__init__).parameters)[1:]
-    blanked = [i for i, name in enumerate(names) if name in _STARTING_ARGUMENTS]
-    return (
-        tuple(None if i in blanked else value for i, value in enumerate(args)),
-        {name: value for name, value in kwargs.items() if name not in _STARTING_ARGUMENTS},
-    )
+def _constructor_arguments(
+    cls: type[Module], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Encoded now, before anything can change them, and with None for what need not be kept."""
+
+    def kept(name: str | None, value: Any) -> Any:
+        needless = (
+            (name == "seed" and not hasattr(value, "__index__"))
+            or (name == "embeddings" and isinstance(value, Mapping))  # they become weights
+            or (name == "vocab" and is_built_in(cls.__init__))  # saved as an attribute
+        )
+        return None if needless else encode(value)
+
+    declared = list(inspect.signature(cls.__init__).parameters.values())[1:] if args else []
+    names = {i: p.name for i, p in enumerate(declared) if p.kind <= p.POSITIONAL_OR_KEYWORD}
+    return {
+        "args": [kept(names.get(i), value) for i, value in enumerate(args)],
+        "kwargs": {name: kept(name, value) for name, value in kwargs.items()},
+    }
 
 
 def check_sizes(**sizes: Any) -> None:

@@ -19,12 +19,15 @@ class LayerNorm(Module):
         self.beta = Parameter(Matrix.zeros(d_model))
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        return LayerNorm._consume(self, self._private(x))
+
+    def _consume(self, x: Any) -> Matrix:
         x = asmatrix(x, self.dtype)
-        self.remember(x)
+        self._keep(x)
         return nn.layer_norm(x, self.gamma.stored, self.beta.stored, self.eps)
 
     def backward(self, d_out: Any) -> Matrix:
-        (x,) = self.recall()
+        (x,) = self._take()
         d_x, d_gamma, d_beta = nn.layer_norm_backward(
             asmatrix(d_out, self.dtype), x, self.gamma.stored, self.beta.stored, self.eps
         )
