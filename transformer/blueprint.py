@@ -48,7 +48,8 @@ def build(description: dict[str, Any]) -> Module:
     for name, first in description["ties"].items():
         contents = Contents(model)
         if contents.ties.get(name) != first:
-            _place(model, name, {**contents.modules, **contents.parameters}[first])
+            named = contents.modules if first in contents.modules else contents.parameters
+            _place(model, name, named[first])
 
     while extra := [name for name in Contents(model).modules if name not in description["parts"]]:
         holder, key = _slot(model, extra[0])

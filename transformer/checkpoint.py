@@ -56,13 +56,13 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"it needs the task {task['class']}; define or import it first, or upgrade fwmatrix"
             )
         return Task._by_name[task["class"]]._restore(model, task)
-    except ValueError as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
-    except (LookupError, TypeError, AttributeError) as error:
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
             f"cannot load {os.fspath(path)}: its description is damaged, or does not fit the "
             f"classes as they are now defined ({error!r})"
         ) from error
+    except ValueError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
 
 def load_weights(module: Module, path: str | os.PathLike[str]) -> None:

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fwmatrix import Generator, Matrix, asmatrix
@@ -76,7 +77,10 @@ class Module:
         return _TRAINING.get()
 
     def remember(self, *values: Any) -> None:
-        """Keep `values` for the next `backward`, unless this is inference. They are not copied."""
+        """Keep `values` for the next `backward`, unless this is inference.
+
+        They are not copied, so pass a copy of what may be changed in place before then.
+        """
         if _TRAINING.get():
             self.__dict__["_record"] = values
 
@@ -162,6 +166,8 @@ class Module:
                 f"{name}.value instead"
             )
         super().__setattr__(name, value)
+        if name == "forward":  # replaced on this one object, perhaps to watch it
+            self.__dict__["_consume"] = partial(Module._consume, self)
         if isinstance(value, _SEARCHED) or isinstance(old, _SEARCHED):
             structure_changed()
             if not isinstance(value, Module):

@@ -17,7 +17,7 @@ def encode(value: Any) -> Any:
         return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
     if isinstance(value, Generator):  # as a seed, which only chose the starting weights
         return None
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):  # NumPy's scalars
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # NumPy's scalars
         item = value.item()
         if type(item) in (str, int, float, bool):
             return item
