@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 DIGITS = 6  # off by at most 5e-6 of the number, which `allclose` accepts
 
 
-def spell(values: NDArray[Any], fmt: str = "") -> NDArray[np.object_]:
+def spell(values: NDArray[Any], fmt: str = "") -> NDArray[Any]:
     """The text of each element, by the format specification `fmt` if there is one."""
     numbers = values.ravel().tolist()
     if fmt == "":
@@ -43,7 +43,7 @@ def align(texts: Sequence[str]) -> list[str]:
     ]
 
 
-def align_columns(texts: NDArray[np.object_]) -> NDArray[np.object_]:
+def align_columns(texts: NDArray[Any]) -> NDArray[Any]:
     """`texts`, aligned down each column, through every matrix of a stack."""
     columns = texts.reshape(-1, texts.shape[-1]).T.tolist()
     return np.array([align(column) for column in columns], object).T.reshape(texts.shape)

@@ -19,12 +19,15 @@ class Scale(NamedTuple):
     unit: float
     note: str
 
+    def in_units(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.ma.masked_invalid(np.divide(values, self.unit, dtype=np.float64), copy=False)
+
 
 def choose_scale(values: NDArray[Any], cmap: Any, vmin: float | None, vmax: float | None) -> Scale:
     """One scale for all of `values`, with zero in the middle if they have both signs."""
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    if low < 0 < high:
+    if low < 0 < high and vmin is None and vmax is None:
         low, high = min(low, -high), max(high, -low)
     elif low == high:
         low, high = (min(low, 0), max(high, 0)) if low else (0, 1)
@@ -39,18 +42,16 @@ def choose_scale(values: NDArray[Any], cmap: Any, vmin: float | None, vmax: floa
     if unit != 1:
         notes.append(f"× 1e{exponent}")
     if finite.size < values.size:
-        tests = {"nan": np.isnan, "inf": np.isposinf, "-inf": np.isneginf}
-        notes.append("grey: " + ", ".join(k for k, test in tests.items() if test(values).any()))
+        notes.append("grey: " + ", ".join(map(str, np.unique(values[~np.isfinite(values)]))))
 
     matplotlib = require("matplotlib", "plot")
-    if cmap is None:
-        cmap = "RdBu_r" if low < 0 < high else "viridis"
-    return Scale(
-        matplotlib.colors.Normalize(low / unit, high / unit),
-        matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=NOT_FINITE),
-        unit,
-        "; ".join(notes),
-    )
+    low, high = low / unit, high / unit
+    if cmap is None and low < 0 < high:
+        norm, cmap = matplotlib.colors.TwoSlopeNorm(0, low, high), "RdBu_r"
+    else:
+        norm, cmap = matplotlib.colors.Normalize(low, high), "viridis" if cmap is None else cmap
+    cmap = matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=NOT_FINITE)
+    return Scale(norm, cmap, unit, "; ".join(notes))
 
 
 def ink_for(background: NDArray[Any]) -> str:

@@ -41,10 +41,16 @@ def ends(length: int, edge: int) -> Places:
     return [*range(edge), None, *range(length - edge, length)]
 
 
-def excerpt(values: NDArray[Any], places: Sequence[Places], fmt: str) -> NDArray[np.object_]:
-    """The texts of the elements at `places`, with GAP wherever some are left out."""
+def excerpt(
+    values: NDArray[Any], places: Sequence[Places], fmt: str, filler: str = ""
+) -> NDArray[Any]:
+    """The texts of the elements at `places`.
+
+    A column of GAP stands for the columns left out, and `filler` for the rows and matrices.
+    """
     texts = spell(values[np.ix_(*([i for i in axis if i is not None] for axis in places))], fmt)
     for number, axis in enumerate(places):
         if None in axis:
-            texts = np.insert(texts, axis.index(None), GAP, axis=number)
+            gap = GAP if number == values.ndim - 1 else filler
+            texts = np.insert(texts, axis.index(None), gap, axis=number)
     return texts

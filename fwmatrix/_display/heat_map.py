@@ -52,7 +52,8 @@ def plot(
     mixed, zero is white; NaN and infinities are grey. `cmap`, `vmin` and `vmax` are matplotlib's.
     The values are written in where they fit, unless `annotate` says otherwise.
 
-    With `ax`, an Axes (or one for each matrix of a stack), it draws there and shows nothing.
+    With `ax`, an Axes (or one for each matrix of a stack), it draws there, shows nothing, and
+    returns `ax`.
     """
     values = np.asarray(self)
     stack = as_stack(values)
@@ -79,11 +80,12 @@ def plot(
         figure, panels, size = _given_figure(ax, len(stack))
     for panel, sheet in zip(panels, stack, strict=True):
         image = panel.imshow(
-            np.divide(sheet, scale.unit, dtype=np.float64),
+            scale.in_units(sheet),
             norm=scale.norm,
             cmap=scale.cmap,
             aspect="auto",
             origin="upper",
+            interpolation="nearest",  # smoothing would blend the columns of a tall matrix
         )
         panel.grid(False)
         _mark_axis(panel.xaxis, col_names, size[0])
@@ -102,7 +104,7 @@ def plot(
     elif on_screen:
         require("matplotlib.pyplot", "plot").show()
         mark_as_shown(figure)
-    return figure
+    return figure if ax is None else ax
 
 
 def _new_figure(
@@ -156,7 +158,7 @@ def _shorten(names: Names) -> Names:
 
 
 def _must_turn(names: list[str], width: float) -> bool:
-    return max(map(len, names)) * LETTER > width / len(names)
+    return (max(map(len, names)) + 0.5) * LETTER > width / len(names)
 
 
 def _mark_axis(axis: Any, names: Names, length: float) -> None:
@@ -179,14 +181,13 @@ def _write_values(
     panels: list[Any], stack: NDArray[Any], scale: Scale, size: tuple[float, float], always: bool
 ) -> None:
     _, rows, cols = stack.shape
-    texts = np.array([_brief(x) for x in stack.ravel().tolist()]).reshape(stack.shape)
+    largest = float(np.abs(stack).max(where=np.isfinite(stack), initial=0))
+    texts = np.array([_brief(x, largest) for x in stack.ravel().tolist()]).reshape(stack.shape)
     letters = max(map(len, texts.flat))
     share = min(1, size[0] / cols / (LETTER * (letters + 0.5)), size[1] / rows / LINE)
     if share * FONT_SIZE < SMALLEST_FONT and not always:
         return
-    colours = scale.cmap(
-        scale.norm(np.ma.masked_invalid(np.divide(stack, scale.unit, dtype=np.float64)))
-    )
+    colours = scale.cmap(scale.norm(scale.in_units(stack)))
     for (sheet, row, col), text in np.ndenumerate(texts):
         panels[sheet].text(
             col,
@@ -200,9 +201,9 @@ def _write_values(
         )
 
 
-def _brief(x: float) -> str:
-    """Two or three digits, and all of a whole part that is short. Only zero is written as 0."""
+def _brief(x: float, largest: float) -> str:
+    """Up to three digits, or a short whole part. Only zero is written as 0."""
     if 100 <= abs(x) < 1e6:
         return f"{x:.0f}"
-    digits = 3 if 1 <= abs(x) < 100 else 1 if abs(x) < 0.01 else 2
+    digits = 3 if 1 <= abs(x) < 100 else 1 if abs(x) < 0.01 * min(largest, 1) else 2
     return f"{x + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

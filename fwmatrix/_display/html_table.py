@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fwmatrix import Matrix
 
 # No colour is set, so the page's theme holds. The cells are padded to put their points in line.
-TABLE_STYLE = "margin:0;width:auto;font-family:monospace;white-space:pre;text-align:right"
+TABLE_STYLE = "margin:0;width:auto;font-family:monospace;text-align:right"
 BOX_STYLE = (
     "display:flex;flex-wrap:wrap;align-items:flex-start;gap:0.5em 2em;max-height:40em;overflow:auto"
 )
@@ -28,8 +28,8 @@ def repr_html(self: Matrix) -> str:
 def to_html(table: Table) -> str:
     from html import escape
 
-    def cells(tag: str, texts: list[str]) -> str:
-        return "".join(f'<{tag} style="white-space:pre">{escape(text)}</{tag}>' for text in texts)
+    def cells(tag: str, texts: list[str], style: str = "white-space:pre") -> str:
+        return "".join(f'<{tag} style="{style}">{escape(text)}</{tag}>' for text in texts)
 
     def line(name: str, rest: str) -> str:
         return f"<tr>{cells('th', [name]) if any(table.row_names) else ''}{rest}</tr>"
@@ -38,7 +38,7 @@ def to_html(table: Table) -> str:
     for heading, rows in table.sheets:
         sheet = f"<div>{escape(heading)}</div>" if heading else ""
         if rows is not None:
-            head = line("", cells("th", table.col_names))
+            head = line("", cells("th", table.col_names, "white-space:pre;text-align:center"))
             body = "\n".join(map(line, table.row_names, (cells("td", row) for row in rows)))
             sheet += f'<table style="{TABLE_STYLE}"><thead>{head}</thead>'
             sheet += f"<tbody>{body}</tbody></table>"

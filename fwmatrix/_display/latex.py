@@ -31,9 +31,9 @@ def to_latex(self: Matrix, *, fmt: str = "") -> str:
     values = np.asarray(self)
     check_size(values, MOST_WRITTEN, "to_latex")
     texts = as_stack(spell(values, fmt))
-    opening, closing = r"\begin{bmatrix}", r"\end{bmatrix}"
     if values.size == 0:
-        return f"{opening}\n{closing}"
+        return r"[\;]"  # the brackets of an empty bmatrix cross over
+    opening, closing = r"\begin{bmatrix}", r"\end{bmatrix}"
     if values.shape[-1] > MOST_BMATRIX_COLUMNS:
         opening = r"\left[\begin{array}{" + "c" * values.shape[-1] + "}"
         closing = r"\end{array}\right]"

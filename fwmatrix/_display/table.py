@@ -42,7 +42,7 @@ def tabulate(
         [GAP if i is None else given[i] if given else numbering.format(i) for i in axis]
         for axis, given, numbering in zip(places, names, numberings, strict=True)
     )
-    cells = align_columns(excerpt(stack, places, fmt)).tolist()
+    cells = align_columns(excerpt(stack, places, fmt, GAP)).tolist()
     sheets = [
         (heading, None if place is None else rows)
         for place, heading, rows in zip(places[0], headings, cells, strict=True)

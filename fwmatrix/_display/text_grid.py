@@ -21,6 +21,7 @@ def to_grid(table: Table, width: int) -> str:
     margin = max(map(_width, row_names))
     first_row = next(rows[0] for _, rows in table.sheets if rows)
     widths = [max(_width(name), len(cell)) for name, cell in zip(col_names, first_row, strict=True)]
+    col_names = [_centre(name, room) for name, room in zip(col_names, widths, strict=True)]
     panels = list(_panels(widths, width - margin - len(" |")))
 
     def line(name: str, cells: list[str], panel: range) -> str:
@@ -59,6 +60,10 @@ def _width(text: str) -> int:
 
 def _pad(text: str, width: int) -> str:
     return " " * (width - _width(text)) + text
+
+
+def _centre(text: str, width: int) -> str:
+    return _pad(text + " " * ((width - _width(text)) // 2), width)
 
 
 def _shorten(text: str, width: int) -> str:
