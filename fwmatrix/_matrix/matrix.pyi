@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, SupportsIndex, TypeAlias, final, over
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fwmatrix import _display
 from fwmatrix._matrix.generator import _Seed
 
 _Number: TypeAlias = float | np.floating[Any] | np.integer[Any]
@@ -211,6 +212,11 @@ class Matrix:
     ) -> NDArray[np.floating[Any]]: ...
     def __copy__(self) -> Matrix: ...
     def __deepcopy__(self, memo: object) -> Matrix: ...
+    __format__ = _display.to_literal
+    _repr_html_ = _display.repr_html
+    to_latex = _display.to_latex
+    view = _display.view
+    plot = _display.plot
 
 def asmatrix(data: _Data, dtype: DTypeLike | None = None) -> Matrix: ...
 def concatenate(matrices: Iterable[_Data], axis: SupportsIndex = 0) -> Matrix: ...

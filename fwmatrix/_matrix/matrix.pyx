@@ -29,6 +29,7 @@ import operator
 
 import numpy as np
 
+from fwmatrix import _display as display
 from fwmatrix._matrix.convert import real_array, with_arrays
 
 include "storage.pxi"
@@ -432,8 +433,13 @@ cdef class Matrix:
         return copied(self, self.wide)
 
     def __repr__(self):
-        body = np.array2string(np.asarray(self), separator=", ", prefix="Matrix(")
-        return f"Matrix({body})" if self.wide else f'Matrix({body}, dtype="float32")'
+        return display.to_literal(self)
+
+    __format__ = display.to_literal
+    _repr_html_ = display.repr_html
+    to_latex = display.to_latex
+    view = display.view
+    plot = display.plot
 
 
 def asmatrix(data, dtype=None):
