@@ -103,7 +103,7 @@ class Transformer(Model):
             raise TypeError("backward needs d_output, the output's gradient, or targets")
         if src_indices is not None or pos_indices is not None:
             self._rerun_if_other(src_indices, pos_indices)
-        logits, softmax, tokens = record = self.recall()
+        logits, softmax, tokens = record = self._take()
         try:
             if d_output is None:
                 d_logits = nn.cross_entropy(logits, targets, from_logits=True)[1]
@@ -112,13 +112,13 @@ class Transformer(Model):
             elif (d_logits := asmatrix(d_output, self.dtype)).shape != logits.shape:
                 raise ValueError(f"d_output has shape {d_logits.shape}, not {logits.shape}")
         except (TypeError, ValueError):
-            self.remember(*record)  # so that a corrected call can follow
+            self._keep(*record)  # so that a corrected call can follow
             raise
         self._run_backward(d_logits, tokens)
 
     def _run(self, batch: Packed, *, softmax: bool) -> Matrix:
         if self.training:  # a failure below must not leave an older record beside newer ones
-            self.__dict__.pop("_record", None)
+            self.__dict__.pop("_kept", None)
             self.__dict__["_last_batch"] = batch
         check_length(max(batch.lengths, default=0), self.max_seq_len)
         x = self.embedding.forward(batch.ids)
@@ -129,7 +129,7 @@ class Transformer(Model):
         if self.final_norm is not None:
             x = self.final_norm.forward(x)
         logits = self.projection.forward(nn.mean_pool(x, lengths=batch.lengths))
-        self.remember(logits, softmax, (x, batch.lengths))
+        self._keep(logits, softmax, (x, batch.lengths))
         return logits
 
     def _run_backward(self, d_logits: Matrix, tokens: tuple[Matrix, list[int]]) -> None:
@@ -147,7 +147,7 @@ class Transformer(Model):
             raise TypeError("pos_indices needs src_indices beside it")
         batch = pack(src_indices, pos_indices, self.pad_id)
         if last is None or not last.holds(batch):
-            self._run(batch, softmax=self.__dict__.get("_record", (None, True))[1])
+            self._run(batch, softmax=self.__dict__.get("_kept", (None, True))[1])
 
     def _is_customised(self) -> bool:
         mine = ("forward", "backward")
@@ -161,7 +161,7 @@ class Transformer(Model):
             logits, y, from_logits=True, label_smoothing=label_smoothing
         )
         if self.training:
-            self._run_backward(d_logits, self.recall()[2])
+            self._run_backward(d_logits, self._take()[2])
         return loss, logits
 
     def _check_data(self, x: list[Any], y: list[Any]) -> None:
@@ -170,7 +170,8 @@ class Transformer(Model):
         batch = pack(x, None, self.pad_id)
         check_length(max(batch.lengths), self.max_seq_len)
         _check_range("id", batch.ids, self.vocab_size)
-        _check_range("target", y, self._outputs or self.vocab_size)
+        classes = [c for row in y for c in (row if isinstance(row, list) else [row])]  # a column
+        _check_range("target", classes, self._outputs or self.vocab_size)
         if self.pad_id is None and looks_zero_padded(x):
             warnings.warn(
                 "the rows look padded with zeros, but pad_id is None, so the zeros count as "
@@ -216,8 +217,9 @@ class Classifier(Transformer):
 
 
 def _check_range(what: str, values: list[Any], limit: int) -> None:
-    """Of the plain integers; the first batch finds values of another kind."""
-    for value in {value for value in values if isinstance(value, int)}:
+    for value in values:
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"each {what} must be an integer, not {value!r:.60}")
         if not 0 <= value < limit:
             raise ValueError(
                 f"{what} {value} is out of range: it must be at least 0 and below {limit}"
