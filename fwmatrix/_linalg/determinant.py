@@ -36,7 +36,9 @@ def det(self: Matrix) -> Any:
         scaled = by_largest(a)
         fractions, powers = _by_lu(scaled)
         conditions, _ = screen(scaled.matrix)
-        for i in np.flatnonzero(conditions >= doubtful_from(eps)):
+        # With scales far apart, digits may be lost to the quick scaling and not to the matrix.
+        misled = (conditions > 16 * a.shape[1]) & ~scaled.is_mild()
+        for i in np.flatnonzero(misled | (conditions >= doubtful_from(eps))):
             fractions[i], powers[i], conditions[i] = _with_care(a[i], self.dtype, eps)
         warn_if_doubtful(self, conditions)
     values = np.ldexp(fractions, powers).astype(self.dtype)

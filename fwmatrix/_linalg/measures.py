@@ -78,12 +78,10 @@ def _check_norm(order: Any) -> None:
         raise ValueError(f"a matrix norm is 'fro', 'nuc', ±1, ±2 or ±math.inf, not {order!r}")
 
 
-def _norms(a: Array, order: Any, axis: Any) -> Array:
+def _norms(a: Array, order: Any, axis: Any) -> Any:
     """NumPy's, with the axes kept, and scaled so that no power overflows or underflows."""
-    norms: Array
     if order in (0, 1, -1, np.inf, -np.inf):
-        norms = np.linalg.norm(a, order, axis, keepdims=True)
-        return norms
+        return np.linalg.norm(a, order, axis, keepdims=True)
     if order in (None, 2, "fro") and a.size:
         norms = np.linalg.norm(a, order, axis, keepdims=True)
         if ((norms > 1e-140) & (norms < np.inf)).all():
@@ -94,5 +92,4 @@ def _norms(a: Array, order: Any, axis: Any) -> Array:
     else:
         leading = np.abs(a).max(axis, keepdims=True, initial=0)
     units = np.where((leading > 0) & (leading < np.inf), leading, 1)
-    norms = np.linalg.norm(a / units, order, axis, keepdims=True) * units
-    return norms
+    return np.linalg.norm(a / units, order, axis, keepdims=True) * units

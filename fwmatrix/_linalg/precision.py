@@ -22,6 +22,9 @@ def singular_from(eps: float) -> float:
 
 def residual(a: Array, x: Array, b: Array | float) -> Array:
     """b - a x, with about 20 more bits than the plain product keeps."""
+    # Each column of a takes over the size of its row of x, so that small rows keep their bits too.
+    fractions, powers = np.frexp(np.abs(x).max(-1, keepdims=True))
+    a, x = np.ldexp(a, powers.mT) * (fractions.mT != 0), np.ldexp(x, -powers)
     # The heads are so short that their product is exact: 2 bits + log2(terms) <= 53.
     bits = (53 - a.shape[-1].bit_length()) // 2
     a_head, x_head = _head(a, -1, bits), _head(x, -2, bits)

@@ -7,6 +7,7 @@ import numpy as np
 from fwmatrix._linalg.precision import Array
 
 ZERO = -(2**24)  # stands for the exponent of 0
+MILD_SPREAD = 6  # bits
 
 
 class Scaled(NamedTuple):
@@ -18,6 +19,11 @@ class Scaled(NamedTuple):
 
     def transposed(self) -> "Scaled":
         return Scaled(self.matrix.mT, self.columns.mT, self.rows.mT)
+
+    def is_mild(self) -> Array:
+        """Whether the scales are so alike that undoing them magnifies no error much."""
+        mild: Array = np.ptp(self.rows, (-2, -1)) + np.ptp(self.columns, (-2, -1)) <= MILD_SPREAD
+        return mild
 
 
 def exponents(a: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The rank of a matrix of any shape, and which of its columns depend on which."""
+"""The rank of a matrix of any shape."""
 
 import math
 from typing import NamedTuple
@@ -16,6 +16,7 @@ class Spectrum(NamedTuple):
     rank: int
     condition: float  # the largest singular value over the last that counts
     noise: float  # the size of singular value that rounding alone could make
+    eps: float  # the data's precision
 
 
 def spectrum_of(a: Array, eps: float) -> Spectrum:
@@ -34,30 +35,24 @@ def spectrum_of(a: Array, eps: float) -> Spectrum:
     return careful if better else quick
 
 
-def independent_columns(spectrum: Spectrum) -> Array:
-    """A mask of `rank` columns that span the rest, the largest before scaling preferred.
-
-    The rest then need no large coefficients, in the original's units.
-    """
-    (a, _, weights), rank, _, noise = spectrum
-    _, values, directions = np.linalg.svd(a, full_matrices=False)
-    left = directions[:rank].copy()  # the part of each column that those chosen do not span
-    chosen = np.zeros(a.shape[1], bool)
-    for _ in range(rank):
-        lengths = np.where(chosen, 0, np.linalg.norm(left, axis=0))
-        real = lengths > min(4 * noise / values[rank - 1], lengths.max() / 2)
-        best = np.where(real, np.log2(lengths) + weights[0], -np.inf).argmax()
-        unit = left[:, best] / lengths[best]
-        left -= np.outer(unit, unit @ left)
-        chosen[best] = True
-    return chosen
-
-
 def _measure(scaled: Scaled, eps: float, most: int) -> Spectrum:
-    values = np.linalg.svd(scaled.matrix, compute_uv=False)
+    values = _singular_values(scaled.matrix.T)
     # Relative errors of 2 eps move a singular value by at most 2 eps times the Frobenius norm.
     # The SVD's own error grows as the root of the length of its sums.
-    share = 2 * eps + math.sqrt(max(scaled.matrix.shape)) * EPS64
+    share = 2 * eps + math.sqrt(min(scaled.matrix.shape[1], _block(len(values)))) * EPS64
     noise = share * float(np.linalg.norm(values))
     rank = min(int((values > noise).sum()), most)
-    return Spectrum(scaled, rank, values[0] / values[rank - 1] if rank else 1.0, noise)
+    return Spectrum(scaled, rank, values[0] / values[rank - 1] if rank else 1.0, noise, eps)
+
+
+def _singular_values(tall: Array) -> Array:
+    """Shortens the matrix block by block, since long sums of like terms drift in one direction."""
+    n = tall.shape[1]
+    while len(tall) > _block(n):
+        padded = np.pad(tall, [(0, -len(tall) % _block(n)), (0, 0)])
+        tall = np.reshape(np.linalg.qr(padded.reshape(-1, _block(n), n), "r"), (-1, n))
+    return np.linalg.svdvals(tall)
+
+
+def _block(n: int) -> int:
+    return max(256, 4 * n)

@@ -18,7 +18,6 @@ from fwmatrix._linalg.scaling import Scaled, by_largest, by_matching, right_side
 
 PROBES = 8  # the chance that so many random ones underestimate a norm tenfold is 1e-7
 ALWAYS_REFINED = 32  # up to this size, so that exercises come out in round numbers
-MILD_SPREAD = 8  # bits between scales; up to this, undoing them magnifies no error much
 
 
 class Examined(NamedTuple):
@@ -44,9 +43,6 @@ def screen(a: Array, b: Array | None = None) -> tuple[Array, Array]:
     solved = _solve_or_nan(a, sides)
     images = solved[..., :width]  # each row is about as long as that row of the inverse
     bounds = np.sqrt(np.vecdot(a, a).max(1) * np.vecdot(images, images).max(1))
-    if n > ALWAYS_REFINED:  # pivots can grow as 2 ** n, and then the LU says nothing
-        misfits = np.abs(a @ images - probes).max((1, 2))
-        bounds[misfits > 16 * n * EPS64 * bounds] = np.inf
     return np.where(np.isnan(bounds), np.inf, bounds), solved[..., width:]
 
 
@@ -90,9 +86,7 @@ def solve_stack(a: Array, b: Array, eps: float) -> tuple[Array, Array]:
     sides, shifts = right_side(b, scaled.rows)
     conditions, x = screen(scaled.matrix, sides)
     passed = conditions < doubtful_from(eps)
-    if passed.any() and (
-        a.shape[1] <= ALWAYS_REFINED or np.ptp(scaled.rows) + np.ptp(scaled.columns) > MILD_SPREAD
-    ):
+    if passed.any() and (a.shape[1] <= ALWAYS_REFINED or not scaled.is_mild().all()):
         x, misfits = _refine(scaled.matrix, x, sides)
         passed &= ~misfits.any((1, 2))
     x = np.ldexp(x, shifts - scaled.columns.mT)
@@ -106,21 +100,26 @@ def solve_stack(a: Array, b: Array, eps: float) -> tuple[Array, Array]:
     return x, conditions
 
 
+def solve_regular(a: Array, b: Array) -> Array:
+    """a⁻¹ b for one matrix that is known not to be singular."""
+    x: Array = solve_stack(a[None], b[None], EPS64)[0][0]
+    return x
+
+
 def _solve_examined(examined: Examined, b: Array) -> tuple[Array, float]:
     """The solution, and its relative error beyond what the condition number explains."""
     _, (a, rows, columns), row_order, column_order = examined
     sides, shifts = right_side(b[row_order], rows)
-    y = np.linalg.solve(a, sides)
+    y = _solve_or_nan(a[None], sides[None])
     for _ in range(3):
-        y, misfits = _refine(a[None], y[None], sides[None])
-        y, misfits = y[0], misfits[0]
+        y, misfits = _refine(a[None], y, sides[None])
         if not misfits.any():
             break
     x = np.empty(b.shape)
-    x[column_order] = np.ldexp(y, shifts - columns.T)
+    x[column_order] = np.ldexp(y[0], shifts - columns.T)
     if not misfits.any():
         return x, 0
-    errors = np.abs(np.ldexp(np.linalg.solve(a, misfits), shifts - columns.T))
+    errors = np.abs(np.ldexp(_solve_or_nan(a[None], misfits)[0], shifts - columns.T))
     return x, float(np.nan_to_num(errors.max(0) / np.abs(x).max(0)).max())
 
 
@@ -145,9 +144,9 @@ def _misfits(a: Array, x: Array, b: Array) -> Array:
 
 
 def _solve_or_nan(a: Array, b: Array) -> Array:
-    """NumPy refuses a whole stack for one zero pivot. This gives NaN for that matrix alone."""
+    """For a scaled stack. A zero pivot gives NaN for that matrix, where NumPy refuses all."""
     try:
-        return np.linalg.solve(a, b)
+        x = np.linalg.solve(a, b)
     except LinAlgError:
         x = np.full(b.shape, np.nan)
         if len(a) > 1:
@@ -155,6 +154,15 @@ def _solve_or_nan(a: Array, b: Array) -> Array:
             x[:half] = _solve_or_nan(a[:half], b[:half])
             x[half:] = _solve_or_nan(a[half:], b[half:])
         return x
+    n = a.shape[1]
+    if n > ALWAYS_REFINED:
+        # LU's elements can grow as 2 ** n, and then it solves nothing. QR's cannot.
+        total, size = x.sum(2, keepdims=True), np.abs(x).sum(2).max(1)
+        misfits = np.abs(a @ total - b.sum(2, keepdims=True)).max((1, 2))
+        for i in np.flatnonzero(misfits > 64 * n * EPS64 * size):
+            q, r = np.linalg.qr(a[i])
+            x[i] = np.linalg.solve(r, q.T @ b[i]) if r.diagonal().all() else np.nan
+    return x
 
 
 def _closure(edges: Array) -> Array:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from fwmatrix._linalg.least_squares import null_vectors, shortest_solution
+from fwmatrix._linalg.basis import null_vectors
+from fwmatrix._linalg.least_squares import shortest_solution
 from fwmatrix._linalg.operands import (
     as_result,
     as_stack,
@@ -16,9 +17,10 @@ from fwmatrix._linalg.operands import (
     finite,
     from_stack,
     subject,
+    warn,
     warn_if_doubtful,
 )
-from fwmatrix._linalg.precision import Array, singular_from
+from fwmatrix._linalg.precision import Array, doubtful_from, singular_from
 from fwmatrix._linalg.spectrum import spectrum_of
 from fwmatrix._linalg.square import conditions_of, solve_stack
 
@@ -133,7 +135,12 @@ def null_space(self: Matrix, *, rcond: float | None = None) -> Any:
         return as_result(self, vh[(values > _cutoff(rcond, "rcond") * values[:1]).sum() :].T)
     if a.size == 0:
         return as_result(self, np.eye(n))
-    if m == n and conditions_of(a[None], eps)[0] < singular_from(eps):
+    if m == n and (condition := conditions_of(a[None], eps)[0]) < singular_from(eps):
+        if condition >= doubtful_from(eps):
+            warn(
+                f"the null space is empty, but the matrix is nearly singular (condition number "
+                f"{condition:.1e} after scaling); rcond= says how small a singular value is zero"
+            )
         return as_result(self, np.zeros((n, 0)))
     return as_result(self, null_vectors(spectrum_of(a, eps)))
 

@@ -1,0 +1,69 @@
+"""Which columns of a matrix depend on which."""
+
+import numpy as np
+
+from fwmatrix._linalg.precision import Array
+from fwmatrix._linalg.spectrum import Spectrum
+from fwmatrix._linalg.square import solve_regular
+
+LARGEST_COEFFICIENT = 8
+
+
+def column_basis(spectrum: Spectrum) -> tuple[Array, Array]:
+    """A mask of `rank` columns, and the G, of modest elements, for which A = A[:, mask] G."""
+    (a, _, weights), rank, _, noise, eps = spectrum
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    blur = 4 * noise / values[rank - 1]  # how far rounding can turn the singular vectors
+    rows = a[_independent(u[:, :rank].T, 0, blur)]
+    chosen = _independent(vh[:rank], weights[0], blur)
+    for swaps_left in reversed(range(8 * rank)):
+        g = np.zeros(rows.shape)
+        g[:, chosen] = np.eye(rank)
+        g[:, ~chosen] = _coefficients(rows[:, chosen], rows[:, ~chosen], eps)
+        g = np.ldexp(g, weights - weights[:, chosen].T)
+        i, j = np.unravel_index(np.abs(g).argmax(), g.shape)
+        if not (abs(g[i, j]) > LARGEST_COEFFICIENT and swaps_left):
+            break
+        # The swap multiplies the volume that the basis spans by that coefficient.
+        chosen[[np.flatnonzero(chosen)[i], j]] = False, True
+    return chosen, g
+
+
+def null_vectors(spectrum: Spectrum) -> Array:
+    """Orthonormal columns that span the solutions of A x = 0."""
+    n = spectrum.scaled.matrix.shape[1]
+    if spectrum.rank in (0, n):
+        return np.eye(n, n - spectrum.rank)
+    chosen, g = column_basis(spectrum)
+    # The free variables come first, so that each reflection pivots on one of their ones.
+    q = np.linalg.qr(np.vstack([np.eye(n - spectrum.rank), -g[:, ~chosen]])).Q
+    vectors = np.empty(q.shape)
+    vectors[np.argsort(chosen, kind="stable")] = q * np.sign(q.diagonal())
+    return vectors
+
+
+def _independent(directions: Array, weights: Array | int, blur: float) -> Array:
+    """A mask of one column for each orthonormal row, greedily by length * 2 ** weight."""
+    left = directions.copy()  # the part of each column that those chosen do not span
+    chosen = np.zeros(left.shape[1], bool)
+    for _ in range(len(left)):
+        lengths = np.where(chosen, 0, np.sqrt(np.einsum("ij,ij->j", left, left)))
+        real = lengths > min(max(blur, 1e-3 * lengths.max()), lengths.max() / 2)
+        best = np.where(real, np.log2(lengths) + weights, -np.inf).argmax()
+        unit = left[:, best] / lengths[best]
+        left -= np.outer(unit, unit @ left)
+        chosen[best] = True
+    return chosen
+
+
+def _coefficients(basis: Array, rest: Array, eps: float) -> Array:
+    """basis⁻¹ rest, with zeros where rounding in the data could explain the whole coefficient.
+
+    Undoing the scaling could otherwise magnify such a coefficient past all the true ones.
+    """
+    solved = solve_regular(basis, np.hstack([np.eye(len(basis)), rest]))
+    inverse, found = np.hsplit(solved, [len(basis)])
+    slack = 4 * eps * (np.abs(basis) @ np.abs(found) + np.abs(rest))
+    cleared = np.where(np.abs(found) <= np.abs(inverse) @ slack, 0, found)
+    still_fits = (np.abs(basis @ (found - cleared)) <= 16 * slack).all(0)
+    return np.where(still_fits, cleared, found)

@@ -1,0 +1,135 @@
+"""lstsq, pinv and null_space, against certified values and mpmath."""
+
+import mpmath
+import numpy as np
+import pytest
+
+from fwmatrix import Matrix
+from fwmatrix.testing import assert_close
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+EPS = 2.0**-52
+
+
+def digits(actual, expected):
+    """The correct digits of the worst coefficient."""
+    return -np.log10(max(abs(np.asarray(actual) / expected - 1).max(), EPS / 2))
+
+
+def exact_pinv(left, right):
+    """Of left * right, where both have full rank."""
+    f, g = mpmath.matrix(left.tolist()), mpmath.matrix(right.tolist())
+    return g.T * (g * g.T) ** -1 * (f.T * f) ** -1 * f.T
+
+
+def floats(m):
+    return np.array(m.tolist(), float)
+
+
+@pytest.mark.parametrize(("name", "degree"), [("Norris", 1), ("Pontius", 2), ("Longley", 1)])
+def test_nist(shared_data, name, degree):
+    path = shared_data / "nist" / f"{name}.dat"
+    rows = [line.split() for line in path.read_text().splitlines()[:60]]
+    certified = [float(row[1]) for row in rows if len(row) == 3 and row[0][1:].isdigit()]
+    data = np.loadtxt(path, skiprows=60)
+    y, x = data[:, 0], data[:, 1:]
+    A = Matrix(np.hstack([np.ones((len(y), 1)), *(x ** (k + 1) for k in range(degree))]))
+    correct = digits(A.lstsq(y), certified)
+    print(f"{name}: {correct:.1f} digits")
+    assert correct >= 10
+
+
+@pytest.mark.parametrize(("low", "high", "degree"), [(-9, -3, 10), (0, 20, 10), (1990, 2020, 3)])
+def test_polynomial_fits_keep_more_digits_than_qr(low, high, degree):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(low, high, 82)
+    a, y = np.vander(x, degree + 1), np.sin(x) + rng.normal(0, 0.01, 82)
+    with mpmath.workdps(80):
+        exact = floats(exact_pinv(a, np.eye(degree + 1)) * mpmath.matrix(y.tolist()))[:, 0]
+    q, r = np.linalg.qr(a)
+    by_qr = digits(np.linalg.solve(r, q.T @ y), exact)
+    assert Matrix(a).rank() == degree + 1
+    assert digits(Matrix(a).lstsq(y), exact) >= max(by_qr, 10)
+
+
+@pytest.mark.parametrize("bits", [1, 12, 40, 240])
+def test_the_shortest_solution_at_any_rank_and_scaling(bits):
+    rng = np.random.default_rng(bits)
+    for _ in range(60):
+        m, n = rng.integers(1, 8, 2)
+        k = rng.integers(1, min(m, n) + 1)
+        u, v = (rng.integers(-5, 6, s) * (rng.random(s) < 0.7) * 1.0 for s in [(m, k), (k, n)])
+        if np.linalg.matrix_rank(u @ v) < k:
+            continue
+        rows, columns = (rng.integers(-bits, bits, side) * rng.integers(2) for side in (m, n))
+        A, b = Matrix(np.ldexp(u @ v, rows[:, None] + columns)), rng.normal(size=m)
+        with mpmath.workdps(900):
+            exact = exact_pinv(np.ldexp(u, rows[:, None]), np.ldexp(v, columns))
+            inverse, x = floats(exact), floats(exact * mpmath.matrix(b.tolist()))[:, 0]
+        # The plain SVD, used up to a condition number of 1000, is the least accurate route.
+        bound = 1000 * max(m, n) * EPS * abs(inverse).max()
+        assert_close(A.pinv(), inverse, atol=bound)
+        assert_close(A.lstsq(b), x, atol=bound * abs(b).sum())
+        N = A.null_space()
+        assert_close(N.T * N, np.eye(n - k), atol=4 * n * EPS)
+        sizes = np.abs(A).max(1, keepdims=True)
+        assert_close(A * N, np.zeros((m, n - k)), atol=8 * n * n * EPS * sizes)
+
+
+def test_a_scaling_that_rests_on_a_negligible_column():
+    a = np.array(
+        [
+            [0, 4, -1, -1, 2, 0],
+            [0, 8, -5, -2, 1, 0],
+            [0, 0, 12, 0, 12, 0],
+            [4, -2, 8, 2, 2, 0],
+            [0, 4, 4, -21, -1, 0],
+            [0, 12, -12, -3, -3, 0],
+            [20, -4, -19, -3, -18, 4.0],
+        ]
+    )
+    rows, columns = np.array([[-236, -208, -67, 0, 86, -66, -32]]).T, [145, 92, 63, 145, 233, -202]
+    a = np.ldexp(a, rows + columns)
+    with mpmath.workdps(900):  # the limit of ridge regression
+        m = mpmath.matrix(a.tolist())
+        exact = floats((m.T * m + mpmath.mpf(10) ** -400 * mpmath.eye(6)) ** -1 * m.T)
+    assert_close(Matrix(a).pinv(), exact, atol=1000 * EPS * abs(exact).max())
+
+
+def test_an_empty_null_space_warns_if_it_is_a_near_thing():
+    A = Matrix([[1, 1], [1, 1 + 1e-13]])
+    with pytest.warns(RuntimeWarning, match="nearly singular.*rcond="):
+        assert A.null_space().shape == (2, 0)
+    assert A.null_space(rcond=1e-10).shape == (2, 1)
+
+
+def test_shortest_is_measured_in_the_given_units():
+    assert_close(Matrix([[1, 1000]]).lstsq([1000001]), [1, 1000], ulps=8)
+    # Two equal, large columns share their coefficient, and a small one keeps its own.
+    A = Matrix([[1e20, 1e20, 1], [2e20, 2e20, -1], [3e20, 3e20, 5]])
+    assert_close(A.lstsq([5, 1, 21]), [1e-20, 1e-20, 3], ulps=16)
+
+
+def test_a_heavy_row_acts_as_a_constraint():
+    A = Matrix([[1, 0], [0, 1], [1e30, 1e30]])
+    assert_close(A.lstsq([1, 2, 5e30]), [2, 3], ulps=8)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_many_rows_neither_hide_nor_invent_rank(dtype):
+    groups = np.eye(3)[np.random.default_rng(0).integers(3, size=100_000)]
+    A = Matrix(np.column_stack([np.ones(len(groups)), groups]) / 10, dtype)
+    assert (A.rank(), A[:, 1:].rank(), A.T.rank()) == (3, 3, 3)
+
+
+def test_a_cutoff_is_on_the_unscaled_singular_values():
+    A = Matrix.diag([100, 1e-3])
+    assert (A.rank(tol=1e-2), A.rank(tol=1e-4), A.rank(rtol=1e-4)) == (1, 2, 1)
+    assert A.pinv(rcond=1e-4) == [[0.01, 0], [0, 0]]
+    assert A.lstsq([100, 1], rcond=1e-4) == [1, 0]
+    assert abs(A.null_space(rcond=1e-4)) == [[0], [1]]
+    with pytest.raises(ValueError, match="not both"):
+        A.rank(tol=1, rtol=1)
+    with pytest.raises(ValueError, match="rcond must be 0 or more"):
+        A.pinv(rcond=-1)
