@@ -8,7 +8,7 @@ the identity beside modest coefficients. Then A⁺ = G⁺ C⁺, and G is well-co
 import numpy as np
 
 from fwmatrix._linalg.basis import column_basis
-from fwmatrix._linalg.precision import Array, residual, singular_from
+from fwmatrix._linalg.precision import EPS64, Array, residual, singular_from
 from fwmatrix._linalg.scaling import right_side
 from fwmatrix._linalg.spectrum import Spectrum, spectrum_of
 from fwmatrix._linalg.square import solve_regular, solve_stack
@@ -52,12 +52,12 @@ def _fit_columns(a: Array, b: Array | None, spectrum: Spectrum) -> Array:
     q, r = np.linalg.qr(scaled)
     limit = PLAIN_BELOW if b is None else REFINABLE_BELOW
     if np.linalg.cond(r) < max(limit, 16 * spectrum.condition):
-        x: Array
         if b is None:
-            x = np.ldexp(np.linalg.solve(r, q.T), -columns.T)
+            y, shifts = np.linalg.solve(r, q.T), np.zeros(m, np.int32)
         else:
             sides, shifts = right_side(b, np.zeros((1, 1), np.int32))
-            x = np.ldexp(_fit_by_qr(scaled, q, r, sides), shifts - columns.T)
+            y = _fit_by_qr(scaled, q, r, sides)
+        x: Array = np.ldexp(y, shifts - columns.T)
         return x
     # Some rows so outweigh the others that QR loses those. Factor the rows as well: A = Gᵀ R.
     chosen, g = column_basis(spectrum._replace(scaled=spectrum.scaled.transposed()))
@@ -76,4 +76,8 @@ def _fit_by_qr(a: Array, q: Array, r: Array, b: Array) -> Array:
         e += gap - q @ along
         if (np.abs(step).max(0) <= 1e-12 * np.abs(x).max(0)).all():
             break
+    # Refinement only nears a zero. Where zeros make the fit exact, they are the answer.
+    cleared = np.where(np.abs(x) < EPS64 * np.abs(x).max(0), 0, x)
+    if (cleared != x).any():
+        x = np.where(residual(a, cleared, b).any(0), x, cleared)
     return x

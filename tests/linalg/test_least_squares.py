@@ -111,6 +111,12 @@ def test_shortest_is_measured_in_the_given_units():
     assert_close(A.lstsq([5, 1, 21]), [1e-20, 1e-20, 3], ulps=16)
 
 
+def test_an_exact_fit_comes_out_in_round_numbers():
+    A = Matrix([[1, t, t * t, t**3] for t in range(-2, 6)])
+    for x in ([3, 0, -2, 0], [0, 0, 0, 1], [0, 5, 0, 0]):
+        assert A.lstsq(A * x) == x
+
+
 def test_a_heavy_row_acts_as_a_constraint():
     A = Matrix([[1, 0], [0, 1], [1e30, 1e30]])
     assert_close(A.lstsq([1, 2, 5e30]), [2, 3], ulps=8)
