@@ -55,7 +55,7 @@ def low_rank() -> None:
     U, S, Vh = table.svd()
     nearest = S[0] * U[:, :1] * Vh[:1]
     print(f"The nearest table of rank 1 is off by {(table - nearest).norm():.3f}:")
-    print(nearest)
+    nearest.view()
 
 
 def main() -> None:
