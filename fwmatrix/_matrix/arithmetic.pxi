@@ -149,7 +149,7 @@ cdef Matrix matrix_power(Matrix m, exponent):
             "is element-wise"
         )
     if remaining < 0:
-        raise ValueError("the matrix power needs an exponent of 0 or more")
+        m, remaining = m.inv(), -remaining
     cdef Matrix total = None
     if remaining == 0:
         total = zeros(m.shape, m.wide)

@@ -30,6 +30,7 @@ import operator
 import numpy as np
 
 from fwmatrix import _display as display
+import fwmatrix._linalg as linalg
 from fwmatrix._matrix.convert import real_array, with_arrays
 
 include "storage.pxi"
@@ -406,6 +407,25 @@ cdef class Matrix:
     def argmin(self, axis=None):
         """Where the smallest element first stands: an int, or lists of them along `axis`."""
         return located(WHERE_SMALLEST, self, axis)
+
+    # Linear algebra
+
+    det = linalg.det
+    inv = linalg.inv
+    solve = linalg.solve
+    lstsq = linalg.lstsq
+    pinv = linalg.pinv
+    rank = linalg.rank
+    null_space = linalg.null_space
+    trace = linalg.trace
+    norm = linalg.norm
+    cond = linalg.cond
+    qr = linalg.qr
+    svd = linalg.svd
+    eigh = linalg.eigh
+    eig = linalg.eig
+    eigvals = linalg.eigvals
+    cholesky = linalg.cholesky
 
     # Protocols
 
