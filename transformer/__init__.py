@@ -17,6 +17,7 @@ from .layers.parameter import Parameter
 from .models.encoder import Classifier, Transformer
 from .optimizers import SGD, Adam, clip_grad_norm
 from .schedules import CosineDecay, InverseSqrtDecay, LinearDecay
+from .tasks.classifier import TextClassifier
 from .text import Tokenizer, pad_sequences, read_labelled
 from .training import Model
 
@@ -39,6 +40,7 @@ __all__ = [
     "MultiHeadAttention",
     "Parameter",
     "PositionalEncoding",
+    "TextClassifier",
     "Tokenizer",
     "Transformer",
     "clip_grad_norm",

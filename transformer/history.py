@@ -12,8 +12,8 @@ class History(Mapping[str, list[float]]):
     `best_epoch`, counted from 0, is the one whose weights early stopping kept.
     """
 
-    def __init__(self) -> None:
-        self.history: dict[str, list[float]] = {}
+    def __init__(self, history: Mapping[str, list[float]] | None = None) -> None:
+        self.history = dict(history or {})
         self.best_epoch: int | None = None
 
     def __getitem__(self, name: str) -> list[float]:
@@ -30,7 +30,7 @@ class History(Mapping[str, list[float]]):
         return f"History(epochs={len(self.get('loss', []))}{last})"
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Draw the loss and accuracy into the file `path`, or on the screen. Returns the Figure."""
+        """Draw the loss and accuracy on the screen, or into `path` and return the Figure."""
         try:
             from matplotlib.figure import Figure
             from matplotlib.ticker import MaxNLocator
@@ -55,6 +55,6 @@ class History(Mapping[str, list[float]]):
             axes.legend()
         if path is None:
             pyplot.show()
-        else:
-            figure.savefig(path, dpi=120)
+            return None  # a notebook would show it a second time
+        figure.savefig(path, dpi=120)
         return figure

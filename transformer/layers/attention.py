@@ -5,6 +5,7 @@ from typing import Any
 from fwmatrix import Generator, Matrix, nn
 
 from .embedding import copied_integers
+from .inspection import is_watched, report_attention, watch_attention
 from .linear import Linear
 from .module import Module, Seed, check_sizes
 
@@ -37,8 +38,15 @@ class MultiHeadAttention(Module):
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
         qkv = self.qkv.forward(x)
         self._keep(qkv, copied_integers(lengths))
+        if is_watched():
+            d = qkv.shape[-1] // 3
+            report_attention(qkv[..., :d], qkv[..., d : 2 * d], self.n_heads, self.causal)
         context = nn.self_attention(qkv, self.n_heads, lengths=lengths, causal=self.causal)
         return self.output._consume(context)
+
+    def attention_weights(self, x: Any) -> Matrix:
+        """For one sequence, the (heads, tokens, tokens) weights; a row is a query's."""
+        return watch_attention(self.forward, x)[0]
 
     def backward(self, d_out: Any) -> Matrix:
         qkv, lengths = self._take()

@@ -8,6 +8,7 @@ from fwmatrix import Generator, Matrix, asmatrix, nn
 from transformer.layers.blocks import EncoderBlock
 from transformer.layers.dropout import Dropout
 from transformer.layers.embedding import Embedding, PositionalEncoding, check_length
+from transformer.layers.inspection import watch_attention
 from transformer.layers.linear import Linear
 from transformer.layers.module import Module, Seed, check_sizes
 from transformer.layers.norm import LayerNorm
@@ -58,7 +59,7 @@ class Transformer(Model):
 
         seed = Generator(seed)
         options: dict[str, Any] = {"norm_first": norm_first, "activation": activation}
-        self.embedding = Embedding(vocab_size, d_model, dtype=dtype, seed=seed)
+        self.embedding: Any = self._make_embedding(seed)
         self.positions = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
         self.embedding_dropout = Dropout(dropout, dtype=dtype, seed=seed)
         self.blocks = [
@@ -115,6 +116,13 @@ class Transformer(Model):
             self._keep(*record)  # so that a corrected call can follow
             raise
         self._run_backward(d_logits, tokens)
+
+    def attention_weights(self, ids: Any) -> list[Matrix]:
+        """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
+        return watch_attention(self.logits, [ids])
+
+    def _make_embedding(self, seed: Seed) -> Module:
+        return Embedding(self.vocab_size, self.d_model, dtype=self.dtype, seed=seed)
 
     def _run(self, batch: Packed, *, softmax: bool) -> Matrix:
         if self.training:  # a failure below must not leave an older record beside newer ones

@@ -1,0 +1,40 @@
+"""From bags of ids to vectors."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from fwmatrix import Matrix, asmatrix, nn
+
+from .module import Module, check_sizes
+from .parameter import Parameter
+
+
+class BagEmbedding(Module):
+    """y = scale sum(weight[bag]) / sqrt(len(bag)): (tokens, d_model) for a list of bags of ids.
+
+    The weights start as zeros, so a rare id adds no noise, and only the rows that a batch uses are
+    stepped. Under Adam, `scale` multiplies the rate at which they learn.
+    """
+
+    def __init__(
+        self, vocab_size: int, d_model: int, *, scale: float = 1.0, dtype: Any = "float32"
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(vocab_size=vocab_size, d_model=d_model)
+        self.scale = scale
+        self.weight = Parameter(Matrix.zeros(vocab_size, d_model, dtype=dtype))
+
+    def forward(self, bags: Sequence[Sequence[int]], *, lengths: Any = None) -> Matrix:
+        ids, sizes = list(chain.from_iterable(bags)), list(map(len, bags))
+        self._keep(ids, sizes)
+        return self.scale * nn.embedding(self.weight.stored, ids, lengths=sizes, combiner="sqrtn")
+
+    def backward(self, d_out: Any) -> None:
+        ids, sizes = self._take()
+        d_sums = self.scale * asmatrix(d_out, self.dtype)
+        self.weight._accumulate(
+            nn.embedding_backward(
+                d_sums, self.weight.stored, ids, lengths=sizes, combiner="sqrtn", sparse=True
+            )
+        )

@@ -1,0 +1,1 @@
+"""Text in, answer out: a tokenizer, a model and good defaults."""
