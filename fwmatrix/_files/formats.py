@@ -1,0 +1,102 @@
+"""Matrix.save and Matrix.load, which choose a format by the file's extension.
+
+The Matrix class imports this module, so the class and the formats are imported on first use.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fwmatrix._files.atomic import replacing
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from fwmatrix._matrix.matrix import Matrix
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
+
+
+def save(self: Matrix, path: str | os.PathLike[str]) -> None:
+    """Write a .npy, .csv, .tsv or .txt file, from which `Matrix.load` gives an equal Matrix.
+
+    Only .npy records the dtype. In text, a vector, a stack or an empty Matrix has a comment line
+    with its shape. If saving fails, a file that was at `path` stays whole.
+    """
+    from fwmatrix._files.text import write_text
+
+    extension = _extension(path)
+    with replacing(path) as draft, draft.open("wb") as file:
+        if extension == ".npy":
+            np.save(file, np.asarray(self))
+        else:
+            write_text(file, np.asarray(self), _DELIMITERS[extension])
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    dtype: DTypeLike | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    skiprows: int | None = None,
+    skipfooter: int | None = None,
+    usecols: int | Iterable[int] | None = None,
+    fill_value: float | None = None,
+    encoding: str | None = None,
+) -> Matrix:
+    """Read a .npy, .csv, .tsv or .txt file.
+
+    The layout of a text file is found from its content, and a warning lists the lines that were
+    skipped. Where it can be read in two ways, a ValueError names the line and one of these:
+
+    dtype       "float32" or "float64"; the default is float64, or float32 for such a .npy file
+    delimiter   the character between cells; " " is any run of spaces and tabs
+    decimal     "." or ","
+    thousands   the character between groups of three digits
+    skiprows    how many lines come before the numbers; 0 says that there is no header
+    skipfooter  how many lines come after them
+    usecols     the columns to read, counted from 0
+    fill_value  the number for a cell that is empty or holds a mark such as NA
+    encoding    the default is UTF-8, with or without a byte-order mark
+    """
+    from fwmatrix._files.dialect import Options
+    from fwmatrix._files.npy import read_npy
+    from fwmatrix._files.text import describe_lines, read_text
+    from fwmatrix._matrix.matrix import Matrix
+
+    extension = _extension(path)
+    options = Options(
+        delimiter, decimal, thousands, skiprows, skipfooter, usecols, fill_value, encoding
+    )
+    skipped: list[int] = []
+    try:
+        if extension != ".npy":
+            values, skipped = read_text(path, options, expected_delimiter=_DELIMITERS[extension])
+        elif given := [name for name, value in vars(options).items() if value is not None]:
+            raise ValueError(f"{given[0]}= is only for text files")
+        else:
+            values = read_npy(path)
+        matrix = Matrix(values, dtype)
+        if matrix.dtype.itemsize < values.itemsize:
+            lost = values[np.isinf(matrix) & np.isfinite(values)]
+            if lost.size:
+                raise ValueError(f"{lost[0]!s} is too large for {matrix.dtype}")
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    if skipped:
+        warnings.warn(f"{os.fspath(path)}: skipped {describe_lines(skipped)}", stacklevel=2)
+    return matrix
+
+
+def _extension(path: str | os.PathLike[str]) -> str:
+    extension = os.path.splitext(path)[1].lower()
+    if extension != ".npy" and extension not in _DELIMITERS:
+        raise ValueError(f"{os.fspath(path)}: the name must end in .npy, .csv, .tsv or .txt")
+    return extension

@@ -1,0 +1,129 @@
+"""Where in a text file the numbers are: below which line, and in which columns."""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fwmatrix._files.dialect import notations_of
+
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"])
+# Meant as a number, even if it cannot be read as one: 5%, $3, (2), 1O, #REF!
+_NUMBER_LIKE = re.compile(r"\W*\d|[-+]?(nan|inf|infinity)$|#.*[!?]$", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)[0-9][0-9]")
+
+
+class Row(NamedTuple):
+    """The cells of a line, and its number from 1."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """The number of cells, not counting empty ones at the end."""
+        width = len(self.cells)
+        while width and not self.cells[width - 1]:
+            width -= 1
+        return width
+
+    def pick(self, columns: Sequence[int] | None) -> list[str]:
+        """The cells in those of `columns` that the row has; None means all."""
+        if columns is None:
+            return self.cells
+        count = len(self.cells)
+        return [self.cells[column] for column in columns if -count <= column < count]
+
+
+def column_list(usecols: int | Iterable[int] | None) -> list[int] | None:
+    """The keyword `usecols` as a list."""
+    if usecols is None:
+        return None
+    columns = list(usecols) if isinstance(usecols, Iterable) else [usecols]
+    if not columns or any(isinstance(c, bool) or not hasattr(c, "__index__") for c in columns):
+        raise ValueError(f"usecols takes column numbers from 0, not {usecols!r:.60}")
+    return [*map(operator.index, columns)]
+
+
+def count_headings(rows: list[Row], delimiter: str, usecols: list[int] | None) -> int:
+    """How many of the first rows are titles and column names."""
+    usual_width = Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
+
+    def is_data(row: Row) -> bool:
+        cells = row.pick(usecols)
+        if all(cell.lower() in MISSING for cell in cells):
+            return bool(cells)
+        if row.width == usual_width:
+            return any(map(_NUMBER_LIKE.match, cells))
+        if delimiter == " ":  # a title falls into words, and some may be numbers
+            return 2 * sum(1 for cell in cells if notations_of(cell)) > len(cells)
+        return any(map(notations_of, cells))
+
+    return next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
+
+
+def find_columns(rows: Iterable[Row], first: Row) -> range:
+    """The columns of the `first` row of numbers, without those at its ends that all rows leave empty."""
+    start, stop = next(i for i, cell in enumerate(first.cells) if cell), first.width
+    if (start, stop) != (0, len(first.cells)):
+        for row in rows:
+            start = next((i for i, cell in enumerate(row.cells[:start]) if cell), start)
+            stop = max(stop, min(row.width, len(first.cells)))
+    return range(start, stop)
+
+
+def check_header(header: Row, first: Row, columns: range) -> None:
+    """Raise if the names above the `first` row of numbers show that it may be misread."""
+    corner = "".join(header.cells[columns.start : columns.start + 1])
+    if corner in ("", "Unnamed: 0") and header.width == columns.stop:
+        raise ValueError(
+            f"line {header.line} gives column {columns.start + 1} no name, as pandas does to its "
+            f"index; pass skiprows={header.line}, usecols=range({columns.start + 1}, "
+            f"{columns.stop}) to leave the column out, or only skiprows={header.line} to keep it"
+        )
+    if columns.start + 1 < header.width != columns.stop:
+        raise ValueError(
+            f"line {header.line} names {header.width} columns, but line {first.line} has "
+            f"{columns.stop}; pass skiprows={header.line} if the numbers are right as they are"
+        )
+
+
+def check_first_row(rows: list[Row], columns: range, usecols: list[int] | None) -> None:
+    """Raise if the first row is numbers that look like the columns' names."""
+    first, *below = rows
+    if not below:
+        return
+    names, values = first.pick(usecols or columns), below[0].pick(usecols or columns)
+    has_index = names[:1] == [""] and len(names) > 1
+    names = names[has_index:]
+    are_years = (
+        len(set(names)) == len(names) > 1
+        and all(map(_YEAR.fullmatch, names))
+        and names in (sorted(names), sorted(names, reverse=True))
+        and not all(map(_YEAR.fullmatch, values))
+    )
+    # pandas numbers unnamed columns from 0, and gives each float a decimal mark.
+    are_counted = all(name == str(i) for i, name in enumerate(names)) and (
+        not first.cells[columns.start]
+        or any(
+            all(re.search(r"[.,]\d", "".join(row.pick([column]))) for row in below)
+            for column in usecols or columns
+        )
+    )
+    if are_years or are_counted:
+        index = f", usecols=range({columns.start + 1}, {columns.stop})" if has_index else ""
+        raise ValueError(
+            f"line {first.line} is ambiguous: pass skiprows={first.line}{index} if it names the "
+            f"columns, or skiprows={first.line - 1} if it is a row of the matrix"
+        )
+
+
+def check_last_row(last: Row) -> None:
+    """Raise if the last row is labelled as a total, which `usecols` would hide."""
+    for cell in last.cells:
+        if re.match(r"(grand |sub)?(totals?|sum|summe?|gesamt|mean|average)\b", cell, re.I):
+            raise ValueError(
+                f"line {last.line} is labelled {cell[:40]!r}; pass skipfooter=1 to leave it out, "
+                "or skipfooter=0 to keep it"
+            )

@@ -1,0 +1,153 @@
+"""Turning lines of text into rows of numbers, once their layout is known."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwmatrix._files.dialect import Notation, notations_of, split_cells, without_comment
+from fwmatrix._files.layout import MISSING, Row
+
+_FOOTER_LINES = 5  # how near the end a bad line must be to be taken for a footer
+
+
+@dataclass
+class RowReader:
+    """Reads a file block by block, so that an odd line slows down only its own block.
+
+    `_read_by_cell` defines what is accepted and words the errors. `_read_in_bulk` is NumPy's
+    parser, which either gives the same numbers or declines.
+    """
+
+    delimiter: str
+    notation: Notation
+    first: Row
+    columns: range  # every row fills these, and leaves any others empty
+    usecols: list[int] | None
+    fill_value: float | None
+    skipped: list[int] = field(default_factory=list)
+
+    def read(self, block: str, line: int, after: int | None) -> tuple[NDArray[np.float64], int]:
+        """The rows in `block`, which starts at `line`, and its number of lines.
+
+        In the last block, `after` is the number of lines that `skipfooter` has cut off.
+        """
+        plain = self._with_points(block)
+        lines = (block if plain is None else plain).split("\n")
+        values = None if plain is None else self._read_in_bulk(plain, lines)
+        if values is None:
+            values = self._read_by_cell(block.split("\n"), line, after)
+        return values, len(lines)
+
+    @property
+    def _wanted(self) -> Sequence[int]:
+        return self.usecols or self.columns
+
+    def _with_points(self, block: str) -> str | None:
+        """The block with decimal points, or None if NumPy could misread it."""
+        decimal, thousands = self.notation
+        if (thousands and thousands in block) or "#" in block or not block.strip():
+            return None
+        if decimal == ".":
+            return block
+        if "." in block:
+            return None
+        if self.delimiter != ",":
+            return block.replace(",", ".")
+        codes = np.frombuffer(bytearray(block, "utf-8"), np.uint8)
+        codes[np.logical_xor.accumulate(codes == ord('"')) & (codes == ord(","))] = ord(".")
+        return codes.tobytes().decode()
+
+    def _read_in_bulk(self, block: str, lines: list[str]) -> NDArray[np.float64] | None:
+        # With its own `usecols`, NumPy would not notice a ragged row.
+        count = len(self.first.cells)
+        margins = [*range(self.columns.start), *range(self.columns.stop, count)]
+        unused = set(range(count)).difference(self.usecols) if self.usecols else margins
+        try:
+            values = np.loadtxt(
+                lines,
+                delimiter=None if self.delimiter == " " else self.delimiter,
+                converters=dict.fromkeys(unused, len),
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+        except ValueError:
+            return None
+        if values.shape[1] != count or values[:, margins].any():
+            return None
+        # Lines are missing if they were blank, or if an open quote joined them.
+        if len(values) != len(lines) and (count == 1 or len(values) != sum(map(bool, lines))):
+            return None
+        if lines[-1].count('"') % 2:
+            return None
+        values = values[:, self._wanted] if unused or self.usecols else values
+        infinities = np.count_nonzero(np.isinf(values))
+        return None if infinities and infinities != block.lower().count("inf") else values
+
+    def _read_by_cell(self, lines: list[str], start: int, after: int | None) -> NDArray[np.float64]:
+        rows = []
+        for number, line in enumerate(lines, start):
+            content = without_comment(line)
+            row = Row(number, split_cells(content, self.delimiter, self.notation.thousands))
+            if not row.width:
+                # In a single column, a blank line may be a missing value.
+                if line.strip(" ") or len(self.first.cells) == 1:
+                    self.skipped.append(number)
+                continue
+            try:
+                if content.count('"') % 2:
+                    raise ValueError(f"line {number} opens a quote that it does not close")
+                rows.append(self._numbers(row))
+            except ValueError as error:
+                advice = ""
+                remaining = start + len(lines) - number
+                if number == self.first.line:
+                    advice = f"; if the line is a header, pass skiprows={number}"
+                elif after is not None and remaining <= _FOOTER_LINES:
+                    advice = f"; if a footer starts there, pass skipfooter={remaining + after}"
+                raise ValueError(f"{error}{advice}") from None
+        return np.array(rows, np.float64).reshape(-1, len(self._wanted))
+
+    def _numbers(self, row: Row) -> list[float]:
+        start, stop = self.columns.start, self.columns.stop
+        if len(row.cells) < stop or row.width > stop or any(row.cells[:start]):
+            column = 0 if any(row.cells[:start]) else min(len(row.cells), stop)
+            advice = ""
+            if row.line > self.first.line and self.first.width == 1:
+                advice = f"; if line {self.first.line} is a title, pass skiprows={self.first.line}"
+            raise ValueError(
+                f"line {row.line}, column {column + 1}: the rows are ragged; this one has "
+                f"{sum(map(bool, row.cells))} values, and line {self.first.line} has "
+                f"{len(self.columns)}{advice}"
+            )
+        return [self._number(row, column) for column in self._wanted]
+
+    def _number(self, row: Row, column: int) -> float:
+        cell = row.cells[column]
+        value = self.notation.parse(cell)
+        if value is not None and not (math.isinf(value) and cell[-1].isdigit()):
+            return value
+        is_missing = cell.lower() in MISSING
+        if is_missing and self.fill_value is not None:
+            return self.fill_value
+        fault = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
+        if value is not None:
+            fault = f"{cell[:40]} is too large for float64"
+        elif is_missing:
+            fault += "; pass fill_value=float('nan'), or another number to put there"
+        elif fits := notations_of(cell):
+            decimal, thousands = min(fits, key=lambda fit: fit.decimal != self.notation.decimal)
+            keywords = f"thousands={thousands!r}" if thousands else f"decimal={decimal!r}"
+            fault += f" as the others are spelled; mend it, or pass {keywords} if that suits all"
+        elif any(mark in cell for mark in "%$€£¥"):
+            fault += "; save the cells as plain numbers, without a percent or currency sign"
+        elif row.line == self.first.line and len(self.columns) > 1:
+            numeric = [i for i in self._wanted if notations_of(row.cells[i])]
+            if numeric:
+                is_run = numeric[-1] - numeric[0] + 1 == len(numeric)
+                usecols = range(numeric[0], numeric[-1] + 1) if is_run else numeric
+                fault += f"; if the column holds labels, pass usecols={usecols!s:.200}"
+        raise ValueError(f"line {row.line}, column {column + 1}: {fault}")
