@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-# What a spreadsheet shows for a failed formula or a narrow column is no comment.
-_COMMENT = re.compile(r"(?<![^ \t])#(?!N/A|[A-Z/0]+[!?]|#{2,}(?:[,;]|\s+[-\d]))")
+from fwmatrix._files.lines import Line
+
 _QUOTED = re.compile(r'"[^"]*"')
 _ONLY_NUMBERS = re.compile(r"""(?:[\d\s.,;|"'e]|(?<!\d)[-+]|nan|inf)+""", re.IGNORECASE)
 _GAP = re.compile(r"\d +[-+.\d]")
-_GROUP_GAP = re.compile(r"(?<=\d)(?<!\d{4})(?<!\.\d)(?<!\.\d\d)(?<!\.\d{3}) (?=\d{3}(?!\d))")
+_SPACED_GROUPS = re.compile(r"(?<![\w.])(?<![eE][-+])[1-9]\d?\d?(?: \d{3}(?!\d))+")
 _CLIP = 500  # characters of a line that are enough to show its delimiter
 
 
@@ -46,13 +46,6 @@ class Options:
             raise TypeError(f"fill_value must be a number, not {self.fill_value!r}")
 
 
-class Line(NamedTuple):
-    """A line without its comment, and its number from 1."""
-
-    number: int
-    text: str
-
-
 class Notation(NamedTuple):
     """A way to spell numbers. `thousands` is empty where digits are not grouped."""
 
@@ -82,15 +75,6 @@ def notations_of(cell: str) -> list[Notation]:
     return [notation for notation in _NOTATIONS if notation.parse(cell) is not None]
 
 
-def without_comment(line: str) -> str:
-    """The line up to a `#` that starts a word outside quotes."""
-    if "#" in line:
-        for comment in _COMMENT.finditer(line):
-            if line.count('"', 0, comment.start()) % 2 == 0:
-                return line[: comment.start()]
-    return line
-
-
 def split_cells(line: str, delimiter: str, thousands: str | None) -> list[str]:
     """A line's cells, without their quotes and padding."""
     if delimiter == " ":
@@ -114,9 +98,9 @@ def find_delimiter(sample: list[Line], options: Options) -> str:
     bare = [_QUOTED.sub("q", line).strip() for line in lines]
     # Numbers with only spaces between them show that any tabs and commas do not separate cells.
     numeric = [line for line in bare if len(line) < _CLIP and _ONLY_NUMBERS.fullmatch(line)]
-    spaced = any(_GAP.search(_GROUP_GAP.sub("", line)) for line in numeric)
+    spaced = any(_GAP.search(_SPACED_GROUPS.sub("1", line)) for line in numeric)
     for delimiter in ";|\t":
-        if 2 * sum(delimiter in line for line in bare) >= len(bare):
+        if bare and 2 * sum(delimiter in line for line in bare) >= len(bare):
             if delimiter != "\t":
                 return delimiter
             if not any(",\t" in line for line in numeric):
@@ -164,7 +148,7 @@ def check_delimiter(rows: list[Line], delimiter: str, expected: str, options: Op
         advice = "thousands=' ' if it groups digits"
         if any("," in line for line in lines):
             advice = "thousands=' ', decimal=',' for numbers such as 1 234,5"
-        if not any(re.search(r"\S \S", _GROUP_GAP.sub("", line)) for line in lines):
+        if not any(re.search(r"\S \S", _SPACED_GROUPS.sub("1", line)) for line in lines):
             refuse_first(r"(?<!\d)\d\d? \d{3}|(^|  )\S+ \d{3}\S*(  |$)", advice)
         refuse_first(r"(?<![\d.,])\d{1,3} 0\d\d(?!\d)", advice)
     elif delimiter == ";" and not any(";" in line.rstrip(";") for line in lines):

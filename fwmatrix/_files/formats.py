@@ -67,8 +67,9 @@ def load(
     encoding    the default is UTF-8, with or without a byte-order mark
     """
     from fwmatrix._files.dialect import Options
+    from fwmatrix._files.lines import describe_lines
     from fwmatrix._files.npy import read_npy
-    from fwmatrix._files.text import describe_lines, read_text
+    from fwmatrix._files.text import read_text
     from fwmatrix._matrix.matrix import Matrix
 
     extension = _extension(path)

@@ -4,6 +4,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from fwmatrix._files.dialect import notations_of
@@ -15,9 +16,10 @@ _YEAR = re.compile(r"(19|20)[0-9][0-9]")
 
 
 class Row(NamedTuple):
-    """The cells of a line, and its number from 1."""
+    """A line's number from 1, its text and its cells."""
 
     line: int
+    text: str
     cells: list[str]
 
     @property
@@ -48,12 +50,13 @@ def column_list(usecols: int | Iterable[int] | None) -> list[int] | None:
 
 def count_headings(rows: list[Row], delimiter: str, usecols: list[int] | None) -> int:
     """How many of the first rows are titles and column names."""
-    usual_width = Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
+    widths = Counter(row.width for row in reversed(rows))
+    usual_width = max(widths, key=widths.__getitem__, default=0)
 
     def is_data(row: Row) -> bool:
         cells = row.pick(usecols)
         if all(cell.lower() in MISSING for cell in cells):
-            return bool(cells)
+            return row.width == usual_width or any(cells)
         if row.width == usual_width:
             return any(map(_NUMBER_LIKE.match, cells))
         if delimiter == " ":  # a title falls into words, and some may be numbers
@@ -63,14 +66,34 @@ def count_headings(rows: list[Row], delimiter: str, usecols: list[int] | None) -
     return next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
 
 
-def find_columns(rows: Iterable[Row], first: Row) -> range:
-    """The columns of the `first` row of numbers, without those at its ends that all rows leave empty."""
+def find_header(headings: list[Row], first: Row, delimiter: str) -> Row | None:
+    """The last of the headings, if its cells can be taken for the columns' names."""
+    # Names may hold spaces, and an odd quote is the end of a name with a line break in it.
+    if not headings or delimiter == " " or headings[-1].text.count('"') % 2:
+        return None
+    row = headings[-1]
+    is_title = sum(map(bool, row.cells)) == 1 or re.search(r"\w[,;] \w", row.text)
+    return None if is_title and row.width != first.width else row
+
+
+def find_columns(first: Row, header: Row | None, others: Iterable[Row]) -> range:
+    """The columns of the `first` row of numbers, except for those at its ends that no row uses."""
     start, stop = next(i for i, cell in enumerate(first.cells) if cell), first.width
     if (start, stop) != (0, len(first.cells)):
-        for row in rows:
+        for row in chain([header] if header else [], others):
             start = next((i for i, cell in enumerate(row.cells[:start]) if cell), start)
             stop = max(stop, min(row.width, len(first.cells)))
     return range(start, stop)
+
+
+def from_the_left(usecols: list[int], first: Row, columns: range) -> list[int]:
+    """`usecols` with no negative numbers."""
+    for column in usecols:
+        if not -columns.stop <= column < columns.stop:
+            raise ValueError(
+                f"usecols has {column}, but line {first.line} has columns 0 to {columns.stop - 1}"
+            )
+    return [column % columns.stop for column in usecols]
 
 
 def check_header(header: Row, first: Row, columns: range) -> None:

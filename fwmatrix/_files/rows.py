@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._files.dialect import Notation, notations_of, split_cells, without_comment
+from fwmatrix._files.dialect import Notation, notations_of, split_cells
 from fwmatrix._files.layout import MISSING, Row
+from fwmatrix._files.lines import without_comment
 
 _FOOTER_LINES = 5  # how near the end a bad line must be to be taken for a footer
 
@@ -91,7 +92,9 @@ class RowReader:
         rows = []
         for number, line in enumerate(lines, start):
             content = without_comment(line)
-            row = Row(number, split_cells(content, self.delimiter, self.notation.thousands))
+            row = Row(
+                number, content, split_cells(content, self.delimiter, self.notation.thousands)
+            )
             if not row.width:
                 # In a single column, a blank line may be a missing value.
                 if line.strip(" ") or len(self.first.cells) == 1:

@@ -1,0 +1,130 @@
+"""The lines of a text file, found without splitting all of it."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+# Minus sign and en dash; no-break, narrow and thin spaces; the Swiss thousands mark.
+PLAIN = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+# What a spreadsheet shows for a failed formula or a narrow column is no comment.
+_COMMENT = re.compile(r"(?<![^ \t])#(?!N/A|[A-Z/0]+[!?]|#{2,}(?:[,;]|\s+[-\d]))")
+_EMPTY_ROW = re.compile(r'[\s,;|"]*')
+_SAMPLE_LINES = 200
+_SAMPLE_SIZE = 1 << 16
+
+
+class Line(NamedTuple):
+    """A line without its comment, and its number from 1."""
+
+    number: int
+    text: str
+
+
+class Body:
+    """A text without its first and last lines, as offsets into it. It starts at `line`."""
+
+    def __init__(self, text: str, skiprows: int, skipfooter: int) -> None:
+        self._text, self._start, self._stop, self.line = text, 0, len(text), 1
+        while self._stop and text[self._stop - 1] in " \n\x1a":  # DOS ends a file with Ctrl-Z
+            self._stop -= 1
+        for _ in range(min(skipfooter, self._stop)):
+            self._stop = max(text.rfind("\n", 0, self._stop), 0)
+        self.advance_to(skiprows + 1)
+
+    def advance_to(self, line: int) -> list[int]:
+        """Drop what is above `line`, and return the lines of it that were not blank."""
+        dropped = []
+        for piece, _ in islice(self.pieces(0), min(line - self.line, self._stop)):
+            if piece.strip():
+                dropped.append(self.line)
+            self._start += len(piece) + 1
+            self.line += 1
+        return dropped
+
+    def pieces(self, size: int) -> Iterator[tuple[str, bool]]:
+        """Runs of whole lines, of at least `size` characters, and whether each is the last."""
+        start = self._start
+        while start < self._stop:
+            end = self._end_of_line(start + size)
+            yield self._text[start:end], end + 1 >= self._stop
+            start = end + 1
+
+    def lines(self) -> Iterator[Line]:
+        """The lines that hold more than delimiters and a comment."""
+        for number, (line, _) in enumerate(self.pieces(0), self.line):
+            if not _EMPTY_ROW.fullmatch(content := without_comment(line)):
+                yield Line(number, content)
+
+    def last_line(self) -> Line:
+        """The last line that holds more than delimiters."""
+        stop = self._stop
+        while stop > self._start and _EMPTY_ROW.fullmatch(self._text[stop - 1]):
+            stop -= 1
+        return self._line_at(stop)
+
+    def sample(self) -> list[Line]:
+        """The first lines and, as those may be all integers, the next with a comma or a point."""
+        lines, size = [], 0
+        for line in islice(self.lines(), _SAMPLE_LINES):
+            lines.append(line)
+            size += len(line.text) if not re.search(r"[^\W\dEe]{4}", line.text[:80]) else 0
+            if size > _SAMPLE_SIZE and len(lines) > 3:
+                break
+        if not lines:
+            return []
+        seen = Body(self._text, lines[-1].number, 0)._start
+        marks = [mark for mark in ",." if mark not in lines[-1].text]
+        found = (self._text.find(mark, seen, self._stop) for mark in marks)
+        later = sorted({self._line_at(offset) for offset in found if offset >= 0})
+        return lines + [line for line in later if not _EMPTY_ROW.fullmatch(line.text)]
+
+    def _line_at(self, offset: int) -> Line:
+        line = self._text[self._text.rfind("\n", 0, offset) + 1 : self._end_of_line(offset)]
+        return Line(self._text.count("\n", 0, offset) + 1, without_comment(line))
+
+    def _end_of_line(self, offset: int) -> int:
+        end = self._text.find("\n", offset, self._stop)
+        return self._stop if end < 0 else end
+
+
+def decode(path: str | os.PathLike[str], encoding: str) -> str:
+    """A file's text, with plain line ends, spaces and signs."""
+    advice = "name its encoding, such as encoding='cp1252' or encoding='utf-16'"
+    try:
+        text = Path(path).read_text(encoding=encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} is not {encoding.removesuffix('-sig')} text; "
+            f"save the file as CSV in UTF-8, or {advice}"
+        ) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line} holds a NUL character; if the file is text, {advice}")
+    if not text.isascii():
+        for typographic, plain in PLAIN.items():
+            text = text.replace(typographic, plain)
+    return text.removeprefix("\ufeff")
+
+
+def without_comment(line: str) -> str:
+    """The line up to a `#` that starts a word outside quotes."""
+    if "#" in line:
+        quotes = position = 0
+        for comment in _COMMENT.finditer(line):
+            quotes += line.count('"', position, comment.start())
+            position = comment.start()
+            if quotes % 2 == 0:
+                return line[:position]
+    return line
+
+
+def describe_lines(lines: list[int]) -> str:
+    """Ascending line numbers as in "lines 1-3, 7"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(lines), lambda x: x[1] - x[0])]
+    shown = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:20])
+    more = f" and {sum(map(len, runs[20:]))} more" if runs[20:] else ""
+    return f"line{'s' if lines[1:] else ''} {shown}{more}"
