@@ -84,6 +84,8 @@ def test_round_trip_of_any_shape_and_layout(tmp_path, extension, m):
         [[1e-5, 234], [1e16, 100]],
         [[2020, 2021], [0.5, 0.25]],
         [[0, 1, 2], [0.5, 1.5, 2.5]],
+        [[1, 2], [3, 4], [4, 6]],
+        [[[1, 2], [3, 4], [4, 6]]],
         [[7]],
         [7],
         np.zeros((0, 3)),
@@ -163,13 +165,13 @@ def test_unknown_extension_and_missing_file(tmp_path):
         ("1.5 -2\t30\n4\t5.25 -6\n", ""),
         ("+1.5,-2.,3E1\n4e0,.525e+1,-6\n", ""),
         ("1.5,\u22122,\xa030\n4,5.25\xa0,\u20136\n", ""),
-        ("1.5,-2,30,\n4,5.25,-6,\n", ""),
-        ("1.5,-2,30,,\n4,5.25,-6\n", ""),
-        ("1.5\t-2\t30\t\n4\t5.25\t-6\t\n", ""),
+        ("1.5,-2,30,\n4,5.25,-6,\n", "empty column 4"),
+        ("1.5,-2,30,,\n4,5.25,-6\n", "empty columns 4-5"),
+        ("1.5\t-2\t30\t\n4\t5.25\t-6\t\n", "empty column 4"),
         ("\n\n1.5,-2,30\n\n  \n4,5.25,-6\n\n", ""),
         ("sep=;\n1,5;-2;30\n4;5,25;-6\n", ""),
         (",,\n1.5,-2,30\n,,\n4,5.25,-6\n,,\n", "lines 1, 3, 5"),
-        (",,,\n,a,b,c\n,1.5,-2,30\n,4,5.25,-6\n", "lines 1-2"),
+        (",,,\n,a,b,c\n,1.5,-2,30\n,4,5.25,-6\n", "lines 1-2 and empty column 1"),
         ("x1,x2,x3\n1.5,-2,30\n4,5.25,-6\n", "line 1"),
         ('"a, b","Mass\n(kg)",c\n1.5,-2,30\n4,5.25,-6\n', "lines 1-2"),
         ("Results, March 2024\n1.5,-2,30\n4,5.25,-6\n", "line 1"),
@@ -193,6 +195,8 @@ def test_variants_of_one_table(load, extension, content, skipped):
         ("100 200 300\n400 500 600\n", [[100, 200, 300], [400, 500, 600]]),
         ("x,y\n1,234\n", [[1, 234]]),
         ("2020,2021\n2022,2023\n", [[2020, 2021], [2022, 2023]]),
+        ("My matrix\n1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("p,q\n0,1\n1,0\n1,1\n", [[0, 1], [1, 0], [1, 1]]),
         ("1\n2\n", [[1], [2]]),
         ("1.234\n", [[1.234]]),
         ("1.234,5;2\n1.000;3\n", [[1234.5, 2], [1000, 3]]),
@@ -249,12 +253,21 @@ def test_files_that_leave_no_doubt(load, content, expected):
         ("a,2,3\nb,5,6\n", 1, {"usecols=range(1, 3)": [[2, 3], [5, 6]]}),
         ("id,x\nAda Lovelace,2\nBob,5\n", 2, {"usecols=range(1, 2)": [[2], [5]]}),
         ("2020,2021\n5,6\n", 1, {"skiprows=1": [[5, 6]], "skiprows=0": [[2020, 2021], [5, 6]]}),
-        ("Sales\n2020,2021\n5,6\n", 2, {"skiprows=2": [[5, 6]]}),
+        ("Sales by year\n2020,2021\n5,6\n", 2, {"skiprows=2": [[5, 6]]}),
         ("0,1\n0.5,6.0\n", 1, {"skiprows=1": [[0.5, 6]], "skiprows=0": [[0, 1], [0.5, 6]]}),
         (",0,1\n0,5,6\n1,7,8\n", 1, {"skiprows=1, usecols=range(1, 3)": [[5, 6], [7, 8]]}),
         (",a,b\n0,5,6\n", 1, {"skiprows=1, usecols=range(1, 3)": [[5, 6]]}),
         (",a\n0,5\n", 1, {"skiprows=1, usecols=range(1, 2)": [[5]], "skiprows=1": [[0, 5]]}),
         ("a,b\n1,5,2,5\n", 1, {"skiprows=1": [[1, 5, 2, 5]]}),
+        ("   a  b\n0  5  6\n1  7  8\n", 1, {"skiprows=1, usecols=range(1, 3)": [[5, 6], [7, 8]]}),
+        ('"a","b"\n"1",5,6\n', 1, {"skiprows=1, usecols=range(1, 3)": [[5, 6]]}),
+        ("Masse (kg)\n1,5\n", 2, {"decimal=','": [[1.5]], "delimiter=','": [[1, 5]]}),
+        ("Mass, kg\n1,234\n", 2, {"thousands=','": [[1234]]}),
+        (
+            "a,b\n1,2\n3,4\n4,6\n,\n",
+            4,
+            {"skipfooter=2": [[1, 2], [3, 4]], "skipfooter=0": [[1, 2], [3, 4], [4, 6]]},
+        ),
         ("2024\n1,2,3\n", 2, {"skiprows=1": [[1, 2, 3]]}),
         ("1,2\n3,4\nTotal,6\n", 3, {"skipfooter=1": [[1, 2], [3, 4]]}),
         ("1,2\n\nSource: us\nPage 1\n\n", 3, {"skipfooter=2": [[1, 2]]}),
@@ -284,6 +297,7 @@ def test_only_csv_presumes_that_a_lone_comma_is_a_delimiter(load):
         ("1 2\n3 4 5\n6 7 8\n", "line 2, column 3: the rows are ragged"),
         ("a,b\n1,2\n\n3,four\n", "line 4, column 2: 'four' is not a number"),
         ("a,b\n1,2\na,b\n3,4\n", "line 3, column 1: 'a' is not a number"),
+        ("1,2,3\n4,5 6\n", "line 2, column 3: the rows are ragged"),
         ("1\n2\nthree\n", "line 3, column 1: 'three'"),
         ("1,x\n2,3,4\n5,6,7\n", "line 1, column 2: 'x'"),
         ("5%,6%\n1,2\n", "line 1, column 1: '5%'.*percent"),
@@ -318,7 +332,7 @@ def test_usecols(load):
     assert load(content, usecols=1)[0] == [[1], [3]]
     with pytest.raises(ValueError, match=r"line 4, column 4: the rows are ragged"):
         load(content + "Doe,5,6,7\n", usecols=[1, 2])
-    with pytest.raises(ValueError, match=r"line 4 is labelled 'Total'; pass skipfooter=1"):
+    with pytest.raises(ValueError, match=r"line 4 looks like a row of totals; pass skipfooter=1"):
         load(content + "Total,4,6\n", usecols=[1, 2])
     assert load(content + "Total,4,6\n", usecols=[1], skipfooter=1)[0] == [[1], [3]]
     assert load(content + "Total,4,6\n", usecols=[1], skipfooter=0)[0] == [[1], [3], [4]]
@@ -363,13 +377,14 @@ CELLS = ["1", "-2", "3.5", "4,5", "1.234", "1 234", '"6"', '"7,5"', '"8', "", " 
 
 @given(
     table=st.lists(st.lists(st.sampled_from(CELLS[:2] * 8 + CELLS), min_size=2, max_size=2)),
+    width=st.integers(1, 2),
     delimiter=st.sampled_from([",", ";", "\t", " "]),
     options=st.sampled_from([{}, {"fill_value": 0}, {"usecols": [1]}, {"decimal": ","}]),
 )
-def test_the_fast_parser_agrees_with_the_careful_one(load, table, delimiter, options):
+def test_the_fast_parser_agrees_with_the_careful_one(load, table, width, delimiter, options):
     def outcome():
         try:
-            return load("\n".join(map(delimiter.join, table)), **options)
+            return load("\n".join(delimiter.join(row[:width]) for row in table), **options)
         except ValueError as error:
             return str(error)
 

@@ -83,10 +83,12 @@ def split_cells(line: str, delimiter: str, thousands: str | None) -> list[str]:
         if '"' not in line:
             return line.split()
         line = " ".join(line.split())
-    if '"' not in line:
-        return [*map(str.strip, line.split(delimiter))]
     try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        cells = (
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if '"' in line
+            else line.split(delimiter)
+        )
     except csv.Error:  # an enormous cell
         return [line]
     return [*map(str.strip, cells)]
@@ -95,23 +97,27 @@ def split_cells(line: str, delimiter: str, thousands: str | None) -> list[str]:
 def find_delimiter(sample: list[Line], options: Options) -> str:
     """The delimiter of the lines that hold numbers; " " stands for any run of white space."""
     lines = _number_lines(sample) or [line.text[:_CLIP] for line in sample]
-    bare = [_QUOTED.sub("q", line).strip() for line in lines]
-    # Numbers with only spaces between them show that any tabs and commas do not separate cells.
-    numeric = [line for line in bare if len(line) < _CLIP and _ONLY_NUMBERS.fullmatch(line)]
-    spaced = any(_GAP.search(_SPACED_GROUPS.sub("1", line)) for line in numeric)
-    for delimiter in ";|\t":
-        if bare and 2 * sum(delimiter in line for line in bare) >= len(bare):
-            if delimiter != "\t":
-                return delimiter
-            if not any(",\t" in line for line in numeric):
-                return " " if spaced else "\t"
-    if options.thousands != " " and any(map(_GAP.search, numeric)):
-        spaced = True
-    if spaced or not any("," in line for line in bare):
+    bare = [_QUOTED.sub("0", line).strip() for line in lines]
+    numeric = [line for line in bare if _ONLY_NUMBERS.fullmatch(line.rstrip("naif"))]
+
+    def is_usual(delimiter: str) -> bool:
+        return 2 * sum(delimiter in line for line in bare) >= len(bare) > 0
+
+    for delimiter in ";|":
+        if is_usual(delimiter):
+            return delimiter
+    # Numbers with only spaces between them show that tabs and commas do not define the cells.
+    ungrouped = [_SPACED_GROUPS.sub("1", line) for line in numeric]
+    if is_usual("\t") and not any(",\t" in line for line in numeric):
+        return " " if any(map(_GAP.search, ungrouped)) else "\t"
+    spaced = sum(
+        1 for line in (ungrouped if options.thousands == " " else numeric) if _GAP.search(line)
+    )
+    if 2 * spaced > len(bare) or not any("," in line for line in bare):
         return " "
     if "," in (options.decimal, options.thousands) or options.thousands == ".":
         # A comma that has a place in numbers separates cells only beside quotes or words.
-        return "," if any(re.search(r"\D,|,[^\d]", line) for line in bare) else " "
+        return "," if any(re.search(r"\D,|,\D", line) for line in lines) else " "
     return ","
 
 
@@ -187,6 +193,6 @@ def find_notation(cells: Iterable[tuple[int, str]], delimiter: str, options: Opt
 
 def _number_lines(sample: list[Line]) -> list[str]:
     """The starts of the lines with numbers alone; failing that, of those with any digit."""
-    lines = [line.text[: _CLIP - 1] for line in sample]
+    lines = [line.text[:_CLIP] for line in sample]
     lines = [line for line in lines if re.search(r"\d|nan|inf", line)]
     return [line for line in lines if _ONLY_NUMBERS.fullmatch(line.rstrip("naif"))] or lines

@@ -67,7 +67,6 @@ def load(
     encoding    the default is UTF-8, with or without a byte-order mark
     """
     from fwmatrix._files.dialect import Options
-    from fwmatrix._files.lines import describe_lines
     from fwmatrix._files.npy import read_npy
     from fwmatrix._files.text import read_text
     from fwmatrix._matrix.matrix import Matrix
@@ -76,7 +75,7 @@ def load(
     options = Options(
         delimiter, decimal, thousands, skiprows, skipfooter, usecols, fill_value, encoding
     )
-    skipped: list[int] = []
+    skipped = ""
     try:
         if extension != ".npy":
             values, skipped = read_text(path, options, expected_delimiter=_DELIMITERS[extension])
@@ -92,7 +91,7 @@ def load(
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
     if skipped:
-        warnings.warn(f"{os.fspath(path)}: skipped {describe_lines(skipped)}", stacklevel=2)
+        warnings.warn(f"{os.fspath(path)}: skipped {skipped}", stacklevel=2)
     return matrix
 
 

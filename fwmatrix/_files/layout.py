@@ -7,11 +7,16 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fwmatrix._files.dialect import notations_of
+from fwmatrix._files.lines import Line
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"])
 # Meant as a number, even if it cannot be read as one: 5%, $3, (2), 1O, #REF!
 _NUMBER_LIKE = re.compile(r"\W*\d|[-+]?(nan|inf|infinity)$|#.*[!?]$", re.IGNORECASE)
+_TOTAL = re.compile(r"\b((sub)?totals?|sum|summe|gesamt|mean|average)\b", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)[0-9][0-9]")
 
 
@@ -66,14 +71,24 @@ def count_headings(rows: list[Row], delimiter: str, usecols: list[int] | None) -
     return next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
 
 
-def find_header(headings: list[Row], first: Row, delimiter: str) -> Row | None:
-    """The last of the headings, if its cells can be taken for the columns' names."""
-    # Names may hold spaces, and an odd quote is the end of a name with a line break in it.
-    if not headings or delimiter == " " or headings[-1].text.count('"') % 2:
+def find_header(above: Row, data: list[Row], delimiter: str) -> Row | None:
+    """The row `above` the numbers, if its cells can be taken for the columns' names."""
+    first = data[0]
+    if delimiter == " ":
+        # Names may hold spaces, so their number says little, unless the rows are numbered.
+        labels = [row.cells[0] for row in data[:5]]
+        has_index = any(labels == [*map(str, range(n, n + len(labels)))] for n in (0, 1))
+        return above if has_index and data[1:] and above.width + 1 == first.width > 2 else None
+    if above.text.count('"') % 2:  # the end of a name with a line break in it
         return None
-    row = headings[-1]
-    is_title = sum(map(bool, row.cells)) == 1 or re.search(r"\w[,;] \w", row.text)
-    return None if is_title and row.width != first.width else row
+    if re.search(r"\w[,;] \w", above.text) and delimiter + " " not in first.text[:80]:
+        return above if above.width == first.width > 2 else None  # it may be a sentence
+    return None if sum(map(bool, above.cells)) == 1 and above.width != first.width else above
+
+
+def is_one_name(heading: Row) -> bool:
+    """Whether a heading is a word and perhaps a unit, as the name of a single column would be."""
+    return bool(re.fullmatch(r'"?[\w.-]+( ?[(\[][^,]*[)\]])?"?', heading.text.strip()))
 
 
 def find_columns(first: Row, header: Row | None, others: Iterable[Row]) -> range:
@@ -99,9 +114,10 @@ def from_the_left(usecols: list[int], first: Row, columns: range) -> list[int]:
 def check_header(header: Row, first: Row, columns: range) -> None:
     """Raise if the names above the `first` row of numbers show that it may be misread."""
     corner = "".join(header.cells[columns.start : columns.start + 1])
-    if corner in ("", "Unnamed: 0") and header.width == columns.stop:
+    lacks_name = corner in ("", "Unnamed: 0") and header.width == columns.stop
+    if lacks_name or header.width + 1 == len(columns):
         raise ValueError(
-            f"line {header.line} gives column {columns.start + 1} no name, as pandas does to its "
+            f"line {header.line} has a name too few, as if column {columns.start + 1} were an "
             f"index; pass skiprows={header.line}, usecols=range({columns.start + 1}, "
             f"{columns.stop}) to leave the column out, or only skiprows={header.line} to keep it"
         )
@@ -142,11 +158,17 @@ def check_first_row(rows: list[Row], columns: range, usecols: list[int] | None) 
         )
 
 
-def check_last_row(last: Row) -> None:
-    """Raise if the last row is labelled as a total, which `usecols` would hide."""
-    for cell in last.cells:
-        if re.match(r"(grand |sub)?(totals?|sum|summe?|gesamt|mean|average)\b", cell, re.I):
-            raise ValueError(
-                f"line {last.line} is labelled {cell[:40]!r}; pass skipfooter=1 to leave it out, "
-                "or skipfooter=0 to keep it"
-            )
+def check_last_row(last: Line, footer: int, values: NDArray[np.float64]) -> None:
+    """Raise if the last row of a table with names or labels looks like its totals."""
+    with np.errstate(all="ignore"):
+        are_sums = (
+            min(len(values) - 1, values.shape[1]) >= 2
+            and np.isfinite(values[-1]).all()
+            and np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-9, atol=0)
+            and np.count_nonzero(values[:-1], axis=0).min() >= 2  # not so in a truth table
+        )
+    if are_sums or _TOTAL.search(last.text, 0, 200):
+        raise ValueError(
+            f"line {last.number} looks like a row of totals; pass skipfooter={footer} to leave it "
+            "out, or skipfooter=0 to keep it"
+        )

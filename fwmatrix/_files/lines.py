@@ -12,6 +12,7 @@ PLAIN = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " "
 # What a spreadsheet shows for a failed formula or a narrow column is no comment.
 _COMMENT = re.compile(r"(?<![^ \t])#(?!N/A|[A-Z/0]+[!?]|#{2,}(?:[,;]|\s+[-\d]))")
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
+_WORD = re.compile(r"[^\W\d]{4}")
 _SAMPLE_LINES = 200
 _SAMPLE_SIZE = 1 << 16
 
@@ -58,19 +59,22 @@ class Body:
             if not _EMPTY_ROW.fullmatch(content := without_comment(line)):
                 yield Line(number, content)
 
-    def last_line(self) -> Line:
-        """The last line that holds more than delimiters."""
-        stop = self._stop
-        while stop > self._start and _EMPTY_ROW.fullmatch(self._text[stop - 1]):
-            stop -= 1
-        return self._line_at(stop)
+    def last_line(self) -> tuple[Line, int]:
+        """The last of `lines()`, and the number of lines from there to the end."""
+        stop, count = self._stop, 1
+        while (start := self._text.rfind("\n", self._start, stop)) >= 0:
+            if not _EMPTY_ROW.fullmatch(without_comment(self._text[start + 1 : stop])):
+                break
+            stop, count = start, count + 1
+        return self._line_at(stop), count
 
     def sample(self) -> list[Line]:
         """The first lines and, as those may be all integers, the next with a comma or a point."""
         lines, size = [], 0
         for line in islice(self.lines(), _SAMPLE_LINES):
             lines.append(line)
-            size += len(line.text) if not re.search(r"[^\W\dEe]{4}", line.text[:80]) else 0
+            if not _WORD.search(line.text, 0, 80):  # long headings must not fill the sample
+                size += len(line.text)
             if size > _SAMPLE_SIZE and len(lines) > 3:
                 break
         if not lines:
@@ -122,9 +126,9 @@ def without_comment(line: str) -> str:
     return line
 
 
-def describe_lines(lines: list[int]) -> str:
-    """Ascending line numbers as in "lines 1-3, 7"."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(lines), lambda x: x[1] - x[0])]
+def describe(noun: str, numbers: list[int]) -> str:
+    """Ascending numbers, as in "lines 1-3, 7"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0])]
     shown = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:20])
     more = f" and {sum(map(len, runs[20:]))} more" if runs[20:] else ""
-    return f"line{'s' if lines[1:] else ''} {shown}{more}"
+    return f"{noun}{'s' if numbers[1:] else ''} {shown}{more}"

@@ -30,17 +30,21 @@ class RowReader:
     fill_value: float | None
     skipped: list[int] = field(default_factory=list)
 
-    def read(self, block: str, line: int, after: int | None) -> tuple[NDArray[np.float64], int]:
-        """The rows in `block`, which starts at `line`, and its number of lines.
+    def read(self, block: str, line: int, after: int | None) -> NDArray[np.float64]:
+        """The rows in `block`, which starts at `line`.
 
         In the last block, `after` is the number of lines that `skipfooter` has cut off.
         """
         plain = self._with_points(block)
-        lines = (block if plain is None else plain).split("\n")
-        values = None if plain is None else self._read_in_bulk(plain, lines)
+        values = None if plain is None else self._read_in_bulk(plain)
         if values is None:
             values = self._read_by_cell(block.split("\n"), line, after)
-        return values, len(lines)
+        return values
+
+    @property
+    def margins(self) -> list[int]:
+        """The empty columns on either side of the numbers."""
+        return [*range(self.columns.start), *range(self.columns.stop, len(self.first.cells))]
 
     @property
     def _wanted(self) -> Sequence[int]:
@@ -49,7 +53,7 @@ class RowReader:
     def _with_points(self, block: str) -> str | None:
         """The block with decimal points, or None if NumPy could misread it."""
         decimal, thousands = self.notation
-        if (thousands and thousands in block) or "#" in block or not block.strip():
+        if (thousands and thousands in block) or "#" in block or not block or block.isspace():
             return None
         if decimal == ".":
             return block
@@ -61,31 +65,33 @@ class RowReader:
         codes[np.logical_xor.accumulate(codes == ord('"')) & (codes == ord(","))] = ord(".")
         return codes.tobytes().decode()
 
-    def _read_in_bulk(self, block: str, lines: list[str]) -> NDArray[np.float64] | None:
+    def _read_in_bulk(self, block: str) -> NDArray[np.float64] | None:
+        count, margins = len(self.first.cells), self.margins
         # With its own `usecols`, NumPy would not notice a ragged row.
-        count = len(self.first.cells)
-        margins = [*range(self.columns.start), *range(self.columns.stop, count)]
         unused = set(range(count)).difference(self.usecols) if self.usecols else margins
         try:
-            values = np.loadtxt(
-                lines,
-                delimiter=None if self.delimiter == " " else self.delimiter,
-                converters=dict.fromkeys(unused, len),
-                comments=None,
-                quotechar='"',
-                ndmin=2,
-            )
+            if count == 1 and "," not in block and '"' not in block:  # faster as one row
+                values = np.loadtxt([block.replace("\n", ",")], delimiter=",", ndmin=2).T
+            else:
+                lines = block.split("\n")
+                values = np.loadtxt(
+                    lines,
+                    delimiter=None if self.delimiter == " " else self.delimiter,
+                    converters=dict.fromkeys(unused, len),
+                    quotechar='"',
+                    ndmin=2,
+                )
+                # Lines go missing if they are blank, or if an open quote joins them.
+                blank = lines.count("") if count > 1 and len(values) < len(lines) else 0
+                if len(values) + blank != len(lines) or _ends_in_quote(lines):
+                    return None
         except ValueError:
             return None
         if values.shape[1] != count or values[:, margins].any():
             return None
-        # Lines are missing if they were blank, or if an open quote joined them.
-        if len(values) != len(lines) and (count == 1 or len(values) != sum(map(bool, lines))):
-            return None
-        if lines[-1].count('"') % 2:
-            return None
         values = values[:, self._wanted] if unused or self.usecols else values
         infinities = np.count_nonzero(np.isinf(values))
+        # An infinity that is not spelled out is an overflow.
         return None if infinities and infinities != block.lower().count("inf") else values
 
     def _read_by_cell(self, lines: list[str], start: int, after: int | None) -> NDArray[np.float64]:
@@ -109,7 +115,11 @@ class RowReader:
                 remaining = start + len(lines) - number
                 if number == self.first.line:
                     advice = f"; if the line is a header, pass skiprows={number}"
-                elif after is not None and remaining <= _FOOTER_LINES:
+                elif (
+                    after is not None
+                    and remaining <= _FOOTER_LINES
+                    and not notations_of(row.cells[0])
+                ):
                     advice = f"; if a footer starts there, pass skipfooter={remaining + after}"
                 raise ValueError(f"{error}{advice}") from None
         return np.array(rows, np.float64).reshape(-1, len(self._wanted))
@@ -119,12 +129,14 @@ class RowReader:
         if len(row.cells) < stop or row.width > stop or any(row.cells[:start]):
             column = 0 if any(row.cells[:start]) else min(len(row.cells), stop)
             advice = ""
-            if row.line > self.first.line and self.first.width == 1:
-                advice = f"; if line {self.first.line} is a title, pass skiprows={self.first.line}"
+            if row.line <= self.first.line + 2 and row.width > stop:
+                advice = (
+                    f"; if line {self.first.line} is a heading, pass skiprows={self.first.line}"
+                )
             raise ValueError(
-                f"line {row.line}, column {column + 1}: the rows are ragged; this one has "
-                f"{sum(map(bool, row.cells))} values, and line {self.first.line} has "
-                f"{len(self.columns)}{advice}"
+                f"line {row.line}, column {column + 1}: the rows are ragged; line "
+                f"{self.first.line} has {len(self.columns)} cells, and this one has "
+                f"{sum(map(bool, row.cells))}{advice}"
             )
         return [self._number(row, column) for column in self._wanted]
 
@@ -147,10 +159,14 @@ class RowReader:
             fault += f" as the others are spelled; mend it, or pass {keywords} if that suits all"
         elif any(mark in cell for mark in "%$€£¥"):
             fault += "; save the cells as plain numbers, without a percent or currency sign"
-        elif row.line == self.first.line and len(self.columns) > 1:
-            numeric = [i for i in self._wanted if notations_of(row.cells[i])]
+        elif row.line == self.first.line:
+            numeric = [i for i in self._wanted if self.notation.parse(row.cells[i]) is not None]
             if numeric:
                 is_run = numeric[-1] - numeric[0] + 1 == len(numeric)
                 usecols = range(numeric[0], numeric[-1] + 1) if is_run else numeric
                 fault += f"; if the column holds labels, pass usecols={usecols!s:.200}"
         raise ValueError(f"line {row.line}, column {column + 1}: {fault}")
+
+
+def _ends_in_quote(lines: list[str]) -> bool:
+    return next(filter(None, reversed(lines))).count('"') % 2 == 1

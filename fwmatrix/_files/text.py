@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fwmatrix._files import dialect, layout
 from fwmatrix._files.dialect import Options
 from fwmatrix._files.layout import Row
-from fwmatrix._files.lines import PLAIN, Body, Line, decode
+from fwmatrix._files.lines import PLAIN, Body, Line, decode, describe
 from fwmatrix._files.rows import RowReader
 
 _SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,2})"?[ \t;,]*$', re.MULTILINE)
@@ -37,8 +37,8 @@ def write_text(file: BinaryIO, values: NDArray[Any], delimiter: str) -> None:
 
 def read_text(
     path: str | os.PathLike[str], options: Options, expected_delimiter: str
-) -> tuple[NDArray[Any], list[int]]:
-    """The file's numbers, and the lines that were skipped. Errors do not name the file."""
+) -> tuple[NDArray[Any], str]:
+    """The file's numbers, and what was skipped, in words. Errors do not name the file."""
     text = decode(path, options.encoding or "utf-8-sig")
     if options.thousands in PLAIN:
         options = replace(options, thousands=PLAIN[options.thousands])
@@ -65,17 +65,23 @@ def read_text(
     return values, skipped
 
 
-def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[Any], list[int]]:
+def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[Any], str]:
     reader = _make_reader(body, options, expected)
     if reader is None:
-        return np.empty((0, 0)), []
+        return np.empty((0, 0)), ""
     headings = body.advance_to(reader.first.line)
     blocks, line = [], body.line
     for block, is_last in body.pieces(_BLOCK):
-        values, count = reader.read(block, line, (options.skipfooter or 0) if is_last else None)
-        blocks.append(values)
-        line += count
-    return np.concatenate(blocks), headings + reader.skipped
+        blocks.append(reader.read(block, line, (options.skipfooter or 0) if is_last else None))
+        line += block.count("\n") + 1
+    values = np.concatenate(blocks)
+    if options.skipfooter is None and (headings or options.skiprows or reader.usecols):
+        layout.check_last_row(*body.last_line(), values)
+    skipped = {
+        "line": headings + reader.skipped,
+        "empty column": [] if reader.usecols else [column + 1 for column in reader.margins],
+    }
+    return values, " and ".join(describe(*kind) for kind in skipped.items() if kind[1])
 
 
 def _make_reader(body: Body, options: Options, expected: str) -> RowReader | None:
@@ -94,7 +100,7 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
     if skip == len(rows):
         return None
     data, first = rows[skip:], rows[skip]
-    header = layout.find_header(rows[:skip], first, delimiter)
+    header = layout.find_header(rows[skip - 1], data, delimiter) if skip else None
     is_named = header is not None and header.width == first.width
     # Where cells may be empty, a column's only value may be anywhere.
     rest = (line for line in body.lines() if line.number > first.line)
@@ -104,6 +110,8 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
     usecols = usecols and layout.from_the_left(usecols, first, columns)
 
     if options.delimiter is None and not is_named:
+        if skip and rows[skip - 1].line + 1 == first.line and layout.is_one_name(rows[skip - 1]):
+            expected = " "
         dialect.check_delimiter(
             [Line(row.line, row.text) for row in data], delimiter, expected, options
         )
@@ -111,8 +119,6 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
         layout.check_header(header, first, columns)
     if options.skiprows is None and not is_named:
         layout.check_first_row(data, columns, usecols)
-    if usecols and options.skipfooter is None:
-        layout.check_last_row(split(body.last_line()))
 
     cells = ((row.line, cell) for row in data for cell in row.pick(usecols)[:_SAMPLE_CELLS])
     marked = ((line, cell) for line, cell in cells if not cell.lstrip("-").isdigit())
