@@ -229,6 +229,7 @@ def test_files_that_leave_no_doubt(load, content, expected):
         ("1,234.5\n", 1, {"delimiter=','": [[1, 234.5]], "thousands=','": [[1234.5]]}),
         ("1.234,5\n", 1, {"delimiter=','": [[1.234, 5]], "decimal=','": [[1234.5]]}),
         ("1,5\n2,05\n", 2, {"delimiter=','": [[1, 5], [2, 5]], "decimal=','": [[1.5], [2.05]]}),
+        ("1.234,05\n7\n", 2, {"decimal=','": [[1234.05], [7]]}),
         ("3\n2,5\n", 2, {"decimal=','": [[3], [2.5]]}),
         ("1,5;\n2,5;\n", 1, {"decimal=','": [[1.5], [2.5]]}),
         ("1,234.5,2,000.5\n", 1, {"delimiter=','": [[1, 234.5, 2, 0.5]]}),
@@ -294,6 +295,7 @@ def test_only_csv_presumes_that_a_lone_comma_is_a_delimiter(load):
     [
         ("1,2,3\n4,5\n", "line 2, column 3: the rows are ragged"),
         ("1,2,3\n4,5,6,7\n", "line 2, column 4: the rows are ragged"),
+        ("1,2\n3\n", "line 2, column 2: the rows are ragged"),
         ("1 2\n3 4 5\n6 7 8\n", "line 2, column 3: the rows are ragged"),
         ("a,b\n1,2\n\n3,four\n", "line 4, column 2: 'four' is not a number"),
         ("a,b\n1,2\na,b\n3,4\n", "line 3, column 1: 'a' is not a number"),

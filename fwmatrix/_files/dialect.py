@@ -137,17 +137,17 @@ def check_delimiter(rows: list[Line], delimiter: str, expected: str, options: Op
         return all(re.fullmatch(f"[-+]?{pattern}", line) for line in lines)
 
     if delimiter == ",":
-        may_be_decimal = options.decimal != "."
         decimal_advice = "decimal=',' if it is a decimal comma"
         # 100,200,300 is a row, but 1,234,567 and 100,200 may not be.
         if all_match(r"[1-9]\d?\d?(,\d{3})*(\.\d+)?"):
             also = f", or {decimal_advice}" if all_match(r"\d+(,\d+)?") else ""
             refuse_first(r"^\D?\d\d?,|^[^,]*,[^,]*$|,0", f"thousands=',' if it groups digits{also}")
-        if may_be_decimal and all_match(r"(\d+|[1-9]\d?\d?([. ']\d{3})+)(,\d+([eE][-+]?\d+)?)?"):
-            is_even = expected == "," and all("," in line for line in lines)
-            refuse_first(r"[. '].*,|,0\d|,.*[eE]" if is_even else ",", decimal_advice)
+        # Two small integers on each line are two columns only where commas are to be expected.
+        if options.decimal != "." and all_match(r"(\d+|\d{1,3}([. ']\d{3})+),\d+([eE][-+]?\d+)?"):
+            refuse_first(r"[. '].*,|,0\d|,.*[eE]" if expected == "," else ",", decimal_advice)
         quote_advice = "put the numbers in quotes"
-        refuse_first(r'^[^"]*\d,0\d+(\.\d+)?(,|$)', quote_advice)
+        if all("," in line for line in lines):  # otherwise the rows are ragged
+            refuse_first(r'^[^"]*\d,0\d+(\.\d+)?(,|$)', quote_advice)
         if all_match(r"[\d.]+(,[\d.]+)?(, [-+]?[\d.]+(,[\d.]+)?)+"):
             refuse_first(r"\d,\d", quote_advice)
     elif delimiter == " " and options.thousands is None:

@@ -133,6 +133,8 @@ class RowReader:
                 advice = (
                     f"; if line {self.first.line} is a heading, pass skiprows={self.first.line}"
                 )
+            if self.delimiter == "," and {row.width, stop} == {1, 2}:
+                advice += "; if the file is one column with decimal commas, pass decimal=','"
             raise ValueError(
                 f"line {row.line}, column {column + 1}: the rows are ragged; line "
                 f"{self.first.line} has {len(self.columns)} cells, and this one has "
