@@ -342,6 +342,7 @@ def test_usecols(load):
 
 def test_a_blank_line_in_one_column_is_reported(load):
     assert load('1\n\n2\n""\n3\n') == ([[1], [2], [3]], "lines 2, 4")
+    assert load("mass\n\n2\n") == ([[2]], "lines 1-2")
 
 
 def test_a_column_whose_only_value_is_far_down(load):

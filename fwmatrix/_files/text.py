@@ -70,6 +70,8 @@ def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[An
     if reader is None:
         return np.empty((0, 0)), ""
     headings = body.advance_to(reader.first.line)
+    if headings and len(reader.first.cells) == 1:  # a blank line may be the first value, missing
+        headings += range(headings[-1] + 1, reader.first.line)
     blocks, line = [], body.line
     for block, is_last in body.pieces(_BLOCK):
         blocks.append(reader.read(block, line, (options.skipfooter or 0) if is_last else None))
