@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fwmatrix import _display
+from fwmatrix._files import formats
 from fwmatrix._matrix.generator import _Seed
 
 _Number: TypeAlias = float | np.floating[Any] | np.integer[Any]
@@ -102,6 +103,8 @@ class Matrix:
         axis: SupportsIndex | None = None,
     ) -> Matrix: ...
     def tolist(self) -> list[Any]: ...
+    save = formats.save
+    load = staticmethod(formats.load)
     @overload
     def __getitem__(self, key: tuple[SupportsIndex, SupportsIndex, SupportsIndex], /) -> float: ...
     @overload

@@ -31,6 +31,7 @@ import numpy as np
 
 from fwmatrix import _display as display
 import fwmatrix._linalg as linalg
+from fwmatrix._files import formats
 from fwmatrix._matrix.convert import real_array, with_arrays
 
 include "storage.pxi"
@@ -138,6 +139,11 @@ cdef class Matrix:
         else:
             random.normal(draw_key(seed), mean, std, m.f32)
         return m
+
+    # Files
+
+    save = formats.save
+    load = staticmethod(formats.load)
 
     # Shape, copies and views
 
