@@ -31,14 +31,29 @@ def real_array(data: Any) -> NDArray[Any]:
         raise TypeError(f"a Matrix holds real numbers, not {array.dtype}")
     # As objects again, since NumPy turns the numbers beside a string into strings.
     objects = np.asarray(data, dtype=object)
-    for place, item in np.ndenumerate(objects):
-        if not _is_real(item):
-            where = f" at {list(place)}" if place else ""
-            raise TypeError(
-                _find_ragged(objects.tolist())
-                or f"a Matrix holds real numbers, not the {type(item).__name__} {item!r:.60}{where}"
-            )
-    return objects.astype(np.float64)
+    refused = {kind for kind in set(map(type, objects.flat)) if not _is_real(kind)}
+    if not refused:
+        return objects.astype(np.float64)
+    place, item = next(entry for entry in np.ndenumerate(objects) if type(entry[1]) in refused)
+    if hasattr(item, "toarray"):
+        raise TypeError(f"a Matrix is dense; convert the {type(item).__name__} with .toarray()")
+    where = f" at {list(place)}" if place else ""
+    raise TypeError(
+        _find_ragged(objects.tolist())
+        or f"a Matrix holds real numbers, not the {type(item).__name__} {item!r:.60}{where}"
+    )
+
+
+def to_dlpack(array: NDArray[Any], **options: Any) -> Any:
+    """A DLPack capsule that is safe in any consumer's hands."""
+    # PyTorch aborts on a negative stride, and writes to memory that is marked read-only.
+    if min(array.strides) < 0 or not array.flags.writeable:
+        if options["copy"] is False:
+            fault = "reversed" if array.flags.writeable else "read-only"
+            raise BufferError(f"a {fault} Matrix goes through DLPack only as a copy")
+        array = array.copy()
+    # NumPy 2.0 knows only `stream`.
+    return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
 
 
 def with_arrays(value: Any, matrix_type: type) -> Any:
@@ -51,11 +66,11 @@ def with_arrays(value: Any, matrix_type: type) -> Any:
     return value
 
 
-def _is_real(item: object) -> bool:
-    # A Decimal is a Number and no more.
-    return isinstance(item, numbers.Real | np.bool_) or (
-        isinstance(item, numbers.Number) and not isinstance(item, numbers.Complex)
-    )
+def _is_real(kind: type) -> bool:
+    # A Decimal is a Number and no more. NumPy counts a timedelta among its integers.
+    if issubclass(kind, numbers.Complex):
+        return issubclass(kind, numbers.Real) and kind is not np.timedelta64
+    return issubclass(kind, numbers.Number | np.bool_)
 
 
 def _find_ragged(data: Any) -> str | None:
@@ -77,7 +92,7 @@ def _find_ragged(data: Any) -> str | None:
 
 def _length(row: Any) -> int | None:
     is_row = isinstance(row, Sequence) and not isinstance(row, str | bytes)
-    return len(row) if is_row or getattr(row, "ndim", 0) else None
+    return len(row) if is_row or getattr(row, "ndim", 0) > 0 else None
 
 
 def _describe(length: int | None) -> str:

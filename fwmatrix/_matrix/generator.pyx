@@ -11,7 +11,8 @@ import os
 
 @cython.final
 cdef class Generator:
-    """A stream of random numbers that several callers can share, as `seed=generator`.
+    """Generator(seed=None)\n--\n
+    A stream of random numbers that several callers can share, as `seed=generator`.
 
     `seed` is an integer, another generator to branch off from, or None for the stream that
     `fwmatrix.seed` sets.

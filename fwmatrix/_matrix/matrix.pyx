@@ -29,10 +29,9 @@ import operator
 
 import numpy as np
 
-from fwmatrix import _display as display
-import fwmatrix._linalg as linalg
+from fwmatrix import _display as display, _linalg as linalg
 from fwmatrix._files import formats
-from fwmatrix._matrix.convert import real_array, with_arrays
+from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
 
 include "storage.pxi"
 include "layout.pxi"
@@ -45,8 +44,7 @@ include "reductions.pxi"
 @cython.no_gc
 @cython.freelist(32)
 cdef class Matrix:
-    """Matrix(data, dtype=None)
-
+    """Matrix(data, dtype=None)\n--\n
     A vector, a matrix or a stack of matrices, of float32 or float64 numbers.
 
     `data` is nested lists or any real array, and is copied. The dtype is float64, unless the data
@@ -58,6 +56,7 @@ cdef class Matrix:
     """
 
     __array_priority__ = 1000  # NumPy's operators then leave the work to ours
+    __pandas_priority__ = 5000  # and so do those of a DataFrame, whose priority is 4000
 
     def __cinit__(self, data, dtype=None):
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
@@ -448,6 +447,15 @@ cdef class Matrix:
             # Dispatching again would never end on a Matrix that with_arrays cannot reach.
             function = getattr(function, "_implementation", function)
         return function(*with_arrays(args, Matrix), **keywords)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """For `torch.from_dlpack(A)`. Shares memory, but copies a reversed or read-only Matrix."""
+        return to_dlpack(
+            np.asarray(self), stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self):
+        return np.asarray(self).__dlpack_device__()
 
     def __reduce__(self):
         return Matrix, (np.ascontiguousarray(self),)

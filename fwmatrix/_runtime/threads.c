@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "threads.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,6 +17,18 @@
 #define SPIN_NANOSECONDS 200000
 #define PAUSES_PER_YIELD 64
 
+/* Rounding, and whether subnormals are flushed. Each thread has its own, and another library may
+ * change the caller's; workers follow it, so that a result does not depend on who computed it. */
+#if defined(__x86_64__) /* fenv_t would also save the x87 state, which is slow */
+typedef unsigned float_mode;
+static void get_mode(float_mode *mode) { *mode = __builtin_ia32_stmxcsr(); }
+static void set_mode(const float_mode *mode) { __builtin_ia32_ldmxcsr(*mode); }
+#else
+typedef fenv_t float_mode;
+static void get_mode(float_mode *mode) { fegetenv(mode); }
+static void set_mode(const float_mode *mode) { fesetenv(mode); }
+#endif
+
 static struct {
     /* The chunks not yet claimed: the first in the low half, one past the last in the high half.
      * The job's other fields may be read only while holding a claim. */
@@ -25,6 +38,7 @@ static struct {
     fw_task task;
     const void *job;
     ptrdiff_t count, chunks;
+    float_mode mode;
 
     _Alignas(64) atomic_int threads; /* the caller included */
     atomic_int sleepers;
@@ -45,6 +59,7 @@ static void work_through(int from_front) {
         const uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
         if (!atomic_compare_exchange_weak(&pool.unclaimed, &range, rest)) continue;
         const ptrdiff_t chunk = from_front ? (uint32_t)range : rest >> 32;
+        if (!from_front) set_mode(&pool.mode);
         if (pool.task(pool.job, pool.count * chunk / pool.chunks,
                       pool.count * (chunk + 1) / pool.chunks))
             atomic_store(&pool.failed, 1);
@@ -126,6 +141,7 @@ int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks) {
     pool.job = job;
     pool.count = count;
     pool.chunks = chunks;
+    get_mode(&pool.mode);
     atomic_store(&pool.failed, 0);
     atomic_store(&pool.unfinished, chunks);
     atomic_store(&pool.unclaimed, (uint64_t)chunks << 32);

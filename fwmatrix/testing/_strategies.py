@@ -163,4 +163,4 @@ def _spectrum(draw: st.DrawFn, n: int, max_cond: float) -> NDArray[np.float64]:
         raise ValueError(f"max_cond must be finite and at least 1, not {max_cond}")
     # Even in the exponent, so that every order of magnitude is met.
     shares = matrices(n, dtype="float64", elements=st.floats(0, 1), layout="contiguous")
-    return np.power(max_cond, np.asarray(draw(shares)), dtype=np.float64)
+    return max_cond ** np.asarray(draw(shares), np.float64)
