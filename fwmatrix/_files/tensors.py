@@ -24,6 +24,8 @@ def save_matrices(
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
+    if not isinstance(matrices, Mapping):
+        raise TypeError(f"expected a dict of names and matrices, not {type(matrices).__name__}")
     for name in matrices:
         if not isinstance(name, str) or name == "__metadata__":
             raise ValueError(f"{name!r} cannot name a matrix in a safetensors file")

@@ -1,5 +1,10 @@
 # A[...] and take.
 
+cdef enum:
+    # From select: the key holds a list or an array, so it picks elements that no view can show.
+    # NumPy does that for us; scikit-learn splits its data so.
+    SCATTERED = 4
+
 
 cdef inline Py_ssize_t position(Py_ssize_t index, Py_ssize_t length, int axis) except -1:
     if not -length <= index < length:
@@ -13,17 +18,23 @@ cdef Py_ssize_t read_index(item) except? -1:
     ):
         return PyNumber_AsSsize_t(item, IndexError)
     raise TypeError(
-        f"a Matrix is indexed by integers, slices and ..., not by {type(item).__name__}; "
-        "A.take(indices, axis=0) picks several rows"
+        "a Matrix is indexed by integers, slices, ..., and lists or arrays of integers or "
+        f"booleans, not by {type(item).__name__}"
     )
 
 
+cdef bint is_array_index(item) except -1:
+    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
 cdef int select(Matrix m, key, Grid* grid) except -1:
-    """Sets grid to what key picks out, and returns how many axes that has."""
+    """Sets grid to what key picks out, and returns how many axes that has, or SCATTERED."""
     cdef tuple items = tuple(key) if isinstance(key, tuple) else (key,)
     cdef Py_ssize_t[3] shape, strides
     cdef Py_ssize_t start, stop, step, length, stride, used = 0, kept = 0, ellipses = 0
     for item in items:
+        if type(item) is not int and type(item) is not slice and is_array_index(item):
+            return SCATTERED
         ellipses += item is Ellipsis
         used += item is not Ellipsis and item is not None
         kept += item is None or type(item) is slice

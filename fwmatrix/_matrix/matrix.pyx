@@ -197,6 +197,8 @@ cdef class Matrix:
     def __getitem__(self, key):
         cdef Grid grid
         cdef int ndim = select(self, key, &grid)
+        if ndim == SCATTERED:
+            return as_matrix(np.asarray(self)[key])
         return view_of(self, &grid, ndim) if ndim else read(grid.data, grid.itemsize)
 
     def __setitem__(self, key, value):
@@ -205,6 +207,8 @@ cdef class Matrix:
         if ndim == 0 and type(value) is float:
             check_writable(self)
             write(grid.data, grid.itemsize, value)
+        elif ndim == SCATTERED:
+            np.asarray(self)[key] = result(copied(as_operand(value, self), self.wide))
         else:
             assign(view_of(self, &grid, ndim), as_operand(value, self))
 

@@ -15,6 +15,8 @@ def _configure() -> None:
     except ValueError as error:
         raise ImportError(f"FWMATRIX_SIMD={level}: {error}") from None
     try:
+        if threads and not threads.isdecimal():
+            raise ValueError("the number of threads must be an integer above 0")
         core.set_num_threads(int(threads) if threads else min(usable_cpus(), core.MAX_THREADS))
     except ValueError as error:
         raise ImportError(f"FWMATRIX_NUM_THREADS={threads}: {error}") from None

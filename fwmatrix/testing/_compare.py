@@ -43,7 +43,11 @@ def assert_close(
         ulp = np.ldexp(np.longdouble(info.eps), exponent - 1)
         if rtol is None and atol is None and ulps is None:
             atol = DEFAULT_ULPS * ulp.max(initial=0)
-        allowed = _bound(atol, "atol") + _bound(rtol, "rtol") * size + _bound(ulps, "ulps") * ulp
+        allowed = (
+            _bound(atol, "atol", got.shape)
+            + _bound(rtol, "rtol", got.shape) * size
+            + _bound(ulps, "ulps", got.shape) * ulp
+        )
         error = np.where(np.isfinite(got) & np.isfinite(wanted), np.abs(got - wanted), np.inf)
         wrong = ~same & ~((error <= allowed) & np.isfinite(error))
         if not wrong.any():
@@ -58,12 +62,15 @@ def assert_close(
             f"  expected  {float(wanted[at])!r}\n"
             f"  off by    {float(error[at]):.3g}, which is {float(error[at] / ulp[at]):.3g} ULPs "
             f"of {info.dtype}\n"
-            f"  allowed   {float(np.broadcast_to(allowed, wrong.shape)[at]):.3g}"
+            f"  allowed   {float(allowed[at]):.3g}"
         )
 
 
-def _bound(value: Any, name: str) -> Any:
+def _bound(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     bound = real_array(0 if value is None else value)
     if (bound < 0).any():
         raise ValueError(f"{name} must be 0 or more")
-    return bound
+    try:
+        return np.broadcast_to(bound, shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {bound.shape}, which does not fit {shape}") from None

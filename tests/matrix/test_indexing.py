@@ -27,10 +27,16 @@ KEYS = [
     np.s_[0, None],
     np.s_[0, 0, :, None],
     np.s_[0, 0, 0, None],
+    [1, 0, -1],
+    [],
+    np.s_[np.array([1]), ...],
+    np.s_[:, [True, False, True]],
+    np.s_[[0, 1], :, [3, 0]],
+    STACK % 5 == 0,
 ]
 
 
-@pytest.mark.parametrize("key", KEYS, ids=str)
+@pytest.mark.parametrize("key", KEYS)
 def test_each_kind_of_key_reads_and_writes(key):
     for layout in LAYOUTS:
         A, a = with_layout(STACK, layout), STACK.copy()
@@ -57,6 +63,16 @@ def test_assignment_broadcasts(A, data):
     value = data.draw(matrices(shape, elements=WHOLE) if shape else WHOLE)
     A[key], a[key] = value, np.asarray(value)
     assert_same(A, a)
+
+
+def test_a_list_of_indices_copies_and_can_be_assigned_to():
+    A = Matrix([[1, 2], [3, 4]], "float32")
+    assert not np.shares_memory(A[[0]], A)
+    A[[1]] += [10, 20]
+    A[[1, 0]] = A
+    assert_same(A, np.float32([[13, 24], [1, 2]]))
+    with pytest.raises(ValueError, match="three axes"):
+        A[np.zeros((1, 1, 1), int)]
 
 
 def test_chained_indices_and_rows_are_views():
@@ -86,8 +102,10 @@ def test_chained_indices_and_rows_are_views():
         (1.0, TypeError, "float"),
         (True, TypeError, "bool"),
         (np.True_, TypeError, "bool"),
-        ([0, 1], TypeError, "take"),
-        (np.array([0]), TypeError, "take"),
+        (Matrix([0]), TypeError, "not by Matrix"),
+        ([0, 2], IndexError, "index 2 is out of bounds"),
+        ([0.0], IndexError, "integer"),
+        ([True], IndexError, "boolean index did not match"),
     ],
 )
 def test_bad_keys(key, error, message):
