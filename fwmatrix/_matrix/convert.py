@@ -68,8 +68,10 @@ def with_arrays(value: Any, matrix_type: type) -> Any:
 
 def _is_real(kind: type) -> bool:
     # A Decimal is a Number and no more. NumPy counts a timedelta among its integers.
+    if kind is np.timedelta64:
+        return False
     if issubclass(kind, numbers.Complex):
-        return issubclass(kind, numbers.Real) and kind is not np.timedelta64
+        return issubclass(kind, numbers.Real)
     return issubclass(kind, numbers.Number | np.bool_)
 
 

@@ -120,7 +120,13 @@ def test_read_only_memory_can_be_read_and_copied(read_only):
 
 
 def test_read_only_memory_cannot_be_written(read_only):
-    writes = ["A[0, 0] = 5.0", "A[0] = 5", "A[[0]] = 5", "A.T[0][0] = 5.0", "A.reshape(1, 2, 2)[...] = 5"]
+    writes = [
+        "A[0, 0] = 5.0",
+        "A[0] = 5",
+        "A[[0]] = 5",
+        "A.T[0][0] = 5.0",
+        "A.reshape(1, 2, 2)[...] = 5",
+    ]
     writes += ["A += 1", "A -= A", "A *= 2", "A *= A", "A /= 2", "A @= A", "A **= 2"]
     for statement in [*writes, "np.asarray(A)[0] = 5"]:
         with pytest.raises(ValueError, match="read-only"):
