@@ -1,0 +1,52 @@
+"""Our models as a PyTorch user would write them for speed, starting from our weights."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import transformer
+
+
+def _parameter(values: Any) -> nn.Parameter:
+    return nn.Parameter(torch.from_numpy(np.array(values, order="C")))
+
+
+def _linear(ours: Any) -> nn.Linear:
+    layer = nn.Linear(*ours.weight.shape)
+    layer.weight, layer.bias = _parameter(ours.weight.value.T), _parameter(ours.bias.value)
+    return layer
+
+
+def _embedding(ours: Any) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(_parameter(ours.weight.value).data, freeze=False)
+
+
+class Block(nn.Module):
+    def __init__(self, ours: Any, d_model: int) -> None:
+        super().__init__()
+        self.heads = ours.attention.n_heads
+        self.qkv, self.output = _linear(ours.attention.qkv), _linear(ours.attention.output)
+        self.linear1 = _linear(ours.feed_forward.linear1)
+        self.linear2 = _linear(ours.feed_forward.linear2)
+        self.norm1, self.norm2 = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        context = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = self.norm1(x + self.output(context))
+        return self.norm2(x + self.linear2(F.relu(self.linear1(x), inplace=True)))
+
+
+class Encoder(nn.Module):
+    def __init__(self, ours: transformer.Transformer) -> None:
+        super().__init__()
+        self.embedding, self.projection = _embedding(ours.embedding), _linear(ours.projection)
+        self.positions = _parameter(ours.positions.table).data
+        self.blocks = nn.Sequential(*(Block(block, ours.d_model) for block in ours.blocks))
+
+    def forward(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        x = self.blocks(self.embedding(ids) + self.positions[: ids.shape[1]])
+        return F.cross_entropy(self.projection(x.mean(1)), targets)

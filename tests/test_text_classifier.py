@@ -1,0 +1,243 @@
+import os
+import pickle
+import random
+import subprocess
+import sys
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import transformer
+from transformer import TextClassifier, gradcheck, read_labelled
+from transformer.layers.bags import BagEmbedding
+from transformer.text.subwords import SubwordVocabulary, split
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "classify.py"
+TOPICS = {
+    "food": ["kochen", "suppe", "braten", "gemüse"],
+    "sport": ["laufen", "torwart", "spielen", "rennen"],
+    "travel": ["reisen", "flughafen", "koffer", "wandern"],
+}
+FILLER = ["der", "und", "heute", "mit", "sehr", "ein", "wir"]
+
+
+def examples(count, seed=0, names=tuple(TOPICS)):
+    """Sorted by class; one word of each text gives its topic."""
+    draw = random.Random(seed)
+    texts, labels = [], []
+    for name, words in zip(names, TOPICS.values(), strict=False):
+        for _ in range(count):
+            text = [*draw.choices(FILLER, k=4), draw.choice(words)]
+            texts.append(" ".join(draw.sample(text, len(text))))
+            labels.append(name)
+    return texts, labels
+
+
+def fitted(texts, labels, **options):
+    return TextClassifier(**{"seed": 0, "verbose": False} | options).fit(texts, labels)
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return fitted(*examples(30), max_seq_len=20)
+
+
+def test_it_learns_and_its_columns_follow_its_classes(classifier):
+    texts, labels = examples(20, seed=1)
+    assert classifier.score(texts, labels) == 1
+    probabilities = classifier.predict_proba(texts)
+    assert type(probabilities) is type(classifier.predict(texts)) is np.ndarray
+    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-6)
+    assert classifier.classes_[probabilities.argmax(1)].tolist() == labels
+    assert classifier.history_["loss"][-1] < classifier.history_["loss"][0]
+
+
+def test_an_unseen_word_borrows_from_its_relatives(classifier):
+    texts = ["heute Gemüsesuppe", "heute Torwarts", "heute Reisekoffer"]
+    assert classifier.predict(texts).tolist() == list(TOPICS)
+
+
+def test_empty_and_unknown_texts_get_a_prediction(classifier):
+    probabilities = classifier.predict_proba(["", " \n", "žžž", "\0", "\ud800", "😀"])
+    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-6)
+    assert classifier.predict([]).shape == (0,)
+    assert classifier.predict_proba([]).shape == (0, 3)
+
+
+def test_a_long_text_is_cut(classifier):
+    start = "suppe " * 20
+    assert np.array_equal(
+        classifier.predict_proba([start]), classifier.predict_proba([start + "koffer " * 10_000])
+    )
+
+
+def test_case_and_unicode_form_do_not_matter(classifier):
+    rows = classifier.predict_proba(["gemüse", unicodedata.normalize("NFD", "GEMÜSE")])
+    np.testing.assert_allclose(rows[0], rows[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("¿Qué tal?", ["¿", "qué", "tal", "?"]),
+        ("很好的film", ["很", "好", "的", "film"]),
+        ("यह किताब", ["यह", "किताब"]),
+        ("don’t\N{NO-BREAK SPACE}go\r\n", ["don", "'", "t", "go"]),
+        ("a" * 50, ["a" * 40, "a" * 10]),
+    ],
+)
+def test_splitting(text, words):
+    assert split(text, 100) == words
+
+
+def test_the_vocabulary_keeps_the_most_frequent_features():
+    texts = [f"the w{i}" for i in range(500)]
+    vocabulary = SubwordVocabulary.learn(texts, 7, 10)
+    assert set(vocabulary.features) == {" the", "<the>", "<th", "the", "he>", "<the", "the>"}
+    assert sorted(vocabulary.encode(["the x"])[0][0]) == list(range(7))
+
+
+def test_the_bag_embedding():
+    layer = BagEmbedding(5, 2, scale=3.0, dtype="float64")
+    table = layer.weight.value = np.arange(10.0).reshape(5, 2)
+    bags = [(0, 4, 4, 1), (), (2,)]
+    expected = [3 * (table[0] + 2 * table[4] + table[1]) / 2, [0, 0], 3 * table[2]]
+    assert layer(bags).allclose(expected)
+    assert gradcheck(layer, bags)
+
+
+@pytest.mark.parametrize(
+    "names", [(10, 2, -1), ("10", "2", "-1"), (True, False), (2.0, 1.0), (2**63, -1)]
+)
+def test_labels_come_back_as_given_after_loading(names, tmp_path):
+    texts, labels = examples(10, names=names)
+    fitted(texts, labels).save(tmp_path / "model")
+    loaded = transformer.load(tmp_path / "model")
+    assert repr(loaded.classes_.tolist()) == repr(sorted(names))
+    assert repr(loaded.predict(texts).tolist()) == repr(labels)
+    assert loaded.predict_proba(texts[:1]).argmax() == sorted(names).index(names[0])
+
+
+def test_saving_and_pickling_keep_everything(classifier, tmp_path):
+    classifier.save(tmp_path / "model")
+    assert os.listdir(tmp_path) == ["model"]
+    texts = examples(5, seed=2)[0]
+    for twin in (transformer.load(tmp_path / "model"), pickle.loads(pickle.dumps(classifier))):
+        assert np.array_equal(twin.predict_proba(texts), classifier.predict_proba(texts))
+        assert twin.get_params() == classifier.get_params()
+        assert twin.history_ == classifier.history_
+
+
+def test_a_seed_fixes_the_result_and_fit_starts_afresh(set_threads):
+    texts, labels = examples(20)
+    first = fitted(texts, labels, epochs=2)
+    expected = first.predict_proba(texts)
+    set_threads(3)
+    first.fit(*examples(5, names=(1, 2))).fit(iter(texts), np.array(labels))
+    assert np.array_equal(first.predict_proba(texts), expected)
+    assert not np.array_equal(fitted(texts, labels, epochs=2, seed=1).predict_proba(texts), expected)
+
+
+def test_validation_on_sorted_texts(capsys):
+    model = TextClassifier(seed=0).fit(*examples(30), validation=0.2, epochs=30)
+    assert len(model.history_["val_loss"]) == 30
+    assert model.history_["val_accuracy"][-1] == 1
+    assert "val_accuracy" in capsys.readouterr().err
+
+
+def test_a_series_is_taken_by_position(classifier):
+    pandas = pytest.importorskip("pandas")
+    texts = pandas.Series(["koffer", "suppe"], index=[1, 0])
+    assert classifier.score(texts, pandas.Series(["travel", "food"], index=[5, 6])) == 1
+
+
+def test_threads_can_share_it(classifier):
+    batches = [examples(40, seed)[0] for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(classifier.predict_proba, batches))
+    for texts, result in zip(batches, results, strict=True):
+        assert np.array_equal(result, classifier.predict_proba(texts))
+
+
+def test_attention_weights_come_with_their_words(classifier):
+    words, (weights,) = classifier.attention_weights("Wir kochen!")
+    assert words == ["wir", "kochen", "!"]
+    assert weights.sum(axis=2).allclose(np.ones((2, 3)))
+    assert classifier.attention_weights("")[1][0].shape == (2, 0, 0)
+
+
+def test_scikit_learn_takes_it_for_a_classifier():
+    from sklearn.base import clone, is_classifier
+    from sklearn.model_selection import GridSearchCV
+
+    model = TextClassifier(seed=0, verbose=False, epochs=20)
+    assert is_classifier(model)
+    assert repr(clone(model)) == "TextClassifier(epochs=20, seed=0, verbose=False)"
+    search = GridSearchCV(model, {"lr": [1e-9, 3e-3]}, cv=2, scoring="neg_log_loss")
+    assert search.fit(*examples(20)).best_params_ == {"lr": 3e-3}
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "options", "message"),
+    [
+        (["a", "b"], [1, 1], {}, "single class"),
+        (["a", "b"], [1], {}, "texts has 2 rows, but labels has 1"),
+        ([], [], {}, "no rows"),
+        ("ab", [0, 1], {}, "single string"),
+        (["a", float("nan")], [0, 1], {}, "row 1 .* is nan"),
+        (["a", "b"], [0, float("nan")], {}, "row 1 .* is nan"),
+        (["a", "b"], [0, None], {}, "row 1 .* is None"),
+        (["a", "b"], [0, "1"], {}, "mix strings and numbers"),
+        (["", " "], [0, 1], {}, "every text is empty"),
+        (["a", "b"], [0, 1], {"validation": (["c"], [2])}, "validation label 2"),
+        (["a", "b"], [0, 1], {"epochs": 0}, "epochs must be at least 1"),
+    ],
+)
+def test_a_refused_fit_leaves_the_old_model(classifier, texts, labels, options, message):
+    model = classifier.model
+    with pytest.raises((TypeError, ValueError), match=message):
+        classifier.fit(texts, labels, **options)
+    assert classifier.model is model
+
+
+def test_other_mistakes(classifier, tmp_path):
+    for call in (lambda c: c.predict(["a"]), lambda c: c.save(tmp_path / "model")):
+        with pytest.raises(ValueError, match="call fit first"):
+            call(TextClassifier())
+    with pytest.raises(TypeError, match="single string"):
+        classifier.predict("suppe")
+    with pytest.raises(TypeError, match="trained on ones like"):
+        classifier.score(["suppe"], [0])
+    with pytest.raises(ValueError, match="no option 'depth'"):
+        TextClassifier().set_params(depth=2)
+    with pytest.raises(ValueError, match=r"d_model \(64\) must be divisible by n_heads \(3\)"):
+        fitted(*examples(2), n_heads=3)
+    with pytest.raises(FloatingPointError, match="learning rate"):
+        fitted(*examples(20), lr=1e30)
+
+
+def test_the_defaults_on_real_text(shared_data):
+    train, dev = (
+        read_labelled(shared_data / f"german-topics/{part}.tsv", text="text", label="category")
+        for part in ("train", "dev")
+    )
+    assert np.mean([fitted(*train, seed=seed).score(*dev) for seed in range(3)]) >= 0.6
+
+
+def test_the_sample(tmp_path):
+    rows = [f"{label};{text}\r\n" for text, label in zip(*examples(30), strict=True)]
+    (tmp_path / "a.csv").write_text("Label;Text\r\n" + "".join(rows), encoding="utf-8-sig")
+
+    def run(*arguments):
+        command = [sys.executable, SAMPLE, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert "held-out accuracy: 100.0% of 18 texts" in run("a.csv", "--save", "model").stdout
+    assert transformer.load(tmp_path / "model").predict(["suppe"]).tolist() == ["food"]
+    refused = run("a.csv", "--label", "queue")
+    assert refused.returncode == 1
+    assert "queue" in refused.stderr
+    assert "Traceback" not in refused.stderr
