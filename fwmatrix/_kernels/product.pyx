@@ -62,7 +62,8 @@ cdef int multiply(
 
 
 cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
-    return Plane(grid.data, grid.strides[1], grid.itemsize if grid.shape[2] == 1 else grid.strides[2])
+    cdef Py_ssize_t col = grid.itemsize if grid.shape[2] == 1 else grid.strides[2]
+    return Plane(grid.data, grid.strides[1], col)
 
 
 cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:

@@ -42,8 +42,10 @@ cdef int uniform(uint64_t key, double low, double high, floating[:, :, :] out) e
 cdef int uniform_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Draw* job = <const Draw*>context
     cdef Py_ssize_t i, size = job.out.itemsize
+    cdef double value
     for i in range(first, stop):
-        write(job.out.data + i * size, size, min(job.offset + job.scale * unit(job.key, i), job.top))
+        value = job.offset + job.scale * unit(job.key, i)
+        write(job.out.data + i * size, size, min(value, job.top))
     return 0
 
 

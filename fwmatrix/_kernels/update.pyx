@@ -30,7 +30,8 @@ cdef int update(
         table_for(sizeof(floating)), rule, settings, rows, dw.shape[2] if rows != NULL else RUN,
         total, w._data, dw._data, m._data, v._data,
     )
-    return run(task, &job, ceil_div(total, job.width) if total else 0, total * sizeof(floating) / 3.0)
+    cdef Py_ssize_t items = ceil_div(total, job.width) if total else 0
+    return run(task, &job, items, total * sizeof(floating) / 3.0)
 
 
 cdef int task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:

@@ -73,7 +73,10 @@ cdef Matrix forward(
 
 
 cdef int backward(Call c, Matrix d, Matrix d_q, Matrix d_k, Matrix d_v) except -1:
-    if d.ndim != d_q.ndim or sheets(d) != sheets(d_q) or rows(d) != rows(d_q) or cols(d) != cols(d_v):
+    if (
+        d.ndim != d_q.ndim or sheets(d) != sheets(d_q) or rows(d) != rows(d_q)
+        or cols(d) != cols(d_v)
+    ):
         wrong_gradient(d, (*d_q.shape[:d_q.ndim - 1], cols(d_v)))
     d, d_q, d_k, d_v = table(d, d_q.wide), as_table(d_q), as_table(d_k), as_table(d_v)
     if d.wide:

@@ -136,7 +136,9 @@ cdef class RowGradient:
         self.values, self.total = contiguous(as_matrix(values), as_matrix(values).wide), total
         cdef Py_ssize_t i
         if self.values.ndim != 2 or rows(self.values) != self.ids.count or total < 0:
-            raise ValueError(f"{self.ids.count} of {total} rows cannot have shape {self.values.shape}")
+            raise ValueError(
+                f"{self.ids.count} of {total} rows cannot have shape {self.values.shape}"
+            )
         for i in range(self.ids.count):
             check_index("id", self.ids.data[i], total)
             if i and self.ids.data[i] <= self.ids.data[i - 1]:

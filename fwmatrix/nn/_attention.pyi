@@ -1,0 +1,35 @@
+from fwmatrix._matrix.matrix import Matrix, _Data
+from fwmatrix.nn._embedding import _Integers
+
+def attention(
+    q: _Data,
+    k: _Data,
+    v: _Data,
+    n_heads: int = 1,
+    *,
+    lengths: _Integers | None = None,
+    key_lengths: _Integers | None = None,
+    causal: bool = False,
+) -> Matrix: ...
+def attention_backward(
+    d_out: _Data,
+    q: _Data,
+    k: _Data,
+    v: _Data,
+    n_heads: int = 1,
+    *,
+    lengths: _Integers | None = None,
+    key_lengths: _Integers | None = None,
+    causal: bool = False,
+) -> tuple[Matrix, Matrix, Matrix]: ...
+def self_attention(
+    qkv: _Data, n_heads: int = 1, *, lengths: _Integers | None = None, causal: bool = False
+) -> Matrix: ...
+def self_attention_backward(
+    d_out: _Data,
+    qkv: _Data,
+    n_heads: int = 1,
+    *,
+    lengths: _Integers | None = None,
+    causal: bool = False,
+) -> Matrix: ...

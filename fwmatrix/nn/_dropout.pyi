@@ -1,0 +1,10 @@
+from typing import final
+
+from fwmatrix._matrix.generator import _Seed
+from fwmatrix._matrix.matrix import Matrix, _Data
+
+@final
+class DropoutMask: ...
+
+def dropout(x: _Data, rate: float, *, seed: _Seed = None) -> tuple[Matrix, DropoutMask]: ...
+def dropout_backward(d_out: _Data, mask: DropoutMask) -> Matrix: ...

@@ -1,0 +1,54 @@
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fwmatrix._matrix.matrix import Matrix, _Data
+
+_Integers: TypeAlias = Sequence[SupportsIndex] | NDArray[np.integer[Any]]
+_Ids: TypeAlias = _Integers | Sequence[_Integers]
+
+@final
+class RowGradient:
+    def __new__(cls, ids: _Integers, values: _Data, total: int) -> RowGradient: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    def to_dense(self) -> Matrix: ...
+
+def embedding(
+    table: _Data, ids: _Ids, *, lengths: _Integers | None = None, combiner: str = "mean"
+) -> Matrix: ...
+@overload
+def embedding_backward(
+    d_out: _Data,
+    table: _Data,
+    ids: _Ids,
+    *,
+    lengths: _Integers | None = None,
+    combiner: str = "mean",
+    sparse: Literal[False] = False,
+) -> Matrix: ...
+@overload
+def embedding_backward(
+    d_out: _Data,
+    table: _Data,
+    ids: _Ids,
+    *,
+    lengths: _Integers | None = None,
+    combiner: str = "mean",
+    sparse: Literal[True],
+) -> RowGradient: ...
+@overload
+def embedding_backward(
+    d_out: _Data,
+    table: _Data,
+    ids: _Ids,
+    *,
+    lengths: _Integers | None = None,
+    combiner: str = "mean",
+    sparse: bool,
+) -> Matrix | RowGradient: ...
+def mean_pool(x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...
+def mean_pool_backward(d_out: _Data, x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...
+def sinusoidal_positions(length: int, d_model: int, *, dtype: DTypeLike = "float64") -> Matrix: ...

@@ -1,0 +1,6 @@
+from fwmatrix._matrix.matrix import Matrix, _Data
+
+def layer_norm(x: _Data, gamma: _Data, beta: _Data, eps: float = 1e-5) -> Matrix: ...
+def layer_norm_backward(
+    d_out: _Data, x: _Data, gamma: _Data, beta: _Data, eps: float = 1e-5
+) -> tuple[Matrix, Matrix, Matrix]: ...
