@@ -29,7 +29,8 @@ INLINE double measure(fw_size n, const real *x, double eps, moments *m) {
     double totals[2] = {0, 0};
     const real mean = sum(n, x) * share;
     add_deviations(n, x, mean, totals);
-    const double leftover = totals[0] * share, variance = totals[1] * share - leftover * leftover;
+    /* A true division, so that for a constant row the leftover cancels the deviations exactly. */
+    const double leftover = totals[0] / n, variance = (totals[1] - leftover * totals[0]) * share;
     const double spread = isfinite(variance) ? (variance < 0 ? 0 : variance) + eps : NAN;
     const real scale = 1 / sqrt(spread);
     *m = (moments){x, mean, leftover, scale, scale};
