@@ -7,7 +7,10 @@ INLINE vec flushed(vec x) { return zero_where(magnitude(x) < SMALLEST_NORMAL, x)
 static void adam(fw_size n, const fw_update *u, void *w_row, const void *dw, void *m_row,
                  void *v_row) {
     real *w = w_row, *m = m_row, *v = v_row;
-    const real keep = u->keep, rate = u->rate, unbias = u->unbias, eps = u->eps;
+    const real keep = u->keep, rate = u->rate, unbias = u->unbias;
+    /* No less than the root of a square that was flushed, or its step would have no limit. */
+    const real least_eps = sqrt(SMALLEST_NORMAL) * u->unbias;
+    const real eps = u->eps > least_eps ? u->eps : least_eps;
     const real beta1 = u->beta1, gain1 = 1 - u->beta1, beta2 = u->beta2, gain2 = 1 - u->beta2;
     const real grad_scale = u->grad_scale;
     EACH_VECTOR(n, {

@@ -90,6 +90,7 @@ def adam_update(
     """Step t (from 1) of Adam, in place on w and its moments m and v.
 
     Weight decay is decoupled: w shrinks by lr * weight_decay. dw counts as dw * grad_scale.
+    An eps below the root of the dtype's smallest normal number is raised to about that.
     """
     cdef fw_update settings = settings_for(lr, weight_decay, grad_scale)
     if t < 1:
