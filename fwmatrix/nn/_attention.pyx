@@ -22,7 +22,8 @@ cdef class Call:
 
 
 cdef Call prepare(
-    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, lengths, key_lengths, bint causal, bint wide
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, bint causal,
+    bint wide,
 ):
     if heads < 1 or cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % heads:
         raise ValueError(
@@ -34,7 +35,7 @@ cdef Call prepare(
     if k.ndim != v.ndim or sheets(k) != sheets(v) or rows(k) != rows(v):
         raise ValueError(f"keys of shape {k.shape} do not fit values of shape {v.shape}")
     cdef Call call = Call.__new__(Call)
-    call.query_starts = sequence_starts(q, lengths, "lengths")
+    call.query_starts = starts
     if key_lengths is None and sheets(q) == sheets(k) and rows(q) == rows(k):
         call.key_starts = call.query_starts
     else:
@@ -61,9 +62,9 @@ cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint wide):
 
 
 cdef Matrix forward(
-    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, lengths, key_lengths, bint causal
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, bint causal
 ):
-    cdef Call c = prepare(q, k, v, heads, lengths, key_lengths, causal, False)
+    cdef Call c = prepare(q, k, v, heads, starts, key_lengths, causal, False)
     cdef Matrix out = shaped_like(q, cols(v), c.q.wide), packed = as_table(out)
     if out.wide:
         attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, packed.f64)
@@ -100,7 +101,9 @@ def attention(q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, 
     earlier one sees one fewer. A query that sees no key gives zeros. A hidden key has
     the weight 0, so a NaN or infinity among its values can still reach that sequence's output.
     """
-    return forward(as_matrix(q), as_matrix(k), as_matrix(v), n_heads, lengths, key_lengths, causal)
+    cdef Matrix queries = as_matrix(q)
+    cdef Indices starts = sequence_starts(queries, lengths, "lengths")
+    return forward(queries, as_matrix(k), as_matrix(v), n_heads, starts, key_lengths, causal)
 
 
 def attention_backward(
@@ -109,7 +112,8 @@ def attention_backward(
     """(d_q, d_k, d_v)."""
     cdef Matrix d = as_matrix(d_out), queries = as_matrix(q), keys = as_matrix(k)
     cdef Matrix values = as_matrix(v)
-    cdef Call call = prepare(queries, keys, values, n_heads, lengths, key_lengths, causal, d.wide)
+    cdef Indices starts = sequence_starts(queries, lengths, "lengths")
+    cdef Call call = prepare(queries, keys, values, n_heads, starts, key_lengths, causal, d.wide)
     cdef bint wide = call.q.wide
     cdef Matrix d_q = shaped_like(queries, cols(queries), wide)
     cdef Matrix d_k = shaped_like(keys, cols(keys), wide)
@@ -121,14 +125,16 @@ def attention_backward(
 def self_attention(qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
     """`attention`, with the queries, keys and values side by side in one (..., 3 d) Matrix."""
     cdef Matrix x = as_matrix(qkv)
-    return forward(third(x, 0), third(x, 1), third(x, 2), n_heads, lengths, None, causal)
+    cdef Indices starts = sequence_starts(x, lengths, "lengths")
+    return forward(third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, causal)
 
 
 def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
     """d_qkv."""
     cdef Matrix x = as_matrix(qkv), d = as_matrix(d_out)
+    cdef Indices starts = sequence_starts(x, lengths, "lengths")
     cdef Call call = prepare(
-        third(x, 0), third(x, 1), third(x, 2), n_heads, lengths, None, causal, d.wide
+        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, causal, d.wide
     )
     cdef Matrix d_x = shaped_like(x, cols(x), call.q.wide)
     backward(call, d, third(d_x, 0), third(d_x, 1), third(d_x, 2))
