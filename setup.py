@@ -1,4 +1,4 @@
-"""Builds the extensions. FWMATRIX_CHECKED=1 makes the build that docs/development.md describes."""
+"""Builds the extensions. FWMATRIX_CHECKED=1 makes the build that .ci/checked tests."""
 
 import os
 import platform
