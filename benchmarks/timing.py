@@ -47,7 +47,9 @@ def measure(row: Row, rounds: int) -> str:
             times.append(side())
     ratios = [peer / our for our, peer in zip(ours, peers, strict=True)]
     ratio = statistics.median(ratios)
-    verdict = "" if row.target is None else f"{row.target:.3g}{'' if ratio >= row.target else ' MISSED'}"
+    verdict = (
+        "" if row.target is None else f"{row.target:.3g}{'' if ratio >= row.target else ' MISSED'}"
+    )
     return (
         f"| {row.work} | {_shown(statistics.median(ours))} | {row.peer_name} "
         f"| {_shown(statistics.median(peers))} | {ratio:.2f} ({min(ratios):.2f} to "

@@ -6,10 +6,13 @@ from fwmatrix._runtime import core
 def show_config() -> None:
     """Print the version, the instruction set in use, and the number of threads."""
     import platform
-    from importlib.metadata import version
+
+    import numpy
+
+    import fwmatrix
 
     usable = [name for name, supported in core.simd_levels().items() if supported]
-    print(f"fwmatrix {version('fwmatrix')}, NumPy {version('numpy')}")
+    print(f"fwmatrix {fwmatrix.__version__}, NumPy {numpy.__version__}")
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     print(f"instruction set: {core.get_simd_level()} (FWMATRIX_SIMD can be {', '.join(usable)})")
     print(f"threads: {core.get_num_threads()} (FWMATRIX_NUM_THREADS)")

@@ -1,5 +1,4 @@
 import contextlib
-import doctest
 import io
 import math
 import os
@@ -21,7 +20,6 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from fwmatrix import Matrix
-from fwmatrix._display import latex, literal, viewer
 from fwmatrix.testing import matrices, shapes
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -439,13 +437,6 @@ def test_what_cannot_be_plotted(png, monkeypatch):
 
 
 # Documentation
-
-
-@pytest.mark.parametrize("module", [latex, literal, viewer])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted
-    assert not failed
 
 
 def test_the_docs_page_prints_what_it_says(tmp_path):

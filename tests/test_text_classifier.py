@@ -138,7 +138,9 @@ def test_a_seed_fixes_the_result_and_fit_starts_afresh(set_threads):
     set_threads(3)
     first.fit(*examples(5, names=(1, 2))).fit(iter(texts), np.array(labels))
     assert np.array_equal(first.predict_proba(texts), expected)
-    assert not np.array_equal(fitted(texts, labels, epochs=2, seed=1).predict_proba(texts), expected)
+    assert not np.array_equal(
+        fitted(texts, labels, epochs=2, seed=1).predict_proba(texts), expected
+    )
 
 
 def test_validation_on_sorted_texts(capsys):

@@ -19,6 +19,8 @@ cdef enum:
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
     PART_ROWS = 768  # packing b again for each part costs under 1%
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
+    TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
+    TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
     PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
 
 
@@ -37,6 +39,18 @@ cdef int multiply(
 
     k > 0; out is contiguous and overlaps nothing.
     """
+    cdef fw_strip whole
+    if (
+        out.shape[0] == 1 and b.strides[2] == sizeof(floating) and not add
+        and a.shape[2] <= TINY_DEPTH and a.shape[1] * b.shape[2] * a.shape[2] <= TINY_TERMS
+    ):
+        whole.rows, whole.depth, whole.cols = a.shape[1], a.shape[2], b.shape[2]
+        whole.a, whole.a_row, whole.a_depth = a._data, a.strides[1], a.strides[2]
+        whole.b, whole.b_depth = b._data, b.strides[1]
+        whole.c, whole.c_row = out._data, out.strides[1]
+        table_for(sizeof(floating)).tiny(&whole)
+        return 0
+
     cdef Grid left = grid_of(a), right = grid_of(b), result = grid_of(out), extra = grid_of(addend)
     cdef Py_ssize_t size = sizeof(floating)
     cdef Job job

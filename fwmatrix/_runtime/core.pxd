@@ -35,6 +35,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size itemsize, lanes, tile_cols
         fw_map* map
         void (*strip)(const fw_strip*) noexcept nogil
+        void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil

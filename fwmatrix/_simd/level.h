@@ -17,7 +17,7 @@
 const fw_table TABLE = {
     .itemsize = REAL_BYTES, .lanes = LANES, .tile_cols = TILE_COLS,
     .map = {EACH_MAP(MAP_ENTRY)},
-    .strip = strip, .pack = pack,
+    .strip = strip, .tiny = tiny, .pack = pack,
     .sum = sum, .dot = dot, .largest = largest, .smallest = smallest, .find = find,
     .combine = combine,
     .softmax = softmax, .softmax_grad = softmax_grad,

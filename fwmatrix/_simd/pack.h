@@ -1,11 +1,5 @@
 /* Copies a block of an operand into panels that the tile reads from start to end. */
 
-INLINE narrow load_narrow(const char *p) {
-    narrow v;
-    memcpy(&v, p, sizeof v);
-    return v;
-}
-
 /* A square of NARROW_LANES: source's rows become out's columns. */
 INLINE void transpose_square(const char *source, fw_size stride, real *out, fw_size width) {
     const narrow a = load_narrow(source), b = load_narrow(source + stride);

@@ -62,6 +62,8 @@ typedef struct {
     fw_map map[FW_MAP_COUNT];
 
     void (*strip)(const fw_strip *strip);
+    /* c = a b for any number of rows, with b's rows contiguous, unpacked and unpadded. */
+    void (*tiny)(const fw_strip *strip);
     /* out[j / width][p][j % width] = source[p][j]; the last panel is filled up with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);

@@ -87,3 +87,28 @@ static void strip(const fw_strip *s) {
         else tile_of_width(1, s, b, col, last);
     }
 }
+
+/* A product too small to repay packing b, whose rows it reads in place and never past their end.
+ * Each sum runs in the tile's order, and so has the tile's bits. */
+static void tiny(const fw_strip *s) {
+    const fw_size cols = s->cols, depth = s->depth, a_depth = s->a_depth, b_depth = s->b_depth;
+    for (fw_size r = 0; r < s->rows; r++) {
+        const char *a = s->a + r * s->a_row;
+        real *c = (real *)(s->c + r * s->c_row);
+        fw_size col = 0;
+        for (; col + NARROW_LANES <= cols; col += NARROW_LANES) {
+            const char *b = s->b + col * REAL_BYTES;
+            narrow sum = {0};
+            for (fw_size p = 0; p < depth; p++)
+                sum += *(const real *)(a + p * a_depth) * load_narrow(b + p * b_depth);
+            memcpy(c + col, &sum, sizeof sum);
+        }
+        for (; col < cols; col++) {
+            narrow sum = {0};
+            for (fw_size p = 0; p < depth; p++)
+                sum += *(const real *)(a + p * a_depth) *
+                       (narrow){((const real *)(s->b + p * b_depth))[col]};
+            c[col] = sum[0];
+        }
+    }
+}

@@ -53,6 +53,12 @@ INLINE vec load_or(const real *p, fw_size lanes, real fill) {
 
 INLINE vec load(const real *p, fw_size lanes) { return load_or(p, lanes, 0); }
 
+INLINE narrow load_narrow(const char *p) {
+    narrow v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
 INLINE void store(real *p, fw_size lanes, vec v) {
     if (lanes == LANES) {
         memcpy(p, &v, sizeof v);

@@ -125,7 +125,8 @@ cdef Sparse lookup(Matrix table, ids, lengths, combiner, bint wide):
 
 @cython.final
 cdef class RowGradient:
-    """An embedding table's gradient, holding only the rows that were used.
+    """RowGradient(ids, values, total)\n--\n
+    An embedding table's gradient, holding only the rows that were used.
 
     It comes from `embedding_backward(..., sparse=True)`. The optimiser updates take it in place of
     a Matrix, and then leave the other rows, and their moments, alone.

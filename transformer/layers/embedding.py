@@ -70,7 +70,7 @@ class PositionalEncoding(Module):
         if encoded.shape not in (x.shape, x.shape[-2:]):
             raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
         self._keep()
-        return x + encoded
+        return encoded + asmatrix(x)
 
     def backward(self, d_out: Any) -> Matrix:
         self._take()

@@ -38,12 +38,13 @@ class Linear(Module):
     def _consume(self, x: Any) -> Matrix:
         x = asmatrix(x, self.dtype)
         self._keep(x)
-        return nn.linear(x, self.weight.stored, self.bias and self.bias.stored)
+        return nn.linear(x, self.weight.stored, self.bias.stored if self.bias else None)
 
     def backward(self, d_out: Any) -> Matrix:
         (x,) = self._take()
+        bias = self.bias.stored if self.bias else None
         d_x, d_weight, *d_bias = nn.linear_backward(
-            asmatrix(d_out, self.dtype), x, self.weight.stored, self.bias and self.bias.stored
+            asmatrix(d_out, self.dtype), x, self.weight.stored, bias
         )
         self.weight._accumulate(d_weight)
         if self.bias:

@@ -1,4 +1,4 @@
-"""Text as tokens that are each a bag of features, so that a rare word borrows from its relatives."""
+"""Text as tokens that are each a bag of features, so a rare word borrows from its relatives."""
 
 import re
 import unicodedata
