@@ -27,6 +27,7 @@ needs_qemu = pytest.mark.skipif(
 def run_python(code, *, launcher=(), status=0, **variables):
     """What a new interpreter prints, with no FWMATRIX_ variables but those given."""
     environment = {key: value for key, value in os.environ.items() if "FWMATRIX_" not in key}
+    environment.pop("OPENBLAS_CORETYPE", None)  # it could name a processor that qemu is not
     environment |= {f"FWMATRIX_{key}": value for key, value in variables.items()}
     result = subprocess.run(
         [*launcher, sys.executable, "-c", textwrap.dedent(code)],
