@@ -7,31 +7,40 @@ from .data import stratified_split
 from .gradcheck import gradcheck
 from .history import History
 from .layers.attention import MultiHeadAttention
-from .layers.blocks import EncoderBlock
+from .layers.blocks import DecoderBlock, EncoderBlock
+from .layers.cross_attention import Attention
 from .layers.dropout import Dropout
 from .layers.embedding import Embedding, PositionalEncoding
 from .layers.linear import FeedForward, Linear
+from .layers.lstm import LSTM
 from .layers.module import Module, inference
 from .layers.norm import LayerNorm
 from .layers.parameter import Parameter
 from .models.encoder import Classifier, Transformer
+from .models.lstm_seq2seq import LSTMSeq2Seq
+from .models.transformer_seq2seq import TransformerSeq2Seq
 from .optimizers import SGD, Adam, clip_grad_norm
 from .schedules import CosineDecay, InverseSqrtDecay, LinearDecay
 from .tasks.classifier import TextClassifier
-from .text import Tokenizer, pad_sequences, read_labelled
+from .tasks.translator import Translator
+from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
 from .training import Model
 
 __all__ = [
+    "LSTM",
     "SGD",
     "Adam",
+    "Attention",
     "Classifier",
     "CosineDecay",
+    "DecoderBlock",
     "Dropout",
     "Embedding",
     "EncoderBlock",
     "FeedForward",
     "History",
     "InverseSqrtDecay",
+    "LSTMSeq2Seq",
     "LayerNorm",
     "Linear",
     "LinearDecay",
@@ -43,6 +52,8 @@ __all__ = [
     "TextClassifier",
     "Tokenizer",
     "Transformer",
+    "TransformerSeq2Seq",
+    "Translator",
     "clip_grad_norm",
     "cross_entropy",
     "gradcheck",
@@ -50,5 +61,6 @@ __all__ = [
     "load",
     "pad_sequences",
     "read_labelled",
+    "read_pairs",
     "stratified_split",
 ]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .extras import require
+
 
 class History(Mapping[str, list[float]]):
     """A value for each epoch under "loss" and "accuracy", and with validation, "val_loss" and
@@ -31,18 +33,12 @@ class History(Mapping[str, list[float]]):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Draw the loss and accuracy on the screen, or into `path` and return the Figure."""
-        try:
-            from matplotlib.figure import Figure
-            from matplotlib.ticker import MaxNLocator
-        except ImportError as error:
-            raise ImportError(
-                'plotting needs matplotlib: run pip install matplotlib, or pip install ".[plot]" '
-                "in a clone of fwmatrix"
-            ) from error
-        if path is None:
-            from matplotlib import pyplot
-
-        figure = (pyplot.figure if path is None else Figure)(figsize=(9, 3.5), layout="constrained")
+        new = (
+            require("matplotlib.figure").Figure
+            if path is not None
+            else require("matplotlib.pyplot").figure
+        )
+        figure = new(figsize=(9, 3.5), layout="constrained")
         for place, measure in enumerate(["loss", "accuracy"], start=1):
             axes = figure.add_subplot(1, 2, place, xlabel="epoch", title=measure)
             for name, label in [(measure, "training"), (f"val_{measure}", "validation")]:
@@ -50,11 +46,13 @@ class History(Mapping[str, list[float]]):
                     axes.plot(range(1, len(values) + 1), values, marker=".", label=label)
             if self.best_epoch is not None:
                 axes.axvline(self.best_epoch + 1, color="grey", linestyle=":", label="kept")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.xaxis.set_major_locator(
+                require("matplotlib.ticker").MaxNLocator(integer=True, min_n_ticks=1)
+            )
             axes.grid(alpha=0.3)
             axes.legend()
         if path is None:
-            pyplot.show()
+            require("matplotlib.pyplot").show()
             return None  # a notebook would show it a second time
         figure.savefig(path, dpi=120)
         return figure

@@ -1,11 +1,13 @@
 from cython cimport floating
 
 
-# Sequence s has rows query_starts[s] to query_starts[s + 1] - 1 of q, and likewise of k and v.
+# Sequence s has rows query_starts[s] to query_starts[s + 1] - 1 of q, and rows key_starts[s] to
+# key_stops[s] - 1 of k and v. For the backward pass, each key belongs to exactly one sequence.
 cdef struct Sequences:
     Py_ssize_t count, heads
     const Py_ssize_t* query_starts
     const Py_ssize_t* key_starts
+    const Py_ssize_t* key_stops
     bint causal
 
 

@@ -60,8 +60,13 @@ cdef int start(Job* job, Sequences sequences) except -1:
     if job.k.shape[1] > PY_SSIZE_T_MAX // (32 * QUERY_BLOCK):  # the scores' size would overflow
         raise MemoryError(f"no memory for the scores of {job.k.shape[1]} keys")
     job.ops, job.sequences = table_for(job.q.itemsize), sequences
-    cdef double scores = <double>job.q.shape[1] * job.k.shape[1] / max(sequences.count, 1)
-    cdef double cycles = scores * job.q.shape[2] / job.ops.lanes + (
+    cdef double scores = 0, keys = 0
+    cdef Py_ssize_t s, seen
+    for s in range(sequences.count):
+        seen = sequences.key_stops[s] - sequences.key_starts[s]
+        scores += <double>seen * (sequences.query_starts[s + 1] - sequences.query_starts[s])
+        keys += seen
+    cdef double cycles = (scores + 8 * keys) * job.q.shape[2] / job.ops.lanes + (
         (3 * scores + 100.0 * job.q.shape[1]) * sequences.heads
     )
     return run(task, job, sequences.count * sequences.heads, cycles * (1 + job.backward))
@@ -82,7 +87,7 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     block.head = head
     block.first_query = job.sequences.query_starts[sequence]
     block.first_key = job.sequences.key_starts[sequence]
-    cdef Py_ssize_t keys = job.sequences.key_starts[sequence + 1] - block.first_key
+    cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - block.first_key
 
     # The last query lines up with the last key, so a causal surplus of queries sees nothing.
     cdef Py_ssize_t blind = end - block.first_query
@@ -166,7 +171,7 @@ cdef int backward(const Job* job, const Block* block) noexcept nogil:
 cdef inline int product(
     const Job* job, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c, bint add
 ) noexcept nogil:
-    cdef Product p = Product(m, n, k, a, b, c, c if add else Plane(NULL, 0, 0))
+    cdef Product p = Product(m, n, k, a, b, c, c if add else Plane(NULL, 0, 0), False)
     return multiply_here(job.ops, &p)
 
 

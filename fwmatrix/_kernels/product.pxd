@@ -14,10 +14,15 @@ cdef struct Product:
     Py_ssize_t m, n, k
     Plane a, b, c
     Plane addend  # its data is NULL where there is none
+    bint b_is_packed  # by pack_whole
 
 
 cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,
 ) except -1
+cdef int multiply_shared(const fw_table* ops, const Product* product) except -1
 cdef int multiply_here(const fw_table* ops, const Product* product) noexcept nogil
+cdef Plane pack_whole(
+    const fw_table* ops, Py_ssize_t k, Py_ssize_t n, Plane b, char* packed
+) except *

@@ -6,7 +6,7 @@ along k alone, and by k alone, so no other split changes its bits.
 """
 
 from fwmatrix._kernels.grid cimport (
-    Grid, ceil_div, distance, element_count, grid_of, round_up, write
+    Grid, ceil_div, distance, grid_of, round_up, write
 )
 from fwmatrix._runtime.core cimport (
     CHUNK_CYCLES, FW_ADD, FW_COMBINE_WIDTH, FW_TILE_ROWS, PACKING, fw_strip, run, scratch,
@@ -59,20 +59,58 @@ cdef int multiply(
     p.m, p.k, p.n = a.shape[1], a.shape[2], b.shape[2]
     p.a, p.b, p.c = plane_of(&left), plane_of(&right), plane_of(&result)
     p.addend = plane_of(&extra) if add else Plane(NULL, 0, 0)
+    p.b_is_packed = False
     job.a_sheet, job.b_sheet, job.c_sheet = left.strides[0], right.strides[0], result.strides[0]
 
     if p.n == 1 and p.m > 1 and not add:  # a v = (v' a')'
         p.m, p.n = 1, p.m
         p.a, p.b = Plane(p.b.data, 0, p.b.row), Plane(p.a.data, p.a.col, p.a.row)
         job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
-    cdef double terms = <double>element_count(&result) * p.k
-    if p.m == 1 and p.a.col == size and (p.b.row == size or p.b.col == size):
-        split_row(&job, out.shape[0])
-        return run(row_task, &job, out.shape[0] * job.col_parts, terms * size / 16)
+    return start(&job, out.shape[0])
 
-    cdef double cycles = terms / (2 * job.ops.lanes) + element_count(&result)
-    split(&job, out.shape[0], cycles)
-    return run(part_task, &job, out.shape[0] * job.row_parts * job.col_parts, cycles)
+
+cdef int multiply_shared(const fw_table* ops, const Product* product) except -1:
+    """The product on all the threads, for m, n, k > 0."""
+    cdef Job job = Job(ops, product[0], 0, 0, 0, 1, 1)
+    return start(&job, 1)
+
+
+cdef int start(Job* job, Py_ssize_t sheets) except -1:
+    cdef const Product* p = &job.product
+    cdef double outputs = <double>sheets * p.m * p.n
+    cdef double cycles = outputs * p.k / (2 * job.ops.lanes) + outputs
+    if p.m == 1:  # bound by reading b
+        cycles = outputs * p.k * job.ops.itemsize / 16
+    if is_one_row(job.ops, p):
+        split_row(job, sheets)
+    else:
+        split(job, sheets, cycles)
+    return run(part_task, job, sheets * job.row_parts * job.col_parts, cycles)
+
+
+cdef Plane pack_whole(
+    const fw_table* ops, Py_ssize_t k, Py_ssize_t n, Plane b, char* packed
+) except *:
+    """Packs a b that many products will use, into k round_up(n, tile_cols) elements.
+
+    With the strides returned, a column that starts a panel is found as in a plain matrix.
+    """
+    cdef Job job
+    job.ops, job.product.k, job.product.n, job.product.b = ops, k, n, b
+    job.product.c = Plane(packed, ops.tile_cols * ops.itemsize, k * ops.itemsize)
+    run(pack_task, &job, ceil_div(n, ops.tile_cols), <double>k * n / 2)
+    return job.product.c
+
+
+cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef const Product* p = &job.product
+    cdef Py_ssize_t width = job.ops.tile_cols, col = first * width
+    job.ops.pack(
+        p.k, min(stop * width, p.n) - col, width, moved(p.b, 0, col).data, p.b.row, p.b.col,
+        moved(p.c, 0, col).data,
+    )
+    return 0
 
 
 cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
@@ -139,13 +177,24 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef Py_ssize_t item
     for item in range(first, stop):
         part = part_of(job, item)
-        if part.m and part.n and multiply_here(job.ops, &part):
+        if part.m == 0 or part.n == 0:
+            continue
+        if is_one_row(job.ops, &job.product):  # by the whole, or the split would change the bits
+            multiply_row(job.ops, &part)
+        elif multiply_tiles(job.ops, &part):
             return 1
     return 0
 
 
 cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
     """The product on the calling thread, for m, n, k > 0. Returns 1 if out of memory."""
+    if is_one_row(ops, p):
+        multiply_row(ops, p)
+        return 0
+    return multiply_tiles(ops, p)
+
+
+cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
     cdef Py_ssize_t block_depth = p.k, block_cols = p.n
     if p.k > BLOCK_DEPTH:  # even blocks, rather than a short last one
@@ -153,7 +202,7 @@ cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
     if p.n * size > BLOCK_ROW_BYTES:
         block_cols = BLOCK_ROW_BYTES // size
     cdef bint pack_a = p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
-    cdef bint pack_b = (
+    cdef bint pack_b = not p.b_is_packed and (
         p.b.col != size or p.n & (ops.lanes - 1) != 0
         or block_depth * distance(p.b.row) > IN_PLACE_BYTES
     )
@@ -179,7 +228,7 @@ cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
                 ops.pack(strip.depth, strip.cols, ops.tile_cols, b.data, b.row, b.col, packed)
                 strip.b, strip.b_depth, strip.b_panel = packed, panel_row, strip.depth * panel_row
             else:
-                strip.b, strip.b_depth, strip.b_panel = b.data, b.row, panel_row
+                strip.b, strip.b_depth, strip.b_panel = b.data, b.row, b.col * ops.tile_cols
             sweep(
                 ops, &strip, p.m, moved(p.a, 0, level), c, c if level else addend,
                 packed + b_bytes if pack_a else NULL,
@@ -225,19 +274,26 @@ cdef void split_row(Job* job, Py_ssize_t sheets) noexcept nogil:
         job.col_parts = round_up(parts, thread_count())
 
 
-cdef int row_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+cdef inline bint is_one_row(const fw_table* ops, const Product* p) noexcept nogil:
+    cdef Py_ssize_t size = ops.itemsize
+    return (
+        p.m == 1 and p.a.col == size and (p.b.row == size or p.b.col == size)
+        and not p.b_is_packed and p.addend.data != p.c.data
+    )
+
+
+cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
     """One row times a matrix, which is read once, in place, in the order that it is stored."""
-    cdef const Job* job = <const Job*>context
-    cdef const fw_table* ops = job.ops
-    cdef Py_ssize_t item, j, size = ops.itemsize
-    cdef Product p
-    for item in range(first, stop):
-        p = part_of(job, item)
-        if p.b.row == size:
-            for j in range(p.n):
-                write(p.c.data + j * size, size, ops.dot(p.k, p.a.data, p.b.data + j * p.b.col))
-        else:
-            ops.combine(p.n, p.k, p.b.data, p.b.row, NULL, p.a.data, p.c.data)
-        if p.addend.data != NULL and p.n:
-            ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)
-    return 0
+    cdef Py_ssize_t j = 0, size = ops.itemsize
+    if p.b.row == size:
+        for j in range(p.n):
+            write(p.c.data + j * size, size, ops.dot(p.k, p.a.data, p.b.data + j * p.b.col))
+    else:
+        while j < p.n:
+            ops.combine(
+                min(FW_COMBINE_WIDTH, p.n - j), p.k, p.b.data + j * size, p.b.row, NULL, p.a.data,
+                p.c.data + j * size,
+            )
+            j += FW_COMBINE_WIDTH
+    if p.addend.data != NULL:
+        ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)

@@ -54,6 +54,10 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*layer_norm_grad)(
             fw_size, const void*, const void*, const void*, double, void*, void*, void*
         ) noexcept nogil
+        void (*lstm_cell)(fw_size, void*, const void*, void*, void*) noexcept nogil
+        void (*lstm_cell_grad)(
+            fw_size, const void*, const void*, const void*, const void*, void*, void*
+        ) noexcept nogil
         void (*dropout)(fw_size, const void*, uint64_t, uint32_t, double, void*) noexcept nogil
         void (*adam)(fw_size, const fw_update*, void*, const void*, void*, void*) noexcept nogil
         void (*sgd)(fw_size, const fw_update*, void*, const void*, void*) noexcept nogil

@@ -9,6 +9,7 @@
 #include "sums.h"
 #include "softmax.h"
 #include "layer_norm.h"
+#include "lstm.h"
 #include "dropout.h"
 #include "updates.h"
 
@@ -23,6 +24,7 @@ const fw_table TABLE = {
     .softmax = softmax, .softmax_grad = softmax_grad,
     .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
     .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,
+    .lstm_cell = lstm_cell, .lstm_cell_grad = lstm_cell_grad,
     .dropout = dropout,
     .adam = adam, .sgd = sgd,
 };

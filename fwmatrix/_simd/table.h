@@ -89,6 +89,12 @@ typedef struct {
     void (*layer_norm_grad)(fw_size n, const void *d_out, const void *x, const void *gamma,
                             double eps, void *d_x, void *d_gamma, void *d_beta);
 
+    /* The 4 n gates are replaced by their activations, which the gradient takes. It replaces d_c
+     * by the gradient of c_before. */
+    void (*lstm_cell)(fw_size n, void *gates, const void *c_before, void *c, void *h);
+    void (*lstm_cell_grad)(fw_size n, const void *gates, const void *c_before, const void *c,
+                           const void *d_h, void *d_c, void *d_gates);
+
     /* Element i is scaled if hash(key, i) >= threshold, and zero otherwise. n < 2^32. */
     void (*dropout)(fw_size n, const void *x, uint64_t key, uint32_t threshold, double scale,
                     void *out);

@@ -31,6 +31,8 @@ from fwmatrix.nn._embedding import (
 )
 from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward
 from fwmatrix.nn._linear import linear, linear_backward
+from fwmatrix.nn._lstm import lstm, lstm_backward
+from fwmatrix.nn._sampling import sample, top_log_probs
 from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
 from fwmatrix.nn._updates import adam_update, global_norm, sgd_update
 
@@ -51,10 +53,13 @@ __all__ = [
     "layer_norm_backward",
     "linear",
     "linear_backward",
+    "lstm",
+    "lstm_backward",
     "mean_pool",
     "mean_pool_backward",
     "relu",
     "relu_backward",
+    "sample",
     "self_attention",
     "self_attention_backward",
     "sgd_update",
@@ -65,4 +70,5 @@ __all__ = [
     "sinusoidal_positions",
     "softmax",
     "softmax_backward",
+    "top_log_probs",
 ]

@@ -9,6 +9,7 @@ def attention(
     *,
     lengths: _Integers | None = None,
     key_lengths: _Integers | None = None,
+    key_starts: _Integers | None = None,
     causal: bool = False,
 ) -> Matrix: ...
 def attention_backward(

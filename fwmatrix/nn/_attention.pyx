@@ -3,7 +3,7 @@
 cimport cython
 
 from fwmatrix._kernels.attention cimport Sequences, attend, attend_backward
-from fwmatrix._matrix.indices cimport Indices
+from fwmatrix._matrix.indices cimport Indices, read_indices
 from fwmatrix._matrix.matrix cimport (
     Matrix, as_matrix, as_table, cols, new_matrix, rows, section, sheets, with_rows
 )
@@ -17,13 +17,13 @@ cdef class Call:
     """Checked operands, in one dtype and with contiguous rows."""
 
     cdef Matrix q, k, v
-    cdef Indices query_starts, key_starts
+    cdef Indices query_starts, key_starts, key_stops
     cdef Sequences sequences
 
 
 cdef Call prepare(
-    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, bint causal,
-    bint wide,
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, key_starts,
+    bint causal, bint wide,
 ):
     if heads < 1 or cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % heads:
         raise ValueError(
@@ -36,21 +36,44 @@ cdef Call prepare(
         raise ValueError(f"keys of shape {k.shape} do not fit values of shape {v.shape}")
     cdef Call call = Call.__new__(Call)
     call.query_starts = starts
-    if key_lengths is None and sheets(q) == sheets(k) and rows(q) == rows(k):
+    if key_starts is not None:
+        read_spans(call, k, key_starts, key_lengths)
+    elif key_lengths is None and sheets(q) == sheets(k) and rows(q) == rows(k):
         call.key_starts = call.query_starts
     else:
         call.key_starts = sequence_starts(k, key_lengths, "key_lengths")
-    if call.query_starts.count != call.key_starts.count:
+    cdef Py_ssize_t count = call.key_starts.count - (call.key_stops is None)
+    if starts.count - 1 != count:
         raise ValueError(
-            f"queries of shape {q.shape} hold {call.query_starts.count - 1} sequences, but keys "
-            f"of shape {k.shape} hold {call.key_starts.count - 1}; packed keys need key_lengths"
+            f"queries of shape {q.shape} hold {starts.count - 1} sequences, but keys of shape "
+            f"{k.shape} hold {count}; packed keys need key_lengths"
         )
     call.sequences = Sequences(
-        call.query_starts.count - 1, heads, call.query_starts.data, call.key_starts.data, causal
+        count, heads, starts.data, call.key_starts.data, call.key_starts.data + 1, causal
     )
+    if call.key_stops is not None:
+        call.sequences.key_stops = call.key_stops.data
     wide = wide or q.wide or k.wide or v.wide
     call.q, call.k, call.v = table(q, wide), table(k, wide), table(v, wide)
     return call
+
+
+cdef int read_spans(Call call, Matrix k, key_starts, key_lengths) except -1:
+    if k.ndim != 2 or key_lengths is None:
+        raise ValueError("key_starts go with key_lengths and with packed (tokens, d) keys")
+    cdef Indices starts = read_indices(key_starts, "start")
+    cdef Indices stops = read_indices(key_lengths, "length")
+    cdef Py_ssize_t i
+    if starts.count != stops.count:
+        raise ValueError(f"there are {starts.count} key_starts, but {stops.count} key_lengths")
+    for i in range(starts.count):
+        if starts.data[i] < 0 or not 0 <= stops.data[i] <= rows(k) - starts.data[i]:
+            raise ValueError(
+                f"{stops.data[i]} keys from row {starts.data[i]} do not fit in shape {k.shape}"
+            )
+        stops.data[i] += starts.data[i]
+    call.key_starts, call.key_stops = starts, stops
+    return 0
 
 
 cdef inline Matrix table(Matrix x, bint wide):
@@ -61,11 +84,8 @@ cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint wide):
     return new_matrix(x.ndim, sheets(x), rows(x), width, wide)
 
 
-cdef Matrix forward(
-    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, bint causal
-):
-    cdef Call c = prepare(q, k, v, heads, starts, key_lengths, causal, False)
-    cdef Matrix out = shaped_like(q, cols(v), c.q.wide), packed = as_table(out)
+cdef Matrix forward(Call c, Matrix q):
+    cdef Matrix out = shaped_like(q, cols(c.v), c.q.wide), packed = as_table(out)
     if out.wide:
         attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, packed.f64)
     else:
@@ -93,17 +113,26 @@ cdef Matrix third(Matrix qkv, int which):
     return section(qkv, 2, which * (cols(qkv) // 3), cols(qkv) // 3)
 
 
-def attention(q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False):
+def attention(
+    q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
+    bint causal=False,
+):
     """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
 
     The operands are (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`, and with
     `key_lengths` where the keys' differ. With `causal`, the last query sees every key and each
     earlier one sees one fewer. A query that sees no key gives zeros. A hidden key has
     the weight 0, so a NaN or infinity among its values can still reach that sequence's output.
+
+    For a cache, `key_starts` gives the row of packed keys at which each sequence's begin. They may
+    then leave gaps or be shared, and there is no backward.
     """
-    cdef Matrix queries = as_matrix(q)
+    cdef Matrix queries = as_matrix(q), keys = as_matrix(k), values = as_matrix(v)
     cdef Indices starts = sequence_starts(queries, lengths, "lengths")
-    return forward(queries, as_matrix(k), as_matrix(v), n_heads, starts, key_lengths, causal)
+    cdef Call call = prepare(
+        queries, keys, values, n_heads, starts, key_lengths, key_starts, causal, False
+    )
+    return forward(call, queries)
 
 
 def attention_backward(
@@ -113,7 +142,9 @@ def attention_backward(
     cdef Matrix d = as_matrix(d_out), queries = as_matrix(q), keys = as_matrix(k)
     cdef Matrix values = as_matrix(v)
     cdef Indices starts = sequence_starts(queries, lengths, "lengths")
-    cdef Call call = prepare(queries, keys, values, n_heads, starts, key_lengths, causal, d.wide)
+    cdef Call call = prepare(
+        queries, keys, values, n_heads, starts, key_lengths, None, causal, d.wide
+    )
     cdef bint wide = call.q.wide
     cdef Matrix d_q = shaped_like(queries, cols(queries), wide)
     cdef Matrix d_k = shaped_like(keys, cols(keys), wide)
@@ -126,7 +157,10 @@ def self_attention(qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False
     """`attention`, with the queries, keys and values side by side in one (..., 3 d) Matrix."""
     cdef Matrix x = as_matrix(qkv)
     cdef Indices starts = sequence_starts(x, lengths, "lengths")
-    return forward(third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, causal)
+    cdef Call call = prepare(
+        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, False
+    )
+    return forward(call, x)
 
 
 def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
@@ -134,7 +168,7 @@ def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, b
     cdef Matrix x = as_matrix(qkv), d = as_matrix(d_out)
     cdef Indices starts = sequence_starts(x, lengths, "lengths")
     cdef Call call = prepare(
-        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, causal, d.wide
+        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, d.wide
     )
     cdef Matrix d_x = shaped_like(x, cols(x), call.q.wide)
     backward(call, d, third(d_x, 0), third(d_x, 1), third(d_x, 2))

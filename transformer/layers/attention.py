@@ -4,6 +4,7 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 
+from .cache import KeyValueCache
 from .embedding import copied_integers
 from .inspection import is_watched, report_attention, watch_attention
 from .linear import Linear
@@ -14,7 +15,8 @@ class MultiHeadAttention(Module):
     """[q k v] = qkv(x); y = output(softmax(q k' / sqrt(head size)) v), head by head.
 
     x is (seq, d_model), (batch, seq, d_model), or packed (tokens, d_model) with `lengths`. With
-    `causal`, a position sees only itself and those before it.
+    `causal`, a position sees only itself and those before it. While decoding, packed input
+    follows what `cache` holds, and is added to it.
     """
 
     def __init__(
@@ -27,19 +29,22 @@ class MultiHeadAttention(Module):
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
-        check_sizes(d_model=d_model, n_heads=n_heads)
-        if d_model % n_heads:
-            raise ValueError(f"d_model ({d_model}) must be divisible by n_heads ({n_heads})")
+        check_heads(d_model, n_heads)
         generator = Generator(seed)
         self.n_heads, self.causal = n_heads, causal
         self.qkv = Linear(d_model, 3 * d_model, dtype=dtype, seed=generator)
         self.output = Linear(d_model, d_model, dtype=dtype, seed=generator)
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+    def forward(self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None) -> Matrix:
         qkv = self.qkv.forward(x)
+        d = qkv.shape[-1] // 3
+        if cache is not None:
+            cache.extend(qkv[:, d:], lengths)
+            return self.output._consume(
+                cache.attend(qkv[:, :d], self.n_heads, lengths, self.causal)
+            )
         self._keep(qkv, copied_integers(lengths))
         if is_watched():
-            d = qkv.shape[-1] // 3
             report_attention(qkv[..., :d], qkv[..., d : 2 * d], self.n_heads, self.causal)
         context = nn.self_attention(qkv, self.n_heads, lengths=lengths, causal=self.causal)
         return self.output._consume(context)
@@ -54,3 +59,9 @@ class MultiHeadAttention(Module):
             self.output.backward(d_out), qkv, self.n_heads, lengths=lengths, causal=self.causal
         )
         return self.qkv.backward(d_qkv)
+
+
+def check_heads(d_model: int, n_heads: int) -> None:
+    check_sizes(d_model=d_model, n_heads=n_heads)
+    if d_model % n_heads:
+        raise ValueError(f"d_model ({d_model}) must be divisible by n_heads ({n_heads})")

@@ -10,7 +10,7 @@ from .parameter import Parameter
 
 
 class Embedding(Module):
-    """y = weight[ids]: (tokens, d_model) for a list of ids, (batch, seq, d_model) for rows of them.
+    """y = scale weight[ids]: (tokens, d_model) for a list of ids, (batch, seq, d_model) for rows.
 
     The weights start as normal numbers of size `std`. With `sparse`, an optimiser steps only the
     rows that were used, which is much faster for a large table.
@@ -22,25 +22,56 @@ class Embedding(Module):
         d_model: int,
         *,
         std: float = 1.0,
+        scale: float = 1.0,
         sparse: bool = False,
         dtype: Any = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(vocab_size=vocab_size, d_model=d_model)
-        self.sparse = sparse
+        self.scale, self.sparse = scale, sparse
         self.weight = Parameter(Matrix.normal(vocab_size, d_model, std=std, seed=seed, dtype=dtype))
 
     def forward(self, ids: Any, *, lengths: Any = None) -> Matrix:
         self._keep(copied_integers(ids))
-        return nn.embedding(self.weight.stored, ids)
+        return self._scaled(nn.embedding(self.weight.stored, ids))
 
     def backward(self, d_out: Any) -> None:
         (ids,) = self._take()
-        d_out = asmatrix(d_out, self.dtype)
+        d_out = self._scaled(asmatrix(d_out, self.dtype))
         self.weight._accumulate(
             nn.embedding_backward(d_out, self.weight.stored, ids, sparse=self.sparse)
         )
+
+    def _scaled(self, x: Matrix) -> Matrix:
+        return x if self.scale == 1 else self.scale * x
+
+
+class TiedProjection(Module):
+    """y = x weight', from (tokens, d_model) to a score for each row of an embedding's weight."""
+
+    weight: Parameter
+
+    @classmethod
+    def of(cls, embedding: Embedding) -> "TiedProjection":
+        """Not the constructor's work, since a checkpoint records only plain arguments."""
+        projection = cls(dtype=embedding.dtype)
+        projection.weight = embedding.weight
+        return projection
+
+    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+        return TiedProjection._consume(self, self._private(x))
+
+    def _consume(self, x: Any) -> Matrix:
+        x = asmatrix(x, self.dtype)
+        self._keep(x)
+        return nn.linear(x, self.weight.stored.T)
+
+    def backward(self, d_out: Any) -> Matrix:
+        (x,) = self._take()
+        d_out = asmatrix(d_out, self.dtype)
+        self.weight._accumulate(d_out.T * x)
+        return nn.linear(d_out, self.weight.stored)
 
 
 class PositionalEncoding(Module):

@@ -18,6 +18,12 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
 }
 
 
+def glorot(d_in: int, d_out: int, dtype: Any, seed: Seed) -> Matrix:
+    """Uniform weights that keep the variance of both a signal and its gradient."""
+    limit = math.sqrt(6 / (d_in + d_out))
+    return Matrix.uniform(d_in, d_out, low=-limit, high=limit, seed=seed, dtype=dtype)
+
+
 class Linear(Module):
     """y = x weight + bias, from (..., d_in) to (..., d_out). The weights start as Glorot's."""
 
@@ -26,10 +32,7 @@ class Linear(Module):
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_in=d_in, d_out=d_out)
-        limit = math.sqrt(6 / (d_in + d_out))
-        self.weight = Parameter(
-            Matrix.uniform(d_in, d_out, low=-limit, high=limit, seed=seed, dtype=dtype)
-        )
+        self.weight = Parameter(glorot(d_in, d_out, dtype, seed))
         self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:

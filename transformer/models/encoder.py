@@ -1,6 +1,5 @@
 """The encoder-only Transformer, and the Classifier made of it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,11 @@ from transformer.layers.inspection import watch_attention
 from transformer.layers.linear import Linear
 from transformer.layers.module import Module, Seed, check_sizes
 from transformer.layers.norm import LayerNorm
+from transformer.monitoring import Outcome
 from transformer.text.inputs import as_rows
 from transformer.training import Model
 
-from .packing import Packed, looks_zero_padded, pack
+from .packing import Packed, check_ids, check_pad_id, pack, warn_if_zero_padded
 
 
 class Transformer(Model):
@@ -51,8 +51,7 @@ class Transformer(Model):
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size)
-        if pad_id is not None and not hasattr(pad_id, "__index__"):
-            raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
+        check_pad_id(pad_id)
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
         self.vocab_size, self.max_seq_len, self.pad_id = vocab_size, max_seq_len, pad_id
         self._vocab = _checked_vocab(vocab, vocab_size)
@@ -157,11 +156,7 @@ class Transformer(Model):
         if last is None or not last.holds(batch):
             self._run(batch, softmax=self.__dict__.get("_kept", (None, True))[1])
 
-    def _is_customised(self) -> bool:
-        mine = ("forward", "backward")
-        return any(getattr(type(self), name) is not getattr(Transformer, name) for name in mine)
-
-    def _loss(self, x: Any, y: Any, label_smoothing: float = 0.0) -> tuple[float, Matrix]:
+    def _loss(self, x: Any, y: Any, label_smoothing: float = 0.0) -> Outcome:
         if self._is_customised():
             return super()._loss(x, y, label_smoothing)
         logits = self._run(pack(x, None, self.pad_id), softmax=False)
@@ -170,22 +165,18 @@ class Transformer(Model):
         )
         if self.training:
             self._run_backward(d_logits, self._take()[2])
-        return loss, logits
+        return Outcome(loss, logits, y)
 
     def _check_data(self, x: list[Any], y: list[Any]) -> None:
         if self._is_customised():  # its rows and classes may be anything
             return
         batch = pack(x, None, self.pad_id)
         check_length(max(batch.lengths), self.max_seq_len)
-        _check_range("id", batch.ids, self.vocab_size)
+        check_ids("id", batch.ids, self.vocab_size)
         classes = [c for row in y for c in (row if isinstance(row, list) else [row])]  # a column
-        _check_range("target", classes, self._outputs or self.vocab_size)
-        if self.pad_id is None and looks_zero_padded(x):
-            warnings.warn(
-                "the rows look padded with zeros, but pad_id is None, so the zeros count as "
-                "tokens; build the model with pad_id=0",
-                stacklevel=3,
-            )
+        check_ids("target", classes, self._outputs or self.vocab_size)
+        if self.pad_id is None:
+            warn_if_zero_padded(x)
 
     def _start_embeddings(self, embeddings: Mapping[Any, Any]) -> None:
         if not hasattr(embeddings, "items") or self._vocab is None:
@@ -222,16 +213,6 @@ class Classifier(Transformer):
             raise ValueError("num_classes must be at least 2: a single class leaves no choice")
         self.num_classes = self._outputs = num_classes
         super().__init__(num_layers, d_model, n_heads, vocab_size, max_seq_len, **options)
-
-
-def _check_range(what: str, values: list[Any], limit: int) -> None:
-    for value in values:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(f"each {what} must be an integer, not {value!r:.60}")
-        if not 0 <= value < limit:
-            raise ValueError(
-                f"{what} {value} is out of range: it must be at least 0 and below {limit}"
-            )
 
 
 def _checked_vocab(vocab: Sequence[Any] | None, vocab_size: int) -> list[Any] | None:

@@ -1,5 +1,6 @@
 """A batch of id lists as one list of tokens and their lengths, with no padding."""
 
+import warnings
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,15 +21,15 @@ class Packed(NamedTuple):
 
 
 def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
-    rows = _id_lists(batch, "the batch")
-    places = None if positions is None else _id_lists(positions, "pos_indices")
+    rows = id_lists(batch, "the batch")
+    places = None if positions is None else id_lists(positions, "pos_indices")
     if places is not None and list(map(len, places)) != list(map(len, rows)):
         raise ValueError(
             f"pos_indices has rows of lengths {list(map(len, places))!r:.80}, but the batch has "
             f"{list(map(len, rows))!r:.80}"
         )
     if pad_id is not None:
-        spans = [_unpadded(row, pad_id) for row in rows]
+        spans = [unpadded(row, pad_id) for row in rows]
         rows = [row[span] for row, span in zip(rows, spans, strict=True)]
         if places is not None:
             places = [row[span] for row, span in zip(places, spans, strict=True)]
@@ -39,16 +40,7 @@ def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
     )
 
 
-def looks_zero_padded(rows: list[Any]) -> bool:
-    """Rows of one length whose zeros are all at their ends, and are no start or end token."""
-    inner = [row[_unpadded(row, 0)] for row in rows]
-    if len(set(map(len, rows))) != 1 or any(0 in row for row in inner):
-        return False
-    zeros = {len(rows[0]) - len(row) for row in inner}
-    return len(zeros) > 1 or max(zeros) > 2
-
-
-def _id_lists(batch: Any, name: str) -> list[Any]:
+def id_lists(batch: Any, name: str) -> list[Any]:
     rows = plain_rows(batch, name)
     for row in rows:
         if isinstance(row, str):
@@ -61,10 +53,41 @@ def _id_lists(batch: Any, name: str) -> list[Any]:
     return rows
 
 
-def _unpadded(row: Any, pad_id: int) -> slice:
+def unpadded(row: Any, pad_id: int | None) -> slice:
     start, stop = 0, len(row)
     while stop and row[stop - 1] == pad_id:
         stop -= 1
     while start < stop and row[start] == pad_id:
         start += 1
     return slice(start, stop)
+
+
+def check_pad_id(pad_id: Any) -> None:
+    if pad_id is not None and not hasattr(pad_id, "__index__"):
+        raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
+
+
+def check_ids(what: str, values: list[Any], limit: int) -> None:
+    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < limit:
+        return
+    for value in values:
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"each {what} must be an integer, not {value!r:.60}")
+        if not 0 <= value < limit:
+            raise ValueError(
+                f"{what} {value} is out of range: it must be at least 0 and below {limit}"
+            )
+
+
+def warn_if_zero_padded(rows: list[Any]) -> None:
+    """Of rows of one length whose zeros are all at their ends, and are no start or end token."""
+    if len(set(map(len, rows))) != 1:
+        return
+    inner = [row[unpadded(row, 0)] for row in rows]
+    zeros = {len(rows[0]) - len(row) for row in inner}
+    if not any(0 in row for row in inner) and (len(zeros) > 1 or max(zeros) > 2):
+        warnings.warn(
+            "the rows look padded with zeros, but pad_id is None, so the zeros count as tokens; "
+            "build the model with pad_id=0",
+            stacklevel=4,
+        )

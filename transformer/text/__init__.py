@@ -1,7 +1,8 @@
-"""Text in, token ids out: labelled files, a word tokenizer and padding."""
+"""Text in, token ids out: files of texts, a word tokenizer and padding."""
 
 from .labelled import read_labelled
 from .padding import pad_sequences
+from .pairs import read_pairs
 from .tokenizer import Tokenizer
 
-__all__ = ["Tokenizer", "pad_sequences", "read_labelled"]
+__all__ = ["Tokenizer", "pad_sequences", "read_labelled", "read_pairs"]

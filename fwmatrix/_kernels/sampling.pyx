@@ -1,0 +1,170 @@
+"""Choosing among the logits of contiguous rows, which are not empty.
+
+A row without a distribution (it holds NaN or +inf, or only -inf) gets the id -1.
+"""
+
+from libc.math cimport isfinite
+
+from fwmatrix._kernels.grid cimport Grid, element_count, grid_of, read, row_at, row_count
+from fwmatrix._kernels.random cimport random_bits
+from fwmatrix._runtime.core cimport PACKING, SCORES, fw_table, run, scratch, table_for
+
+cdef enum:
+    SPAN = 128  # elements that one vector pass can rule out
+    FIRST_GUESS = 64  # candidates, which mostly hold top_p of the mass
+
+
+cdef struct Candidate:
+    double logit
+    Py_ssize_t id
+
+
+cdef struct Job:
+    const fw_table* ops
+    Grid logits
+    Filter filter
+    uint64_t key
+    Py_ssize_t* ids
+    double* log_probs
+
+
+cdef int rank(
+    floating[:, :, :] logits, Py_ssize_t k, Py_ssize_t* ids, double[:, :, :] log_probs
+) except -1:
+    """The k likeliest ids of each row, from the best down."""
+    cdef Job job = Job(
+        table_for(sizeof(floating)), grid_of(logits), Filter(1, k, 1), 0, ids,
+        <double*>log_probs._data,
+    )
+    return run(rank_task, &job, row_count(&job.logits), 2.0 * element_count(&job.logits))
+
+
+cdef int draw(floating[:, :, :] logits, Filter filter, uint64_t key, Py_ssize_t* ids) except -1:
+    cdef Job job = Job(table_for(sizeof(floating)), grid_of(logits), filter, key, ids, NULL)
+    return run(draw_task, &job, row_count(&job.logits), 3.0 * element_count(&job.logits))
+
+
+cdef int rank_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t row, i, n = job.logits.shape[2], k = job.filter.top_k
+    cdef Candidate* best = <Candidate*>scratch(SCORES, k * sizeof(Candidate))
+    cdef char* spare = scratch(PACKING, n * job.ops.itemsize)
+    cdef const char* x
+    cdef double surprise
+    if best == NULL or spare == NULL:
+        return 1
+    for row in range(first, stop):
+        x = row_at(&job.logits, row)
+        find_best(job.ops, n, x, k, best)
+        surprise = job.ops.loss_of_logits(n, x, best[0].id, 0, 1, spare)  # -log p of the best
+        for i in range(k):
+            job.ids[row * k + i] = best[i].id if isfinite(surprise) else -1
+            job.log_probs[row * k + i] = best[i].logit - best[0].logit - surprise
+    return 0
+
+
+cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t row, n = job.logits.shape[2]
+    cdef Candidate* best = <Candidate*>scratch(SCORES, job.filter.top_k * sizeof(Candidate))
+    cdef char* probs = scratch(PACKING, n * job.ops.itemsize)
+    cdef const char* x
+    cdef double unit
+    if best == NULL or probs == NULL:
+        return 1
+    for row in range(first, stop):
+        x = row_at(&job.logits, row)
+        unit = (random_bits(job.key, row) >> 11) * 2.0 ** -53
+        # Within these limits, the scale is a normal number in float32 too.
+        job.ops.softmax(n, x, min(max(1 / job.filter.temperature, 1e-30), 1e30), probs)
+        if not isfinite(read(probs, job.ops.itemsize)):
+            job.ids[row] = -1
+        elif job.filter.top_k == n and job.filter.top_p == 1:
+            job.ids[row] = place_of(unit, n, probs, job.ops.itemsize, NULL)
+        else:
+            job.ids[row] = place_of(
+                unit, keep_best(job, x, probs, best), probs, job.ops.itemsize, best
+            )
+    return 0
+
+
+cdef Py_ssize_t keep_best(
+    const Job* job, const char* x, const char* probs, Candidate* best
+) noexcept nogil:
+    """Lists the fewest of the top_k that hold top_p of their mass, and returns their number."""
+    cdef Py_ssize_t i, n = job.logits.shape[2], size = job.ops.itemsize, k = job.filter.top_k
+    cdef double whole = 1, mass
+    if k == n:
+        k = min(FIRST_GUESS, n)
+    while True:
+        find_best(job.ops, n, x, k, best)
+        if job.filter.top_k < n:
+            whole = total_of(k, probs, size, best)
+        mass = 0
+        for i in range(k):
+            mass += read(probs + best[i].id * size, size)
+            if mass >= job.filter.top_p * whole:
+                return i + 1
+        if k == job.filter.top_k:
+            return k
+        k = min(8 * k, n)
+
+
+cdef double total_of(
+    Py_ssize_t count, const char* probs, Py_ssize_t size, const Candidate* among
+) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        total += read(probs + (among[i].id if among else i) * size, size)
+    return total
+
+
+cdef Py_ssize_t place_of(
+    double unit, Py_ssize_t count, const char* probs, Py_ssize_t size, const Candidate* among
+) noexcept nogil:
+    """The id at which the running mass passes `unit` of the total. NULL means every id."""
+    cdef double goal = unit * total_of(count, probs, size, among), mass = 0
+    cdef Py_ssize_t i, chosen = 0
+    for i in range(count):
+        chosen = among[i].id if among else i
+        mass += read(probs + chosen * size, size)
+        if mass > goal:
+            break
+    return chosen
+
+
+cdef void find_best(
+    const fw_table* ops, Py_ssize_t n, const char* x, Py_ssize_t k, Candidate* best
+) noexcept nogil:
+    """The k largest, in order, with the lower id first in a tie. The heap has its worst on top."""
+    cdef Py_ssize_t i, start = k, stop, size = ops.itemsize
+    for i in range(k):
+        best[i] = Candidate(read(x + i * size, size), i)
+    for i in range(k // 2 - 1, -1, -1):
+        sink(best, k, i)
+    while start < n:
+        stop = min(start + SPAN, n)
+        if ops.largest(stop - start, x + start * size) > best[0].logit:
+            for i in range(start, stop):
+                if read(x + i * size, size) > best[0].logit:
+                    best[0] = Candidate(read(x + i * size, size), i)
+                    sink(best, k, 0)
+        start = stop
+    for i in range(k - 1, 0, -1):
+        best[0], best[i] = best[i], best[0]
+        sink(best, i, 0)
+
+
+cdef inline bint is_worse(Candidate a, Candidate b) noexcept nogil:
+    return a.logit < b.logit or (a.logit == b.logit and a.id > b.id)
+
+
+cdef void sink(Candidate* heap, Py_ssize_t count, Py_ssize_t place) noexcept nogil:
+    cdef Py_ssize_t child = 2 * place + 1
+    while child < count:
+        child += child + 1 < count and is_worse(heap[child + 1], heap[child])
+        if not is_worse(heap[child], heap[place]):
+            return
+        heap[place], heap[child] = heap[child], heap[place]
+        place, child = child, 2 * child + 1

@@ -1,0 +1,143 @@
+"""The one decoder. A state gives logits, a search chooses how each row goes on, and a row that
+does not go on leaves the batch."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+from fwmatrix import Matrix, nn
+
+from .layers.module import inference
+
+# For each row of the next step: the row of this one that it continues, and its new token.
+Moves = list[tuple[int, int]]
+
+
+class State(Protocol):
+    """What a model knows of a batch of sequences that are being written."""
+
+    def feed(self, tokens: list[list[int]]) -> Matrix:
+        """Append some tokens to each row, and give the (rows, vocabulary) logits of the next."""
+
+    def select(self, rows: list[int]) -> None:
+        """Keep these rows, in this order. A row may be named several times."""
+
+
+class Search(Protocol):
+    outputs: list[list[int]]  # for each prompt, its new tokens, without the end token
+
+    def advance(self, logits: Matrix) -> Moves: ...
+
+
+def steps(state: State, prompts: list[list[int]], search: Search) -> Iterator[None]:
+    """Decode, pausing after each token so that a caller can look at `search.outputs`."""
+    fed = prompts
+    while fed:
+        with inference():  # not across the pause, where it would hold for the caller too
+            moves = search.advance(state.feed(fed))
+            rows = [row for row, _ in moves]
+            if rows != list(range(len(fed))):
+                state.select(rows)
+        fed = [[token] for _, token in moves]
+        yield
+
+
+def decode(state: State, prompts: list[list[int]], search: Search) -> list[list[int]]:
+    for _ in steps(state, prompts, search):
+        pass
+    return search.outputs
+
+
+class Picking:
+    """One continuation of each prompt, of at most its limit of tokens, which is at least 1.
+
+    `pick(logits, numbers)` gives a token for each row; `numbers` says which prompt each continues.
+    """
+
+    def __init__(
+        self,
+        limits: list[int],
+        end_id: int | None,
+        pick: Callable[[Matrix, list[int]], list[int]] | None = None,
+    ) -> None:
+        self.outputs: list[list[int]] = [[] for _ in limits]
+        self._limits, self._end_id, self._pick = limits, end_id, pick
+        self._running = list(range(len(limits)))
+
+    def advance(self, logits: Matrix) -> Moves:
+        running, moves = self._running, []
+        tokens = self._pick(logits, running) if self._pick else nn.sample(logits, temperature=0)
+        for row, (number, token) in enumerate(zip(running, tokens, strict=True)):
+            if token != self._end_id:
+                self.outputs[number].append(token)
+                if len(self.outputs[number]) < self._limits[number]:
+                    moves.append((row, token))
+        self._running = [running[row] for row, _ in moves]
+        return moves
+
+
+class _Hypothesis(NamedTuple):
+    number: int  # of its prompt
+    log_prob: float
+    tokens: list[int]
+
+
+class Beams:
+    """For each prompt, the best log(probability) / length^length_penalty that a beam finds.
+
+    The length counts the end token. A hypothesis that has ended keeps its place in the beam, so the
+    beam narrows, and a beam of one is greedy.
+    """
+
+    def __init__(
+        self, limits: list[int], end_id: int | None, size: int, length_penalty: float
+    ) -> None:
+        self.outputs: list[list[int]] = [[] for _ in limits]
+        self._limits, self._end_id, self._size, self._power = limits, end_id, size, length_penalty
+        self._places = [size] * len(limits)
+        self._best = [-math.inf] * len(limits)
+        self._running = [_Hypothesis(number, 0.0, []) for number in range(len(limits))]
+
+    def advance(self, logits: Matrix) -> Moves:
+        candidates: dict[int, list[tuple[float, int, int]]] = {}
+        for row, likeliest in enumerate(nn.top_log_probs(logits, self._size)):
+            number, so_far, _ = self._running[row]
+            extended = [(so_far + log_prob, row, token) for token, log_prob in likeliest]
+            candidates.setdefault(number, []).extend(extended)
+
+        moves, running = [], []
+        for number, found in candidates.items():
+            found.sort(key=lambda candidate: -candidate[0])
+            going = [
+                (log_prob, row, token)
+                for log_prob, row, token in found[: self._places[number]]
+                if not self._finish(self._running[row], log_prob, token)
+            ]
+            # A log-probability only falls, so this is the most that the best of them can reach.
+            longest = self._limits[number] ** self._power
+            if going and going[0][0] / longest > self._best[number]:
+                for log_prob, row, token in going:
+                    moves.append((row, token))
+                    running.append(
+                        _Hypothesis(number, log_prob, [*self._running[row].tokens, token])
+                    )
+        self._running = running
+        return moves
+
+    def _finish(self, parent: _Hypothesis, log_prob: float, token: int) -> bool:
+        """Whether this token ends the hypothesis, which is then kept if it is the best so far."""
+        number, length = parent.number, len(parent.tokens) + 1
+        if token != self._end_id and length < self._limits[number]:
+            return False
+        self._places[number] -= 1
+        if (score := log_prob / length**self._power) > self._best[number]:
+            self._best[number] = score
+            self.outputs[number] = parent.tokens + [token] * (token != self._end_id)
+        return True
+
+
+def likeliest(limits: list[int], end_id: int | None, size: int, length_penalty: float) -> Search:
+    """Greedy or beam search."""
+    if not 0 <= length_penalty <= 10:
+        raise ValueError(f"length_penalty must be from 0 to 10, not {length_penalty}")
+    return Picking(limits, end_id) if size == 1 else Beams(limits, end_id, size, length_penalty)

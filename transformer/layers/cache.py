@@ -1,0 +1,66 @@
+"""What attention keeps from one step of decoding to the next."""
+
+from typing import Any
+
+from fwmatrix import Matrix, nn
+
+
+class KeyValueCache:
+    """The keys and values that one attention layer has seen, for each row of a batch.
+
+    Rows that continue the same row share its keys until they get new ones.
+    """
+
+    def __init__(self) -> None:
+        self.lengths: list[int] = []
+        self._store = Matrix.zeros(0, 0, 0)  # (sheets, capacity, keys and values side by side)
+        self._sheets: list[int] = []  # each row's
+
+    def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
+        """Append packed (tokens, 2 d) keys and values, of which row i has lengths[i]."""
+        rows, width = len(lengths), keys_values.shape[-1]
+        if not self.lengths:
+            self.lengths = [0] * rows
+            self._store = Matrix.zeros(rows, 0, width, dtype=keys_values.dtype)
+        elif self._sheets != list(range(len(self._store))):
+            self._store = self._store.take(self._sheets, axis=0)
+        starts, self._sheets = self.lengths, list(range(rows))
+        self.lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
+
+        capacity = self._store.shape[1]
+        if max(self.lengths) > capacity:
+            grown = max(*self.lengths, capacity + capacity // 2 + 4)
+            old, self._store = (
+                self._store,
+                Matrix.zeros(rows, grown, width, dtype=self._store.dtype),
+            )
+            self._store[:, :capacity] = old
+        if len(set(starts)) == len(set(lengths)) == 1:
+            self._store[:, starts[0] : self.lengths[0]] = keys_values.reshape(
+                rows, lengths[0], width
+            )
+            return
+        done = 0
+        for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+            self._store[row, start : start + length] = keys_values[done : done + length]
+            done += length
+
+    def attend(self, queries: Matrix, n_heads: int, lengths: list[int], causal: bool) -> Matrix:
+        """`nn.attention` of packed queries over what each row has seen."""
+        sheets, capacity, width = self._store.shape
+        table = self._store.reshape(sheets * capacity, width)
+        return nn.attention(
+            queries, table[:, : width // 2], table[:, width // 2 :], n_heads,
+            lengths=lengths, key_lengths=self.lengths, causal=causal,
+            key_starts=[sheet * capacity for sheet in self._sheets],
+        )  # fmt: skip
+
+    def select(self, rows: list[int]) -> None:
+        """Keep these rows, in this order. A row may be named several times."""
+        self._sheets = [self._sheets[row] for row in rows]
+        self.lengths = [self.lengths[row] for row in rows]
+
+
+def with_cache(cache: Any, **options: Any) -> dict[str, Any]:
+    """Keywords for a part's `forward`. A user's part need not take `cache` unless it decodes."""
+    return options if cache is None else {**options, "cache": cache}

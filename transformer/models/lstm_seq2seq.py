@@ -1,0 +1,95 @@
+"""Translation by two LSTMs and attention."""
+
+from typing import Any
+
+from fwmatrix import Generator, Matrix, concatenate
+from transformer import decoding
+from transformer.layers.cache import KeyValueCache, with_cache
+from transformer.layers.cross_attention import Attention
+from transformer.layers.dropout import Dropout
+from transformer.layers.embedding import Embedding
+from transformer.layers.linear import Linear
+from transformer.layers.lstm import LSTM, State
+from transformer.layers.module import Seed
+
+from .packing import Packed
+from .seq2seq import Seq2Seq
+from .states import Cached
+
+
+class LSTMSeq2Seq(Seq2Seq):
+    """An LSTM reads the source, and its last state starts another that reads the target. Each of
+    the second's outputs, beside what it attends to among the first's, is projected to the
+    vocabulary. All weights start as Keras's do, and `pad_id` at either end of a row is dropped.
+
+    `dropout` applies after both embeddings and before the projection.
+    """
+
+    def __init__(
+        self,
+        src_vocab_size: int,
+        tgt_vocab_size: int,
+        d_model: int = 256,
+        *,
+        dropout: float = 0.0,
+        pad_id: int | None = 0,
+        dtype: Any = "float32",
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(src_vocab_size, tgt_vocab_size, pad_id, dtype)
+        self.d_model = d_model
+        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
+        self.source_embedding = _keras_embedding(src_vocab_size, d_model, **drawn)
+        self.source_dropout = Dropout(dropout, **drawn)
+        self.encoder = LSTM(d_model, d_model, **drawn)
+        self.target_embedding = _keras_embedding(tgt_vocab_size, d_model, **drawn)
+        self.target_dropout = Dropout(dropout, **drawn)
+        self.decoder = LSTM(d_model, d_model, **drawn)
+        self.attention = Attention(d_model, **drawn)
+        self.output_dropout = Dropout(dropout, **drawn)
+        self.projection = Linear(2 * d_model, tgt_vocab_size, **drawn)
+        self._shuffler = Generator(drawn["seed"])
+
+    def _features(self, *batches: Packed) -> Matrix:
+        source, target = batches
+        return self._decode(target, self._encode(source), None)
+
+    def _encode(self, source: Packed) -> "_Reading":
+        x = self.source_dropout.forward(self.source_embedding.forward(source.ids))
+        return _Reading(*self.encoder.forward(x, lengths=source.lengths), source.lengths)
+
+    def _decode(self, target: Packed, read: "_Reading", cache: KeyValueCache | None) -> Matrix:
+        x = self.target_dropout.forward(self.target_embedding.forward(target.ids))
+        outputs, read.state = self.decoder.forward(x, read.state, lengths=target.lengths)
+        layout = with_cache(cache, lengths=target.lengths, key_lengths=read.lengths)
+        context = self.attention.forward(outputs, read.memory, read.memory, **layout)
+        return self.output_dropout.forward(concatenate([outputs, context], axis=1))
+
+    def _features_backward(self, d_features: Matrix) -> None:
+        d = self.output_dropout.backward(d_features)
+        d_query, d_key, d_value = self.attention.backward(d[:, self.d_model :])
+        d_target, d_state = self.decoder.backward(d[:, : self.d_model] + d_query)
+        self.target_embedding.backward(self.target_dropout.backward(d_target))
+        d_source = self.encoder.backward(d_key + d_value, d_state)
+        self.source_embedding.backward(self.source_dropout.backward(d_source))
+
+    def _cached(self, source: Packed) -> decoding.State:
+        read, cache = self._encode(source), KeyValueCache()
+        return Cached(lambda new: self._decode(new, read, cache), self.projection, [read, cache])
+
+
+class _Reading:
+    """The encoder's outputs, and the state from which the decoder goes on."""
+
+    def __init__(self, memory: Matrix, state: State, lengths: list[int]) -> None:
+        self.memory, self.state, self.lengths = memory, state, lengths
+
+    def select(self, rows: list[int]) -> None:
+        """By now a cache stands in for the memory."""
+        self.state = self.state[0].take(rows, axis=0), self.state[1].take(rows, axis=0)
+
+
+def _keras_embedding(vocab_size: int, d_model: int, **drawn: Any) -> Embedding:
+    embedding = Embedding(vocab_size, d_model, **drawn)
+    embedding.weight.value = Matrix.uniform(vocab_size, d_model, low=-0.05, high=0.05, **drawn)
+    return embedding

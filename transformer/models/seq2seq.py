@@ -1,0 +1,145 @@
+"""What the two translation networks share: shifted targets, and generation."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fwmatrix import Matrix
+from transformer import decoding
+from transformer.layers.embedding import check_length
+from transformer.layers.inspection import watch_attention
+from transformer.layers.module import check_sizes, inference
+
+from .packing import Packed, check_ids, check_pad_id, id_lists, pack, unpadded, warn_if_zero_padded
+from .states import Uncached
+from .tokens import TokenModel, check_pairs
+
+
+class Seq2Seq(TokenModel):
+    """x holds the sources' ids. For `fit`, `evaluate` and `train_step`, each row of y is a whole
+    target, from its start id to its end id, and is shifted to give inputs and answers."""
+
+    max_seq_len: int | None = None
+
+    def __init__(
+        self, src_vocab_size: int, tgt_vocab_size: int, pad_id: int | None, dtype: Any
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(src_vocab_size=src_vocab_size, tgt_vocab_size=tgt_vocab_size)
+        check_pad_id(pad_id)
+        self.src_vocab_size, self.tgt_vocab_size = src_vocab_size, tgt_vocab_size
+        self.pad_id = pad_id
+
+    def forward(self, x: Any, y: Any) -> Matrix:
+        """(batch, seq, tgt_vocab_size): the probabilities of the token after each one of y."""
+        return self._padded(_paired(x, y), softmax=True)
+
+    def logits(self, x: Any, y: Any) -> Matrix:
+        """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
+        return self._padded(_paired(x, y), softmax=False)
+
+    def predict(
+        self, x: Iterable[Any], y: Iterable[Any] | None = None, *, batch_size: int = 64
+    ) -> Matrix:
+        """What `forward` gives, without dropout, and a batch at a time."""
+        if y is None:
+            raise TypeError("predict needs y, the decoder's input; to translate x, use generate")
+        return self._predict([x, y], batch_size)
+
+    def generate(
+        self,
+        x: Iterable[Any],
+        start_id: int = 1,
+        end_id: int | None = 2,
+        max_new_tokens: int = 100,
+        beam_size: int = 1,
+        *,
+        length_penalty: float = 1.0,
+        batch_size: int = 64,
+        use_cache: bool = True,
+    ) -> list[list[int]]:
+        """A list of ids for each source, without the start and end ids.
+
+        A row stops at `end_id`, after `max_new_tokens`, or at the model's `max_seq_len`. A beam
+        looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
+        """
+        check_sizes(max_new_tokens=max_new_tokens)
+        sources = id_lists(x, "x")
+        limits = [max_new_tokens] * len(sources)
+        return self._generate(
+            sources, limits, start_id, end_id, beam_size, length_penalty, batch_size, use_cache
+        )
+
+    def attention_weights(self, x: Any, y: Any) -> list[Matrix]:
+        """For one source and the decoder's input, the (heads, len(y), len(x)) weights of each
+        attention from the target to the source."""
+        return self._to_source(watch_attention(self.logits, [x], [y]))
+
+    def _generate(
+        self,
+        sources: list[Any],
+        limits: list[int],
+        start_id: int,
+        end_id: int | None,
+        beam_size: int,
+        length_penalty: float,
+        batch_size: int,
+        use_cache: bool = True,
+    ) -> list[list[int]]:
+        check_sizes(beam_size=beam_size, batch_size=batch_size)
+        check_ids("start_id", [start_id], self.tgt_vocab_size)
+        check_ids("end_id", [] if end_id is None else [end_id], self.tgt_vocab_size)
+        limits = [min(limit, self.max_seq_len or limit) for limit in limits]
+        # Sources of a length tend to finish together.
+        order = sorted(range(len(sources)), key=lambda row: len(sources[row]))
+        outputs: dict[int, list[int]] = {}
+        for first in range(0, len(order), batch_size):
+            rows = order[first : first + batch_size]
+            search = decoding.likeliest(
+                [limits[i] for i in rows], end_id, beam_size, length_penalty
+            )
+            state = self._start([sources[i] for i in rows], use_cache)
+            found = decoding.decode(state, [[start_id]] * len(rows), search)
+            outputs.update(zip(rows, found, strict=True))
+        return [outputs[row] for row in range(len(sources))]
+
+    def _start(self, sources: list[Any], use_cache: bool) -> decoding.State:
+        if use_cache and not self._is_customised():
+            with inference():
+                return self._cached(pack(sources, None, self.pad_id))
+        return Uncached(
+            lambda numbers, rows: self._decoding_logits([sources[i] for i in numbers], rows),
+            len(sources),
+        )
+
+    def _cached(self, source: Packed) -> decoding.State:
+        raise NotImplementedError
+
+    def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
+        """Of all the attentions' weights, those from the target to the source."""
+        return weights
+
+    def _examples(self, x: Any, y: Any) -> tuple[list[list[Any]], list[Any]]:
+        sources, targets = (
+            [row[unpadded(row, self.pad_id)] for row in side] for side in _paired(x, y)
+        )
+        return [sources, [row[:-1] for row in targets]], [row[1:] for row in targets]
+
+    def _check_data(self, x: list[Any], y: list[Any]) -> None:
+        source, target = (pack(side, None, self.pad_id) for side in (x, y))
+        check_ids("source id", source.ids, self.src_vocab_size)
+        check_ids("target id", target.ids, self.tgt_vocab_size)
+        if min(target.lengths) < 2:
+            raise ValueError(
+                f"row {target.lengths.index(min(target.lengths))} of y (counting from 0) has "
+                "fewer than two ids; a target runs from its start id to its end id"
+            )
+        if self.max_seq_len is not None:
+            check_length(max(*source.lengths, max(target.lengths) - 1), self.max_seq_len)
+        if self.pad_id is None:
+            warn_if_zero_padded(y)
+
+
+def _paired(x: Any, y: Any) -> list[Any]:
+    sides = [id_lists(x, "x"), id_lists(y, "y")]
+    check_pairs(*sides)
+    return sides

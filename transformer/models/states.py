@@ -1,0 +1,60 @@
+"""How a model answers the decoder: from caches, or by reading each row again."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate, chain
+from typing import Protocol
+
+from fwmatrix import Matrix
+from transformer.layers.module import Module
+
+from .packing import Packed
+
+
+class Cache(Protocol):
+    def select(self, rows: list[int]) -> None: ...
+
+
+class Cached:
+    """`features(batch)` reads only the new tokens, and keeps what it needs in `caches`."""
+
+    def __init__(
+        self, features: Callable[[Packed], Matrix], projection: Module, caches: Iterable[Cache]
+    ) -> None:
+        self._features, self._projection, self._caches = features, projection, list(caches)
+        self._lengths: list[int] = []
+
+    def feed(self, tokens: list[list[int]]) -> Matrix:
+        lengths, starts = list(map(len, tokens)), self._lengths or [0] * len(tokens)
+        self._lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
+        positions = list(chain.from_iterable(map(range, starts, self._lengths)))
+        x = self._features(Packed(list(chain.from_iterable(tokens)), lengths, positions))
+        if len(x) > len(tokens):
+            x = x.take([end - 1 for end in accumulate(lengths)], axis=0)
+        logits: Matrix = self._projection.forward(x)
+        return logits
+
+    def select(self, rows: list[int]) -> None:
+        self._lengths = [self._lengths[row] for row in rows]
+        for cache in self._caches:
+            cache.select(rows)
+
+
+class Uncached:
+    """`logits(numbers, rows)` gives (rows, longest, vocabulary) for whole rows, where `numbers`
+    says which prompt each continues."""
+
+    def __init__(self, logits: Callable[[list[int], list[list[int]]], Matrix], count: int) -> None:
+        self._logits = logits
+        self._numbers = list(range(count))
+        self._rows: list[list[int]] = [[] for _ in range(count)]
+
+    def feed(self, tokens: list[list[int]]) -> Matrix:
+        self._rows = [row + new for row, new in zip(self._rows, tokens, strict=True)]
+        logits = self._logits(self._numbers, self._rows)
+        count, width, vocabulary = logits.shape
+        last = [i * width + len(row) - 1 for i, row in enumerate(self._rows)]
+        return logits.reshape(count * width, vocabulary).take(last, axis=0)
+
+    def select(self, rows: list[int]) -> None:
+        self._numbers = [self._numbers[row] for row in rows]
+        self._rows = [self._rows[row] for row in rows]
