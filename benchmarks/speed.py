@@ -20,7 +20,7 @@ def main() -> None:
     import fwmatrix
 
     functions = [algebra.products, algebra.layouts, algebra.solving, algebra.files]
-    functions += [algebra.importing, training.steps, training.sharing]
+    functions += [algebra.importing, training.steps, training.keras, training.sharing]
     groups = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

@@ -50,3 +50,35 @@ class Encoder(nn.Module):
     def forward(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         x = self.blocks(self.embedding(ids) + self.positions[: ids.shape[1]])
         return F.cross_entropy(self.projection(x.mean(1)), targets)
+
+
+def _lstm(ours: Any) -> nn.LSTM:
+    layer = nn.LSTM(len(ours.weight.value), len(ours.recurrent_weight.value), batch_first=True)
+    with torch.no_grad():
+        layer.weight_ih_l0.copy_(_parameter(ours.weight.value.T))
+        layer.weight_hh_l0.copy_(_parameter(ours.recurrent_weight.value.T))
+        layer.bias_ih_l0.copy_(_parameter(ours.bias.value))
+        layer.bias_hh_l0.zero_()
+    return layer
+
+
+class LSTMSeq2Seq(nn.Module):
+    """For rows of one length, which spares it packing and masks."""
+
+    def __init__(self, ours: transformer.LSTMSeq2Seq) -> None:
+        super().__init__()
+        self.source, self.target = map(_embedding, (ours.source_embedding, ours.target_embedding))
+        self.encoder, self.decoder = _lstm(ours.encoder), _lstm(ours.decoder)
+        attention = ours.attention
+        self.q, self.k, self.v = (
+            _parameter(weight.value) for weight in (attention.Wq, attention.Wk, attention.Wv)
+        )
+        self.projection = _linear(ours.projection)
+
+    def forward(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        memory, state = self.encoder(self.source(x))
+        written, _ = self.decoder(self.target(y[:, :-1]), state)
+        q, k, v = (written @ self.q, memory @ self.k, memory @ self.v)
+        context = F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None])[:, 0]
+        logits = self.projection(torch.cat([written, context], -1))
+        return F.cross_entropy(logits.flatten(0, 1), y[:, 1:].flatten())

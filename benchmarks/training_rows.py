@@ -1,8 +1,12 @@
 """Training steps against PyTorch, in float32."""
 
 import math
+import os
 import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +15,7 @@ import numpy as np
 from timing import Row, timer
 
 import fwmatrix
-from transformer import Adam, Classifier, Model, Transformer
+from transformer import Adam, Classifier, LSTMSeq2Seq, Model, Transformer
 
 RANDOM = np.random.default_rng(0)
 # So low that neither side learns its one batch by heart, and slows down on subnormal gradients.
@@ -39,7 +43,7 @@ def _step(work: str, model: Model, peer: Any, x: np.ndarray, y: np.ndarray, targ
 
 
 def steps() -> Iterator[Row]:
-    from torch_models import Encoder
+    import torch_models
 
     for cls, sizes, batch, target in [
         (Transformer, (1, 6, 2, 8, 5), (1, 3), 10),
@@ -49,7 +53,32 @@ def steps() -> Iterator[Row]:
         model = cls(*sizes, seed=0)
         x, y = RANDOM.integers(model.vocab_size, size=batch), RANDOM.integers(2, size=batch[0])
         work = f"`{cls.__name__}{sizes}`, {batch[0]} x {batch[1]} tokens"
-        yield _step(work, model, Encoder(model), x, y, target)
+        yield _step(work, model, torch_models.Encoder(model), x, y, target)
+
+    for vocabulary, pairs, tokens in [(8000, 64, 12), (7001, 59, 13)]:
+        model = LSTMSeq2Seq(vocabulary, vocabulary, seed=0)
+        x, y = (RANDOM.integers(1, vocabulary, (pairs, n)) for n in (tokens, tokens + 1))
+        work = f"`LSTMSeq2Seq{vocabulary, vocabulary}`, {pairs} pairs of {tokens} tokens"
+        yield _step(work, model, torch_models.LSTMSeq2Seq(model), x, y, 1.1)
+
+
+def keras() -> Iterator[Row]:
+    """KERAS_PYTHON names an interpreter with TensorFlow, which needs an older NumPy than ours."""
+    here = Path(__file__).resolve().parent
+
+    def seconds(python: str, script: Path) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            run = subprocess.run([python, script], cwd=folder, capture_output=True, text=True)
+            taken = time.perf_counter() - start
+        assert "me encanta programar" in run.stdout, run.stderr
+        return taken
+
+    if "KERAS_PYTHON" not in os.environ:
+        raise ModuleNotFoundError(name="KERAS_PYTHON")
+    ours = partial(seconds, sys.executable, here.parent / "samples/translate.py")
+    peer = partial(seconds, os.environ["KERAS_PYTHON"], here / "keras_translate.py")
+    yield Row("`samples/translate.py`, the whole process", ours, "Keras", peer, 5)
 
 
 _TRAINER = """

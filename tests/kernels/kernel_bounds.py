@@ -135,6 +135,9 @@ class Bounded:
     def log(self):
         return self._rising(np.log, 2 * ULPS["log"], lowest=0)
 
+    def tanh(self):
+        return self._rising(np.tanh, 2 * ULPS["tanh"])
+
     def flushed(self):
         """A result at the very bottom of the normal range, or below it, may become 0."""
         size = np.abs(self.value)

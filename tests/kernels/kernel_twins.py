@@ -229,6 +229,40 @@ def attention_backward(d_out, q, k, v, *layout):
     return d_q, d_k, d_v
 
 
+# The LSTM, on packed (tokens, d) operands and (sequences, hidden) states
+
+
+def lstm(x, w, u, b, h0, c0, lengths, d_out, d_h_last, d_c_last):
+    """(outputs, h, c, d_x, d_w, d_u, d_b, d_h0, d_c0), a sequence and a step at a time."""
+    n = u.shape[0]
+    outputs, before, d_gates = (x.zeros(x.shape[0], width) for width in (n, n, 4 * n))
+    h_last, c_last, d_h0, d_c0 = (x.zeros(len(lengths), n) for _ in range(4))
+    for s, span in enumerate(spans(lengths)):
+        row, steps = slice(s, s + 1), []
+        h, c = h0[row], c0[row]
+        for t in (slice(t, t + 1) for t in range(span.start, span.stop)):
+            z = h @ u + linear(x[t], w, b)
+            i, f, o = (sigmoid(z[:, part * n : (part + 1) * n]) for part in (0, 1, 3))
+            g, c_before, before[t] = z[:, 2 * n : 3 * n].tanh(), c, h
+            c = f * c + i * g
+            outputs[t] = h = o * c.tanh()
+            steps.append((t, i, f, g, o, c_before, c.tanh()))
+        h_last[row], c_last[row] = h, c
+
+        d_h, d_c = d_h_last[row], d_c_last[row]
+        for t, i, f, g, o, c_before, squashed in reversed(steps):
+            d_h = d_h + d_out[t]
+            d_c = d_c + d_h * o * (1 - squashed * squashed)
+            d_gates[t, :n] = d_c * g * (i * (1 - i))
+            d_gates[t, n : 2 * n] = d_c * c_before * (f * (1 - f))
+            d_gates[t, 2 * n : 3 * n] = d_c * i * (1 - g * g)
+            d_gates[t, 3 * n :] = d_h * squashed * (o * (1 - o))
+            d_h, d_c = d_gates[t] @ u.T, d_c * f
+        d_h0[row], d_c0[row] = d_h, d_c
+    d_x, d_w, d_b = linear_backward(d_gates, x, w, b)
+    return outputs, h_last, c_last, d_x, d_w, before.T @ d_gates, d_b, d_h0, d_c0
+
+
 # Embedding and pooling. A plain lookup is bags of one id, and pooling is bags of every row.
 
 

@@ -116,3 +116,33 @@ def test_huge_scores_pick_one_value(dtype):
     q = Matrix.identity(3, dtype=dtype) * 1e15
     v = normal((3, 3), dtype)
     check_equal(nn.attention(q, q, v), v)
+
+
+@given(FINITE, HEADS, HEAD_SIZES, LENGTHS, st.booleans())
+def test_keys_that_start_anywhere(dtype, source, heads, size, lengths, causal):
+    starts, key_lengths = (source.ids(10, len(lengths)).tolist() for _ in range(2))
+    q, k, v = (source.matrix((rows, heads * size), dtype) for rows in (sum(lengths), 18, 18))
+    seen = [start + i for start, n in zip(starts, key_lengths, strict=True) for i in range(n)]
+    out = nn.attention(
+        q, k, v, heads, lengths=lengths, key_lengths=key_lengths, key_starts=starts, causal=causal
+    )
+    layout = heads, lengths, key_lengths, causal
+    check(out, twins.attention(exact(q), exact(k)[seen], exact(v)[seen], *layout))
+
+
+@pytest.mark.parametrize(
+    ("starts", "lengths"),
+    [
+        ([-1], [1]),
+        ([0], [-1]),
+        ([2], [3]),
+        ([5], [0]),
+        ([2**62], [2**62]),
+        ([0, 0], [1]),
+        ([0], None),
+    ],
+)
+def test_keys_outside_the_cache_are_refused(starts, lengths):
+    x = Matrix.ones(4, 2)
+    with pytest.raises(ValueError, match="key"):
+        nn.attention(x, x, x, key_starts=starts, key_lengths=lengths)

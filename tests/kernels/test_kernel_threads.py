@@ -24,7 +24,16 @@ def losses(x):
     return *of_probs, *nn.cross_entropy(x, from_logits=True, **options)
 
 
+def recurred(x, y):
+    w, u = y[:WIDTH, :200] / 16, y[:50, :200] / 8
+    out, state, trace = nn.lstm(x, w, u, y[0, :200], lengths=[6] * 100 + [1])
+    *gradients, d_state = nn.lstm_backward(y[:, :50], trace, state)
+    return out, *state, *gradients, *d_state
+
+
 OPERATIONS = {
+    "lstm": recurred,
+    "sampling": lambda x, y: [nn.top_log_probs(x, 3), nn.sample(x, top_p=0.9, seed=0)],
     "product": lambda x, y: [x * y[:35].T, x[:13] * y.T, x.T * y[:, :35]],
     "stacked product": lambda x, y: [x[:600].reshape(5, 120, -1) * y[:35].reshape(5, 7, -1).T],
     "one row": lambda x, y: [x[0] @ y.T, x.T[0].copy() @ y, y @ x[0], y.T @ x.T[0].copy()],

@@ -3,22 +3,27 @@
 import sys
 import warnings
 from collections import Counter
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Generator, Matrix, nn
 from fwmatrix.testing import assert_close
 from transformer import (
     SGD,
     Adam,
     Classifier,
     Linear,
+    LinearDecay,
     Model,
     Transformer,
     inference,
+    monitoring,
     stratified_split,
 )
+from transformer.data import Batching
 
 # Float64 results of size 1, through a few thousand roundings of 1e-16 in another order.
 ROUNDING = 1e-12
@@ -271,3 +276,41 @@ def test_summary_counts_every_weight(capsys):
     assert sum(int(row.split()[-1]) for row in rows) == model.count_params() == 614
     assert " ".join(rows[-1].split()) == "projection Linear weight 6 x 8, bias 8 56"
     assert total == "Transformer: 614 parameters in float32, of which 48 are frozen"
+
+
+@pytest.mark.parametrize("shuffler", [None, Generator(0)])
+def test_batches_by_length_hold_every_row_once_and_about_that_many_tokens(shuffler):
+    x = [[1] * (1 + i * 7 % 20) for i in range(500)]
+    batching = Batching(x, [0] * 500, 32, tokens=200)
+    batches = batching.epoch(shuffler)
+    assert sorted(row for batch in batches for row in batch) == list(range(500))
+    assert len(batches) == batching.count == 27
+    assert all(abs(sum(len(x[row]) for row in batch) - 200) < 26 for batch in batches)
+
+
+def test_a_time_budget_ends_training_and_hurries_the_schedule(monkeypatch):
+    rates, ticks = [], count()
+    monkeypatch.setattr(monitoring, "time", SimpleNamespace(monotonic=lambda: 6 * next(ticks)))
+
+    class Watched(LinearDecay):
+        def __call__(self, step):
+            rates.append(super().__call__(step))
+            return rates[-1]
+
+    optimizer = Adam(Watched(0.01, total_steps=1000))
+    x, y = [[1], [2]] * 2, [0, 1] * 2
+    options = {"epochs": 250, "batch_size": 1, "minutes": 1, "verbose": False}
+    history = classifier().fit(x, y, optimizer=optimizer, **options)
+    assert rates == pytest.approx([0.001 * left for left in range(10, 0, -1)], abs=1.1e-5)
+    assert len(history["loss"]) == 3
+
+
+@pytest.mark.parametrize(("score", "best"), [("val_loss", min), ("val_accuracy", max)])
+def test_keep_best_runs_every_epoch_and_restores_the_best(score, best):
+    model, x, y = classifier(), [[1], [2], [3], [4]], [0, 1, 0, 1]
+    held_out = x, [1 - label for label in y]
+    options = {"epochs": 8, "optimizer": Adam(0.02), "verbose": False}
+    history = model.fit(x, y, validation=held_out, keep_best=score, **options)
+    assert len(history[score]) == 8
+    assert history.best_epoch < 7
+    assert model.evaluate(*held_out)[score.removeprefix("val_")] == best(history[score])

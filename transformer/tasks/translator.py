@@ -30,6 +30,7 @@ EPOCHS = 10
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_STEPS = 300  # which a small set reaches by more epochs, and by smaller batches
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
+LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
 ROWS_AT_ONCE = 256  # of beams, in decoding
 DEFAULTS = {
     "transformer": {"d_model": 192, "lr": 2e-3},
@@ -210,7 +211,9 @@ class Translator(Estimator):
     def _build(self, ids: int, seed: Seed) -> Seq2Seq:
         options: dict[str, Any] = {"dropout": self.dropout, "pad_id": None, "seed": seed}
         if self.architecture == "lstm":
-            return LSTMSeq2Seq(ids, ids, self._setting("d_model"), **options)
+            model = LSTMSeq2Seq(ids, ids, self._setting("d_model"), **options)
+            model.source_embedding.scale = model.target_embedding.scale = LSTM_EMBEDDING_SCALE
+            return model
         return TransformerSeq2Seq(
             self.num_layers, self._setting("d_model"), self.n_heads, ids, ids, self.max_seq_len,
             d_ff=self.d_ff, norm_first=True, share_embeddings=True, **options,

@@ -1,0 +1,180 @@
+import pickle
+import re
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+import sacrebleu
+
+import transformer
+from transformer import Translator
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+NAMES = {"Tom": "Tomás", "Ann": "Ana", "John": "Juan", "Mary": "María"}
+PLACES = {"at home": "en casa", "in Spain": "en España", "at sea": "en el mar"}
+PAIRS = {
+    english.format(name, place): spanish.format(NAMES[name], PLACES[place])
+    for (english, spanish), name, place in product(
+        [("{} is {}.", "{} está {}."), ("Is {} {}?", "¿Está {} {}?")], NAMES, PLACES
+    )
+}
+SOURCES, TARGETS = list(PAIRS), list(PAIRS.values())
+
+
+def small(architecture="transformer", **options):
+    defaults = {"d_model": 48, "num_layers": 1, "max_seq_len": 40, "seed": 0, "verbose": False}
+    return Translator(architecture, **defaults | options)
+
+
+@pytest.fixture(scope="module", params=["transformer", "lstm"])
+def translator(request):
+    return small(request.param).fit(SOURCES, TARGETS)
+
+
+@pytest.mark.parametrize("beam_size", [1, 4])
+def test_it_keeps_case_accents_and_punctuation(translator, beam_size):
+    assert translator.translate(iter(SOURCES), beam_size=beam_size) == TARGETS
+
+
+def test_empty_and_untidy_sources(translator):
+    texts = ["", " Tom  is\tat home.\n", " \n"]
+    assert translator.translate(texts) == ["", "Tomás está en casa.", ""]
+    assert translator.translate([""]) == [""]
+    assert translator.translate([]) == []
+
+
+def test_unseen_characters_reach_the_model_whole(translator):
+    text = "Tom 在 🏠 <s> \0."
+    assert translator._pieces.decode(translator._pieces.encode([text])[0]).strip() == text
+    assert translator.translate([text])[0]
+    assert translator._pieces.encode(["Mari\u0301a"]) == translator._pieces.encode(["María"])
+
+
+def test_a_long_source_is_refused_not_shortened(translator):
+    with pytest.raises(ValueError, match=r"row 1 .* 41 subwords, but max_seq_len is 40"):
+        translator.translate(["Tom", "Tom " * 41])
+
+
+def test_a_translation_that_does_not_end_is_cut_with_a_warning():
+    translator = small("lstm").fit(SOURCES, TARGETS, epochs=1)
+    translator.model.projection.bias.value[-1] = -1e9  # the end token
+    with pytest.warns(UserWarning, match="1 of the translations did not end.*row 1"):
+        translator.translate(["", "Tom"])
+
+
+def test_score_is_sacrebleus(translator):
+    references = [text.replace("casa", "CASA").replace("el mar", "la mar") for text in TARGETS]
+    expected = sacrebleu.corpus_bleu(TARGETS, [references]).score
+    assert translator.score(SOURCES, references) == expected < 90
+    shouted = [text.upper().replace("?", "!") for text in TARGETS]
+    assert translator.score(SOURCES, shouted, words_only=True) == pytest.approx(100)
+
+
+def test_attention_by_words(translator, tmp_path):
+    read, written, weights = translator.attention_weights("Is Maryann in Spain?")
+    assert read == ["Is", "Maryann", "in", "Spain", "?"]
+    assert "".join(written) == translator.translate(["Is Maryann in Spain?"])[0].replace(" ", "")
+    assert weights.shape == (len(written), 5)
+    assert weights.sum(axis=1).allclose(1)
+    figure = translator.plot_attention("Is Maryann in Spain?", tmp_path / "attention.png")
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == read
+    assert (tmp_path / "attention.png").exists()
+
+
+def test_saving_and_pickling(translator, tmp_path):
+    translator.save(tmp_path / "translator.safetensors")
+    texts = [*SOURCES, "Spain is Tom"]
+    for twin in (
+        transformer.load(tmp_path / "translator.safetensors"),
+        pickle.loads(pickle.dumps(translator)),
+    ):
+        assert twin.translate(texts) == translator.translate(texts)
+        assert twin.get_params() == translator.get_params()
+        assert twin.history_ == translator.history_
+
+
+@pytest.mark.parametrize("architecture", ["transformer", "lstm"])
+def test_the_same_seed_gives_the_same_model(architecture, set_threads):
+    def weights(seed, threads):
+        set_threads(threads)
+        model = small(architecture, seed=seed).fit(SOURCES, TARGETS, epochs=3).model
+        return [parameter.value for parameter in model.parameters().values()]
+
+    assert weights(0, 1) == weights(0, 2) != weights(1, 2)
+
+
+def test_a_budget_that_is_already_spent_still_gives_a_model():
+    translator = small().fit(SOURCES, TARGETS, minutes=1e-7, validation=0.25)
+    assert len(translator.history_["val_loss"]) == 1
+
+
+def test_the_best_weights_are_kept():
+    wrong = SOURCES, ["el el el el"] * len(SOURCES)
+    translator = small().fit(SOURCES, TARGETS, epochs=40, validation=wrong)
+    history = translator.history_
+    found = translator.model.evaluate(*translator._encoded(translator._pieces, wrong))
+    assert found["loss"] == pytest.approx(history["val_loss"][history.best_epoch], rel=1e-5)
+    assert found["accuracy"] == max(history["val_accuracy"])
+
+
+def test_long_pairs_are_left_out_with_a_warning():
+    with pytest.warns(UserWarning, match="1 pairs are left out"):
+        small().fit([*SOURCES, "Tom " * 50], [*TARGETS, "Tomás"], epochs=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: small().fit(["a", "b"], ["c"]), "2 sources but 1 targets, so row 1"),
+        (lambda: small().fit(["a", " "], ["c", "d"]), "row 1 of the sources"),
+        (lambda: small().fit(["a", "b"], ["", "d"]), "row 0 of the targets"),
+        (lambda: small().fit(["a", float("nan")], ["c", "d"]), "row 1"),
+        (lambda: small().fit("ab", "cd"), "single string"),
+        (lambda: small().fit([], []), "no sources"),
+        (lambda: small().fit(["a\ud800"], ["b"]), "surrogates"),
+        (lambda: small().fit(["a"], ["b"], minutes=0), "minutes"),
+        (lambda: small().fit(["a"], ["b"], validation=(["a"], [])), "validation targets"),
+        (lambda: small("gru").fit(["a"], ["b"]), "architecture"),
+        (lambda: small(vocab_size=10).fit(["a"], ["b"]), "at least 256"),
+        (lambda: small(max_seq_len=1).fit(["a b"], ["b"]), "every pair is longer"),
+        (lambda: small().translate(["a"]), "call fit first"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def run_sample(name, *arguments, folder):
+    command = [sys.executable, SAMPLES / name, *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_the_specifications_sample(tmp_path):
+    run = run_sample("translate.py", folder=tmp_path)
+    assert "1,264,401 parameters" in run.stdout, run.stderr
+    first, last = map(float, re.search(r"loss: (\S+) at first, (\S+) at", run.stdout).groups())
+    assert first == 2.83
+    assert round(last, 3) <= 0.007
+    assert re.findall(r"-> (.*)", run.stdout) == [
+        "hola",
+        "cómo estás",
+        "estoy aprendiendo traducción automática",
+        "cuál es tu nombre",
+        "me encanta programar",
+    ]
+    assert (tmp_path / "translation_loss.png").exists()
+
+
+def test_the_training_sample(tmp_path):
+    (tmp_path / "pairs.tsv").write_text(
+        "".join(f"{a}\t{b}\tCC\n" for a, b in PAIRS.items()), "utf-8"
+    )
+    run = run_sample("train_translator.py", "pairs.tsv", "--epochs", "60", folder=tmp_path)
+    assert "Tom is at home. -> Tomás está en casa." in run.stdout, run.stderr
+    assert isinstance(transformer.load(tmp_path / "translator.safetensors"), Translator)
+    run = run_sample("train_translator.py", "missing.tsv", folder=tmp_path)
+    assert run.returncode == 1
+    assert run.stderr.startswith("error:")
