@@ -29,7 +29,8 @@ def main() -> None:
     translator.fit(*zip(*train, strict=True), minutes=options.minutes)
     minutes = (time.monotonic() - start) / 60
     beam, greedy = (
-        translator.score(*zip(*dev, strict=True), beam_size=size, words_only=True) for size in (4, 1)
+        translator.score(*zip(*dev, strict=True), beam_size=size, words_only=True)
+        for size in (4, 1)
     )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # in kB on Linux
     print(

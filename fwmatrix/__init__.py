@@ -2,7 +2,7 @@
 
 from fwmatrix import nn
 from fwmatrix._config import show_config
-from fwmatrix._files.tensors import load_matrices, save_matrices
+from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.convert import to_numpy
 from fwmatrix._matrix.generator import Generator, seed
 from fwmatrix._matrix.matrix import Matrix, asmatrix, concatenate, outer
@@ -18,6 +18,7 @@ __all__ = [
     "get_num_threads",
     "load_matrices",
     "nn",
+    "open_matrices",
     "outer",
     "save_matrices",
     "seed",

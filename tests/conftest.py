@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,3 +47,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not at ../shared/data")
     return folder
+
+
+@pytest.fixture
+def run_sample(tmp_path):
+    """Runs a script of samples/ in the test's own folder."""
+
+    def run(name, *arguments):
+        command = [sys.executable, Path(__file__).parents[1] / "samples" / name, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    return run

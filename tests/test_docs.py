@@ -12,7 +12,12 @@ PAGES = {p: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob
 EXAMPLES = {p.name: re.findall(r"^```python\n(.*?)^```", t, re.M | re.S) for p, t in PAGES.items()}
 
 
-@pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
+def marked(name):
+    downloads = "from_pretrained" in "".join(EXAMPLES[name])
+    return pytest.param(name, marks=[pytest.mark.download] * downloads)
+
+
+@pytest.mark.parametrize("name", [marked(name) for name, blocks in EXAMPLES.items() if blocks])
 def test_a_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     (tmp_path / "page.py").write_text("\n".join(EXAMPLES[name]), "utf-8")

@@ -8,7 +8,7 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fwmatrix import Matrix, load_matrices, save_matrices
+from fwmatrix import Matrix, load_matrices, open_matrices, save_matrices
 from fwmatrix.testing import LAYOUTS, matrices, shapes, with_layout
 
 TEXT = st.text('w.0 /"\\\n\0ñ😀')
@@ -100,12 +100,28 @@ def test_other_damage_is_named(path, damage, cause):
 
 
 @pytest.mark.parametrize(
-    "array", [np.ones(2, "int64"), np.ones(2, "float16"), np.ones(()), np.ones((1, 1, 1, 1))]
+    "array", [np.ones(2, "int64"), np.ones(()), np.ones((1, 1, 1, 1))]
 )
 def test_a_tensor_that_no_matrix_can_hold_is_named(path, array):
     safetensors.numpy.save_file({"odd": array}, path)
-    with pytest.raises(ValueError, match=r"'odd' in .* a Matrix is F32 or F64"):
+    with pytest.raises(ValueError, match=r"'odd' in .* a Matrix is read from F16"):
         load_matrices(path)
+
+
+def test_half_precision_becomes_float32(path):
+    bits = np.arange(1 << 16, dtype="uint16").repeat(17)  # more than is read at once
+    safetensors.numpy.save_file({"x": bits.view("float16")}, path)
+    np.testing.assert_array_equal(load_matrices(path)["x"], bits.view("float16").astype("float32"))
+    header = b'{"x":{"dtype":"BF16","shape":[3],"data_offsets":[0,6]}}'
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes.fromhex("803f49c0807f"))
+    assert load_matrices(path)["x"].tolist() == [1, -3.140625, np.inf]
+
+
+def test_an_open_file_reads_only_what_is_looked_up(path):
+    safetensors.numpy.save_file({"odd": np.ones(2, "int64"), "w": np.eye(2)}, path)
+    with open_matrices(path) as file:
+        assert (list(file), "odd" in file) == (["odd", "w"], True)
+        assert file["w"] == Matrix.identity(2)
 
 
 def test_bad_paths_are_named(tmp_path):

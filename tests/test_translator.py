@@ -1,9 +1,6 @@
 import pickle
 import re
-import subprocess
-import sys
 from itertools import product
-from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -11,7 +8,6 @@ import sacrebleu
 import transformer
 from transformer import Translator
 
-SAMPLES = Path(__file__).parents[1] / "samples"
 NAMES = {"Tom": "Tomás", "Ann": "Ana", "John": "Juan", "Mary": "María"}
 PLACES = {"at home": "en casa", "in Spain": "en España", "at sea": "en el mar"}
 PAIRS = {
@@ -147,13 +143,8 @@ def test_bad_input(call, message):
         call()
 
 
-def run_sample(name, *arguments, folder):
-    command = [sys.executable, SAMPLES / name, *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
-
-
-def test_the_specifications_sample(tmp_path):
-    run = run_sample("translate.py", folder=tmp_path)
+def test_the_specifications_sample(run_sample, tmp_path):
+    run = run_sample("translate.py")
     assert "1,264,401 parameters" in run.stdout, run.stderr
     first, last = map(float, re.search(r"loss: (\S+) at first, (\S+) at", run.stdout).groups())
     assert first == 2.83
@@ -168,13 +159,13 @@ def test_the_specifications_sample(tmp_path):
     assert (tmp_path / "translation_loss.png").exists()
 
 
-def test_the_training_sample(tmp_path):
+def test_the_training_sample(run_sample, tmp_path):
     (tmp_path / "pairs.tsv").write_text(
         "".join(f"{a}\t{b}\tCC\n" for a, b in PAIRS.items()), "utf-8"
     )
-    run = run_sample("train_translator.py", "pairs.tsv", "--epochs", "60", folder=tmp_path)
+    run = run_sample("train_translator.py", "pairs.tsv", "--epochs", "60")
     assert "Tom is at home. -> Tomás está en casa." in run.stdout, run.stderr
     assert isinstance(transformer.load(tmp_path / "translator.safetensors"), Translator)
-    run = run_sample("train_translator.py", "missing.tsv", folder=tmp_path)
+    run = run_sample("train_translator.py", "missing.tsv")
     assert run.returncode == 1
     assert run.stderr.startswith("error:")

@@ -10,18 +10,22 @@ from .layers.attention import MultiHeadAttention
 from .layers.blocks import DecoderBlock, EncoderBlock
 from .layers.cross_attention import Attention
 from .layers.dropout import Dropout
-from .layers.embedding import Embedding, PositionalEncoding
+from .layers.embedding import Embedding
 from .layers.linear import FeedForward, Linear
 from .layers.lstm import LSTM
 from .layers.module import Module, inference
 from .layers.norm import LayerNorm
 from .layers.parameter import Parameter
+from .layers.positions import PositionalEncoding
 from .models.encoder import Classifier, Transformer
+from .models.language import LanguageModel
 from .models.lstm_seq2seq import LSTMSeq2Seq
 from .models.transformer_seq2seq import TransformerSeq2Seq
 from .optimizers import SGD, Adam, clip_grad_norm
 from .schedules import CosineDecay, InverseSqrtDecay, LinearDecay
 from .tasks.classifier import TextClassifier
+from .tasks.generator import TextGenerator
+from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.translator import Translator
 from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
 from .training import Model
@@ -41,6 +45,7 @@ __all__ = [
     "History",
     "InverseSqrtDecay",
     "LSTMSeq2Seq",
+    "LanguageModel",
     "LayerNorm",
     "Linear",
     "LinearDecay",
@@ -49,7 +54,9 @@ __all__ = [
     "MultiHeadAttention",
     "Parameter",
     "PositionalEncoding",
+    "SentenceEncoder",
     "TextClassifier",
+    "TextGenerator",
     "Tokenizer",
     "Transformer",
     "TransformerSeq2Seq",

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from fwmatrix import Matrix
 
 from .layers.module import Contents, Module, is_built_in, structure_changed
-from .layers.parameter import Parameter
+from .layers.parameter import Parameter, weights_to_be_loaded
 from .layers.plain import decode, encode
 
 ADVICE = "build the model yourself and call its load_weights"
@@ -37,7 +37,10 @@ def describe(model: Module) -> dict[str, Any]:
 
 def build(description: dict[str, Any]) -> Module:
     """The model that was described, but for the values of its weights."""
-    model = _build_parts(description["parts"])
+    # A user's constructor may compute something from its layers' first weights.
+    all_ours = all(part["module"] == __package__ for part in description["parts"].values())
+    with weights_to_be_loaded() if all_ours else nullcontext():
+        model = _build_parts(description["parts"])
     contents = Contents(model)
     for name, saved in description["parameters"].items():
         present = contents.parameters.get(name)

@@ -98,4 +98,4 @@ def _assign(module: Module, weights: dict[str, Matrix]) -> None:
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ValueError("; ".join(faults[:3]) + more)
     for name, parameter in parameters.items():
-        parameter.value = weights.pop(name)
+        parameter._adopt(weights.pop(name))

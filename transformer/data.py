@@ -3,11 +3,11 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Protocol
 
-from fwmatrix import Generator
+from fwmatrix import Generator, Matrix
 
 from .layers.module import Seed
 from .text.inputs import as_rows
@@ -75,30 +75,66 @@ def pick(x: list[Any], y: list[Any], rows: Sequence[int]) -> Rows:
     return [x[row] for row in rows], [y[row] for row in rows]
 
 
-class Batching:
-    """Cuts rows into batches of `size` rows, or if `tokens` is given, of about that many ids."""
+class Batches(Protocol):
+    """What the training loop draws from."""
+
+    count: int  # in an epoch, at most
+
+    def epoch(self, shuffler: Generator | None = None) -> Iterable[Rows]: ...
+
+
+class RowBatches:
+    """Batches of `size` rows, or if `tokens` is given, of rows that hold about that many ids."""
 
     def __init__(self, x: list[Any], y: list[Any], size: int, tokens: int | None = None) -> None:
-        self._size, self._rows = size, len(x)
+        self._x, self._y, self._size = x, y, size
         self._lengths = None if tokens is None else list(map(_token_count, x, y))
-        total = sum(self._lengths or [])
-        self.count = math.ceil(len(x) / size if tokens is None else total / tokens)
+        self.count = math.ceil(
+            len(x) / size if tokens is None else sum(self._lengths or []) / tokens
+        )
 
-    def epoch(self, shuffler: Generator | None = None) -> list[Sequence[int]]:
-        """The rows of each batch. There are `count` batches, or fewer if some rows are huge."""
-        order = list(range(self._rows)) if shuffler is None else shuffler.permutation(self._rows)
-        lengths = self._lengths
+    def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
+        rows, lengths = len(self._x), self._lengths
+        order = list(range(rows)) if shuffler is None else shuffler.permutation(rows)
         if lengths is None:
-            return [order[start : start + self._size] for start in range(0, self._rows, self._size)]
-        pool = math.ceil(POOL_BATCHES * self._rows / self.count)
-        for start in range(0, self._rows if shuffler else 0, pool):
-            order[start : start + pool] = sorted(
-                order[start : start + pool], key=lengths.__getitem__
-            )
-        ends = list(accumulate(lengths[row] for row in order))
-        cuts = {bisect_right(ends, ends[-1] * i // self.count) for i in range(self.count + 1)}
-        found = [order[start:stop] for start, stop in pairwise(sorted(cuts))]
-        return [found[i] for i in shuffler.permutation(len(found))] if shuffler else [*found]
+            batches = [order[start : start + self._size] for start in range(0, rows, self._size)]
+        elif shuffler is None:
+            batches = cut_evenly(order, lengths, self.count)
+        else:
+            pool = math.ceil(POOL_BATCHES * rows / self.count)
+            pools = (order[start : start + pool] for start in range(0, rows, pool))
+            order = [row for part in pools for row in sorted(part, key=lengths.__getitem__)]
+            batches = cut_evenly(order, lengths, self.count)
+            batches = [batches[i] for i in shuffler.permutation(len(batches))]
+        return (pick(self._x, self._y, batch) for batch in batches)
+
+
+class WindowBatches:
+    """Batches of windows on one long sequence, each with the ids that follow its own.
+
+    With a shuffler they start at random places; without, they cover the sequence once.
+    """
+
+    def __init__(self, ids: Sequence[int], width: int, size: int) -> None:
+        self._ids, self._width, self._size = ids, min(width, len(ids) - 1), size
+        self.count = math.ceil((len(ids) - 1) / (self._width * size))
+
+    def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
+        ids, width, size = self._ids, self._width, self._size
+        starts: Sequence[int] = range(0, len(ids) - 1, width)
+        if shuffler is not None:
+            places = Matrix.uniform(self.count * size, high=len(ids) - width, seed=shuffler)
+            starts = list(map(int, places.tolist()))
+        for first in range(0, len(starts), size):
+            rows = [list(ids[start : start + width + 1]) for start in starts[first : first + size]]
+            yield [row[:-1] for row in rows], [row[1:] for row in rows]
+
+
+def cut_evenly(order: list[int], lengths: list[int], count: int) -> list[list[int]]:
+    """`count` runs of about the same total length, or fewer if some rows are huge."""
+    ends = list(accumulate(lengths[row] for row in order))
+    cuts = {bisect_right(ends, ends[-1] * i // count) for i in range(count + 1)}
+    return [order[start:stop] for start, stop in pairwise(sorted(cuts))]
 
 
 def _token_count(x: Any, y: Any) -> int:

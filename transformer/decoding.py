@@ -2,12 +2,12 @@
 does not go on leaves the batch."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Generator, Matrix, nn
 
-from .layers.module import inference
+from .layers.module import Seed, inference
 
 # For each row of the next step: the row of this one that it continues, and its new token.
 Moves = list[tuple[int, int]]
@@ -49,31 +49,58 @@ def decode(state: State, prompts: list[list[int]], search: Search) -> list[list[
 
 
 class Picking:
-    """One continuation of each prompt, of at most its limit of tokens, which is at least 1.
+    """The greedy continuation of each prompt, of at most its limit of tokens, at least 1."""
 
-    `pick(logits, numbers)` gives a token for each row; `numbers` says which prompt each continues.
-    """
-
-    def __init__(
-        self,
-        limits: list[int],
-        end_id: int | None,
-        pick: Callable[[Matrix, list[int]], list[int]] | None = None,
-    ) -> None:
+    def __init__(self, limits: list[int], end_id: int | None) -> None:
         self.outputs: list[list[int]] = [[] for _ in limits]
-        self._limits, self._end_id, self._pick = limits, end_id, pick
+        self._limits, self._end_id = limits, end_id
         self._running = list(range(len(limits)))
 
     def advance(self, logits: Matrix) -> Moves:
         running, moves = self._running, []
-        tokens = self._pick(logits, running) if self._pick else nn.sample(logits, temperature=0)
-        for row, (number, token) in enumerate(zip(running, tokens, strict=True)):
+        for row, (number, token) in enumerate(zip(running, self._pick(logits), strict=True)):
             if token != self._end_id:
                 self.outputs[number].append(token)
                 if len(self.outputs[number]) < self._limits[number]:
                     moves.append((row, token))
         self._running = [running[row] for row, _ in moves]
         return moves
+
+    def _pick(self, logits: Matrix) -> list[int]:
+        return nn.sample(logits, temperature=0)
+
+
+class Sampling(Picking):
+    """Draws each token as `nn.sample` does with `options`, from the first `choices` ids.
+
+    First, the logit of each token that the row already holds is divided by `repetition_penalty`,
+    or if it is negative, multiplied.
+    """
+
+    def __init__(
+        self,
+        prompts: list[list[int]],
+        limit: int,
+        end_id: int | None,
+        repetition_penalty: float,
+        seed: Seed,
+        choices: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__([limit] * len(prompts), end_id)
+        if not 0 < repetition_penalty < math.inf:
+            raise ValueError(f"repetition_penalty must be above 0, not {repetition_penalty}")
+        self._penalty, self._options = repetition_penalty, {**options, "seed": Generator(seed)}
+        self._seen, self._choices = list(map(set, prompts)), choices
+        nn.sample(Matrix.zeros(0, 1), **options, seed=0)  # refuses bad options before any work
+
+    def _pick(self, logits: Matrix) -> list[int]:
+        for row, number in enumerate(self._running if self._penalty != 1 else []):
+            self._seen[number].update(self.outputs[number][-1:])
+            seen = list(self._seen[number])
+            old = logits[row].take(seen)
+            logits[row, seen] = old.maximum(0) / self._penalty + old.minimum(0) * self._penalty
+        return nn.sample(logits[:, : self._choices], **self._options)
 
 
 class _Hypothesis(NamedTuple):

@@ -86,6 +86,11 @@ def check_minutes(minutes: float | None) -> None:
         raise ValueError(f"minutes must be above 0 and finite, not {minutes}")
 
 
+def minutes_left(minutes: float | None, started: float) -> float | None:
+    """Of a budget that began at that `time.monotonic()`, less 1% for the last validation."""
+    return minutes and max(0.99 * minutes - (time.monotonic() - started) / 60, 1e-9)
+
+
 class BestWeights:
     """A copy of the weights from the epoch with the best score."""
 

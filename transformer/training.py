@@ -9,7 +9,7 @@ import fwmatrix
 from fwmatrix import Generator, Matrix, nn
 
 from . import checkpoint
-from .data import Batching, Rows, paired_rows, pick, plain_rows, stratified_split
+from .data import Batches, RowBatches, Rows, paired_rows, plain_rows, stratified_split
 from .history import History
 from .layers.module import Module, Seed, check_sizes, inference, is_built_in
 from .monitoring import BestWeights, Outcome, Progress, Tally
@@ -65,45 +65,23 @@ class Model(Module):
             check_sizes(batch_tokens=batch_tokens)
         stepper = as_optimizer(optimizer)
         generator = Generator(self._shuffler if seed is None else seed)
-        (x, y), held_out = self._split(x, y, validation, generator)
-        best = None
-        if patience is not None or keep_best is not None:
-            best = BestWeights(self, keep_best or "val_loss", patience, held_out is not None)
-        for rows in [(x, y), held_out] if held_out else [(x, y)]:
-            self._check_data(*rows)
-
-        history, batching = History(), Batching(x, y, batch_size, batch_tokens)
-        self.zero_grad()
-        with Progress(epochs, batching.count, minutes, stepper, verbose) as progress:
-            for epoch in range(epochs):
-                tally = Tally()
-                for batch in batching.epoch(generator if shuffle else None):
-                    tally.add(self._step(*pick(x, y, batch), stepper, label_smoothing))
-                    progress.advance(epoch, tally)
-                    if progress.is_out_of_time:
-                        break
-                scores = tally.scores()
-                if held_out:
-                    checked = self._evaluate(
-                        held_out, Batching(*held_out, batch_size, batch_tokens)
-                    )
-                    scores |= {f"val_{name}": value for name, value in checked.items()}
-                for name, value in scores.items():
-                    history.history.setdefault(name, []).append(value)
-                progress.show(scores)
-                if (best and best.should_stop(epoch, scores)) or progress.is_out_of_time:
-                    break
-        if best:
-            history.best_epoch = best.restore()
-        return history
+        rows, held_out = self._split(x, y, validation, generator)
+        for each in [rows, held_out] if held_out else [rows]:
+            self._check_data(*each)
+        return self._train(
+            RowBatches(*rows, batch_size, batch_tokens),
+            RowBatches(*held_out, batch_size, batch_tokens) if held_out else None,
+            stepper, generator if shuffle else None, epochs=epochs, minutes=minutes,
+            patience=patience, keep_best=keep_best, label_smoothing=label_smoothing,
+            verbose=verbose,
+        )  # fmt: skip
 
     def evaluate(
         self, x: Iterable[Any], y: Iterable[Any], *, batch_size: int = 64
     ) -> dict[str, float]:
         """The mean "loss" and "accuracy" over the targets. Padding is not counted."""
         check_sizes(batch_size=batch_size)
-        rows = paired_rows(x, y)
-        return self._evaluate(rows, Batching(*rows, batch_size))
+        return self._evaluate(RowBatches(*paired_rows(x, y), batch_size))
 
     def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
         """What `forward` gives, without dropout, and a batch at a time."""
@@ -139,11 +117,49 @@ class Model(Module):
             self.zero_grad()
         return result
 
-    def _evaluate(self, rows: Rows, batching: Batching) -> dict[str, float]:
+    def _train(
+        self,
+        batches: Batches,
+        held_out: Batches | None,
+        optimizer: Optimizer,
+        shuffler: Generator | None,
+        *,
+        epochs: int,
+        minutes: float | None = None,
+        patience: int | None = None,
+        keep_best: str | None = None,
+        label_smoothing: float = 0.0,
+        verbose: bool = True,
+    ) -> History:
+        history, best = History(), None
+        if patience is not None or keep_best is not None:
+            best = BestWeights(self, keep_best or "val_loss", patience, held_out is not None)
+        self.zero_grad()
+        with Progress(epochs, batches.count, minutes, optimizer, verbose) as progress:
+            for epoch in range(epochs):
+                tally = Tally()
+                for x, y in batches.epoch(shuffler):
+                    tally.add(self._step(x, y, optimizer, label_smoothing))
+                    progress.advance(epoch, tally)
+                    if progress.is_out_of_time:
+                        break
+                scores = tally.scores()
+                if held_out is not None:
+                    scores |= {f"val_{k}": value for k, value in self._evaluate(held_out).items()}
+                for name, value in scores.items():
+                    history.history.setdefault(name, []).append(value)
+                progress.show(scores)
+                if (best and best.should_stop(epoch, scores)) or progress.is_out_of_time:
+                    break
+        if best:
+            history.best_epoch = best.restore()
+        return history
+
+    def _evaluate(self, batches: Batches) -> dict[str, float]:
         tally = Tally()
         with inference():
-            for batch in batching.epoch():
-                tally.add(self._loss(*pick(*rows, batch)))
+            for x, y in batches.epoch():
+                tally.add(self._loss(x, y))
         return tally.scores()
 
     def _split(self, x: Any, y: Any, validation: Any, seed: Generator) -> tuple[Rows, Rows | None]:

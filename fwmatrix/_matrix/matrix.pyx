@@ -86,6 +86,11 @@ cdef class Matrix:
         return as_matrix(array)
 
     @staticmethod
+    def empty(*shape, dtype="float64"):
+        """A Matrix whose elements are whatever its memory held, for the caller to fill."""
+        return of_shape(read_shape(shape), is_wide(dtype))
+
+    @staticmethod
     def zeros(*shape, dtype="float64"):
         """All zeros, as in `Matrix.zeros(2, 3)`."""
         return zeros(read_shape(shape), is_wide(dtype))

@@ -23,7 +23,7 @@ from transformer import (
     monitoring,
     stratified_split,
 )
-from transformer.data import Batching
+from transformer.data import RowBatches
 
 # Float64 results of size 1, through a few thousand roundings of 1e-16 in another order.
 ROUNDING = 1e-12
@@ -281,11 +281,11 @@ def test_summary_counts_every_weight(capsys):
 @pytest.mark.parametrize("shuffler", [None, Generator(0)])
 def test_batches_by_length_hold_every_row_once_and_about_that_many_tokens(shuffler):
     x = [[1] * (1 + i * 7 % 20) for i in range(500)]
-    batching = Batching(x, [0] * 500, 32, tokens=200)
-    batches = batching.epoch(shuffler)
-    assert sorted(row for batch in batches for row in batch) == list(range(500))
-    assert len(batches) == batching.count == 27
-    assert all(abs(sum(len(x[row]) for row in batch) - 200) < 26 for batch in batches)
+    source = RowBatches(x, list(range(500)), 32, tokens=200)
+    batches = list(source.epoch(shuffler))
+    assert sorted(row for _, rows in batches for row in rows) == list(range(500))
+    assert len(batches) == source.count == 27
+    assert all(abs(sum(map(len, rows)) - 200) < 26 for rows, _ in batches)
 
 
 def test_a_time_budget_ends_training_and_hurries_the_schedule(monkeypatch):

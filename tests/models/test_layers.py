@@ -176,7 +176,7 @@ def test_a_failed_forward_does_not_mix_with_an_earlier_one():
         (lambda: Linear(0, 2), ValueError, "d_in must be at least 1, not 0"),
         (lambda: Linear(2, 2.0), TypeError, "d_out must be an integer"),
         (lambda: Dropout(1), ValueError, "below 1, not 1"),
-        (lambda: FeedForward(2, 2, activation="tanh"), ValueError, "relu.*not 'tanh'"),
+        (lambda: FeedForward(2, 2, activation="elu"), ValueError, "relu.*not 'elu'"),
         (lambda: Linear(3, 2)(normal(4, 6)), ValueError, r"\(4, 6\).*\(3, 2\)"),
         (lambda: LayerNorm(3)(normal(4, 6)), ValueError, r"\(3,\).*\(4, 6\)"),
         (lambda: Linear(2, 2)([[1, 2], [3]]), ValueError, "ragged"),

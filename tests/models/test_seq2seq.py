@@ -163,6 +163,8 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(build, penalty):
     beaten = 0
     for seed in range(12):
         model, best = build(vocab=4, seed=seed, pad_id=None), []
+        # The blocks' large weights would otherwise drown the last token, and one choice win always.
+        model.target_embedding.scale *= 5
         for source in SOURCES:
             logs = np.log(model.predict([source] * len(rows), rows))
             scores = [

@@ -15,7 +15,6 @@ from .embedding import copied_integers
 from .inspection import is_watched, report_attention, watch_attention
 from .linear import Linear, glorot
 from .module import Module, Seed, check_sizes
-from .parameter import Parameter
 
 
 class Attention(Module):
@@ -28,9 +27,7 @@ class Attention(Module):
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model)
         seed = Generator(seed)
-        self.Wq, self.Wk, self.Wv = (
-            Parameter(glorot(d_model, d_model, dtype, seed)) for _ in range(3)
-        )
+        self.Wq, self.Wk, self.Wv = (glorot(d_model, d_model, dtype, seed) for _ in range(3))
 
     def forward(
         self,

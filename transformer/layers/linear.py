@@ -15,13 +15,16 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
     "gelu": (nn.gelu, nn.gelu_backward),
     "gelu_tanh": (partial(nn.gelu, approximate=True), partial(nn.gelu_backward, approximate=True)),
     "silu": (nn.silu, nn.silu_backward),
+    "tanh": (Matrix.tanh, lambda d_out, x: d_out.hadamard(1 - x.tanh().power(2))),
 }
 
 
-def glorot(d_in: int, d_out: int, dtype: Any, seed: Seed) -> Matrix:
+def glorot(d_in: int, d_out: int, dtype: Any, seed: Seed) -> Parameter:
     """Uniform weights that keep the variance of both a signal and its gradient."""
     limit = math.sqrt(6 / (d_in + d_out))
-    return Matrix.uniform(d_in, d_out, low=-limit, high=limit, seed=seed, dtype=dtype)
+    return Parameter._drawn(
+        Matrix.uniform, d_in, d_out, low=-limit, high=limit, seed=seed, dtype=dtype
+    )
 
 
 class Linear(Module):
@@ -32,7 +35,7 @@ class Linear(Module):
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_in=d_in, d_out=d_out)
-        self.weight = Parameter(glorot(d_in, d_out, dtype, seed))
+        self.weight = glorot(d_in, d_out, dtype, seed)
         self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
@@ -58,7 +61,7 @@ class Linear(Module):
 class FeedForward(Module):
     """y = activation(x W1 + b1) W2 + b2 at each position, through `d_ff` hidden units.
 
-    The activation is "relu", "gelu", "gelu_tanh" or "silu".
+    The activation is "relu", "gelu", "gelu_tanh", "silu" or "tanh".
     """
 
     def __init__(

@@ -26,7 +26,7 @@ class LSTM(Module):
         super().__init__(dtype=dtype)
         check_sizes(d_in=d_in, d_hidden=d_hidden)
         seed = Generator(seed)
-        self.weight = Parameter(glorot(d_in, 4 * d_hidden, dtype, seed))
+        self.weight = glorot(d_in, 4 * d_hidden, dtype, seed)
         self.recurrent_weight = Parameter(_orthonormal_rows(d_hidden, 4 * d_hidden, seed))
         self.bias = Parameter(Matrix.zeros(4 * d_hidden))
         self.bias.value[d_hidden : 2 * d_hidden] = 1

@@ -1,8 +1,23 @@
 """A weight and its gradient."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
+
+_TO_BE_LOADED = ContextVar("weights will be loaded", default=False)
+
+
+@contextmanager
+def weights_to_be_loaded() -> Iterator[None]:
+    """Within it, built-in layers spend no time or memory on random weights: theirs are unset."""
+    token = _TO_BE_LOADED.set(True)
+    try:
+        yield
+    finally:
+        _TO_BE_LOADED.reset(token)
 
 
 class Parameter:
@@ -17,6 +32,17 @@ class Parameter:
         self.trainable = trainable
         self._grad: Matrix | nn.RowGradient | None = None  # None stands for zeros
         self._has_module = False
+
+    @classmethod
+    def _drawn(
+        cls, draw: Callable[..., Matrix], *shape: int, dtype: Any, **options: Any
+    ) -> "Parameter":
+        parameter = cls([0])
+        if _TO_BE_LOADED.get():
+            parameter.stored = Matrix.empty(*shape, dtype=dtype)
+        else:
+            parameter.stored = draw(*shape, dtype=dtype, **options)
+        return parameter
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,6 +93,10 @@ class Parameter:
             self._grad = asmatrix(gradient, self.stored.dtype)
         else:
             self.grad += gradient
+
+    def _adopt(self, value: Matrix) -> None:
+        """Assign, without copying, a contiguous Matrix that nothing else holds."""
+        self.stored = self._fitted(asmatrix(value, self.stored.dtype))
 
     def _cast(self, dtype: Any) -> None:
         self.stored = asmatrix(self.stored, dtype)

@@ -6,11 +6,13 @@ from typing import Any
 from fwmatrix import Generator, Matrix, asmatrix, nn
 from transformer.layers.blocks import EncoderBlock
 from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding, PositionalEncoding, check_length
+from transformer.layers.embedding import Embedding
 from transformer.layers.inspection import watch_attention
 from transformer.layers.linear import Linear
 from transformer.layers.module import Module, Seed, check_sizes
 from transformer.layers.norm import LayerNorm
+from transformer.layers.pooling import Pooling
+from transformer.layers.positions import PositionalEncoding, check_length
 from transformer.monitoring import Outcome
 from transformer.text.inputs import as_rows
 from transformer.training import Model
@@ -59,14 +61,16 @@ class Transformer(Model):
         seed = Generator(seed)
         options: dict[str, Any] = {"norm_first": norm_first, "activation": activation}
         self.embedding: Any = self._make_embedding(seed)
-        self.positions = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
+        self.positions: Module = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
+        self.embedding_norm: Module | None = None
         self.embedding_dropout = Dropout(dropout, dtype=dtype, seed=seed)
         self.blocks = [
             EncoderBlock(d_model, n_heads, d_ff, dropout=dropout, dtype=dtype, seed=seed, **options)
             for _ in range(num_layers)
         ]
         self.final_norm: Module | None = LayerNorm(d_model, dtype=dtype) if norm_first else None
-        self.projection = Linear(d_model, self._outputs or vocab_size, dtype=dtype, seed=seed)
+        self.pooling: Module = Pooling(dtype=dtype)
+        self.projection: Any = Linear(d_model, self._outputs or vocab_size, dtype=dtype, seed=seed)
         self._shuffler = Generator(seed)
         if embeddings is not None:
             self._start_embeddings(embeddings)
@@ -103,7 +107,7 @@ class Transformer(Model):
             raise TypeError("backward needs d_output, the output's gradient, or targets")
         if src_indices is not None or pos_indices is not None:
             self._rerun_if_other(src_indices, pos_indices)
-        logits, softmax, tokens = record = self._take()
+        logits, softmax = record = self._take()
         try:
             if d_output is None:
                 d_logits = nn.cross_entropy(logits, targets, from_logits=True)[1]
@@ -114,7 +118,7 @@ class Transformer(Model):
         except (TypeError, ValueError):
             self._keep(*record)  # so that a corrected call can follow
             raise
-        self._run_backward(d_logits, tokens)
+        self._run_backward(d_logits)
 
     def attention_weights(self, ids: Any) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
@@ -127,26 +131,34 @@ class Transformer(Model):
         if self.training:  # a failure below must not leave an older record beside newer ones
             self.__dict__.pop("_kept", None)
             self.__dict__["_last_batch"] = batch
+        logits: Matrix = self.projection.forward(self._pooled(batch))
+        self._keep(logits, softmax)
+        return logits
+
+    def _pooled(self, batch: Packed) -> Matrix:
         check_length(max(batch.lengths, default=0), self.max_seq_len)
         x = self.embedding.forward(batch.ids)
         x = self.positions.forward(x, lengths=batch.lengths, positions=batch.positions)
+        if self.embedding_norm is not None:
+            x = self.embedding_norm._consume(x)
         x = self.embedding_dropout.forward(x)
         for block in self.blocks:
             x = block.forward(x, lengths=batch.lengths)
         if self.final_norm is not None:
             x = self.final_norm.forward(x)
-        logits = self.projection.forward(nn.mean_pool(x, lengths=batch.lengths))
-        self._keep(logits, softmax, (x, batch.lengths))
-        return logits
+        pooled: Matrix = self.pooling.forward(x, lengths=batch.lengths)
+        return pooled
 
-    def _run_backward(self, d_logits: Matrix, tokens: tuple[Matrix, list[int]]) -> None:
-        x, lengths = tokens
-        d = nn.mean_pool_backward(self.projection.backward(d_logits), x, lengths=lengths)
+    def _run_backward(self, d_logits: Matrix) -> None:
+        d = self.pooling.backward(self.projection.backward(d_logits))
         if self.final_norm is not None:
             d = self.final_norm.backward(d)
         for block in reversed(self.blocks):
             d = block.backward(d)
-        self.embedding.backward(self.positions.backward(self.embedding_dropout.backward(d)))
+        d = self.embedding_dropout.backward(d)
+        if self.embedding_norm is not None:
+            d = self.embedding_norm.backward(d)
+        self.embedding.backward(self.positions.backward(d))
 
     def _rerun_if_other(self, src_indices: Any, pos_indices: Any) -> None:
         last = self._last_batch
@@ -164,7 +176,8 @@ class Transformer(Model):
             logits, y, from_logits=True, label_smoothing=label_smoothing
         )
         if self.training:
-            self._run_backward(d_logits, self._take()[2])
+            self._take()
+            self._run_backward(d_logits)
         return Outcome(loss, logits, y)
 
     def _check_data(self, x: list[Any], y: list[Any]) -> None:

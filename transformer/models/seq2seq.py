@@ -5,9 +5,9 @@ from typing import Any
 
 from fwmatrix import Matrix
 from transformer import decoding
-from transformer.layers.embedding import check_length
 from transformer.layers.inspection import watch_attention
 from transformer.layers.module import check_sizes, inference
+from transformer.layers.positions import check_length
 
 from .packing import Packed, check_ids, check_pad_id, id_lists, pack, unpadded, warn_if_zero_padded
 from .states import Uncached

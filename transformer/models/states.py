@@ -5,6 +5,7 @@ from itertools import accumulate, chain
 from typing import Protocol
 
 from fwmatrix import Matrix
+from transformer.decoding import State
 from transformer.layers.module import Module
 
 from .packing import Packed
@@ -58,3 +59,25 @@ class Uncached:
     def select(self, rows: list[int]) -> None:
         self._numbers = [self._numbers[row] for row in rows]
         self._rows = [self._rows[row] for row in rows]
+
+
+class Sliding:
+    """Goes on past a model's `limit` of tokens. A row that would pass it keeps its last three
+    quarters, and every position then changes, so a new state from `start(rows)` reads them again.
+    Sliding by one token would need that at every step."""
+
+    def __init__(self, start: Callable[[int], State], count: int, limit: int) -> None:
+        self._start, self._limit, self._state = start, limit, start(count)
+        self._rows: list[list[int]] = [[] for _ in range(count)]
+
+    def feed(self, tokens: list[list[int]]) -> Matrix:
+        self._rows = [row + new for row, new in zip(self._rows, tokens, strict=True)]
+        if max(map(len, self._rows)) > self._limit:
+            kept = self._limit - self._limit // 4
+            tokens = [row[-kept:] if len(row) > self._limit else row for row in self._rows]
+            self._rows, self._state = tokens, self._start(len(tokens))
+        return self._state.feed(tokens)
+
+    def select(self, rows: list[int]) -> None:
+        self._rows = [self._rows[row] for row in rows]
+        self._state.select(rows)

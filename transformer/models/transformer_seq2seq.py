@@ -8,10 +8,11 @@ from transformer import decoding
 from transformer.layers.blocks import DecoderBlock, EncoderBlock
 from transformer.layers.cache import KeyValueCache, with_cache
 from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding, PositionalEncoding, TiedProjection
+from transformer.layers.embedding import Embedding, TiedProjection
 from transformer.layers.linear import Linear
 from transformer.layers.module import Module, Seed, check_sizes
 from transformer.layers.norm import LayerNorm
+from transformer.layers.positions import PositionalEncoding
 
 from .packing import Packed
 from .seq2seq import Seq2Seq

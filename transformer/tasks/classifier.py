@@ -9,28 +9,43 @@ from typing import Any
 from fwmatrix import Generator, Matrix, to_numpy
 from transformer.data import paired_rows, stratified_split
 from transformer.history import History
+from transformer.layers.linear import Linear
 from transformer.layers.module import Seed, check_sizes
+from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
 from transformer.optimizers import Adam
+from transformer.pretrained import Folder, load_encoder, load_encoder_input
 from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
-from transformer.text.subwords import SubwordVocabulary, split
+from transformer.text.pieces import EncoderInput
+from transformer.text.subwords import SubwordVocabulary
 from transformer.training import as_pair
 
-from .estimator import Estimator
+from .estimator import NotFittedError
+from .published import Published
 
-EPOCHS = 3  # more only teach it the training texts by heart
-FEWEST_STEPS = 150  # which a small set reaches by more epochs
+# For each way to train. A small set reaches the fewest steps by more epochs.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "new": {"lr": 1e-3, "epochs": 3, "fewest_steps": 150},  # more only teach it the texts by heart
+    "tuned": {"lr": 1e-4, "epochs": 2, "fewest_steps": 60},
+    "frozen": {"lr": 1e-2, "epochs": 10, "fewest_steps": 500},
+}
+NEW_MAX_SEQ_LEN = 256
+TUNED_WIDTH = 384  # the rate is for this d_model, and falls in proportion for a wider one
 
 Examples = tuple[list[str], list[Any]]
 
 
-class TextClassifier(Estimator):
+class TextClassifier(Published):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
     It is a scikit-learn classifier. Only the first `max_seq_len` words and punctuation marks of a
     text are read, and only the `max_features` most frequent words, n-grams and word pairs are
     kept. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
+
+    With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
+    head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
+    default for each of these cases.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
@@ -40,6 +55,7 @@ class TextClassifier(Estimator):
 
     classes_: Any
     history_: History
+    _reader: Any  # from texts to the model's rows
 
     def __init__(
         self,
@@ -49,12 +65,15 @@ class TextClassifier(Estimator):
         n_heads: int = 2,
         d_ff: int = 64,
         dropout: float = 0.1,
-        max_seq_len: int = 256,
+        max_seq_len: int | None = None,
         max_features: int = 200_000,
         epochs: int | None = None,
         batch_size: int = 32,
-        lr: float = 1e-3,
+        lr: float | None = None,
         label_smoothing: float = 0.1,
+        pretrained: str | None = None,
+        revision: str | None = None,
+        freeze_encoder: bool = False,
         seed: Seed = None,
         verbose: bool = True,
     ) -> None:
@@ -62,6 +81,7 @@ class TextClassifier(Estimator):
         self.dropout, self.max_seq_len, self.max_features = dropout, max_seq_len, max_features
         self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
         self.label_smoothing, self.seed, self.verbose = label_smoothing, seed, verbose
+        self.pretrained, self.revision, self.freeze_encoder = pretrained, revision, freeze_encoder
 
     def fit(
         self,
@@ -72,44 +92,33 @@ class TextClassifier(Estimator):
         validation: float | tuple[Iterable[str], Iterable[Any]] | None = None,
         verbose: bool | None = None,
     ) -> "TextClassifier":
-        """Train afresh. Labels are all strings or all integers.
+        """Train afresh, or from the published weights. Labels are all strings or all integers.
 
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`.
         """
-        check_sizes(
-            max_seq_len=self.max_seq_len, max_features=self.max_features, batch_size=self.batch_size
-        )
+        self._check_options()
         generator = Generator(self.seed)
-        (texts, labels), held_out = _split(_examples(texts, labels), validation, generator)
-        classes = sorted(set(labels))
+        examples, held_out = _split(_examples(texts, labels), validation, generator)
+        classes = sorted(set(examples[1]))
         if len(classes) < 2:
             raise ValueError(f"every label is {classes[0]!r}: a single class leaves no choice")
-        vocabulary = SubwordVocabulary.learn(texts, self.max_features, self.max_seq_len)
-        if not vocabulary.features:
-            raise ValueError("every text is empty, so there is nothing to learn from")
+        y = _numbered(examples[1] + (held_out[1] if held_out else []), classes)
+        model, reader = self._start(examples[0], len(classes), generator)
+        x = reader.encode(examples[0] + (held_out[0] if held_out else []))
 
-        model = SubwordClassifier(
-            self.num_layers, self.d_model, self.n_heads, len(vocabulary.features), self.max_seq_len,
-            len(classes), d_ff=self.d_ff, dropout=self.dropout, seed=generator,
+        trained, way = model, "new" if self.pretrained is None else "tuned"
+        if self.freeze_encoder:
+            trained, way = Probe(model.embed(x), model.projection), "frozen"
+            x = list(range(len(x)))
+        count = len(examples[0])
+        epochs, optimizer = self._plan(way, count, self.epochs if epochs is None else epochs, model)
+        history = trained.fit(
+            x[:count], y[:count], epochs=epochs, batch_size=self.batch_size, optimizer=optimizer,
+            validation=held_out and (x[count:], y[count:]), label_smoothing=self.label_smoothing,
+            seed=generator, verbose=self.verbose if verbose is None else verbose,
         )  # fmt: skip
-        batches = math.ceil(len(texts) / self.batch_size)
-        epochs = self.epochs if epochs is None else epochs
-        epochs = max(EPOCHS, math.ceil(FEWEST_STEPS / batches)) if epochs is None else epochs
-        check_sizes(epochs=epochs)
-        rate = LinearDecay(self.lr, epochs * batches, warmup_steps=epochs * batches // 10)
-        history = model.fit(
-            vocabulary.encode(texts),
-            _numbered(labels, classes),
-            epochs=epochs,
-            batch_size=self.batch_size,
-            optimizer=Adam(rate, beta1=0.0),  # a rare feature's momentum would be long stale
-            validation=held_out
-            and (vocabulary.encode(held_out[0]), _numbered(held_out[1], classes)),
-            label_smoothing=self.label_smoothing,
-            verbose=self.verbose if verbose is None else verbose,
-        )
-        self._model, self._vocabulary = model, vocabulary
+        self._model, self._reader, self._loaded_as = model, reader, None
         self.classes_, self.history_ = _label_array(classes), history
         return self
 
@@ -136,8 +145,11 @@ class TextClassifier(Estimator):
     def attention_weights(self, text: str) -> tuple[list[str], list[Matrix]]:
         """The words that were read, and for each layer a (heads, words, words) Matrix."""
         model = self.model
-        (bags,) = self._vocabulary.encode(as_texts([text], name="text"))
-        return split(text, self._vocabulary.max_words), model.attention_weights(bags)
+        (row,) = self._reader.encode(as_texts([text], name="text"))
+        return self._reader.words(text), model.attention_weights(row)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags  # its only caller
@@ -149,24 +161,77 @@ class TextClassifier(Estimator):
             input_tags=InputTags(two_d_array=False, string=True),
         )
 
+    def _check_options(self) -> None:
+        check_sizes(max_features=self.max_features, batch_size=self.batch_size)
+        if self.max_seq_len is not None:
+            check_sizes(max_seq_len=self.max_seq_len)
+        if self.freeze_encoder and self.pretrained is None:
+            raise ValueError("freeze_encoder is for a published encoder; see from_pretrained")
+
+    def _start(self, texts: list[str], num_classes: int, seed: Generator) -> tuple[Any, Any]:
+        """The model to train, and what turns texts into its rows."""
+        if self.pretrained is not None:
+            twin = self._as_published(self.dropout, seed)
+            head = Linear(twin.model.d_model, num_classes, seed=seed)
+            twin.model.set_head("mean", head, num_classes)
+            return twin.model, twin._reader
+        limit = self.max_seq_len or NEW_MAX_SEQ_LEN
+        vocabulary = SubwordVocabulary.learn(texts, self.max_features, limit)
+        if not vocabulary.features:
+            raise ValueError("every text is empty, so there is nothing to learn from")
+        model = SubwordClassifier(
+            self.num_layers, self.d_model, self.n_heads, len(vocabulary.features), limit,
+            num_classes, d_ff=self.d_ff, dropout=self.dropout, seed=seed,
+        )  # fmt: skip
+        return model, vocabulary
+
+    def _plan(self, way: str, count: int, epochs: int | None, model: Any) -> tuple[int, Adam]:
+        defaults, batches = DEFAULTS[way], math.ceil(count / self.batch_size)
+        if epochs is None:
+            epochs = max(defaults["epochs"], math.ceil(defaults["fewest_steps"] / batches))
+        check_sizes(epochs=epochs)
+        usual = defaults["lr"] * (min(TUNED_WIDTH / model.d_model, 1) if way == "tuned" else 1)
+        steps = epochs * batches
+        rate = LinearDecay(usual if self.lr is None else self.lr, steps, warmup_steps=steps // 10)
+        if way == "new":
+            return epochs, Adam(rate, beta1=0.0)  # a rare feature's momentum would be long stale
+        return epochs, Adam(rate, weight_decay=0.01, clip_norm=1.0)
+
+    def _read(self, folder: Folder) -> None:
+        self._check_options()
+        model, labels = load_encoder(folder, with_head=True)
+        self._model, self._reader = model, load_encoder_input(folder, model, self.max_seq_len)
+        self.history_ = History()
+        if labels:
+            self.classes_ = _label_array(labels)
+
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         model = self.model
-        probabilities: Matrix = model.predict(self._vocabulary.encode(as_texts(texts)))
-        return probabilities
+        if not hasattr(self, "classes_"):
+            raise NotFittedError(f"{self.pretrained} has no classification head; call fit first")
+        predict = model.classify if isinstance(model, Bert) else model.predict
+        return predict(self._reader.encode(as_texts(texts)))
 
     def _state(self) -> dict[str, Any]:
-        return {
-            "classes": self.classes_.tolist(),
-            "features": self._vocabulary.features,
-            "history": self.history_.history,
-        }
+        state = super()._state() | {"history": self.history_.history}
+        state["classes"] = self.classes_.tolist() if hasattr(self, "classes_") else []
+        if isinstance(self._reader, EncoderInput):
+            return state | {"tokenizer": self._reader.to_json()}
+        return state | {"features": self._reader.features}
 
     def _set_state(self, state: dict[str, Any]) -> None:
-        sizes = len(state["features"]), len(state["classes"])
-        if sizes != (self.model.vocab_size, self.model.num_classes):
-            raise ValueError("its features or classes do not fit its model")
-        self._vocabulary = SubwordVocabulary(state["features"], self.model.max_seq_len)
-        self.classes_, self.history_ = _label_array(state["classes"]), History(state["history"])
+        super()._set_state(state)
+        model, self.history_ = self.model, History(state["history"])
+        if "tokenizer" in state:
+            self._reader = EncoderInput.from_json(state["tokenizer"])
+        elif len(state["features"]) == model.vocab_size:
+            self._reader = SubwordVocabulary(state["features"], model.max_seq_len)
+        else:
+            raise ValueError("its features do not fit its model")
+        if model.projection is not None:
+            if len(state["classes"]) != model.num_classes:
+                raise ValueError("its classes do not fit its model")
+            self.classes_ = _label_array(state["classes"])
 
 
 def _examples(texts: Iterable[str], labels: Iterable[Any], prefix: str = "") -> Examples:

@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Generator, Matrix
-from transformer.data import Batching, Rows, pick, random_split
+from transformer.data import RowBatches, Rows, pick, random_split
 from transformer.extras import require
 from transformer.history import History
 from transformer.layers.module import Seed, check_sizes
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.monitoring import check_minutes
+from transformer.monitoring import check_minutes, minutes_left
 from transformer.optimizers import Adam
 from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
@@ -33,7 +33,7 @@ FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
 ROWS_AT_ONCE = 256  # of beams, in decoding
 DEFAULTS = {
-    "transformer": {"d_model": 192, "lr": 2e-3},
+    "transformer": {"d_model": 160, "lr": 4e-3},
     "lstm": {"d_model": 256, "lr": 4e-3},
 }
 
@@ -57,7 +57,7 @@ class Translator(Estimator):
         d_model: int | None = None,
         n_heads: int = 4,
         d_ff: int | None = None,
-        dropout: float = 0.1,
+        dropout: float = 0.05,
         max_seq_len: int = 256,
         epochs: int | None = None,
         batch_tokens: int = 2500,
@@ -102,7 +102,7 @@ class Translator(Estimator):
         checked = held_out and self._encoded(pieces, held_out)
 
         tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
-        batches = Batching(x, y, 1, tokens).count
+        batches = RowBatches(x, y, 1, tokens).count
         epochs = self.epochs if epochs is None else epochs
         if epochs is None:
             epochs = max(MOST_EPOCHS if minutes else EPOCHS, math.ceil(FEWEST_STEPS / batches))
@@ -110,10 +110,8 @@ class Translator(Estimator):
         steps = epochs * batches
         rate = LinearDecay(self._setting("lr"), steps, warmup_steps=steps // 16)
         model = self._build(pieces.size + 2, generator)
-        if minutes:  # 1% is for the last validation
-            minutes = max(0.99 * minutes - (time.monotonic() - started) / 60, 1e-9)
         history = model.fit(
-            x, y, epochs=epochs, minutes=minutes, batch_tokens=tokens,
+            x, y, epochs=epochs, minutes=minutes_left(minutes, started), batch_tokens=tokens,
             optimizer=Adam(rate, beta2=0.98, weight_decay=0.05, clip_norm=1.0),
             validation=checked, keep_best="val_accuracy" if checked else None,
             label_smoothing=self.label_smoothing,

@@ -1,6 +1,10 @@
 """Text as the ids of subword pieces, through the `tokenizers` library."""
 
-from collections.abc import Iterable, Iterator
+import re
+import unicodedata
+import warnings
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from transformer.extras import require
@@ -17,6 +21,9 @@ class Pieces:
         tokenizer.no_truncation()
         self.tokenizer = tokenizer
         self.size: int = tokenizer.get_vocab_size()
+        # The bytes that follow a vocabulary of characters are only for reading unseen ones.
+        spare_bytes = tokenizer.token_to_id("<0x00>") == self.size - BYTES
+        self.writable = self.size - BYTES * spare_bytes
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, *, spaced: bool) -> "Pieces":
@@ -40,28 +47,48 @@ class Pieces:
         return cls(tokenizer)
 
     @classmethod
-    def from_json(cls, text: str) -> "Pieces":
+    def of_characters(cls, text: str) -> "Pieces":
+        """A piece for each character of the text. Any other is spelled in its bytes."""
         library = require("tokenizers")
-        try:
-            return cls(library.Tokenizer.from_str(text))
-        except Exception as error:  # the library raises nothing narrower
-            raise ValueError(f"its tokenizer cannot be read: {error}") from None
+        characters = sorted(set(unicodedata.normalize("NFC", _encodable(text))))
+        names = [*characters, *(f"<0x{byte:02X}>" for byte in range(BYTES))]
+        model = library.models.BPE(
+            {name: i for i, name in enumerate(names)}, [], byte_fallback=True
+        )
+        tokenizer, decoders = library.Tokenizer(model), library.decoders
+        tokenizer.normalizer = library.normalizers.NFC()
+        tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+        return cls(tokenizer)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Pieces":
+        return cls(_parsed(text))
 
     def to_json(self) -> str:
         return str(self.tokenizer.to_str())
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self.encodings(texts)]
+        return [encoding.ids for encoding in _encodings(self.tokenizer, texts, False)]
 
-    def encodings(self, texts: list[str]) -> Iterator[Any]:
-        """Without the tokens that a model puts around a text."""
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = list(map(_encodable, texts[start : start + _TEXTS_AT_ONCE]))
-            yield from self.tokenizer.encode_batch_fast(some, add_special_tokens=False)
+    def encode_long(self, text: str) -> Sequence[int]:
+        """The same ids for a book, in little memory: by lines, where that makes no difference."""
+        whole, first, second = self.encode(["a\nb", "a\n", "b"])
+        parts = re.split(r"(?<=\S\n)(?=\S)", text) if whole == first + second else [text]
+        ids = array("i")
+        for encoding in _encodings(self.tokenizer, parts, False):
+            ids.extend(encoding.ids)
+        return ids
 
     def decode(self, ids: list[int]) -> str:
         """Ids beyond the vocabulary are left out."""
         return str(self.tokenizer.decode([i for i in ids if i < self.size]))
+
+    def decode_as_they_come(self, ids: Iterable[int]) -> Iterator[str]:
+        """The text, a whole number of characters at a time."""
+        stream = require("tokenizers").decoders.DecodeStream(skip_special_tokens=True)
+        for each in ids:
+            if each < self.size and (text := stream.step(self.tokenizer, each)):
+                yield text
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
@@ -71,6 +98,56 @@ class Pieces:
             places.setdefault(word, []).append(place)
         ids = encoding.ids
         return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
+
+
+class EncoderInput:
+    """Texts as a published encoder reads them: between its special tokens, and cut to fit."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    @classmethod
+    def of(cls, pieces: Pieces, limit: int, side: str = "right") -> "EncoderInput":
+        if limit <= (special := pieces.tokenizer.num_special_tokens_to_add(False)):
+            raise ValueError(f"max_seq_len must be above {special}, for the special tokens")
+        pieces.tokenizer.enable_truncation(limit, direction=side)
+        return cls(pieces.tokenizer)
+
+    @classmethod
+    def from_json(cls, text: str) -> "EncoderInput":
+        return cls(_parsed(text))
+
+    def to_json(self) -> str:
+        return str(self.tokenizer.to_str())
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        rows, cut = [], 0
+        for encoding in _encodings(self.tokenizer, texts, True):
+            rows.append(encoding.ids)
+            cut += bool(encoding.overflowing)
+        if cut:
+            limit = self.tokenizer.truncation["max_length"]
+            warnings.warn(
+                f"{cut} of the {len(rows)} texts were cut to {limit} tokens", stacklevel=3
+            )
+        return rows
+
+    def words(self, text: str) -> list[str]:
+        return list(self.tokenizer.encode(text).tokens)
+
+
+def _parsed(text: str) -> Any:
+    library = require("tokenizers")
+    try:
+        return library.Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"its tokenizer cannot be read: {error}") from None
+
+
+def _encodings(tokenizer: Any, texts: list[str], special_tokens: bool) -> Iterator[Any]:
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = list(map(_encodable, texts[start : start + _TEXTS_AT_ONCE]))
+        yield from tokenizer.encode_batch_fast(some, add_special_tokens=special_tokens)
 
 
 def _encodable(text: str) -> str:

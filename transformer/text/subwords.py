@@ -42,6 +42,9 @@ class SubwordVocabulary:
                 counts[feature] += count
         return cls([feature for feature, _ in counts.most_common(max_features)], max_words)
 
+    def words(self, text: str) -> list[str]:
+        return split(text, self.max_words)
+
     def encode(self, texts: Iterable[str]) -> list[list[Bag]]:
         """A bag of ids for each of the first `max_words` words of each text."""
         ids = self._ids

@@ -1,0 +1,151 @@
+"""Language models and published checkpoints, on real data. Prints a Markdown table.
+
+Usage: python benchmarks/language.py DATA_FOLDER [GROUP ...]
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from published import DISTILBERT, GPT2, MINILM
+
+import fwmatrix
+from transformer import (
+    Adam,
+    CosineDecay,
+    LanguageModel,
+    TextClassifier,
+    TextGenerator,
+    decoding,
+    read_labelled,
+)
+
+Line = tuple[str, str, str]  # the work, what was measured, and the target
+
+
+def shakespeare(folder: Path) -> tuple[str, str]:
+    text = (folder / "shakespeare/input.txt").read_text()
+    return text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
+
+
+def recipe(folder: Path) -> Iterator[Line]:
+    """nanoGPT's settings for a CPU."""
+    parts = shakespeare(folder)
+    numbers = {character: i for i, character in enumerate(sorted(set("".join(parts))))}
+    train, validation = ([numbers[character] for character in part] for part in parts)
+    start = time.perf_counter()
+    options = {"norm_first": True, "activation": "gelu", "tie_embeddings": True}
+    model = LanguageModel(4, 128, 4, len(numbers), 64, seed=0, **options)
+    rate = CosineDecay(1e-3, 2000, warmup_steps=100, final=1e-4)
+    optimizer = Adam(rate, beta2=0.99, weight_decay=0.1, clip_norm=1.0)
+    for places in np.random.default_rng(0).integers(len(train) - 64, size=(2000, 12)):
+        x, y = ([train[i + shift : i + shift + 64] for i in places] for shift in (0, 1))
+        model.train_step(x, y, optimizer)
+    seconds = time.perf_counter() - start
+    rows = [validation[i : i + 65] for i in range(0, len(validation) - 1, 64)]
+    loss = model.evaluate([row[:-1] for row in rows], [row[1:] for row in rows])["loss"]
+    yield "Tiny Shakespeare by nanoGPT's CPU recipe", f"loss {loss:.3f}, in {seconds:.0f} s", "1.91"
+
+
+def defaults(folder: Path) -> Iterator[Line]:
+    train, validation = shakespeare(folder)
+    start = time.perf_counter()
+    generator = TextGenerator(seed=0, verbose=False).fit(train)
+    seconds = time.perf_counter() - start
+    measured = f"{generator.loss(validation):.3f} nats a character, in {seconds:.0f} s"
+    yield "The same text, `TextGenerator`'s defaults", measured, "1.78 in 180 s"
+
+
+def sst2(folder: Path) -> list[tuple[list[str], list]]:
+    return [read_labelled(folder / f"sst2/stsa.binary.{part}") for part in ("train", "dev")]
+
+
+def tuning(folder: Path) -> Iterator[Line]:
+    train, dev = sst2(folder)
+    for work, frozen, target in [("fine-tuned", False, "87%"), ("frozen", True, "")]:
+        classifier = TextClassifier.from_pretrained(MINILM, freeze_encoder=frozen, seed=0)
+        start = time.perf_counter()
+        classifier.fit(*train, verbose=False)
+        seconds = time.perf_counter() - start
+        yield f"MiniLM {work} on SST-2", f"{classifier.score(*dev):.1%}, in {seconds:.0f} s", target
+
+
+def tuning_peer(folder: Path) -> Iterator[Line]:
+    """The same two epochs, batch size and rate, with each batch padded to its longest text."""
+    import torch
+    import transformers
+
+    (texts, labels), dev = sst2(folder)
+    torch.set_num_threads(fwmatrix.get_num_threads())
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(MINILM).train()
+    start = time.perf_counter()
+    batches = [rows.tolist() for _ in range(2) for rows in torch.randperm(len(texts)).split(32)]
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    rate = transformers.get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
+    for rows in batches:
+        inputs = tokenizer([texts[i] for i in rows], padding=True, return_tensors="pt")
+        model(**inputs, labels=torch.tensor([labels[i] for i in rows])).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        rate.step()
+        optimizer.zero_grad()
+    seconds = time.perf_counter() - start
+    with torch.inference_mode():
+        logits = model.eval()(**tokenizer(dev[0], padding=True, return_tensors="pt")).logits
+    accuracy = np.mean(logits.argmax(1).numpy() == dev[1])
+    yield "MiniLM fine-tuned by `transformers`", f"{accuracy:.1%}, in {seconds:.0f} s", ""
+
+
+_RUNNER = """
+import transformer
+task = transformer.{}.from_pretrained({!r})
+task.{}
+peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
+print(int(peak) * 1024e-6, task.model.count_params() * 4e-6)
+"""
+
+
+def memory(folder: Path) -> Iterator[Line]:
+    texts = "['A sentence of no great length, but not a very short one either.'] * 200"
+    for task, name, work in [
+        ("SentenceEncoder", MINILM, f"encode({texts})"),
+        ("TextClassifier", DISTILBERT, f"predict({texts})"),
+        ("TextGenerator", GPT2, "generate('The ferry', 100)"),
+    ]:
+        command = [sys.executable, "-c", _RUNNER.format(task, name, work)]
+        peak, weights = map(float, subprocess.check_output(command).split())
+        measured = f"{peak:.0f} MB, with {weights:.0f} MB of weights"
+        yield f"Peak memory, `{task}` on its checkpoint", measured, f"{1.3 * weights + 100:.0f} MB"
+
+
+def flatness(folder: Path) -> Iterator[Line]:
+    model, times = TextGenerator.from_pretrained(GPT2).model, []
+    for _ in decoding.steps(model._start(1), [[0]], decoding.Picking([1020], None)):
+        times.append(time.perf_counter())
+    gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)]
+    measured = ", ".join(f"{statistics.median(gaps[i - 10 : i + 10]):.1f}" for i in (10, 500, 1000))
+    yield "distilgpt2, a token after 10, 500 and 1,000 others", f"{measured} ms", "Nearly flat"
+
+
+def main() -> None:
+    groups = {f.__name__: f for f in (recipe, defaults, tuning, tuning_peer, memory, flatness)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
+    options = parser.parse_args()
+    print("| Work | Measured | Target |\n| --- | --- | --- |")
+    for name in options.groups or groups:
+        for line in groups[name](options.folder):
+            print(f"| {' | '.join(line)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+import math
+import pickle
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import transformer
+from transformer import TextGenerator
+from transformer.text.pieces import Pieces
+from transformer.text.stops import until_stop
+
+LINE = "Un año, 二人, three 🦉 owls; and then the end.\n"
+TEXT = LINE * 30
+
+
+def small(**options):
+    defaults = {"d_model": 32, "num_layers": 1, "max_seq_len": 16, "seed": 0, "verbose": False}
+    return TextGenerator(**defaults | options)
+
+
+# So few subwords that the owl stays in bytes.
+@pytest.fixture(scope="module", params=[{}, {"tokens": "subwords", "vocab_size": 262}], ids=str)
+def generator(request):
+    return small(lr=0.01, **request.param).fit(TEXT)
+
+
+def test_it_writes_on_past_its_context_in_whole_characters(generator):
+    pieces = list(generator.stream("Un a", 150, temperature=0))
+    written = "".join(pieces)
+    assert len(written) > 2 * len(LINE)
+    assert TEXT.startswith("Un a" + written)
+    assert len(pieces) > 50
+    for count in range(1, 30):
+        assert written.startswith(generator.generate("Un a", count, temperature=0))
+
+
+def test_an_empty_prompt_an_unseen_one_and_a_long_one(generator):
+    assert generator.generate("", 8, temperature=0).startswith("Un a")
+    assert generator.generate("Ωζ", 20, seed=0)
+    with pytest.warns(UserWarning, match="cut to its last 16 tokens") as caught:
+        assert generator.generate(LINE + "Un año,", 3, temperature=0).startswith(" ")
+    assert len(caught) == 1
+
+
+def test_stop_strings(generator):
+    assert (
+        generator.generate("Un año, 二人,", temperature=0, stop=[" end", "owls; an"])
+        == " three 🦉 "
+    )
+    assert generator.generate("Un", temperature=0, stop="\n") == LINE[2:-1]
+
+
+@given(
+    st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1, max_size=4), max_size=3)
+)
+def test_stopping_does_not_depend_on_the_chunks(chunks, stops):
+    text = expected = "".join(chunks)
+    for end in range(len(text), 0, -1):
+        if sizes := [len(stop) for stop in stops if text[:end].endswith(stop)]:
+            expected = text[: end - max(sizes)]
+    assert "".join(until_stop(chunks, stops)) == expected
+
+
+def test_seeds(generator):
+    texts = [generator.generate("Un", 60, temperature=5, top_k=10**6, seed=s) for s in (0, 0, 1)]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_a_model_of_characters_writes_only_those_it_has_seen():
+    generator = small().fit("abc", epochs=1)
+    assert set(generator.generate("", 300, temperature=100, seed=0)) == set("abc")
+
+
+def test_a_paused_stream_leaves_the_caller_free_to_train(generator):
+    stream = generator.stream("Un")
+    next(stream)
+    assert generator.model.training
+
+
+def test_loss(generator):
+    ids = generator._pieces.encode(["Un año, z"])[0]
+    probs = generator.model.predict([ids[:-1]])[0]
+    nats = -sum(math.log(probs[t, token]) for t, token in enumerate(ids[1:]))
+    assert generator.loss("Un año, z", per="token") == pytest.approx(
+        nats / (len(ids) - 1), rel=1e-5
+    )
+    rest = len(generator._pieces.decode(ids[1:]))
+    assert generator.loss("Un año, z") == pytest.approx(nats / rest, rel=1e-5)
+    assert generator.loss(TEXT) < 0.3
+
+
+@pytest.mark.parametrize("spaced", [False, True])
+def test_a_long_text_gets_the_ids_that_it_would_whole(spaced):
+    text = "a b\n\nc d \ne\n f\r\ng\nh\n" * 20
+    pieces = Pieces.learn([text], 300, spaced=spaced)
+    assert list(pieces.encode_long(text)) == pieces.encode([text])[0]
+
+
+def test_saving_and_pickling(generator, tmp_path):
+    generator.save(tmp_path / "generator.safetensors")
+    loaded = transformer.load(tmp_path / "generator.safetensors")
+    for twin in (loaded, pickle.loads(pickle.dumps(generator))):
+        assert twin.generate(temperature=3, seed=0) == generator.generate(temperature=3, seed=0)
+        assert twin.history_ == generator.history_
+
+
+def test_validation_keeps_the_best_weights_and_a_seed_fixes_them():
+    first, second = (small().fit(TEXT, epochs=30, validation=LINE[::-1]) for _ in range(2))
+    assert first.history_ == second.history_
+    assert first.loss(LINE[::-1]) == pytest.approx(min(first.history_["val_loss"]), rel=1e-5)
+    assert "val_loss" in small().fit(TEXT, epochs=1, validation=0.1).history_
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda _: small().fit(""), "too short"),
+        (lambda _: small().fit([TEXT]), "one string, not a list"),
+        (lambda _: small().fit(TEXT, validation=2), "between 0 and 1"),
+        (lambda _: small(tokens="words").fit(TEXT), "words"),
+        (lambda _: small().generate(), "call fit first"),
+        (lambda g: g.stream(["Un"]), "one string"),
+        (lambda g: g.stream(temperature=-1), "temperature"),
+        (lambda g: g.stream(stop=""), "cannot be empty"),
+        (lambda g: g.loss(TEXT, per="word"), "word"),
+    ],
+)
+def test_bad_input(generator, call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(generator)
+
+
+def test_the_sample(run_sample, tmp_path):
+    (tmp_path / "text.txt").write_text("abcdefg " * 200, "utf-8-sig")
+    run = run_sample("generate.py", "text.txt", "--epochs=15", "--prompt=abc", "--temperature=0")
+    assert run.stdout.startswith("abcdefg abcdefg"), run.stderr

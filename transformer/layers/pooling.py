@@ -1,0 +1,56 @@
+"""From a sequence's tokens to one vector."""
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from fwmatrix import Matrix, asmatrix, nn
+
+from .module import Module
+
+MODES = ("mean", "sqrtn", "first", "last", "max")
+
+
+class Pooling(Module):
+    """From packed (tokens, d) to (sequences, d): the "mean", the sum over the root of the length
+    ("sqrtn"), the "first" or "last" token, or each feature's "max". An empty one gives zeros."""
+
+    def __init__(self, mode: str = "mean", *, dtype: Any = "float32") -> None:
+        super().__init__(dtype=dtype)
+        if mode not in MODES:
+            raise ValueError(f"the pooling must be one of {MODES}, not {mode!r}")
+        self.mode = mode
+
+    def forward(self, x: Any, *, lengths: list[int]) -> Matrix:
+        x = asmatrix(x, self.dtype)
+        self._keep(x, lengths)
+        if self.mode == "mean":
+            return nn.mean_pool(x, lengths=lengths)
+        if self.mode != "max":
+            return nn.embedding(x, **self._bags(lengths))
+        out = Matrix.zeros(len(lengths), x.shape[1], dtype=x.dtype)
+        for row, span in _spans(lengths):
+            out[row] = x[span].max(axis=0)
+        return out
+
+    def backward(self, d_out: Any) -> Matrix:
+        (x, lengths), d = self._take(), asmatrix(d_out, self.dtype)
+        if self.mode == "mean":
+            return nn.mean_pool_backward(d, x, lengths=lengths)
+        if self.mode != "max":
+            return asmatrix(nn.embedding_backward(d, x, **self._bags(lengths)))
+        d_x = Matrix.zeros(x.shape, dtype=x.dtype)
+        for row, span in _spans(lengths):
+            d_x[span][x[span].argmax(axis=0), list(range(x.shape[1]))] = d[row]
+        return d_x
+
+    def _bags(self, lengths: list[int]) -> dict[str, Any]:
+        if self.mode == "sqrtn":
+            return {"ids": list(range(sum(lengths))), "lengths": lengths, "combiner": "sqrtn"}
+        ids = [span.start if self.mode == "first" else span.stop - 1 for _, span in _spans(lengths)]
+        return {"ids": ids, "lengths": [min(length, 1) for length in lengths]}
+
+
+def _spans(lengths: list[int]) -> list[tuple[int, slice]]:
+    """Each sequence that is not empty, and its rows."""
+    ends = enumerate(pairwise(accumulate(lengths, initial=0)))
+    return [(row, slice(start, stop)) for row, (start, stop) in ends if stop > start]

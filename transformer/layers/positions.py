@@ -1,0 +1,104 @@
+"""Adding each token's position to its vector."""
+
+from itertools import chain
+from typing import Any
+
+from fwmatrix import Matrix, asmatrix, nn
+
+from .embedding import copied_integers
+from .module import Module, Seed, check_sizes
+from .parameter import Parameter
+
+
+class PositionalEncoding(Module):
+    """y = x + the sines and cosines of each token's position, which is below `max_seq_len`.
+
+    Positions count from 0 in each sequence, unless `positions` gives one for each token: a flat
+    list, or for a batch, a row for each sequence if they differ.
+    """
+
+    def __init__(self, d_model: int, max_seq_len: int, *, dtype: Any = "float32") -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_model=d_model, max_seq_len=max_seq_len)
+        self.max_seq_len = max_seq_len
+        self.table = nn.sinusoidal_positions(max_seq_len, d_model, dtype=dtype)
+
+    def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
+        out, _ = _add_positions(asmatrix(x, self.dtype), self.table, lengths, positions)
+        self._keep()
+        return out
+
+    def backward(self, d_out: Any) -> Matrix:
+        self._take()
+        return asmatrix(d_out, self.dtype)
+
+    def _set_dtype(self, dtype: Any) -> None:
+        super()._set_dtype(dtype)
+        if self.table.dtype != self.dtype:  # a cast would keep float32's rounding
+            self.table = nn.sinusoidal_positions(*self.table.shape, dtype=dtype)
+
+
+class LearnedPositions(Module):
+    """y = x + weight[position], with the positions of PositionalEncoding."""
+
+    def __init__(
+        self,
+        d_model: int,
+        max_seq_len: int,
+        *,
+        std: float = 1.0,
+        dtype: Any = "float32",
+        seed: Seed = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(d_model=d_model, max_seq_len=max_seq_len)
+        self.weight = Parameter._drawn(
+            Matrix.normal, max_seq_len, d_model, std=std, seed=seed, dtype=dtype
+        )
+
+    def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
+        x = asmatrix(x, self.dtype)
+        out, positions = _add_positions(x, self.weight.stored, lengths, copied_integers(positions))
+        self._keep(positions)
+        return out
+
+    def backward(self, d_out: Any) -> Matrix:
+        (positions,) = self._take()
+        d_x = asmatrix(d_out, self.dtype)
+        shared = d_x.ndim == 3 and not (len(positions) and hasattr(positions[0], "__len__"))
+        d_rows = d_x.sum(axis=0) if shared else d_x
+        self.weight._accumulate(nn.embedding_backward(d_rows, self.weight.stored, positions))
+        return d_x
+
+
+def _add_positions(x: Matrix, table: Matrix, lengths: Any, positions: Any) -> tuple[Matrix, Any]:
+    if x.ndim < 2:
+        raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
+    if positions is None:
+        lengths = x.shape[-2:-1] if lengths is None else lengths
+        check_length(max(lengths, default=0), table.shape[0])
+        positions = list(chain.from_iterable(map(range, lengths)))
+    else:
+        check_positions(positions, table.shape[0])
+    encoded = nn.embedding(table, positions)
+    if encoded.shape not in (x.shape, x.shape[-2:]):
+        raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
+    return x + encoded, positions
+
+
+def check_length(length: int, max_seq_len: int) -> None:
+    if length > max_seq_len:
+        raise ValueError(f"a sequence has {length} tokens, but max_seq_len is {max_seq_len}")
+
+
+def check_positions(positions: Any, max_seq_len: int) -> None:
+    if not hasattr(positions, "__len__"):
+        raise TypeError(f"positions must be a list of integers, not {positions!r:.40}")
+    if len(positions) and hasattr(positions[0], "__len__"):
+        positions = list(chain.from_iterable(positions))
+    for position in (min(positions, default=0), max(positions, default=0)):
+        if not 0 <= position < max_seq_len:
+            raise ValueError(
+                f"position {position} is out of range: it must be at least 0 and below "
+                f"max_seq_len, which is {max_seq_len}"
+            )

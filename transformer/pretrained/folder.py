@@ -1,0 +1,93 @@
+"""A checkpoint's files, from a local folder or a hub."""
+
+import json
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import fwmatrix
+from fwmatrix import Matrix
+from transformer.extras import require
+
+_FILES = [
+    *("config.json", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    "*Pooling/config.json",
+]
+
+
+class Folder:
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name, self.path = name, Path(name).expanduser()
+        if not self.path.exists():
+            self.path = _download(name, revision)
+        if self.path.is_file():
+            raise ValueError(
+                f"{name} is a file; give the folder that holds config.json, or open a file that "
+                "was saved here with transformer.load"
+            )
+        if not self.has("config.json"):
+            raise FileNotFoundError(f"{name} has no config.json, so it is not a checkpoint")
+        self.config: dict[str, Any] = self.settings("config.json")
+
+    def has(self, file: str) -> bool:
+        return (self.path / file).is_file()
+
+    def settings(self, file: str, kind: type = dict) -> Any:
+        """A JSON file's contents, which are empty if it is missing."""
+        try:
+            found = json.loads((self.path / file).read_bytes()) if self.has(file) else kind()
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {file} is not valid JSON ({error})") from None
+        if not isinstance(found, kind):
+            raise ValueError(f"{self.name}: {file} must hold a {kind.__name__}")
+        return found
+
+    def unsupported(self, setting: str, value: Any, supported: str) -> ValueError:
+        return ValueError(
+            f"{self.name} has {setting} = {value!r}, but only {supported} is supported; choose "
+            "another checkpoint"
+        )
+
+    @contextmanager
+    def weights(self) -> Iterator[Mapping[str, Matrix]]:
+        """Each is read when it is looked up."""
+        files = ["model.safetensors"]
+        if not self.has(files[0]):
+            files = sorted(
+                {*self.settings(f"{files[0]}.index.json").get("weight_map", {}).values()}
+            )
+        if not files:
+            raise FileNotFoundError(
+                f"{self.name} has no model.safetensors. Pickled weights, such as "
+                "pytorch_model.bin, can run code and are never read: if you trust them, load them "
+                "with transformers and call save_pretrained(folder), then give that folder"
+            )
+        with ExitStack() as stack:
+            paths = [self.path / Path(file).name for file in files]
+            shards: list[Any] = [stack.enter_context(fwmatrix.open_matrices(p)) for p in paths]
+            yield ChainMap(*shards)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    if name.startswith((".", "~")) or os.path.isabs(name) or name.count("/") > 1:
+        raise FileNotFoundError(f"there is no folder {name}")
+    hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
+    try:
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_FILES))
+    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
+        raise FileNotFoundError(
+            f"{name} is neither a folder nor a model that the hub lets you read; check the "
+            "spelling, and for a private or gated model, set HF_TOKEN"
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise FileNotFoundError(f"{name} has no revision {revision}") from error
+    except OSError as error:
+        raise OSError(
+            f"cannot download {name}, and it is not in the cache. Check the network, or download "
+            f"it elsewhere and give its folder ({error})"
+        ) from error

@@ -1,0 +1,65 @@
+"""From texts to vectors."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fwmatrix import Matrix
+from transformer.layers.module import check_sizes
+from transformer.layers.pooling import Pooling
+from transformer.pretrained import Folder, load_encoder, load_encoder_input, read_sentence_settings
+from transformer.text.inputs import as_texts
+from transformer.text.pieces import EncoderInput
+
+from .estimator import NotFittedError
+from .published import Published
+
+
+class SentenceEncoder(Published):
+    """Gives texts of like meaning vectors that point the same way. Make one by `from_pretrained`.
+
+    Options left as None are the checkpoint's: `pooling` ("mean", "sqrtn", "first", "last" or
+    "max"), whether to `normalize` to length 1, and `max_seq_len`, the tokens at which a text is
+    cut. A plain encoder gets the mean, and is not normalised.
+    """
+
+    def __init__(
+        self,
+        *,
+        pretrained: str | None = None,
+        revision: str | None = None,
+        pooling: str | None = None,
+        normalize: bool | None = None,
+        max_seq_len: int | None = None,
+    ) -> None:
+        self.pretrained, self.revision = pretrained, revision
+        self.pooling, self.normalize, self.max_seq_len = pooling, normalize, max_seq_len
+
+    def encode(self, texts: Iterable[str]) -> Matrix:
+        """A row for each text, in the order given."""
+        if self._model is None:
+            raise NotFittedError(
+                "make a SentenceEncoder with SentenceEncoder.from_pretrained(name)"
+            )
+        vectors: Matrix = self.model.embed(self._input.encode(as_texts(texts)))
+        if not (self._normalizes if self.normalize is None else self.normalize):
+            return vectors
+        return vectors.divide(vectors.power(2).sum(axis=1, keepdims=True).sqrt().maximum(1e-12))
+
+    def _read(self, folder: Folder) -> None:
+        if self.max_seq_len is not None:
+            check_sizes(max_seq_len=self.max_seq_len)
+        settings = read_sentence_settings(folder)
+        model, _ = load_encoder(folder, with_head=False)
+        model.pooling = Pooling(self.pooling or settings.pooling)
+        limit = self.max_seq_len or settings.max_seq_len
+        self._input = load_encoder_input(folder, model, limit, lower_case=settings.lower_case)
+        self._model, self._normalizes = model, settings.normalize
+
+    def _state(self) -> dict[str, Any]:
+        own = {"tokenizer": self._input.to_json(), "normalizes": self._normalizes}
+        return super()._state() | own
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        super()._set_state(state)
+        self._input = EncoderInput.from_json(state["tokenizer"])
+        self._normalizes = state["normalizes"]
