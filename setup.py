@@ -18,6 +18,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma"]
     LEVELS["avx512"] = LEVELS["avx2"] + [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")]
     LEVELS["avx512"] += ["-mprefer-vector-width=512"]
+    LEVELS["avx512vnni"] = LEVELS["avx512"] + ["-mavx512vnni"]
 
 SANITIZERS = []
 if CHECKED:

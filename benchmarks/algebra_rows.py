@@ -5,28 +5,96 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import Row, timer
+import peers
+from limits import limits
+from timing import Row, Timer, timer
 
-from fwmatrix import Matrix
+from fwmatrix import Matrix, nn
 
 RANDOM = np.random.default_rng(0)
 
 
-def _product(work: str, a: np.ndarray, b: np.ndarray, target: float | None) -> Row:
-    A, B = Matrix.from_numpy(a), Matrix.from_numpy(b)
-    np.testing.assert_allclose(A * B, a @ b, rtol=len(b) * np.finfo(a.dtype).eps)
-    return Row(work, timer("A * B", A=A, B=B), "NumPy", timer("a @ b", a=a, b=b), target)
+def _ready(clock: Timer) -> Callable[[], Timer]:
+    return lambda: clock
+
+
+def tiny() -> Iterator[Row]:
+    for n, ours, theirs, target in [
+        (4, "A * B", "a @ b", 6), (5, "A * B", "a @ b", None),
+        (16, "A * B", "a @ b", 3), (15, "A * B", "a @ b", None),
+        (4, "A + B", "a + b", 2.5), (5, "A + B", "a + b", None),
+    ]:  # fmt: skip
+        a, b = RANDOM.random((2, n, n))
+        names = {"a": a, "b": b, "A": Matrix(a), "B": Matrix(b)}
+        assert eval(ours, dict(names)).allclose(eval(theirs, dict(names)))
+        work = f"{n} x {n} {'sum' if '+' in ours else 'product'}"
+        peer = {"NumPy": _ready(timer(theirs, **names))}
+        yield Row(
+            f"{work}, float64", timer(ours, **names), peer, target, headline=work * bool(target)
+        )
+
+
+def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:
+    A, B, tolerance = Matrix(a), Matrix(b), len(b) * np.finfo(a.dtype).eps
+    # Each side gets its own library's memory, in the same layout.
+    A, B = (M if x.flags.c_contiguous else M.T.copy().T for M, x in ((A, a), (B, b)))
+    np.testing.assert_allclose(A * B, a @ b, rtol=tolerance)
+
+    def with_torch() -> Timer:
+        x, y = (peers.torch().from_numpy(each).clone() for each in (a, b))
+        np.testing.assert_allclose(A * B, (x @ y).numpy(), rtol=tolerance)
+        return timer("x @ y", x=x, y=y)
+
+    sides = {"NumPy": _ready(timer("a @ b", a=a, b=b)), "PyTorch": with_torch}
+    floor = limits().floor(2 * a.size * b.shape[1], str(a.dtype)) if len(a) > 1 else None
+    named = work in ("128 x 128 x 128", "1024 x 1024 x 1024") and a.dtype == "float32"
+    headline = f"{len(a)} x {len(a)} product" * named
+    return Row(f"{work}, {a.dtype}", timer("A * B", A=A, B=B), sides, 0.9, floor, headline)
 
 
 def products() -> Iterator[Row]:
-    yield _product("4 x 4 product, float64", *RANDOM.random((2, 4, 4)), 4)
+    """m x k x n."""
+    shapes = [(n, n, n) for n in (64, 128, 199, 512, 777, 1024, 2048)]
+    shapes += [(16, 384, 1536), (2000, 500, 70), (70, 2048, 70), (1, 500, 700), (1, 2048, 2048)]
     for dtype in ("float32", "float64"):
-        for n in (128, 199, 256, 512, 777, 1024, 2048):
-            yield _product(f"{n} x {n} product, {dtype}", *RANDOM.random((2, n, n), dtype), 0.9)
+        for m, k, n in shapes:
+            a, b = RANDOM.random((m, k), dtype), RANDOM.random((k, n), dtype)
+            yield _product(f"{m} x {k} x {n}", a, b)
+        a, b = RANDOM.random((2, 500, 500), dtype)
+        yield _product("500 x 500 x 500, A.T * B", a.T, b)
+        yield _product("500 x 500 x 500, A * B.T", a, b.T)
+
+
+def kernels() -> Iterator[Row]:
+    for shape in ((2048, 512), (2001, 499)):
+        x, gamma, beta = (
+            Matrix.normal(s, seed=0, dtype="float32") for s in (shape, *[shape[1]] * 2)
+        )
+        for name, ours, theirs in [
+            ("softmax", partial(nn.softmax, x), "F.softmax(x, -1)"),
+            (
+                "layer norm",
+                partial(nn.layer_norm, x, gamma, beta),
+                "F.layer_norm(x, g.shape, g, b)",
+            ),
+            ("GELU", partial(nn.gelu, x), "F.gelu(x)"),
+        ]:
+            peer = partial(_torch_kernel, theirs, ours(), x=x, g=gamma, b=beta)
+            work = f"{name}, {shape[0]} x {shape[1]}"
+            yield Row(work, timer(ours), {"PyTorch": peer}, 1.3, headline=name * (shape[0] == 2048))
+
+
+def _torch_kernel(statement: str, expected: Matrix, **operands: Matrix) -> Timer:
+    torch = peers.torch()
+    names = {name: torch.from_dlpack(x).clone() for name, x in operands.items()}
+    names["F"] = torch.nn.functional
+    assert expected.allclose(eval(statement, dict(names)).numpy(), atol=1e-5)
+    return timer(statement, **names)
 
 
 def layouts() -> Iterator[Row]:
@@ -36,7 +104,7 @@ def layouts() -> Iterator[Row]:
     for work, A in views.items():
         assert (A * B).allclose(np.asarray(A) @ np.asarray(B))
         ours, copied = timer("A * B", A=A, B=B), timer("A.copy() * B", A=A, B=B)
-        yield Row(f"{work}, 512 x 512", ours, "a copy first", copied)
+        yield Row(f"{work}, 512 x 512", ours, {"a copy first": _ready(copied)})
 
 
 def solving() -> Iterator[Row]:
@@ -45,7 +113,9 @@ def solving() -> Iterator[Row]:
         A = Matrix(a)
         assert A.solve(b).allclose(np.linalg.solve(a, b))
         peer = timer("solve(a, b)", solve=np.linalg.solve, a=a, b=b)
-        yield Row(f"solve, {n} x {n}", timer("A.solve(b)", A=A, b=Matrix(b)), "NumPy", peer)
+        yield Row(
+            f"solve, {n} x {n}", timer("A.solve(b)", A=A, b=Matrix(b)), {"NumPy": _ready(peer)}
+        )
 
 
 def files() -> Iterator[Row]:
@@ -61,8 +131,7 @@ def files() -> Iterator[Row]:
             yield Row(
                 f"load a {rows:,} x {cols:,} CSV (peak {peak:.0f} MB traced)",
                 timer("load(path)", load=Matrix.load, path=path),
-                "numpy.loadtxt",
-                timer("load(path, delimiter=',')", load=np.loadtxt, path=path),
+                {"loadtxt": _ready(timer(partial(np.loadtxt, path, delimiter=",")))},
                 1 / 1.5,
             )
 
@@ -78,4 +147,4 @@ def importing() -> Iterator[Row]:
     numpy = seconds("numpy")
     target = numpy / (numpy + 0.03)
     ours, peer = lambda: seconds("fwmatrix"), lambda: seconds("numpy")
-    yield Row("import, in a new process", ours, "NumPy", peer, target)
+    yield Row("import, in a new process", ours, {"NumPy": _ready(peer)}, target)

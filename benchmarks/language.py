@@ -20,6 +20,7 @@ from transformer import (
     Adam,
     CosineDecay,
     LanguageModel,
+    SentenceEncoder,
     TextClassifier,
     TextGenerator,
     decoding,
@@ -104,6 +105,28 @@ def tuning_peer(folder: Path) -> Iterator[Line]:
     yield "MiniLM fine-tuned by `transformers`", f"{accuracy:.1%}, in {seconds:.0f} s", ""
 
 
+def int8(folder: Path) -> Iterator[Line]:
+    (_, (texts, labels)), both = sst2(folder), ("float32", "int8")
+    exact, rounded = (
+        SentenceEncoder.from_pretrained(MINILM, precision=p).encode(texts) for p in both
+    )
+    cosines = exact.hadamard(rounded).sum(axis=1)
+    measured = f"{cosines.min():.4f} at least, {cosines.mean():.4f} on average"
+    yield "MiniLM in int8, cosine to float32 on SST-2", measured, "0.99"
+    classifiers = (TextClassifier.from_pretrained(DISTILBERT, precision=p) for p in both)
+    scores = [f"{each.score(texts, each.classes_[labels]):.2%}" for each in classifiers]
+    yield "DistilBERT on SST-2, float32 and int8", " and ".join(scores), "90.9%; within 0.5 points"
+    samples = {"SST-2": "\n".join(texts)[:15_000], "Shakespeare": shakespeare(folder)[1][:12_000]}
+    generators = [TextGenerator.from_pretrained(GPT2, precision=p) for p in both]
+    for name, text in samples.items():
+        losses = [f"{each.loss(text, per='token'):.4f}" for each in generators]
+        yield (
+            f"distilgpt2's loss on some {name}, float32 and int8",
+            " and ".join(losses),
+            "Within 1%",
+        )
+
+
 _RUNNER = """
 import transformer
 task = transformer.{}.from_pretrained({!r})
@@ -136,7 +159,9 @@ def flatness(folder: Path) -> Iterator[Line]:
 
 
 def main() -> None:
-    groups = {f.__name__: f for f in (recipe, defaults, tuning, tuning_peer, memory, flatness)}
+    groups = {
+        f.__name__: f for f in (recipe, defaults, tuning, tuning_peer, int8, memory, flatness)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

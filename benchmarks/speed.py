@@ -1,10 +1,12 @@
 """Time fwmatrix beside its peers, with the same threads, and print a Markdown table.
 
-Usage: python benchmarks/speed.py [--rounds N] [GROUP ...]
+Usage: python benchmarks/speed.py [--rounds N] [--chart FILE] [GROUP ...]
 """
 
 import argparse
 import os
+import statistics
+from pathlib import Path
 
 # Where these are set, NumPy runs below its best. They count only before it is imported.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -13,31 +15,46 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 def main() -> None:
     import algebra_rows as algebra
+    import inference_rows as inference
+    import scaling_rows as scaling
     import training_rows as training
+    from limits import limits
     from threadpoolctl import threadpool_limits
     from timing import HEADER, measure
 
     import fwmatrix
 
-    functions = [algebra.products, algebra.layouts, algebra.solving, algebra.files]
-    functions += [algebra.importing, training.steps, training.keras, training.sharing]
+    functions = [algebra.tiny, algebra.products, algebra.kernels, training.steps]
+    functions += [inference.encoding, inference.generating, inference.starting, training.keras]
+    functions += [algebra.layouts, algebra.solving, algebra.files, algebra.importing]
+    functions += [scaling.threads, scaling.sharing]
     groups = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--chart", type=Path, help="an SVG file for the headline rows")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"there is no group {min(unknown)}; choose from {', '.join(groups)}")
 
     fwmatrix.show_config()
-    print(f"\n{HEADER}")
+    print(f"{limits()}\n\n{HEADER}")
     threadpool_limits(fwmatrix.get_num_threads())
+    results = []
     for name in options.groups or groups:
-        try:
-            for row in groups[name]():
-                print(measure(row, options.rounds), flush=True)
-        except ModuleNotFoundError as error:
-            print(f"| {name} | | {error.name} is missing | | | |")
+        first = len(results)
+        for row in groups[name]():
+            results.append(measure(row, options.rounds))
+            print(results[-1].line, flush=True)
+        if name == "products":
+            mean = statistics.geometric_mean(result.ratio for result in results[first:])
+            print(
+                f"| Those products' geometric mean | | | {mean:.2f} | 1.15{' **missed**' * (mean < 1.15)} | |"
+            )
+    if options.chart:
+        from chart import draw
+
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

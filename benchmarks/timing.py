@@ -1,4 +1,4 @@
-"""Timing two sides fairly on a noisy machine."""
+"""Timing several sides fairly on a noisy machine."""
 
 import statistics
 import time
@@ -6,19 +6,29 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 
-ROUND_SECONDS = 0.15
-PAUSE_SECONDS = 0.15  # OpenBLAS's and OpenMP's threads spin for a while before they sleep
+ROUND_SECONDS = 0.1
+PAUSE_SECONDS = 0.12  # OpenBLAS's and OpenMP's threads spin for a while before they sleep
 
 Timer = Callable[[], float]  # runs one round, and returns the seconds for one call
+HEADER = "| Work | Ours | Peers | Speed-up (range) | Target | Of the limit |\n" + "| --- " * 6 + "|"
 
 
 @dataclass
 class Row:
     work: str
     ours: Timer
-    peer_name: str
-    peer: Timer
-    target: float | None = None  # the least that the peer's time over ours should be
+    peers: dict[str, Callable[[], Timer]]  # each sets its peer up, and checks its answer
+    target: float | None = None  # the least that the fastest peer's time over ours should be
+    floor: float | None = None  # the seconds that the hardware allows
+    headline: str = ""  # its name in the chart
+
+
+@dataclass
+class Result:
+    row: Row
+    ratio: float | None
+    fastest: str
+    line: str
 
 
 def timer(statement: str | Callable[[], object], **names: object) -> Timer:
@@ -30,34 +40,39 @@ def timer(statement: str | Callable[[], object], **names: object) -> Timer:
         nonlocal calls
         first = clock.timeit(1)  # wakes the threads and fills the caches
         if not calls:
-            trial = max(1, int(0.02 / first))
-            calls = max(1, round(ROUND_SECONDS * trial / clock.timeit(trial)))
+            trial = int(0.02 / first)
+            calls = max(1, round(ROUND_SECONDS / (clock.timeit(trial) / trial if trial else first)))
         return clock.timeit(calls) / calls
 
     return one_round
 
 
-def measure(row: Row, rounds: int) -> str:
-    """A table's line: each side's median, and the median and range of the rounds' ratios."""
-    ours: list[float] = []
-    peers: list[float] = []
+def measure(row: Row, rounds: int) -> Result:
+    """Each side's median, and the median and range of the rounds' ratios to the fastest peer."""
+    sides, missing = {"ours": row.ours}, []
+    for name, prepare in row.peers.items():
+        try:
+            sides[name] = prepare()
+        except ModuleNotFoundError as error:
+            missing.append(f"{name}: {error.name} is missing")
+    times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
-        for times, side in ((ours, row.ours), (peers, row.peer)):
+        for name, side in sides.items():
             time.sleep(PAUSE_SECONDS)
-            times.append(side())
-    ratios = [peer / our for our, peer in zip(ours, peers, strict=True)]
-    ratio = statistics.median(ratios)
-    verdict = (
-        "" if row.target is None else f"{row.target:.3g}{'' if ratio >= row.target else ' MISSED'}"
-    )
-    return (
-        f"| {row.work} | {_shown(statistics.median(ours))} | {row.peer_name} "
-        f"| {_shown(statistics.median(peers))} | {ratio:.2f} ({min(ratios):.2f} to "
-        f"{max(ratios):.2f}) | {verdict} |"
-    )
+            times[name].append(side())
 
-
-HEADER = "| Work | Ours | Peer | Its time | Speed-up (range) | Target |\n" + "| --- " * 6 + "|"
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    ours, peers = medians.pop("ours"), sorted(medians, key=medians.__getitem__)
+    ratio, speed_up, target = None, "", "" if row.target is None else f"{row.target:.3g}"
+    if peers:
+        ratios = [peer / our for our, peer in zip(times["ours"], times[peers[0]], strict=True)]
+        ratio = statistics.median(ratios)
+        speed_up = f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        target += " **missed**" * (ratio < (row.target or 0))
+    listed = ", ".join([*(f"{name} {_shown(medians[name])}" for name in peers), *missing])
+    share = f"{row.floor / ours:.0%}" if row.floor else ""
+    cells = [row.work, _shown(ours), listed, speed_up, target, share]
+    return Result(row, ratio, peers[0] if peers else "", f"| {' | '.join(cells)} |")
 
 
 def _shown(seconds: float) -> str:

@@ -27,7 +27,7 @@ def _embedding(ours: Any) -> nn.Embedding:
 class Block(nn.Module):
     def __init__(self, ours: Any, d_model: int) -> None:
         super().__init__()
-        self.heads = ours.attention.n_heads
+        self.heads, self.causal = ours.attention.n_heads, ours.attention.causal
         self.qkv, self.output = _linear(ours.attention.qkv), _linear(ours.attention.output)
         self.linear1 = _linear(ours.feed_forward.linear1)
         self.linear2 = _linear(ours.feed_forward.linear2)
@@ -35,8 +35,8 @@ class Block(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        context = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = self.norm1(x + self.output(context))
+        context = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        x = self.norm1(x + self.output(context.transpose(1, 2).flatten(2)))
         return self.norm2(x + self.linear2(F.relu(self.linear1(x), inplace=True)))
 
 
@@ -50,6 +50,18 @@ class Encoder(nn.Module):
     def forward(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         x = self.blocks(self.embedding(ids) + self.positions[: ids.shape[1]])
         return F.cross_entropy(self.projection(x.mean(1)), targets)
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, ours: Any) -> None:
+        super().__init__()
+        self.embedding, self.projection = _embedding(ours.embedding), _linear(ours.projection)
+        self.scale, self.positions = ours.embedding.scale, _parameter(ours.positions.weight.value)
+        self.blocks = nn.Sequential(*(Block(block, ours.d_model) for block in ours.blocks))
+
+    def forward(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        x = self.blocks(self.scale * self.embedding(ids) + self.positions[: ids.shape[1]])
+        return F.cross_entropy(self.projection(x).flatten(0, 1), targets.flatten())
 
 
 def _lstm(ours: Any) -> nn.LSTM:
@@ -82,3 +94,21 @@ class LSTMSeq2Seq(nn.Module):
         context = F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None])[:, 0]
         logits = self.projection(torch.cat([written, context], -1))
         return F.cross_entropy(logits.flatten(0, 1), y[:, 1:].flatten())
+
+
+def step_of(ours: Any, x: np.ndarray, y: np.ndarray, rate: float, compiled: bool = False) -> Any:
+    """A function that takes one step of Adam and returns the loss."""
+    twins = {"LanguageModel": LanguageModel, "LSTMSeq2Seq": LSTMSeq2Seq}
+    model = twins.get(type(ours).__name__, Encoder)(ours)
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, fused=True)
+    loss_of = torch.compile(model, dynamic=False) if compiled else model
+    inputs, targets = torch.from_numpy(x), torch.from_numpy(y)
+
+    def step() -> float:
+        loss = loss_of(inputs, targets)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss.item())
+
+    return step

@@ -1,6 +1,6 @@
-"""Training steps against PyTorch, in float32."""
+"""Training steps against PyTorch and JAX, in float32."""
 
-import math
+import copy
 import os
 import subprocess
 import sys
@@ -8,58 +8,76 @@ import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from timing import Row, timer
+import peers
+from limits import limits
+from timing import Row, Timer, timer
 
-import fwmatrix
-from transformer import Adam, Classifier, LSTMSeq2Seq, Model, Transformer
+from transformer import Adam, Classifier, LanguageModel, LSTMSeq2Seq, Transformer
 
-RANDOM = np.random.default_rng(0)
-# So low that neither side learns its one batch by heart, and slows down on subnormal gradients.
+# So low that no side learns its one batch by heart, and slows down on subnormal gradients.
 RATE = 1e-5
+# A class, its sizes, the batch's shape, the target, and its name in the chart. After each that has
+# one comes a neighbour whose sizes fit no tile.
+STEPS = [
+    (Transformer, (1, 6, 2, 8, 5), (1, 3), 3, "Training step, tiny transformer"),
+    (Classifier, (2, 32, 2, 1000, 16, 2), (16, 16), 4, "Training step, small classifier"),
+    (Classifier, (2, 30, 2, 997, 15, 3), (17, 15), 4, ""),
+    (Classifier, (2, 128, 4, 10000, 64, 2), (32, 64), 1.5, "Training step, classifier"),
+    (Classifier, (2, 120, 3, 9001, 57, 5), (29, 57), 1.5, ""),
+    (LanguageModel, (4, 128, 4, 65, 64), (12, 64), 1.7, "Training step, language model"),
+    (LanguageModel, (4, 132, 4, 67, 61), (13, 61), 1.7, ""),
+    (LSTMSeq2Seq, (8000, 8000), (64, 12), 1.3, "Training step, LSTM translator"),
+    (LSTMSeq2Seq, (7001, 7001, 250), (59, 13), 1.3, ""),
+]
 
 
-def _step(work: str, model: Model, peer: Any, x: np.ndarray, y: np.ndarray, target: Any) -> Row:
-    import torch
+def example(cls: Any, sizes: tuple[int, ...], shape: tuple[int, int]) -> tuple[Any, Any, Any]:
+    """A model, and a batch for it."""
+    random, model = np.random.default_rng(0), cls(*sizes, seed=0)
+    ids = partial(random.integers, 1, sizes[0] if cls is LSTMSeq2Seq else model.vocab_size)
+    if cls in (Transformer, Classifier):
+        return model, ids(shape), random.integers(2, size=shape[0])
+    return model, ids(shape), ids((shape[0], shape[1] + (cls is LSTMSeq2Seq)))
 
-    torch.set_num_threads(fwmatrix.get_num_threads())
-    optimizer = torch.optim.Adam(peer.parameters(), lr=RATE, fused=True)
-    inputs, targets = torch.from_numpy(x), torch.from_numpy(y)
 
-    def peer_step() -> float:
-        loss = peer(inputs, targets)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return float(loss.item())
-
-    our_step = partial(model.train_step, x.tolist(), y.tolist(), Adam(lr=RATE))
-    for _ in range(3):
-        assert math.isclose(our_step(), peer_step(), rel_tol=1e-4), "the two sides disagree"
-    return Row(f"step: {work}", timer(our_step), "PyTorch", timer(peer_step), target)
+def _operations(model: Any, rows: int, length: int) -> float:
+    """In a step's products: 2 forward and 4 backward, for each weight and token."""
+    weights = {n: p.stored.size for n, p in model.parameters().items() if len(p.shape) == 2}
+    used = sum(
+        size
+        for name, size in weights.items()
+        if "embedding" not in name and "positions" not in name
+    )
+    pooled = weights["projection.weight"] * isinstance(model, Transformer)
+    attention = 2 * length * model.d_model * getattr(model, "num_layers", 1)
+    return 6.0 * rows * (length * (used - pooled + attention) + pooled)
 
 
 def steps() -> Iterator[Row]:
-    import torch_models
+    for cls, sizes, shape, target, headline in STEPS:
+        model, x, y = example(cls, sizes, shape)
+        ours = partial(copy.deepcopy(model).train_step, x.tolist(), y.tolist(), Adam(lr=RATE))
+        peer = partial(_peer, [ours() for _ in range(3)], model, x, y)
+        sides = {"PyTorch": partial(peer, "torch_models")}
+        if cls is not LSTMSeq2Seq:
+            sides["compiled"] = partial(peer, "torch_models", compiled=True)
+            sides["JAX"] = partial(peer, "jax_models")
+        work = f"step: `{cls.__name__}{sizes}`, {shape[0]} x {shape[1]}"
+        floor = limits().floor(_operations(model, *shape))
+        yield Row(work, timer(ours), sides, target, floor, headline)
 
-    for cls, sizes, batch, target in [
-        (Transformer, (1, 6, 2, 8, 5), (1, 3), 10),
-        (Classifier, (2, 128, 4, 10000, 64, 2), (32, 64), 1.2),
-        (Classifier, (2, 120, 3, 9001, 57, 5), (29, 57), None),
-    ]:
-        model = cls(*sizes, seed=0)
-        x, y = RANDOM.integers(model.vocab_size, size=batch), RANDOM.integers(2, size=batch[0])
-        work = f"`{cls.__name__}{sizes}`, {batch[0]} x {batch[1]} tokens"
-        yield _step(work, model, torch_models.Encoder(model), x, y, target)
 
-    for vocabulary, pairs, tokens in [(8000, 64, 12), (7001, 59, 13)]:
-        model = LSTMSeq2Seq(vocabulary, vocabulary, seed=0)
-        x, y = (RANDOM.integers(1, vocabulary, (pairs, n)) for n in (tokens, tokens + 1))
-        work = f"`LSTMSeq2Seq{vocabulary, vocabulary}`, {pairs} pairs of {tokens} tokens"
-        yield _step(work, model, torch_models.LSTMSeq2Seq(model), x, y, 1.1)
+def _peer(losses: list[float], model: Any, x: Any, y: Any, module: str, **options: Any) -> Timer:
+    if module == "torch_models":
+        peers.torch()
+    step = import_module(module).step_of(model, x, y, RATE, **options)
+    np.testing.assert_allclose([step() for _ in losses], losses, rtol=1e-4)
+    return timer(step)
 
 
 def keras() -> Iterator[Row]:
@@ -74,31 +92,10 @@ def keras() -> Iterator[Row]:
         assert "me encanta programar" in run.stdout, run.stderr
         return taken
 
-    if "KERAS_PYTHON" not in os.environ:
-        raise ModuleNotFoundError(name="KERAS_PYTHON")
+    def peer() -> Timer:
+        if "KERAS_PYTHON" not in os.environ:
+            raise ModuleNotFoundError(name="KERAS_PYTHON")
+        return partial(seconds, os.environ["KERAS_PYTHON"], here / "keras_translate.py")
+
     ours = partial(seconds, sys.executable, here.parent / "samples/translate.py")
-    peer = partial(seconds, os.environ["KERAS_PYTHON"], here / "keras_translate.py")
-    yield Row("`samples/translate.py`, the whole process", ours, "Keras", peer, 5)
-
-
-_TRAINER = """
-import time, transformer
-model, optimizer = transformer.Classifier(2, 128, 4, 10000, 64, 2), transformer.Adam()
-x, y = [list(range(i, i + 64)) for i in range(32)], [0, 1] * 16
-start = time.perf_counter()
-for _ in range(30):
-    model.train_step(x, y, optimizer)
-print((time.perf_counter() - start) / 30)
-"""
-
-
-def sharing() -> Iterator[Row]:
-    """Two processes that each use every core should each be about half as fast."""
-
-    def seconds(processes: int) -> float:
-        command = [sys.executable, "-I", "-c", _TRAINER]
-        running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(processes)]
-        return max(float(process.communicate()[0]) for process in running)
-
-    work = "step, with a second process training too"
-    yield Row(work, partial(seconds, 2), "ours alone", partial(seconds, 1))
+    yield Row("`samples/translate.py`, the whole process", ours, {"Keras": peer}, 5)

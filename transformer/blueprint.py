@@ -12,6 +12,7 @@ from .layers.parameter import Parameter, weights_to_be_loaded
 from .layers.plain import decode, encode
 
 ADVICE = "build the model yourself and call its load_weights"
+PACKINGS = ("weight", "table")
 
 
 def describe(model: Module) -> dict[str, Any]:
@@ -28,7 +29,12 @@ def describe(model: Module) -> dict[str, Any]:
             for name, part in contents.modules.items()
         },
         "parameters": {
-            name: {"shape": p.shape, "dtype": str(p.stored.dtype), "trainable": bool(p.trainable)}
+            name: {
+                "shape": p.shape,
+                "dtype": str(p.stored.dtype),
+                "trainable": bool(p.trainable),
+                "packed": None if isinstance(p.stored, Matrix) else PACKINGS[p.stored.transposed],
+            }
             for name, p in contents.parameters.items()
         },
         "ties": contents.ties,

@@ -5,9 +5,8 @@ import os
 from typing import Any, ClassVar
 
 import fwmatrix
-from fwmatrix import Matrix
 
-from .blueprint import build, describe
+from .blueprint import PACKINGS, build, describe
 from .layers.module import Module
 
 FORMAT_VERSION = 1
@@ -32,22 +31,29 @@ def save(model: Module, path: str | os.PathLike[str], task: dict[str, Any] | Non
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model))}
     if task is not None:
         metadata["task"] = json.dumps(task)
-    weights = {name: parameter.value for name, parameter in model.parameters().items()}
+    weights = {name: parameter.stored for name, parameter in model.parameters().items()}
     fwmatrix.save_matrices(path, weights, metadata)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
     """Open a saved model or task. Nothing in the file is executed.
 
-    Classes of your own must be defined or imported first.
+    Classes of your own must be defined or imported first. A `precision`, such as "int8", packs the
+    weights as `Module.pack` does.
     """
     weights = fwmatrix.load_matrices(path)
     try:
         _check_version(weights.metadata)
         if "model" not in weights.metadata:
             raise ValueError("it holds matrices but no model; fwmatrix.load_matrices reads those")
-        model = build(json.loads(weights.metadata["model"]))
+        description = json.loads(weights.metadata["model"])
+        model = build(description)
         _assign(model, weights)
+        for name, parameter in model.parameters().items():
+            if packing := description["parameters"][name]["packed"]:
+                parameter._pack(None, transposed=packing == PACKINGS[1])
+        if precision is not None:
+            model.pack(precision)
         if "task" not in weights.metadata:
             return model
         task = json.loads(weights.metadata["task"])
@@ -55,6 +61,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(
                 f"it needs the task {task['class']}; define or import it first, or upgrade fwmatrix"
             )
+        if precision is not None:
+            task["params"]["precision"] = precision
         return Task._by_name[task["class"]]._restore(model, task)
     except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
@@ -83,7 +91,7 @@ def _check_version(metadata: dict[str, str]) -> None:
         )
 
 
-def _assign(module: Module, weights: dict[str, Matrix]) -> None:
+def _assign(module: Module, weights: dict[str, Any]) -> None:
     parameters = module.parameters()
     faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
     for name, matrix in weights.items():

@@ -3,17 +3,23 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
 from fwmatrix._files.atomic import replacing
 from fwmatrix._matrix.matrix import Matrix, asmatrix
+from fwmatrix.nn._packed import PackedWeight, from_quantized
+from fwmatrix.nn._quantize import Quantized
 
 _STORED = {"F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8"}
 _ELEMENTS_AT_ONCE = 1 << 20
+# An int8 weight is four tensors. The first ending says whether the weight is their transpose.
+_INT8_ENDINGS = (":int8", ":int8_transposed")
+_VECTOR_ENDINGS = (":scales", ":factors", ":means")
 
 
-class Matrices(dict[str, Matrix]):
+class Matrices(dict[str, Any]):
     """A file's matrices by name, with the file's `metadata`."""
 
     metadata: dict[str, str]
@@ -21,7 +27,7 @@ class Matrices(dict[str, Matrix]):
 
 def save_matrices(
     path: str | os.PathLike[str],
-    matrices: Mapping[str, Matrix],
+    matrices: Mapping[str, Matrix | PackedWeight],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Write a safetensors file. If that fails, a file that was at `path` stays whole."""
@@ -31,13 +37,18 @@ def save_matrices(
     if not isinstance(matrices, Mapping):
         raise TypeError(f"expected a dict of names and matrices, not {type(matrices).__name__}")
     for name in matrices:
-        if not isinstance(name, str) or name == "__metadata__":
+        if not isinstance(name, str) or name == "__metadata__" or name.endswith(_INT8_ENDINGS):
             raise ValueError(f"{name!r} cannot name a matrix in a safetensors file")
     for key, value in (metadata or {}).items():
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"metadata maps strings to strings, not {key!r} to {value!r:.60}")
     # safetensors writes an array's memory as it lies, whatever its strides.
-    arrays = {name: np.ascontiguousarray(asmatrix(m)) for name, m in matrices.items()}
+    arrays = {}
+    for name, matrix in matrices.items():
+        for key, array in _tensors_of(name, matrix):
+            if key != name and key in matrices:
+                raise ValueError(f"{key!r} is needed for a part of the int8 weight {name!r}")
+            arrays[key] = np.ascontiguousarray(array)
     with replacing(path) as draft:
         try:
             save_file(arrays, draft, dict(metadata) if metadata else None)
@@ -45,10 +56,17 @@ def save_matrices(
             raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
 
 
+def _tensors_of(name: str, matrix: Matrix | PackedWeight) -> Iterator[tuple[str, Any]]:
+    if isinstance(matrix, PackedWeight) and matrix.precision == "int8":
+        endings = _INT8_ENDINGS[matrix.transposed], *_VECTOR_ENDINGS
+        return zip((name + ending for ending in endings), matrix._quantized(), strict=True)
+    return iter([(name, asmatrix(matrix))])
+
+
 def load_matrices(path: str | os.PathLike[str]) -> Matrices:
     """Read a safetensors file into a dict, whose `.metadata` is the file's metadata.
 
-    Float16 and bfloat16 become float32.
+    Float16 and bfloat16 become float32. An int8 weight is a PackedWeight again.
     """
     with open_matrices(path) as file:
         matrices = Matrices(file)
@@ -61,7 +79,7 @@ def open_matrices(path: str | os.PathLike[str]) -> "MatrixFile":
     return MatrixFile(path)
 
 
-class MatrixFile(Mapping[str, Matrix]):
+class MatrixFile(Mapping[str, Any]):
     """safetensors checks the file. Its NumPy interface cannot read bfloat16, or into our memory,
     so the bytes are then read here."""
 
@@ -84,8 +102,29 @@ class MatrixFile(Mapping[str, Matrix]):
             on_failure.pop_all()
         self._data_start = self._file.tell()
         self._entries = {name: header[name] for name in sorted(header) if name != "__metadata__"}
+        self._names = {name: name for name in self._entries}  # to the tensor that holds it
+        for key in filter(lambda key: key.endswith(_INT8_ENDINGS), self._entries):
+            name = key.rpartition(":")[0]
+            for part in (key, *(name + ending for ending in _VECTOR_ENDINGS)):
+                if self._names.pop(part, None) is None:
+                    self._file.close()
+                    raise ValueError(f"{self._path} is damaged: it lacks {part}")
+            self._names[name] = key
 
-    def __getitem__(self, name: str) -> Matrix:
+    def __getitem__(self, name: str) -> Matrix | PackedWeight:
+        key = self._names[name]
+        if key == name:
+            return self._matrix(name)
+        entry = self._entries[key]
+        if entry["dtype"] != "I8":
+            raise ValueError(f"{key!r} in {self._path} is {entry['dtype']}, not I8")
+        start, stop = entry["data_offsets"]
+        self._file.seek(self._data_start + start)
+        values = np.frombuffer(self._file.read(stop - start), np.int8).reshape(entry["shape"])
+        vectors = (self._matrix(name + ending) for ending in _VECTOR_ENDINGS)
+        return from_quantized(Quantized(values, *vectors), key.endswith(_INT8_ENDINGS[1]))
+
+    def _matrix(self, name: str) -> Matrix:
         dtype, shape = self._entries[name]["dtype"], tuple(self._entries[name]["shape"])
         if dtype not in _STORED or not 1 <= len(shape) <= 3:
             raise ValueError(
@@ -107,13 +146,13 @@ class MatrixFile(Mapping[str, Matrix]):
         return matrix
 
     def __contains__(self, name: object) -> bool:
-        return name in self._entries
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._names)
 
     def __enter__(self) -> "MatrixFile":
         return self

@@ -171,7 +171,7 @@ cdef int backward(const Job* job, const Block* block) noexcept nogil:
 cdef inline int product(
     const Job* job, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c, bint add
 ) noexcept nogil:
-    cdef Product p = Product(m, n, k, a, b, c, c if add else Plane(NULL, 0, 0), False)
+    cdef Product p = Product(m, n, k, a, b, c, c if add else Plane(NULL, 0, 0), False, NULL)
     return multiply_here(job.ops, &p)
 
 

@@ -31,9 +31,20 @@ cdef int apply(
 ) except -1:
     """out = op(a, b). An operand may be out itself, but may not overlap it otherwise."""
     cdef Walk walk
+    cdef Py_ssize_t n = out.shape[1] * out.shape[2]
     walk.function = table_for(sizeof(floating)).map[<int>op]
+    if 0 < n <= RUN and is_one_run(a, n) and is_one_run(b, n) and is_one_run(out, n):
+        walk.function(n, a._data, False, b._data, False, out._data)  # planning would cost more
+        return 0
     walk.grids[A], walk.grids[B], walk.grids[OUT] = grid_of(a), grid_of(b), grid_of(out)
     return start(&walk, cycles_per_byte(op))
+
+
+cdef inline bint is_one_run(floating[:, :, :] x, Py_ssize_t n) noexcept nogil:
+    return (
+        x.shape[0] == 1 and x.shape[1] * x.shape[2] == n and x.strides[2] == sizeof(floating)
+        and x.strides[1] == x.shape[2] * sizeof(floating)
+    )
 
 
 cdef int copy(source_type[:, :, :] source, floating[:, :, :] out) except -1:

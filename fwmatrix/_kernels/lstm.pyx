@@ -75,7 +75,7 @@ cdef int recur_backward(
 
 cdef Py_ssize_t pack(const fw_table* ops, Product* p, Steps steps) except -1:
     """Replaces b by a packed copy if several steps will use it. Returns the bytes to release."""
-    p.b_is_packed = steps.count > 1
+    p.b_is_packed, p.activation = steps.count > 1, NULL
     if not p.b_is_packed:
         return 0
     cdef Py_ssize_t size = p.k * round_up(p.n, ops.tile_cols) * ops.itemsize

@@ -18,6 +18,7 @@ cdef enum:
     BLOCK_ROW_BYTES = 1024  # a block of b is 256 KB: half of a small L2
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
     PART_ROWS = 768  # packing b again for each part costs under 1%
+    PACKED_PART_ROWS = 192  # with no packing to repeat, smaller parts balance better
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
     TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
     TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
@@ -59,7 +60,7 @@ cdef int multiply(
     p.m, p.k, p.n = a.shape[1], a.shape[2], b.shape[2]
     p.a, p.b, p.c = plane_of(&left), plane_of(&right), plane_of(&result)
     p.addend = plane_of(&extra) if add else Plane(NULL, 0, 0)
-    p.b_is_packed = False
+    p.b_is_packed, p.activation = False, NULL
     job.a_sheet, job.b_sheet, job.c_sheet = left.strides[0], right.strides[0], result.strides[0]
 
     if p.n == 1 and p.m > 1 and not add:  # a v = (v' a')'
@@ -67,6 +68,19 @@ cdef int multiply(
         p.a, p.b = Plane(p.b.data, 0, p.b.row), Plane(p.a.data, p.a.col, p.a.row)
         job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
     return start(&job, out.shape[0])
+
+
+cdef int project(
+    const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
+    fw_map activation, floating[:, :, :] out,
+) except -1:
+    """out = activation(x w + bias), for tables that are not empty. Either may be NULL."""
+    cdef Grid inputs = grid_of(x), result = grid_of(out)
+    cdef Product p = Product(
+        x.shape[1], out.shape[2], x.shape[2], plane_of(&inputs), w, plane_of(&result),
+        Plane(bias, 0, ops.itemsize), is_packed, activation,
+    )
+    return multiply_shared(ops, &p)
 
 
 cdef int multiply_shared(const fw_table* ops, const Product* product) except -1:
@@ -79,8 +93,7 @@ cdef int start(Job* job, Py_ssize_t sheets) except -1:
     cdef const Product* p = &job.product
     cdef double outputs = <double>sheets * p.m * p.n
     cdef double cycles = outputs * p.k / (2 * job.ops.lanes) + outputs
-    if p.m == 1:  # bound by reading b
-        cycles = outputs * p.k * job.ops.itemsize / 16
+    cycles = max(cycles, <double>sheets * p.k * p.n * job.ops.itemsize / 16)  # to read b
     if is_one_row(job.ops, p):
         split_row(job, sheets)
     else:
@@ -139,7 +152,7 @@ cdef void split(Job* job, Py_ssize_t sheets, double cycles) noexcept nogil:
     job.row_parts = job.col_parts = 1
     if cycles < 2 * CHUNK_CYCLES:
         return
-    job.row_parts = ceil_div(p.m, PART_ROWS)
+    job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
     while True:
         parts = sheets * job.row_parts * job.col_parts
@@ -232,6 +245,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
             sweep(
                 ops, &strip, p.m, moved(p.a, 0, level), c, c if level else addend,
                 packed + b_bytes if pack_a else NULL,
+                p.activation if level + block_depth >= p.k else NULL,
             )
             level += block_depth
         col += block_cols
@@ -240,10 +254,11 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
 
 cdef inline void sweep(
     const fw_table* ops, fw_strip* strip, Py_ssize_t m, Plane a, Plane c, Plane addend,
-    char* packed_a,
+    char* packed_a, fw_map activation,
 ) noexcept nogil:
     """Every row of a against the block of b that `strip` already describes."""
-    cdef Py_ssize_t size = ops.itemsize, row = 0
+    cdef Py_ssize_t size = ops.itemsize, row = 0, i
+    cdef char* done
     strip.addend_row = addend.row
     strip.a_next = NULL
     strip.a_row = size if packed_a else a.row
@@ -263,6 +278,9 @@ cdef inline void sweep(
         strip.c = moved(c, row, 0).data
         strip.addend = moved(addend, row, 0).data
         ops.strip(strip)
+        for i in range(strip.rows if activation else 0):  # while the rows are in the L1 cache
+            done = strip.c + i * c.row
+            activation(strip.cols, done, False, done, False, done)
         row += FW_TILE_ROWS
 
 
@@ -297,3 +315,5 @@ cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
             j += FW_COMBINE_WIDTH
     if p.addend.data != NULL:
         ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)
+    if p.activation:
+        p.activation(p.n, p.c.data, False, p.c.data, False, p.c.data)

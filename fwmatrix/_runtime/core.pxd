@@ -11,7 +11,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
 
     enum:
-        FW_TILE_ROWS, FW_COMBINE_WIDTH
+        FW_TILE_ROWS, FW_COMBINE_WIDTH, FW_INT8_BLOCK
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -28,6 +28,19 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const char* addend
         fw_size addend_row
 
+    ctypedef struct fw_int8_block:
+        pass
+
+    ctypedef struct fw_int8_strip:
+        fw_size rows, cols, depth
+        const fw_int8_block* a
+        const char* b
+        const float* scales
+        const float* offsets
+        const float* bias
+        char* c
+        fw_size c_row
+
     ctypedef struct fw_update:
         double keep, rate, beta1, beta2, eps, unbias, grad_scale
 
@@ -37,6 +50,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*strip)(const fw_strip*) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
+        void (*quantize)(fw_size, const float*, const float*, fw_int8_block*) noexcept nogil
+        void (*int8_strip)(const fw_int8_strip*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil
         double (*largest)(fw_size, const void*) noexcept nogil

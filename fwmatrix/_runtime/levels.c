@@ -4,6 +4,7 @@
 
 extern const fw_table fw_baseline_float32, fw_baseline_float64;
 extern const fw_table fw_avx2_float32, fw_avx2_float64, fw_avx512_float32, fw_avx512_float64;
+extern const fw_table fw_avx512vnni_float32;
 
 void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]) {
     levels[0] = (fw_level){"baseline", 1, TABLES(baseline)};
@@ -11,17 +12,15 @@ void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]) {
     /* These also ask whether the operating system saves the wider registers. */
     __builtin_cpu_init();
     const int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#ifdef FW_PORTABLE_AVX512 /* its vector width and tiles, built without its instructions */
-    const int avx512 = 1;
-#else
-    const int avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
-                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                       __builtin_cpu_supports("avx512vl");
-#endif
+    int avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     const int vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+#ifdef FW_PORTABLE_AVX512 /* its vector width and tiles, built without its instructions */
+    avx512 = 1;
+#endif
     levels[1] = (fw_level){"avx2", avx2, TABLES(avx2)};
     levels[2] = (fw_level){"avx512", avx512, TABLES(avx512)};
-    levels[3] = (fw_level){"avx512vnni", vnni, TABLES(avx512)}; /* VNNI adds nothing for floats */
+    levels[3] = (fw_level){"avx512vnni", vnni, &fw_avx512vnni_float32, &fw_avx512_float64};
 #else
     levels[1] = (fw_level){"avx2", 0, NULL, NULL};
     levels[2] = (fw_level){"avx512", 0, NULL, NULL};

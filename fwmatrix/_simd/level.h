@@ -12,6 +12,9 @@
 #include "lstm.h"
 #include "dropout.h"
 #include "updates.h"
+#if REAL_BYTES == 4
+#include "int8.h"
+#endif
 
 #define MAP_ENTRY(op, expression) [op] = map_##op,
 
@@ -27,4 +30,7 @@ const fw_table TABLE = {
     .lstm_cell = lstm_cell, .lstm_cell_grad = lstm_cell_grad,
     .dropout = dropout,
     .adam = adam, .sgd = sgd,
+#if REAL_BYTES == 4
+    .quantize = quantize, .int8_strip = int8_strip,
+#endif
 };

@@ -28,7 +28,8 @@ typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoot
 
 enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
-    FW_COMBINE_WIDTH = 1024 /* the most columns that one call of combine takes */
+    FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
+    FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
 
 /* One row of tiles: c = a b + addend, for rows <= FW_TILE_ROWS.
@@ -47,6 +48,25 @@ typedef struct {
     const char *addend; /* or NULL */
     fw_size addend_row; /* 0 for a bias */
 } fw_strip;
+
+/* Some of a row's numbers, as scale times values. */
+typedef struct {
+    float scale;
+    int32_t excess; /* -128 sum(values), which undoes the weights' offset */
+    int8_t values[FW_INT8_BLOCK];
+} fw_int8_block;
+
+/* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
+ * b[j / tile_cols][p / 4][j % tile_cols][p % 4] is the weight (p, j) plus 128, and its last panel
+ * and last group of four are filled up with 128. */
+typedef struct {
+    fw_size rows, cols, depth;
+    const fw_int8_block *a;
+    const char *b;
+    const float *scales, *offsets, *bias; /* bias may be NULL */
+    char *c;
+    fw_size c_row;
+} fw_int8_strip;
 
 typedef struct {
     double keep;  /* 1 - lr weight_decay */
@@ -67,6 +87,10 @@ typedef struct {
     /* out[j / width][p][j % width] = source[p][j]; the last panel is filled up with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
+
+    /* For float32 only. out = x factors, rounded block by block. */
+    void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out);
+    void (*int8_strip)(const fw_int8_strip *strip);
 
     double (*sum)(fw_size n, const void *x);
     double (*dot)(fw_size n, const void *x, const void *y);

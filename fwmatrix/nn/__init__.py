@@ -32,11 +32,13 @@ from fwmatrix.nn._embedding import (
 from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward
 from fwmatrix.nn._linear import linear, linear_backward
 from fwmatrix.nn._lstm import lstm, lstm_backward
+from fwmatrix.nn._packed import PackedWeight, pack
 from fwmatrix.nn._sampling import sample, top_log_probs
 from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
 from fwmatrix.nn._updates import adam_update, global_norm, sgd_update
 
 __all__ = [
+    "PackedWeight",
     "RowGradient",
     "adam_update",
     "attention",
@@ -57,6 +59,7 @@ __all__ = [
     "lstm_backward",
     "mean_pool",
     "mean_pool_backward",
+    "pack",
     "relu",
     "relu_backward",
     "sample",

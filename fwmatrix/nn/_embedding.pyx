@@ -11,6 +11,7 @@ from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, re
 from fwmatrix._matrix.matrix cimport (
     as_matrix, as_table, cols, contiguous, is_wide, new_matrix, rows, sheets, with_rows
 )
+from fwmatrix.nn._packed cimport PackedWeight
 from fwmatrix.nn.checks cimport wrong_gradient
 from fwmatrix.nn.sequences cimport sequence_starts
 
@@ -107,15 +108,16 @@ cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
     return matrix
 
 
-cdef Sparse lookup(Matrix table, ids, lengths, combiner, bint wide):
+cdef Sparse lookup(tuple shape, ids, lengths, combiner, bint wide):
     cdef Indices chosen = read_indices(ids, "id")
     cdef Py_ssize_t i
     if combiner not in ("mean", "sum", "sqrtn"):
         raise ValueError(f'combiner must be "mean", "sum" or "sqrtn", not {combiner!r:.60}')
-    if table.ndim != 2:
-        raise ValueError(f"an embedding table has shape (vocab_size, d), not {table.shape}")
+    if len(shape) != 2:
+        raise ValueError(f"an embedding table has shape (vocab_size, d), not {shape}")
+    cdef Py_ssize_t vocab_size = shape[0]
     for i in range(chosen.count):
-        check_index("id", chosen.data[i], rows(table))
+        check_index("id", chosen.data[i], vocab_size)
     if lengths is None:
         return sparse(None, chosen, chosen.count)
     if chosen.shape is not None:
@@ -165,18 +167,22 @@ def embedding(table, ids, *, lengths=None, combiner="mean"):
     With `lengths`, the ids form consecutive bags, and each bag gives one row: its rows' "mean",
     their "sum", or their sum over the square root of their number ("sqrtn").
     """
-    cdef Matrix source = as_matrix(table)
-    cdef Sparse chosen = lookup(source, ids, lengths, combiner, source.wide)
+    cdef PackedWeight packed = table if type(table) is PackedWeight else None
+    cdef bint direct = packed is not None and packed.transposed and lengths is None
+    cdef Matrix source = packed.memory if direct else as_matrix(table)
+    table_shape = packed.shape if direct else source.shape
+    cdef Sparse chosen = lookup(table_shape, ids, lengths, combiner, source.wide)
     shape = chosen.ids.shape or (1, chosen.height)
     cdef int ndim = 2 if chosen.ids.shape is None else 3
-    return chosen.times(source, new_matrix(ndim, shape[0], shape[1], cols(source), source.wide))
+    cdef Matrix out = new_matrix(ndim, shape[0], shape[1], table_shape[1], source.wide)
+    return packed.columns(chosen.ids, out) if direct else chosen.times(source, out)
 
 
 def embedding_backward(d_out, table, ids, *, lengths=None, combiner="mean", bint sparse=False):
     """d_table: a Matrix, or with `sparse` a RowGradient."""
     cdef Matrix source = as_matrix(table), d = as_matrix(d_out)
     cdef bint wide = source.wide or d.wide
-    cdef Sparse chosen = lookup(source, ids, lengths, combiner, wide)
+    cdef Sparse chosen = lookup(source.shape, ids, lengths, combiner, wide)
     shape = (*(chosen.ids.shape or (chosen.height,)), cols(source))
     if d.shape != shape:
         wrong_gradient(d, shape)

@@ -1,30 +1,97 @@
-"""The affine map, with its bias fused into the product."""
+"""The affine map, with its bias and activation fused into the product."""
 
+from fwmatrix._kernels cimport int8, product
+from fwmatrix._kernels.product cimport Plane
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, as_table, cast, cols, contiguous, multiply_into, new_matrix, rows, sheets,
-    summed_rows, transposed
+    Matrix, as_matrix, as_table, cast, cols, contiguous, count, mapped, multiply_into, new_matrix,
+    rows, sheets, summed_rows, transposed, with_rows
 )
+from fwmatrix._runtime.core cimport (
+    FW_GELU, FW_GELU_TANH, FW_RELU, FW_SIGMOID, FW_SILU, FW_TANH, fw_map, fw_map_op, fw_table,
+    table_for
+)
+from fwmatrix.nn._packed cimport PackedWeight
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
+
+cdef dict ACTIVATIONS = {
+    "relu": FW_RELU, "gelu": FW_GELU, "gelu_tanh": FW_GELU_TANH, "sigmoid": FW_SIGMOID,
+    "silu": FW_SILU, "tanh": FW_TANH,
+}
 
 
 cdef int check(Matrix x, Matrix w) except -1:
     if w.ndim != 2 or cols(x) != rows(w):
-        raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {w.shape}")
+        misfit(x, w.shape)
     return 0
 
 
-def linear(x, w, b=None):
-    """x w + b, for x (..., d_in), w (d_in, d_out) and b (d_out,)."""
-    cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), bias = None
-    cdef bint wide = inputs.wide or weights.wide
+cdef int misfit(Matrix x, tuple shape) except -1:
+    raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {shape}")
+
+
+def linear(x, w, b=None, *, activation=None):
+    """activation(x w + b), for x (..., d_in), w (d_in, d_out) or packed, and b (d_out,).
+
+    The activation is None, "relu", "gelu", "gelu_tanh", "sigmoid", "silu" or "tanh".
+    `linear_backward` does not include it.
+    """
+    cdef Matrix inputs = as_matrix(x), bias = None if b is None else as_matrix(b), weights
+    cdef bint wide = inputs.wide or (bias is not None and bias.wide)
+    cdef int op = -1 if activation is None else ACTIVATIONS.get(activation, -2)
+    if op == -2:
+        raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r:.60}")
+    cdef PackedWeight packed = w if type(w) is PackedWeight else None
+    if packed is not None and not packed.transposed and wide <= packed.memory.wide:
+        return linear_packed(inputs, packed, bias, op)
+
+    weights = as_matrix(w)
     check(inputs, weights)
-    if b is not None:
-        bias = feature_vector(b, "the bias", weights, "a weight matrix")
-        wide = wide or bias.wide
-        bias = contiguous(bias, wide)
+    wide = wide or weights.wide
+    if bias is not None:
+        bias = contiguous(feature_vector(bias, "the bias", weights, "a weight matrix"), wide)
     cdef Matrix out = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(weights), wide)
-    multiply_into(as_table(out), as_table(cast(inputs, wide)), cast(weights, wide), bias)
+    inputs, weights = as_table(cast(inputs, wide)), cast(weights, wide)
+    if op < 0 or count(out) == 0 or count(weights) == 0:
+        multiply_into(as_table(out), inputs, weights, bias)
+        return out if op < 0 else mapped(<fw_map_op>op, out, out)
+    cdef Plane plain = Plane(weights.grid.data, weights.grid.strides[1], weights.grid.strides[2])
+    project(table_for(out.grid.itemsize), inputs, plain, False, bias, op, as_table(out))
     return out
+
+
+cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
+    cdef bint wide = w.memory.wide
+    if cols(x) != w.weights.k:
+        misfit(x, w.shape)
+    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), w.weights.n, wide), table
+    if bias is not None:
+        bias = contiguous(feature_vector(bias, "the bias", out, "an output"), wide)
+    if count(out) == 0:
+        return out
+    x, table = as_table(with_rows(x, wide)), as_table(out)
+    if w.vectors is None:
+        project(w.ops, x, w.panels, True, bias, op, table)
+    else:
+        int8.project(w.ops, x.f32, &w.weights, <float*>data_of(bias), map_of(w.ops, op), table.f32)
+    return out
+
+
+cdef int project(
+    const fw_table* ops, Matrix x, Plane w, bint is_packed, Matrix bias, int op, Matrix out
+) except -1:
+    if out.wide:
+        return product.project(ops, x.f64, w, is_packed, data_of(bias), map_of(ops, op), out.f64)
+    return product.project(ops, x.f32, w, is_packed, data_of(bias), map_of(ops, op), out.f32)
+
+
+cdef inline char* data_of(Matrix m) noexcept:
+    if m is None:
+        return NULL
+    return m.grid.data
+
+
+cdef inline fw_map map_of(const fw_table* ops, int op) noexcept:
+    return NULL if op < 0 else ops.map[op]
 
 
 def linear_backward(d_out, x, w, b=None):

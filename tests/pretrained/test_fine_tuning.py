@@ -105,3 +105,16 @@ def test_the_samples(publish, run_sample, tmp_path):
         "generate.py", "--pretrained", publish("GPT2Model")[0], "--prompt=the", "--seed=0"
     )
     assert run.stdout.startswith("the") and len(run.stdout) > 10, run.stderr
+
+
+def test_int8_is_tuned_from_the_published_floats(publish, tmp_path):
+    folder, _ = publish("BertModel")
+    exact, rounded = (
+        TextClassifier.from_pretrained(folder, precision=precision, seed=0, verbose=False)
+        for precision in ("float32", "int8")
+    )
+    assert rounded.model.embedding.weight.stored.precision == "int8"
+    exact.fit(TEXTS, LABELS, epochs=2).model.pack("int8")
+    loaded = reopened(rounded.fit(TEXTS, LABELS, epochs=2), tmp_path)
+    assert loaded.precision == "int8"
+    assert (loaded.predict_proba(TEXTS) == exact.predict_proba(TEXTS)).all()

@@ -53,3 +53,21 @@ def test_distilgpt2(hf):
         new = peer.generate(ids, max_new_tokens=30, do_sample=False)[0, ids.shape[1] :]
         expected = tokenizer.decode(new, skip_special_tokens=True).rstrip("\ufffd")
         assert generator.generate(prompt, 30, temperature=0) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*were cut")
+def test_minilm_in_int8():
+    exact, rounded = (
+        np.asarray(SentenceEncoder.from_pretrained(MINILM, precision=precision).encode(SENTENCES))
+        for precision in ("float32", "int8")
+    )
+    assert 0.99 <= (exact * rounded).sum(1).min() < 0.999999
+
+
+def test_distilgpt2_in_int8():
+    exact, rounded = (
+        TextGenerator.from_pretrained(GPT2, precision=precision).loss(" ".join(SENTENCES[:3]))
+        for precision in ("float32", "int8")
+    )
+    assert rounded == pytest.approx(exact, rel=0.01)
+    assert rounded != exact

@@ -44,6 +44,10 @@ class Embedding(Module):
             nn.embedding_backward(d_out, self.weight.stored, ids, sparse=self.sparse)
         )
 
+    def _pack(self, precision: str | None) -> None:
+        if precision == "int8":  # a lookup is no faster for it, but the table is smaller
+            self.weight._pack(precision, transposed=True)
+
     def _scaled(self, x: Matrix) -> Matrix:
         return x if self.scale == 1 else self.scale * x
 
@@ -73,6 +77,9 @@ class TiedProjection(Module):
         d_out = asmatrix(d_out, self.dtype)
         self.weight._accumulate(d_out.T * x)
         return nn.linear(d_out, self.weight.stored)
+
+    def _pack(self, precision: str | None) -> None:
+        self.weight._pack(precision, transposed=True)
 
 
 def copied_integers(values: Any) -> Any:

@@ -17,6 +17,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
     "silu": (nn.silu, nn.silu_backward),
     "tanh": (Matrix.tanh, lambda d_out, x: d_out.hadamard(1 - x.tanh().power(2))),
 }
+NARROWEST_PACKED = 16  # a head of a few classes would be mostly padding, and is best left exact
 
 
 def glorot(d_in: int, d_out: int, dtype: Any, seed: Seed) -> Parameter:
@@ -41,10 +42,10 @@ class Linear(Module):
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
         return Linear._consume(self, self._private(x))
 
-    def _consume(self, x: Any) -> Matrix:
-        x = asmatrix(x, self.dtype)
+    def _consume(self, x: Any, activation: str | None = None) -> Matrix:
+        x, bias = asmatrix(x, self.dtype), self.bias.stored if self.bias else None
         self._keep(x)
-        return nn.linear(x, self.weight.stored, self.bias.stored if self.bias else None)
+        return nn.linear(x, self.weight.stored, bias, activation=activation)
 
     def backward(self, d_out: Any) -> Matrix:
         (x,) = self._take()
@@ -56,6 +57,10 @@ class Linear(Module):
         if self.bias:
             self.bias._accumulate(d_bias[0])
         return d_x
+
+    def _pack(self, precision: str | None) -> None:
+        if min(self.weight.shape) >= NARROWEST_PACKED:
+            self.weight._pack(precision)
 
 
 class FeedForward(Module):
@@ -86,10 +91,15 @@ class FeedForward(Module):
         return FeedForward._consume(self, self._private(x))
 
     def _consume(self, x: Any) -> Matrix:
-        hidden = self.linear1._consume(x)
-        active = ACTIVATIONS[self.activation][0](hidden)
-        # ReLU's output, which linear2 keeps anyway, is all that its gradient needs.
-        self._keep(active if self.activation == "relu" else hidden)
+        first = self.linear1
+        # ReLU's output is all that its gradient needs. The others need their input, in training.
+        fusable = self.activation == "relu" or not self.training
+        if fusable and type(first) is Linear and "forward" not in vars(first):
+            hidden = active = first._consume(x, self.activation)
+        else:
+            hidden = first._consume(x)
+            active = ACTIVATIONS[self.activation][0](hidden)
+        self._keep(hidden)
         return self.linear2._consume(active)
 
     def backward(self, d_out: Any) -> Matrix:

@@ -116,6 +116,16 @@ class Module:
             parameter._cast(dtype)
         return twin
 
+    def pack(self: Same, precision: str | None = None) -> Same:
+        """Lay the weights out for fast inference, in place. Returns the module.
+
+        With "int8" they are also rounded to 8 bits, for good. Training unpacks them again.
+        """
+        check_precision(precision, self.dtype)
+        for module in Contents(self).modules.values():
+            module._pack(precision)
+        return self
+
     def save_weights(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, which `load_weights` reads."""
         from transformer import checkpoint  # which needs this class
@@ -151,6 +161,9 @@ class Module:
     def _consume(self, x: Any) -> Any:
         """`forward` of an x that nothing will change, so that a layer can skip `_private`."""
         return self.forward(x)
+
+    def _pack(self, precision: str | None) -> None:
+        """Pack those of its own parameters that gain by it."""
 
     def _set_dtype(self, dtype: Any) -> None:
         """Of this module alone, and not of its parameters."""
@@ -309,6 +322,12 @@ def check_sizes(**sizes: Any) -> None:
             raise TypeError(f"{name} must be an integer, not {size!r}")
         if size < 1:
             raise ValueError(f"{name} must be at least 1, not {size}")
+
+
+def check_precision(precision: str | None, dtype: Any = "float32") -> None:
+    choices = [str(dtype), "int8"] if dtype == "float32" else [str(dtype)]
+    if precision is not None and precision not in choices:
+        raise ValueError(f"precision must be {' or '.join(map(repr, choices))}, not {precision!r}")
 
 
 def _brief(value: Any) -> str:

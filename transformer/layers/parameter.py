@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from fwmatrix import Matrix, asmatrix, nn
 
+Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
 _TO_BE_LOADED = ContextVar("weights will be loaded", default=False)
 
 
@@ -28,7 +29,7 @@ class Parameter:
     """
 
     def __init__(self, value: Any, *, trainable: bool = True) -> None:
-        self.stored = Matrix(value)  # what layers hand to kernels
+        self.stored: Matrix | nn.PackedWeight = Matrix(value)  # what layers hand to kernels
         self.trainable = trainable
         self._grad: Matrix | nn.RowGradient | None = None  # None stands for zeros
         self._has_module = False
@@ -50,8 +51,14 @@ class Parameter:
 
     @property
     def value(self) -> Matrix:
-        """The weights. Assigning copies, and keeps the shape and dtype."""
-        return self.stored
+        """The weights. Assigning copies, and keeps the shape and dtype.
+
+        Reading them unpacks a packed weight for good, as the caller may go on to change them.
+        """
+        stored = self.stored
+        if not isinstance(stored, Matrix):
+            self.stored = stored = stored.unpack()
+        return stored
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -94,17 +101,26 @@ class Parameter:
         else:
             self.grad += gradient
 
-    def _adopt(self, value: Matrix) -> None:
-        """Assign, without copying, a contiguous Matrix that nothing else holds."""
-        self.stored = self._fitted(asmatrix(value, self.stored.dtype))
+    def _adopt(self, value: Matrix | nn.PackedWeight) -> None:
+        """Assign, without copying, what nothing else holds."""
+        dtype, self.stored = self.stored.dtype, self._fitted(value)
+        self._cast(dtype)
+
+    def _pack(self, precision: str | None, *, transposed: bool = False) -> None:
+        """`transposed` is for a table, whose rows are looked up or are a projection's outputs."""
+        stored = self.stored
+        if isinstance(stored, Matrix) or precision not in (None, stored.precision):
+            packed = nn.pack(stored.T if transposed else stored, precision)
+            self.stored = packed.T if transposed else packed
 
     def _cast(self, dtype: Any) -> None:
-        self.stored = asmatrix(self.stored, dtype)
+        if self.stored.dtype != dtype:
+            self.stored = asmatrix(self.stored, dtype)
         if self._grad is not None:
             self._grad = asmatrix(self.grad, dtype)
         self._has_module = True
 
-    def _fitted(self, matrix: Matrix) -> Matrix:
+    def _fitted(self, matrix: Weights) -> Weights:
         if matrix.shape != self.shape:
             raise ValueError(
                 f"cannot give shape {matrix.shape} to a Parameter of shape {self.shape}"

@@ -71,7 +71,7 @@ class LearnedPositions(Module):
         return d_x
 
 
-def _add_positions(x: Matrix, table: Matrix, lengths: Any, positions: Any) -> tuple[Matrix, Any]:
+def _add_positions(x: Matrix, table: Any, lengths: Any, positions: Any) -> tuple[Matrix, Any]:
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
     if positions is None:

@@ -126,7 +126,9 @@ _KINDS = {
 }
 
 
-def load_encoder(folder: Folder, *, with_head: bool) -> tuple[Bert, list[str] | None]:
+def load_encoder(
+    folder: Folder, precision: str, *, with_head: bool
+) -> tuple[Bert, list[str] | None]:
     """The model, and if it has a classification head that was asked for, its labels."""
     family = _family(folder, {"bert": BERT, "distilbert": DISTILBERT})
     labels = _labels(folder) if with_head else None
@@ -136,7 +138,7 @@ def load_encoder(folder: Folder, *, with_head: bool) -> tuple[Bert, list[str] | 
             head = FeedForward(model.d_model, model.d_model, activation=family.head_activation)
             head.linear2 = Linear(model.d_model, len(labels))
             model.set_head("first", head, len(labels))
-        _fill(model, folder, family, weights)
+        _fill(model, folder, family, weights, precision)
         if family is BERT:  # a lone text is all of the first type, so that adds to every position
             shape = folder.config.get("type_vocab_size", 2), model.d_model
             types = _read(
@@ -146,14 +148,14 @@ def load_encoder(folder: Folder, *, with_head: bool) -> tuple[Bert, list[str] | 
     return model, labels
 
 
-def load_language_model(folder: Folder) -> LanguageModel:
+def load_language_model(folder: Folder, precision: str) -> LanguageModel:
     family = _family(folder, {"gpt2": GPT2})
     with folder.weights() as weights, weights_to_be_loaded():
         model: LanguageModel = _build(
             LanguageModel, folder, family, len(weights), norm_first=True, tie_embeddings=True
         )
         model.embedding.scale = 1.0
-        _fill(model, folder, family, weights)
+        _fill(model, folder, family, weights, precision)
     return model
 
 
@@ -203,8 +205,10 @@ def _build(cls: Any, folder: Folder, family: Family, tensors: int, **options: An
     return model
 
 
-def _fill(model: Module, folder: Folder, family: Family, weights: Mapping[str, Matrix]) -> None:
-    """Every parameter is read, one at a time, so memory holds little more than the model."""
+def _fill(
+    model: Module, folder: Folder, family: Family, weights: Mapping[str, Matrix], precision: str
+) -> None:
+    """Every parameter is read and packed in its turn, so memory holds little more than the model."""
     contents = Contents(model)
     for name, parameter in contents.parameters.items():
         owner, _, kind = name.rpartition(".")
@@ -220,6 +224,10 @@ def _fill(model: Module, folder: Folder, family: Family, weights: Mapping[str, M
             part = _read(folder, family, weights, names, shape[::-1] if flip else shape)
             parts.append(part.T if flip and kind == "weight" else part)
         parameter._adopt(concatenate(parts, axis=-1) if flip else parts[0])
+        del parts, part
+        if kind == "weight":  # through a tie too, as GPT-2's table is its projection
+            for user in [name, *(other for other, first in contents.ties.items() if first == name)]:
+                contents.modules[user.rpartition(".")[0]]._pack(precision)
 
 
 def _read(

@@ -10,7 +10,7 @@ from fwmatrix import Generator, Matrix, to_numpy
 from transformer.data import paired_rows, stratified_split
 from transformer.history import History
 from transformer.layers.linear import Linear
-from transformer.layers.module import Seed, check_sizes
+from transformer.layers.module import Seed, check_precision, check_sizes
 from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
 from transformer.optimizers import Adam
@@ -74,6 +74,7 @@ class TextClassifier(Published):
         pretrained: str | None = None,
         revision: str | None = None,
         freeze_encoder: bool = False,
+        precision: str = "float32",
         seed: Seed = None,
         verbose: bool = True,
     ) -> None:
@@ -82,6 +83,7 @@ class TextClassifier(Published):
         self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
         self.label_smoothing, self.seed, self.verbose = label_smoothing, seed, verbose
         self.pretrained, self.revision, self.freeze_encoder = pretrained, revision, freeze_encoder
+        self.precision = precision
 
     def fit(
         self,
@@ -118,7 +120,7 @@ class TextClassifier(Published):
             validation=held_out and (x[count:], y[count:]), label_smoothing=self.label_smoothing,
             seed=generator, verbose=self.verbose if verbose is None else verbose,
         )  # fmt: skip
-        self._model, self._reader, self._loaded_as = model, reader, None
+        self._model, self._reader, self._loaded_as = self._packed(model), reader, None
         self.classes_, self.history_ = _label_array(classes), history
         return self
 
@@ -162,6 +164,7 @@ class TextClassifier(Published):
         )
 
     def _check_options(self) -> None:
+        check_precision(self.precision)
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
         if self.max_seq_len is not None:
             check_sizes(max_seq_len=self.max_seq_len)
@@ -199,7 +202,7 @@ class TextClassifier(Published):
 
     def _read(self, folder: Folder) -> None:
         self._check_options()
-        model, labels = load_encoder(folder, with_head=True)
+        model, labels = load_encoder(folder, self.precision, with_head=True)
         self._model, self._reader = model, load_encoder_input(folder, model, self.max_seq_len)
         self.history_ = History()
         if labels:

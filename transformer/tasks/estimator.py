@@ -22,6 +22,7 @@ class Estimator(checkpoint.Task):
     `_state` and `_set_state` carry whatever else `fit` learned, as plain data.
     """
 
+    precision: str
     _model: Model | None = None
 
     @property
@@ -64,6 +65,9 @@ class Estimator(checkpoint.Task):
         defaults = self._defaults()
         changed = [f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k]]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _packed(self, model: Model) -> Model:
+        return model.pack(self.precision)
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from fwmatrix import Generator
 from transformer import decoding
 from transformer.data import WindowBatches
 from transformer.history import History
-from transformer.layers.module import Seed, check_sizes
+from transformer.layers.module import Seed, check_precision, check_sizes
 from transformer.models.language import LanguageModel
 from transformer.monitoring import check_minutes, minutes_left
 from transformer.optimizers import Adam
@@ -60,13 +60,14 @@ class TextGenerator(Published):
         lr: float | None = None,
         pretrained: str | None = None,
         revision: str | None = None,
+        precision: str = "float32",
         seed: Seed = None,
         verbose: bool = True,
     ) -> None:
         self.tokens, self.vocab_size, self.max_seq_len = tokens, vocab_size, max_seq_len
         self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
         self.dropout, self.epochs, self.batch_size, self.lr = dropout, epochs, batch_size, lr
-        self.pretrained, self.revision = pretrained, revision
+        self.pretrained, self.revision, self.precision = pretrained, revision, precision
         self.seed, self.verbose = seed, verbose
 
     def fit(
@@ -87,6 +88,7 @@ class TextGenerator(Published):
         width, size = self._setting("max_seq_len"), self._setting("batch_size")
         check_sizes(max_seq_len=width, batch_size=size)
         check_minutes(minutes)
+        check_precision(self.precision)
         text, held_out = _split(_as_string(text, "text"), validation)
         if self.pretrained is None:
             pieces = self._learn_pieces(text)
@@ -123,7 +125,7 @@ class TextGenerator(Published):
             keep_best=None if held_out is None else "val_loss",
             verbose=self.verbose if verbose is None else verbose,
         )
-        self._model, self._pieces, self._marks = model, pieces, (start, end)
+        self._model, self._pieces, self._marks = self._packed(model), pieces, (start, end)
         self.history_, self._loaded_as = history, None
         return self
 
@@ -192,7 +194,7 @@ class TextGenerator(Published):
         raise ValueError(f'tokens must be "characters" or "subwords", not {self.tokens!r}')
 
     def _read(self, folder: Folder) -> None:
-        model = load_language_model(folder)
+        model = load_language_model(folder, self.precision)
         self._model, self._pieces = model, load_tokenizer(folder, model.vocab_size)
         marks = [folder.config.get(f"{role}_token_id", 50256) for role in ("bos", "eos")]
         start, end = (

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fwmatrix import Generator
 from transformer.layers.dropout import Dropout
-from transformer.layers.module import Contents
+from transformer.layers.module import Contents, check_precision
 from transformer.pretrained import Folder
 
 from .estimator import Estimator
@@ -28,6 +28,7 @@ class Published(Estimator):
         return cls(pretrained=os.fspath(name), **options)._load()  # type: ignore[call-arg]
 
     def _load(self: Same) -> Same:
+        check_precision(self.precision)
         self._read(Folder(os.fspath(self.pretrained or ""), self.revision))
         self._loaded_as = self._origin()
         return self
@@ -36,12 +37,12 @@ class Published(Estimator):
         raise NotImplementedError
 
     def _origin(self) -> list[Any]:
-        return [self.pretrained, self.revision, getattr(self, "max_seq_len", None)]
+        return [self.pretrained, self.revision, self.precision, getattr(self, "max_seq_len", None)]
 
     def _as_published(self: Same, dropout: float, seed: Generator) -> Same:
         """A copy to train, which leaves this task whole if that fails."""
-        untouched = self._loaded_as == self._origin()
-        twin = copy.deepcopy(self) if untouched else copy.copy(self)._load()
+        twin = copy.copy(self).set_params(precision="float32")
+        twin = copy.deepcopy(twin) if self._loaded_as == twin._origin() else twin._load()
         for part in Contents(twin.model).modules.values():
             if isinstance(part, Dropout):
                 part.rate, part.generator = Dropout(dropout).rate, Generator(seed)

@@ -30,8 +30,9 @@ class SentenceEncoder(Published):
         pooling: str | None = None,
         normalize: bool | None = None,
         max_seq_len: int | None = None,
+        precision: str = "float32",
     ) -> None:
-        self.pretrained, self.revision = pretrained, revision
+        self.pretrained, self.revision, self.precision = pretrained, revision, precision
         self.pooling, self.normalize, self.max_seq_len = pooling, normalize, max_seq_len
 
     def encode(self, texts: Iterable[str]) -> Matrix:
@@ -49,7 +50,7 @@ class SentenceEncoder(Published):
         if self.max_seq_len is not None:
             check_sizes(max_seq_len=self.max_seq_len)
         settings = read_sentence_settings(folder)
-        model, _ = load_encoder(folder, with_head=False)
+        model, _ = load_encoder(folder, self.precision, with_head=False)
         model.pooling = Pooling(self.pooling or settings.pooling)
         limit = self.max_seq_len or settings.max_seq_len
         self._input = load_encoder_input(folder, model, limit, lower_case=settings.lower_case)

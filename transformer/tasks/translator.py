@@ -13,7 +13,7 @@ from fwmatrix import Generator, Matrix
 from transformer.data import RowBatches, Rows, pick, random_split
 from transformer.extras import require
 from transformer.history import History
-from transformer.layers.module import Seed, check_sizes
+from transformer.layers.module import Seed, check_precision, check_sizes
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
@@ -63,13 +63,14 @@ class Translator(Estimator):
         batch_tokens: int = 2500,
         lr: float | None = None,
         label_smoothing: float = 0.1,
+        precision: str = "float32",
         seed: Seed = None,
         verbose: bool = True,
     ) -> None:
         self.architecture, self.vocab_size, self.max_seq_len = architecture, vocab_size, max_seq_len
         self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
         self.dropout, self.label_smoothing, self.lr = dropout, label_smoothing, lr
-        self.epochs, self.batch_tokens = epochs, batch_tokens
+        self.epochs, self.batch_tokens, self.precision = epochs, batch_tokens, precision
         self.seed, self.verbose = seed, verbose
 
     def fit(
@@ -90,6 +91,7 @@ class Translator(Estimator):
         """
         started = time.monotonic()
         check_minutes(minutes)
+        check_precision(self.precision)
         check_sizes(
             vocab_size=self.vocab_size, max_seq_len=self.max_seq_len, batch_tokens=self.batch_tokens
         )
@@ -117,7 +119,7 @@ class Translator(Estimator):
             label_smoothing=self.label_smoothing,
             verbose=self.verbose if verbose is None else verbose,
         )  # fmt: skip
-        self._model, self._pieces, self.history_ = model, pieces, history
+        self._model, self._pieces, self.history_ = self._packed(model), pieces, history
         self._limit = _fit_limit(x, y, self.max_seq_len)
         return self
 

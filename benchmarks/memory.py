@@ -1,0 +1,65 @@
+"""Peak memory in training, and how it and the time grow. Each figure is from a new Linux process.
+
+Usage: python benchmarks/memory.py
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from training_rows import STEPS
+
+_PROGRAM = """
+import time
+from training_rows import *
+
+def megabytes(field):
+    return int(next(l for l in open("/proc/self/status") if field in l).split()[1]) * 1024e-6
+
+{}
+before = megabytes("VmRSS")
+times = []
+for _ in range(4):
+    start = time.perf_counter()
+    work()
+    times.append(time.perf_counter() - start)
+print(megabytes("VmHWM"), megabytes("VmHWM") - before, min(times))
+"""
+_OURS = "work = partial(model.train_step, x.tolist(), y.tolist(), Adam())"
+_TORCH = "peers.torch(); work = import_module('torch_models').step_of(model, x, y, RATE)"
+_GROWTH = {
+    "The batch, from 32 to 320 rows of 64 tokens": (
+        "model, x, y = example(Classifier, (2, 128, 4, 10000, 64, 2), (32 * {}, 64)); " + _OURS
+    ),
+    "The data of one epoch, from 5,000 to 50,000 rows": (
+        "model, x, y = example(Classifier, (2, 32, 2, 1000, 16, 2), (5000 * {}, 16))\n"
+        "work = partial(model.fit, x, y, epochs=1, verbose=False)"
+    ),
+    "Attention and its backward, from 1,000 to 10,000 tokens": (
+        "from fwmatrix import Matrix, nn; x = Matrix.normal(1000 * {}, 384, dtype='float32')\n"
+        "work = lambda: nn.self_attention_backward(nn.self_attention(x, 4), x, 4)"
+    ),
+}
+
+
+def measure(setup: str) -> list[float]:
+    """The peak in MB, its rise during the work, and the seconds."""
+    command = [sys.executable, "-c", _PROGRAM.format(setup)]
+    return list(map(float, subprocess.check_output(command, cwd=Path(__file__).parent).split()))
+
+
+def main() -> None:
+    print("| Peak memory | Ours | PyTorch | Share |\n| --- | --- | --- | --- |")
+    for cls, sizes, shape, _, headline in STEPS:
+        if headline:
+            setup = f"model, x, y = example({cls.__name__}, {sizes}, {shape}); "
+            ours, peer = (measure(setup + side)[0] for side in (_OURS, _TORCH))
+            print(f"| {headline} | {ours:.0f} MB | {peer:.0f} MB | {ours / peer:.0%} |", flush=True)
+    print("\n| Ten times | Memory beyond the inputs | Time |\n| --- | --- | --- |")
+    for name, setup in _GROWTH.items():
+        (_, small, quick), (_, large, slow) = (measure(setup.format(times)) for times in (1, 10))
+        print(f"| {name} | {small:.0f} to {large:.0f} MB | {slow / quick:.1f} times |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+from fwmatrix._runtime.core cimport fw_map, fw_table
+
+
+# w[p, j] = means[p] + factors[p] q[p, j] scales[j], for p < k and j < n, with q in the panels of
+# fw_int8_strip.
+cdef struct Weights:
+    Py_ssize_t k, n
+    const char* panels
+    const float* scales
+    const float* factors
+    const float* means
+
+
+cdef int project(
+    const fw_table* ops, float[:, :, :] x, const Weights* w, const float* bias, fw_map activation,
+    float[:, :, :] out,
+) except -1

@@ -1,0 +1,19 @@
+cimport cython
+
+from fwmatrix._kernels.int8 cimport Weights
+from fwmatrix._kernels.product cimport Plane
+from fwmatrix._matrix.indices cimport Indices
+from fwmatrix._matrix.matrix cimport Matrix
+from fwmatrix._runtime.core cimport fw_table
+
+
+@cython.final
+cdef class PackedWeight:
+    cdef const fw_table* ops  # whose tile the panels are for
+    cdef Matrix memory
+    cdef Plane panels
+    cdef Weights weights  # k and n; the rest only for int8
+    cdef tuple vectors  # what `weights` points to, or None for floats
+    cdef readonly bint transposed
+
+    cdef Matrix columns(self, Indices ids, Matrix out)

@@ -1,0 +1,169 @@
+"""Frozen weights, laid out once as the product reads them."""
+
+cimport cython
+
+from fwmatrix._kernels.grid cimport Grid, ceil_div, read, round_up, row_at, write
+from fwmatrix._kernels.product cimport pack_whole
+from fwmatrix._matrix.indices cimport even_starts
+from fwmatrix._matrix.matrix cimport as_matrix, cols, count, new_matrix, rows
+from fwmatrix._runtime.core cimport run, table_for
+
+import numpy as np
+
+from fwmatrix.nn._quantize import Quantized, from_panels, quantize, to_panels
+
+cdef object PRIVATE = object()
+
+
+@cython.final
+@cython.no_gc
+cdef class PackedWeight:
+    """What `pack` returns. `linear` takes it as w, and `embedding` takes its `.T` as a table.
+
+    Anything else that is given one works on an unpacked copy. It cannot be changed.
+    """
+
+    def __cinit__(self, key=None):
+        if key is not PRIVATE:
+            raise TypeError("a PackedWeight is made by fwmatrix.nn.pack")
+
+    @property
+    def shape(self):
+        k, n = self.weights.k, self.weights.n
+        return (n, k) if self.transposed else (k, n)
+
+    @property
+    def size(self):
+        return self.weights.k * self.weights.n
+
+    @property
+    def dtype(self):
+        """Of the inputs that it multiplies, and of its unpacked copy."""
+        return self.memory.dtype
+
+    @property
+    def precision(self):
+        return str(self.dtype) if self.vectors is None else "int8"
+
+    @property
+    def T(self):
+        cdef PackedWeight twin = PackedWeight(PRIVATE)
+        twin.ops, twin.memory, twin.panels = self.ops, self.memory, self.panels
+        twin.weights, twin.vectors = self.weights, self.vectors
+        twin.transposed = not self.transposed
+        return twin
+
+    def unpack(self):
+        """The weights as a new Matrix. Floats come back exactly."""
+        cdef Indices ids = even_starts(self.weights.n - 1, 1)
+        table = self.columns(ids, new_matrix(2, 1, ids.count, self.weights.k, self.memory.wide))
+        return table if self.transposed else table.T.copy()
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.unpack(), dtype)
+
+    def __reduce__(self):
+        if self.vectors is not None:
+            return from_quantized, (self._quantized(), self.transposed)
+        return repacked, (self.unpack(), self.transposed)
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def __repr__(self):
+        return f"PackedWeight(shape={self.shape}, precision={self.precision!r})"
+
+    def _quantized(self):
+        if self.vectors is None:
+            raise TypeError("these weights are not int8")
+        values = from_panels(byte_panels(self), self.weights.k, self.weights.n)
+        return Quantized(values, *[np.array(vector) for vector in self.vectors])
+
+    cdef Matrix columns(self, Indices ids, Matrix out):
+        """Row i of out is column ids[i] of the weights as they were packed."""
+        cdef Lookup job = Lookup(self.ops, self.panels, self.weights, ids.data, out.grid)
+        run(lookup_task, &job, ids.count, 3.0 * ids.count * self.weights.k)
+        return out
+
+
+cdef struct Lookup:
+    const fw_table* ops
+    Plane panels
+    Weights w
+    const Py_ssize_t* ids
+    Grid out
+
+
+cdef int lookup_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Lookup* job = <const Lookup*>context
+    cdef const Weights* w = &job.w
+    cdef Py_ssize_t i, j, p, width = job.ops.tile_cols, size = job.ops.itemsize
+    cdef const char* column
+    cdef char* out
+    cdef int value
+    for i in range(first, stop):
+        j, out = job.ids[i], row_at(&job.out, i)
+        column = job.panels.data + (j - j % width) * job.panels.col + j % width * size
+        if w.panels == NULL:
+            for p in range(w.k):
+                write(out + p * size, size, read(column + p * job.panels.row, size))
+            continue
+        for p in range(w.k):
+            value = <unsigned char>column[p // 4 * job.panels.row + p % 4] - 128
+            (<float*>out)[p] = w.means[p] + w.factors[p] * (value * w.scales[j])
+    return 0
+
+
+cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, Py_ssize_t lines, bint wide):
+    """With room for that many lines in each panel. A line of int8 holds four rows."""
+    cdef PackedWeight packed = PackedWeight(PRIVATE)
+    packed.ops = table_for(8 if wide else 4)
+    packed.weights.k, packed.weights.n = k, n
+    packed.memory = new_matrix(2, 1, lines, round_up(n, packed.ops.tile_cols), wide)
+    return packed
+
+
+cdef object byte_panels(PackedWeight packed):
+    shape = -1, rows(packed.memory), packed.ops.tile_cols, 4
+    return np.asarray(packed.memory).view(np.uint8).reshape(shape)
+
+
+def from_quantized(parts, bint transposed):
+    values, scales, factors, means = Quantized(*parts).checked()
+    k, n = values.shape
+    cdef PackedWeight packed = new_weight(k, n, ceil_div(k, 4), False)
+    to_panels(values, byte_panels(packed))
+    packed.vectors = tuple([as_matrix(vector).copy() for vector in (scales, factors, means)])
+    packed.weights.scales = <float*>(<Matrix>packed.vectors[0]).grid.data
+    packed.weights.factors = <float*>(<Matrix>packed.vectors[1]).grid.data
+    packed.weights.means = <float*>(<Matrix>packed.vectors[2]).grid.data
+    packed.weights.panels = packed.memory.grid.data
+    packed.panels = Plane(packed.memory.grid.data, 4 * packed.ops.tile_cols, round_up(k, 4))
+    packed.transposed = transposed
+    return packed
+
+
+def repacked(w, bint transposed):
+    return pack(w.T).T if transposed else pack(w)
+
+
+def pack(w, precision=None):
+    """A (d_in, d_out) weight in the form that `linear` is fastest with: a PackedWeight.
+
+    `precision` is w's own dtype, or "int8". That takes a quarter of float32's memory, and `linear`
+    then rounds its input to 8 bits too, in blocks of 128.
+    """
+    cdef Matrix source = as_matrix(w)
+    if source.ndim != 2 or count(source) == 0:
+        raise ValueError(f"a weight to pack has two axes and is not empty, unlike {source.shape}")
+    if precision == "int8" and not source.wide:
+        return from_quantized(quantize(np.asarray(source)), False)
+    if precision is not None and precision != str(source.dtype):
+        choices = '"float64"' if source.wide else '"float32" or "int8"'
+        raise ValueError(f"the precision of {source.dtype} weights is {choices}, not {precision!r}")
+    cdef PackedWeight packed = new_weight(rows(source), cols(source), rows(source), source.wide)
+    cdef Plane plain = Plane(source.grid.data, source.grid.strides[1], source.grid.strides[2])
+    packed.panels = pack_whole(
+        packed.ops, rows(source), cols(source), plain, packed.memory.grid.data
+    )
+    return packed

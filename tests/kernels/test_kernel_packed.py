@@ -1,0 +1,164 @@
+"""Packed weights, in floats and in int8, and the activation that is fused into the product."""
+
+import copy
+import pickle
+
+import kernel_twins as twins
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_bounds import check, check_equal, exact
+from kernel_inputs import FINITE, LEADING, SOURCES, SPECIALS, around, normal, whole_numbers
+
+from fwmatrix import Matrix, load_matrices, nn, save_matrices
+from fwmatrix.nn._packed import from_quantized
+from fwmatrix.testing import assert_close
+
+SIDES = st.integers(1, 20) | st.sampled_from([63, 64, 65, 129, 257, 300])
+ACTIVATIONS = {
+    "relu": nn.relu,
+    "gelu": nn.gelu,
+    "gelu_tanh": lambda x: nn.gelu(x, approximate=True),
+    "sigmoid": nn.sigmoid,
+    "silu": nn.silu,
+    "tanh": Matrix.tanh,
+}
+every_level = pytest.mark.parametrize(
+    "simd_level", ["baseline", "avx2", "avx512", "avx512vnni"], indirect=True
+)
+
+
+@given(SOURCES, LEADING, SIDES, SIDES, st.booleans())
+def test_floats(dtype, source, leading, k, n, with_bias):
+    x, w, b = (source.matrix(shape, dtype) for shape in [(*leading, k), (k, n), (n,)])
+    packed, bias = nn.pack(w), [b] * with_bias
+    check(nn.linear(x, packed, *bias), twins.linear(*map(exact, [x, w, *bias])))
+    check_equal(packed.unpack(), w)
+    ids = source.ids(n, (2, 3))
+    check_equal(nn.embedding(packed.T, ids), np.asarray(w).T[ids])
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    "sizes", [(1, 5, 1100), (13, 300, 70), (200, 20, 300), (2, 0, 3), (0, 2, 3)]
+)
+def test_a_fused_activation_has_the_bits_of_a_separate_one(dtype, activation, sizes):
+    m, k, n = sizes
+    x, w, b = normal((m, k), dtype), normal((k, n), dtype, 1), normal(n, dtype, 2)
+    forms = [w, *(nn.pack(w, p) for p in [None, "int8"][: 1 + (dtype == "float32")] if k)]
+    for form in forms:
+        expected = ACTIVATIONS[activation](nn.linear(x, form, b))
+        check_equal(nn.linear(x, form, b, activation=activation), expected)
+
+
+@every_level
+@pytest.mark.parametrize("k", [1, 2, 3, 5, *around(128), 300])
+def test_int8_sums_are_exact_even_where_bytes_would_saturate(simd_level, k):
+    for m, n in zip([*range(1, 14), 193], [*around(8, 16, 64), 1, 2, 130, 200, 70], strict=True):
+        x, values = (15 * whole_numbers(shape, "float32", m) for shape in [(m, k), (k, n)])
+        x[:, ::128] = 127  # so that each block's scale is 1
+        x[0], values[:, 0], values[:, -1] = -127, 127, -128
+        w = from_quantized((values.astype("int8"), np.ones(n), np.ones(k), np.zeros(k)), False)
+        check_equal(nn.linear(x, w), x @ values)
+
+
+@every_level
+@given(FINITE, LEADING, SIDES, SIDES)
+def test_int8_is_within_half_a_step_of_each_weight_and_input(simd_level, source, leading, k, n):
+    x, w, b = (source.matrix(shape, "float32") for shape in [(*leading, k), (k, n), (n,)])
+    packed = nn.pack(w, "int8")
+    values, scales, factors, means = (np.asarray(part, float) for part in packed._quantized())
+    rounded = means[:, None] + factors[:, None] * values * scales
+    rounding = 8 * np.finfo("float32").eps * (abs(rounded) + abs(means[:, None]))
+    assert_close(rounded, w, atol=0.501 * np.outer(factors, scales) + rounding)
+    assert_close(packed.unpack(), rounded, atol=rounding)
+    check_equal(nn.embedding(packed.T, [n - 1, 0]), np.asarray(packed).T[[n - 1, 0]])
+
+    inputs, sizes = np.asarray(x, float), abs(values) * scales
+    steps = abs(inputs * factors)
+    for start in range(0, k, 128):
+        block = steps[..., start : start + 128]
+        block[...] = block.max(-1, keepdims=True) / 127
+    terms = abs(inputs) @ (abs(rounded) + 2 * abs(means[:, None])) + abs(np.asarray(b))
+    bound = 0.501 * steps @ sizes + (k + 8) * np.finfo("float32").eps * terms
+    assert_close(nn.linear(x, packed, b), inputs @ rounded + np.asarray(b), atol=bound)
+
+
+@every_level
+def test_an_outlying_input_does_not_swamp_the_rest(simd_level):
+    x, w = np.array(normal((9, 256), "float32")), np.array(normal((256, 70), "float32", 1))
+    x[:, 5] *= 1000
+    w[5] = 0.3 + w[5] / 1000
+    error = np.asarray(nn.linear(x, nn.pack(w, "int8"))) - x @ w
+    assert error.std() < 0.02 * 256**0.5  # of what the ordinary inputs give
+
+
+@every_level
+@pytest.mark.parametrize("special", SPECIALS)
+def test_a_special_spoils_its_own_row_and_no_other(simd_level, special):
+    w = nn.pack(normal((133, 20), "float32"), "int8")
+    for place in (0, 17, 127, 132):
+        x = normal((3, 133), "float32")
+        x[2] = 0
+        clean = nn.linear(x, w)
+        x[1, place] = special
+        out = np.asarray(nn.linear(x, w))
+        assert not np.isfinite(out[1]).any()
+        check_equal(out[::2], clean[::2])
+        assert not out[2].any()
+
+
+@every_level
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_the_same_bits_at_any_thread_count_and_in_any_batch(simd_level, precision, set_threads):
+    x, w = normal((401, 270), "float32"), nn.pack(normal((270, 601), "float32", 1), precision)
+    results = []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        results.append(nn.linear(x, w))
+        assert results[-1] == results[0]
+        assert nn.linear(x[7], w) == results[0][7]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_copies_files_and_other_uses(precision, tmp_path):
+    packed, x = nn.pack(normal((5, 70), "float32"), precision), normal((2, 70), "float32")
+    for form in (packed, packed.T):
+        save_matrices(tmp_path / "w", {"w": form})
+        (loaded,) = load_matrices(tmp_path / "w").values()
+        assert getattr(loaded, "precision", "float32") == precision
+        for twin in (loaded, pickle.loads(pickle.dumps(form)), copy.deepcopy(form)):
+            check_equal(twin, form.unpack())
+    check_equal(nn.linear(x, packed.T), nn.linear(x, packed.T.unpack()))
+    check_equal(nn.embedding(packed, [4]), packed.unpack()[4:])
+    check_equal(nn.linear([[1.0] * 5], packed), nn.linear([[1.0] * 5], packed.unpack()))
+
+
+def test_constant_weights_are_exact():
+    for w in (Matrix.zeros(3, 4, dtype="float32"), Matrix([[1.5] * 4, [-2] * 4], "float32")):
+        assert nn.pack(w, "int8").unpack() == w
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda w: nn.pack(w[0]), "two axes"),
+        (lambda w: nn.pack(w[:0]), "not empty"),
+        (lambda w: nn.pack(w, "int4"), "int4"),
+        (lambda w: nn.pack(w.astype("float64"), "int8"), "float64"),
+        (lambda w: nn.pack(w * np.float32("inf"), "int8"), "infinity"),
+        (lambda w: nn.linear(w, nn.pack(w)), r"\(2, 3\).*\(2, 3\)"),
+        (lambda w: nn.linear(w.T, nn.pack(w, "int8"), w[0, :2]), "the bias"),
+        (lambda w: nn.linear(w.T, w, activation="elu"), "elu"),
+        (lambda w: nn.embedding(nn.pack(w).T, [3]), "id 3"),
+        (lambda w: nn.PackedWeight.__new__(nn.PackedWeight), "made by"),
+        (
+            lambda w: from_quantized((np.ones((2, 3), "int8"), w[0], w[0], w[0]), False),
+            "do not fit",
+        ),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(Matrix.ones(2, 3, dtype="float32"))

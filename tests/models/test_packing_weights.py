@@ -1,0 +1,76 @@
+import pickle
+
+import pytest
+
+import transformer
+from fwmatrix import Matrix
+from fwmatrix.testing import assert_close
+from transformer import SGD, LanguageModel, TextClassifier, TextGenerator, Translator
+
+X, Y = [[1, 2, 3], [4, 5]], [[2, 3, 4], [5, 6]]
+
+
+def build(**options):
+    return LanguageModel(2, 64, 2, 300, 8, tie_embeddings=True, seed=0, **options)
+
+
+def precisions(model):
+    return {getattr(p.stored, "precision", None) for p in model.parameters().values()} - {None}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_packed_floats_predict_and_train_as_plain_ones_do(dtype):
+    plain, packed = build(dtype=dtype), build(dtype=dtype).pack()
+    assert_close(packed.predict(X), plain.predict(X))
+    assert packed.count_params() == plain.count_params()
+    assert precisions(packed) == {dtype}
+    for model in (plain, packed):
+        model.train_step(X, Y, SGD(0.1))
+    assert precisions(packed) == set()
+    assert_close(packed.predict(X), plain.predict(X))
+
+
+def test_a_write_to_a_packed_weight_is_seen():
+    model = build().pack()
+    model.embedding.weight.value[...] = 0
+    assert model.predict(X).allclose(1 / 300)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_it_saves_and_loads_as_it_is(tmp_path, precision):
+    plain, packed = build(), build().pack(precision)
+    plain.save(tmp_path / "plain")
+    packed.save(tmp_path / "packed")
+    for twin in (
+        packed,
+        transformer.load(tmp_path / "packed"),
+        transformer.load(tmp_path / "plain", precision=precision),
+        pickle.loads(pickle.dumps(packed)),
+    ):
+        assert precisions(twin) == {precision}
+        assert twin.predict(X) == packed.predict(X)
+        assert twin.projection.weight is twin.embedding.weight
+    share = (tmp_path / "packed").stat().st_size / (tmp_path / "plain").stat().st_size
+    assert share < 0.35 if precision == "int8" else share > 0.99
+    wide = build(dtype="float64")
+    wide.load_weights(tmp_path / "packed")
+    assert wide.embedding.weight.value == Matrix(packed.embedding.weight.stored)
+
+
+def test_tasks_train_in_floats_and_then_pack():
+    options = {"precision": "int8", "d_model": 32, "num_layers": 1, "seed": 0, "verbose": False}
+    texts, others = ["one cat", "two dogs"], ["un gato", "dos perros"]
+    classifier = TextClassifier(**options).fit(texts, [0, 1])
+    assert classifier.predict(texts).tolist() == [0, 1]
+    translator = Translator(**options).fit(texts, others)
+    assert translator.translate(texts) == others
+    generator = TextGenerator(max_seq_len=8, **options).fit("abcdefg" * 20)
+    assert generator.generate("abc", 10, temperature=0) == "defgabcdef"
+    assert all(precisions(task.model) == {"int8"} for task in (classifier, translator, generator))
+
+
+def test_a_wrong_precision_is_refused_before_any_work():
+    with pytest.raises(ValueError, match="'float64', not 'int8'"):
+        build(dtype="float64").pack("int8")
+    with pytest.raises(ValueError, match="'float32' or 'int8', not 'int4'"):
+        TextClassifier(precision="int4").fit([], [])
