@@ -1,4 +1,4 @@
-"""Published models against ONNX Runtime, CTranslate2 and PyTorch. All sides start from token ids."""
+"""Published models against ONNX Runtime, CTranslate2 and PyTorch. Each starts from token ids."""
 
 import os
 import subprocess
@@ -131,7 +131,9 @@ def generating() -> Iterator[Row]:
 
 _STARTS = {
     "transformer": "vector = transformer.SentenceEncoder.from_pretrained(folder).encode([text])[0]",
-    "sentence_transformers": "vector = sentence_transformers.SentenceTransformer(folder).encode(text)",
+    "sentence_transformers": """
+vector = sentence_transformers.SentenceTransformer(folder).encode(text)
+""",
     "onnxruntime": """
 import numpy, tokenizers
 tokenizer = tokenizers.Tokenizer.from_file(folder + "/tokenizer.json")

@@ -48,9 +48,8 @@ def main() -> None:
             print(results[-1].line, flush=True)
         if name == "products":
             mean = statistics.geometric_mean(result.ratio for result in results[first:])
-            print(
-                f"| Those products' geometric mean | | | {mean:.2f} | 1.15{' **missed**' * (mean < 1.15)} | |"
-            )
+            target = "1.15" + " **missed**" * (mean < 1.15)
+            print(f"| Those products' geometric mean | | | {mean:.2f} | {target} | |")
     if options.chart:
         from chart import draw
 

@@ -208,7 +208,7 @@ def _build(cls: Any, folder: Folder, family: Family, tensors: int, **options: An
 def _fill(
     model: Module, folder: Folder, family: Family, weights: Mapping[str, Matrix], precision: str
 ) -> None:
-    """Every parameter is read and packed in its turn, so memory holds little more than the model."""
+    """Each parameter is read and packed in turn, so memory holds little more than the model."""
     contents = Contents(model)
     for name, parameter in contents.parameters.items():
         owner, _, kind = name.rpartition(".")
