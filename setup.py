@@ -22,7 +22,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 
 SANITIZERS = []
 if CHECKED:
-    SANITIZERS = ["-fsanitize=address"]
+    SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
     FLAGS += [*SANITIZERS, "-O1", "-g1", "-DFW_CHECKED", "-DFW_PORTABLE_AVX512"]
     if "avx512" in LEVELS:
         LEVELS["avx512"] = ["-Wno-psabi"]

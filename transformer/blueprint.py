@@ -1,8 +1,9 @@
 """A module's structure and settings as plain data, and the module built again from that."""
 
+import math
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from fwmatrix import Matrix
@@ -41,12 +42,17 @@ def describe(model: Module) -> dict[str, Any]:
     }
 
 
-def build(description: dict[str, Any]) -> Module:
-    """The model that was described, but for the values of its weights."""
+def build(description: dict[str, Any], sizes: list[int]) -> Module:
+    """The model that was described, but for the values of its weights, which have these sizes."""
     # A user's constructor may compute something from its layers' first weights.
     all_ours = all(part["module"] == __package__ for part in description["parts"].values())
-    with weights_to_be_loaded() if all_ours else nullcontext():
+    with weights_to_be_loaded(sizes, unset=all_ours):
         model = _build_parts(description["parts"])
+    if (
+        sum(abs(math.prod(saved["shape"])) for saved in description["parameters"].values())
+        > 2 * sum(sizes) + 10**6
+    ):
+        raise ValueError("its description claims far more weights than it holds")
     contents = Contents(model)
     for name, saved in description["parameters"].items():
         present = contents.parameters.get(name)

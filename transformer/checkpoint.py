@@ -2,7 +2,9 @@
 
 import json
 import os
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple
 
 import fwmatrix
 
@@ -10,6 +12,15 @@ from .blueprint import PACKINGS, build, describe
 from .layers.module import Module
 
 FORMAT_VERSION = 1
+_TRAINING = "training/"  # begins the name of each tensor that only resuming needs
+_SYMPTOMS = (
+    json.JSONDecodeError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 class Task:
@@ -26,12 +37,28 @@ class Task:
         raise NotImplementedError
 
 
-def save(model: Module, path: str | os.PathLike[str], task: dict[str, Any] | None = None) -> None:
+class Unfinished(NamedTuple):
+    """A training job: the model's weights, the other matrices that it needs, and plain data."""
+
+    weights: dict[str, Any]
+    tensors: dict[str, Any]
+    state: dict[str, Any]
+
+
+def save(
+    model: Module,
+    path: str | os.PathLike[str],
+    task: dict[str, Any] | None = None,
+    training: Unfinished | None = None,
+) -> None:
     """`task` holds a Task's "class" name, and the state that its `_restore` takes."""
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model))}
+    weights = {name: parameter.stored for name, parameter in model.parameters().items()}
     if task is not None:
         metadata["task"] = json.dumps(task)
-    weights = {name: parameter.stored for name, parameter in model.parameters().items()}
+    if training is not None:
+        metadata["training"] = json.dumps(training.state)
+        weights |= {_TRAINING + name: matrix for name, matrix in training.tensors.items()}
     fwmatrix.save_matrices(path, weights, metadata)
 
 
@@ -41,22 +68,20 @@ def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
     Classes of your own must be defined or imported first. A `precision`, such as "int8", packs the
     weights as `Module.pack` does.
     """
-    weights = fwmatrix.load_matrices(path)
-    try:
-        _check_version(weights.metadata)
-        if "model" not in weights.metadata:
+    with _opened(path) as (file, weights):
+        if "model" not in file.metadata:
             raise ValueError("it holds matrices but no model; fwmatrix.load_matrices reads those")
-        description = json.loads(weights.metadata["model"])
-        model = build(description)
-        _assign(model, weights)
+        description = json.loads(file.metadata["model"])
+        model = build(description, [matrix.size for matrix in weights.values()])
+        assign(model, weights)
         for name, parameter in model.parameters().items():
             if packing := description["parameters"][name]["packed"]:
                 parameter._pack(None, transposed=packing == PACKINGS[1])
         if precision is not None:
             model.pack(precision)
-        if "task" not in weights.metadata:
+        if "task" not in file.metadata:
             return model
-        task = json.loads(weights.metadata["task"])
+        task = json.loads(file.metadata["task"])
         if task["class"] not in Task._by_name:
             raise ValueError(
                 f"it needs the task {task['class']}; define or import it first, or upgrade fwmatrix"
@@ -64,22 +89,40 @@ def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
         if precision is not None:
             task["params"]["precision"] = precision
         return Task._by_name[task["class"]]._restore(model, task)
-    except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"cannot load {os.fspath(path)}: its description is damaged, or does not fit the "
-            f"classes as they are now defined ({error!r})"
-        ) from error
-    except ValueError as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
 
 def load_weights(module: Module, path: str | os.PathLike[str]) -> None:
-    weights = fwmatrix.load_matrices(path)
-    try:
-        _check_version(weights.metadata)
-        _assign(module, weights)
-    except ValueError as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+    with _opened(path) as (_, weights):
+        assign(module, weights)
+
+
+def load_unfinished(path: str | os.PathLike[str]) -> Unfinished:
+    with _opened(path) as (file, weights):
+        if "training" not in file.metadata:
+            raise ValueError("fit did not write it, so it is left alone; give another checkpoint=")
+        state = json.loads(file.metadata["training"])
+        if not {"root", "settings"} <= state.keys():
+            raise ValueError("its training state is damaged")
+        tensors = {
+            name.removeprefix(_TRAINING): file[name] for name in file.keys() - weights.keys()
+        }
+        return Unfinished(weights, tensors, state)
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The file and the model's weights. Whatever a damaged one leads to becomes a ValueError."""
+    with fwmatrix.open_matrices(path) as file:
+        try:
+            _check_version(file.metadata)
+            yield file, {name: file[name] for name in file if not name.startswith(_TRAINING)}
+        except _SYMPTOMS as error:
+            raise ValueError(
+                f"cannot load {os.fspath(path)}: its description is damaged, or does not fit the "
+                f"classes as they are now defined ({error!r:.300})"
+            ) from error
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
 
 def _check_version(metadata: dict[str, str]) -> None:
@@ -91,7 +134,7 @@ def _check_version(metadata: dict[str, str]) -> None:
         )
 
 
-def _assign(module: Module, weights: dict[str, Any]) -> None:
+def assign(module: Module, weights: dict[str, Any]) -> None:
     parameters = module.parameters()
     faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
     for name, matrix in weights.items():

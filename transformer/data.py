@@ -79,6 +79,10 @@ class Batches(Protocol):
     """What the training loop draws from."""
 
     count: int  # in an epoch, at most
+    settings: dict[str, Any]
+
+    def contents(self) -> Iterable[Any]:
+        """All the data, in parts."""
 
     def epoch(self, shuffler: Generator | None = None) -> Iterable[Rows]: ...
 
@@ -88,10 +92,14 @@ class RowBatches:
 
     def __init__(self, x: list[Any], y: list[Any], size: int, tokens: int | None = None) -> None:
         self._x, self._y, self._size = x, y, size
+        self.settings = {"batch_size": str(size), "batch_tokens": str(tokens)}
         self._lengths = None if tokens is None else list(map(_token_count, x, y))
         self.count = math.ceil(
             len(x) / size if tokens is None else sum(self._lengths or []) / tokens
         )
+
+    def contents(self) -> Iterable[Any]:
+        return zip(self._x, self._y, strict=True)
 
     def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
         rows, lengths = len(self._x), self._lengths
@@ -118,6 +126,10 @@ class WindowBatches:
     def __init__(self, ids: Sequence[int], width: int, size: int) -> None:
         self._ids, self._width, self._size = ids, min(width, len(ids) - 1), size
         self.count = math.ceil((len(ids) - 1) / (self._width * size))
+        self.settings = {"batch_size": str(size), "window": str(self._width)}
+
+    def contents(self) -> Iterable[Any]:
+        return (self._ids[start : start + 4096] for start in range(0, len(self._ids), 4096))
 
     def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
         ids, width, size = self._ids, self._width, self._size

@@ -10,7 +10,7 @@ def require(module: str) -> Any:
         return import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        extra = "plot" if package == "matplotlib" else "text"
+        extra = {"matplotlib": "plot", "mpi4py": "mpi"}.get(package, "text")
         raise ImportError(
             f'this needs {package}: run pip install {package}, or pip install ".[{extra}]" in a '
             "clone of fwmatrix"

@@ -3,14 +3,43 @@
 import math
 import operator
 import time
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fwmatrix import Matrix
 
-from .layers.module import Module, check_sizes
-from .optimizers import Optimizer
+from .layers.module import check_sizes
+from .layers.parameter import Parameter
+
+if TYPE_CHECKING:
+    from .job import Job
 
 _BAR = "{desc}{percentage:3.0f}% {bar:16} {elapsed}<{remaining}{postfix}"
+_FOR_TRAINING = 0.99  # of a time budget; the rest is for the last validation
+
+
+@dataclass
+class Tally:
+    """Sums over targets, not over batches, so that a short batch counts for what it holds."""
+
+    loss: float = 0.0
+    right: int = 0
+    count: int = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+        whole = cls()
+        for part in parts:
+            whole.loss += part.loss
+            whole.right += part.right
+            whole.count += part.count
+        return whole
+
+    def scores(self) -> dict[str, float]:
+        if not self.count:
+            raise ValueError("there is nothing to predict: every target is padding")
+        return {"loss": self.loss / self.count, "accuracy": self.right / self.count}
 
 
 class Outcome(NamedTuple):
@@ -20,41 +49,35 @@ class Outcome(NamedTuple):
     output: Matrix  # a row of scores for each target
     targets: Any  # None where one does not count
 
-
-class Tally:
-    """Means over targets, not over batches, so that a short batch counts for what it holds."""
-
-    def __init__(self) -> None:
-        self.loss, self.right, self.count = 0.0, 0, 0
-
-    def add(self, outcome: Outcome) -> None:
-        targets = [t[0] if isinstance(t, list) else t for t in outcome.targets]  # a column
+    def tally(self) -> Tally:
+        targets = [t[0] if isinstance(t, list) else t for t in self.targets]  # a column
         count = len(targets) - targets.count(None)
-        self.loss += outcome.loss * count
-        self.right += sum(map(operator.eq, outcome.output.argmax(axis=1), targets))
-        self.count += count
-
-    def scores(self) -> dict[str, float]:
-        if not self.count:
-            raise ValueError("there is nothing to predict: every target is padding")
-        return {"loss": self.loss / self.count, "accuracy": self.right / self.count}
+        right = sum(map(operator.eq, self.output.argmax(axis=1), targets))
+        return Tally(self.loss * count, int(right), count)
 
 
 class Progress:
-    """How far training has got, by its steps or by the clock, whichever is further."""
+    """The clock and the bar, which goes by the steps or by the clock, whichever is further.
+
+    `steps` and `seconds` are those of the run that this one resumes.
+    """
 
     def __init__(
-        self, epochs: int, batches: int, minutes: float | None, optimizer: Optimizer, verbose: bool
+        self, total: int, minutes: float | None, job: "Job", steps: int, seconds: float
     ) -> None:
         from tqdm.auto import tqdm  # slow to import, and not needed to predict
 
         check_minutes(minutes)
-        self.is_out_of_time = False
-        self._epochs, self._steps, self._done = epochs, epochs * batches, 0
-        self._start, self._seconds = time.monotonic(), minutes and 60 * minutes
-        self._optimizer, self._earlier_steps = optimizer, optimizer.steps
+        now = time.monotonic()
+        self._total, self._start, self._budget = total, now - seconds, math.inf
+        if minutes:
+            budget = max(_FOR_TRAINING * 60 * minutes - (now - job.started), 1e-9)
+            self._budget = job.team.from_leader(lambda: budget)
         self._scores: dict[str, float] = {}
-        self._bar = tqdm(total=self._steps, disable=not verbose, bar_format=_BAR, smoothing=0)
+        self._bar = tqdm(
+            total=total, initial=self._place(steps, seconds), disable=not job.verbose,
+            bar_format=_BAR, smoothing=0,
+        )  # fmt: skip
 
     def __enter__(self) -> "Progress":
         return self
@@ -62,23 +85,26 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         self._bar.close()
 
-    def advance(self, epoch: int, tally: Tally) -> None:
-        self._done += 1
-        place, title = self._done, f"epoch {epoch + 1}/{self._epochs}"
-        if self._seconds:
-            spent = min((time.monotonic() - self._start) / self._seconds, 1)
-            self.is_out_of_time = spent == 1
-            place, title = max(place, int(spent * self._steps)), f"epoch {epoch + 1}"
-            hurried = int(spent * getattr(self._optimizer.lr, "total_steps", 0))
-            self._optimizer.steps = max(self._earlier_steps + self._done, hurried)
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def spent(self, seconds: float) -> float:
+        """The share of the time budget, which is 0 if there is none."""
+        return min(seconds / self._budget, 1)
+
+    def advance(self, steps: int, seconds: float, epoch: int, epochs: int, tally: Tally) -> None:
         if not self._bar.disable:
+            title = f"epoch {epoch + 1}" + f"/{epochs}" * (self._budget == math.inf)
             self._bar.set_description(title, refresh=False)
-            if self._bar.update(place - self._bar.n) and tally.count:
+            if self._bar.update(self._place(steps, seconds) - self._bar.n) and tally.count:
                 self.show(self._scores | tally.scores())
 
     def show(self, scores: dict[str, float]) -> None:
         self._scores = scores
         self._bar.set_postfix(scores, refresh=False)
+
+    def _place(self, steps: int, seconds: float) -> int:
+        return max(steps, int(self.spent(seconds) * self._total))
 
 
 def check_minutes(minutes: float | None) -> None:
@@ -86,37 +112,41 @@ def check_minutes(minutes: float | None) -> None:
         raise ValueError(f"minutes must be above 0 and finite, not {minutes}")
 
 
-def minutes_left(minutes: float | None, started: float) -> float | None:
-    """Of a budget that began at that `time.monotonic()`, less 1% for the last validation."""
-    return minutes and max(0.99 * minutes - (time.monotonic() - started) / 60, 1e-9)
-
-
 class BestWeights:
     """A copy of the weights from the epoch with the best score."""
 
-    def __init__(self, model: Module, score: str, patience: int | None, validates: bool) -> None:
+    def __init__(
+        self, parameters: dict[str, Parameter], score: str, patience: int | None, validates: bool
+    ) -> None:
         if patience is not None:
             check_sizes(patience=patience)
         if score not in ("val_loss", "val_accuracy"):
             raise ValueError(f'keep_best must be "val_loss" or "val_accuracy", not {score!r}')
         if not validates:
             raise ValueError(f"watching {score}, as patience and keep_best do, needs validation=")
-        self._parameters = [p for p in model.parameters().values() if p.trainable]
+        self._parameters = {f"best/{name}": p for name, p in parameters.items()}
         self._score, self._patience = score, patience or math.inf
-        self._epoch = 0
-        self._best: tuple[float, ...] = ()
-        self._weights: list[Matrix] = []
+        self.epoch = 0
+        self._merit: list[float] = []
+        self._weights: dict[str, Matrix] = {}
 
     def should_stop(self, epoch: int, scores: dict[str, float]) -> bool:
         accuracy = scores["val_accuracy"] if self._score == "val_accuracy" else 0
-        merit = accuracy, -scores["val_loss"]  # the loss settles a tie
-        if merit > self._best:
-            self._epoch, self._best = epoch, merit
-            self._weights = [parameter.value.copy() for parameter in self._parameters]
-        return epoch - self._epoch >= self._patience
+        merit = [accuracy, -scores["val_loss"]]  # the loss settles a tie
+        if merit > self._merit:
+            self.epoch, self._merit = epoch, merit
+            self._weights = {name: p.value.copy() for name, p in self._parameters.items()}
+        return epoch - self.epoch >= self._patience
 
     def restore(self) -> int:
         """Put those weights back, and say which epoch's they are."""
-        for parameter, weights in zip(self._parameters, self._weights, strict=True):
-            parameter.value = weights
-        return self._epoch
+        for name, parameter in self._parameters.items():
+            parameter.value = self._weights[name]
+        return self.epoch
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Matrix]]:
+        return {"epoch": self.epoch, "merit": self._merit}, self._weights
+
+    def load(self, state: dict[str, Any], tensors: Mapping[str, Matrix]) -> None:
+        self.epoch, self._merit = state["epoch"], state["merit"]
+        self._weights = {name: tensors[name] for name in self._parameters if self._merit}

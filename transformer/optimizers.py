@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, nn
 
@@ -51,6 +51,25 @@ class Optimizer:
             self._update(parameter.value, gradient, state, lr, scale)
             state.steps += 1
         self.steps += 1
+
+    def _export(self, parameters: dict[str, Parameter]) -> tuple[dict[str, Any], dict[str, Matrix]]:
+        """Its state for these parameters, as plain data and as matrices."""
+        states = {name: self._states[p] for name, p in parameters.items() if p in self._states}
+        moments = {
+            f"moment{i}/{name}": moment
+            for name, state in states.items()
+            for i, moment in enumerate(state.moments)
+        }
+        return {"steps": self.steps, "each": {n: s.steps for n, s in states.items()}}, moments
+
+    def _import(
+        self, parameters: dict[str, Parameter], state: dict[str, Any], moments: dict[str, Matrix]
+    ) -> None:
+        count, self.steps = len(self._moments(Matrix.zeros(0))), state["steps"]
+        self._states = {p: kept for p, kept in self._states.items() if p not in parameters.values()}
+        for name, steps in state["each"].items():
+            own = [moments[f"moment{i}/{name}"] for i in range(count)]
+            self._states[parameters[name]] = _State(own, steps)
 
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""The one training loop, and the base class of the models that it trains."""
+"""The base class of the models: training, evaluation, prediction and saving."""
 
 import numbers
 import os
@@ -8,13 +8,16 @@ from typing import Any
 import fwmatrix
 from fwmatrix import Generator, Matrix, nn
 
-from . import checkpoint
+from .checkpoint import save
 from .data import Batches, RowBatches, Rows, paired_rows, plain_rows, stratified_split
 from .history import History
+from .job import Job
 from .layers.module import Module, Seed, check_sizes, inference, is_built_in
-from .monitoring import BestWeights, Outcome, Progress, Tally
+from .loop import Loop, Plan, evaluate
+from .monitoring import Outcome
 from .optimizers import Optimizer, as_optimizer
 from .summary import summary
+from .team import Alone
 
 
 class Model(Module):
@@ -29,7 +32,13 @@ class Model(Module):
         self, x: Any, y: Any, optimizer: Optimizer, *, label_smoothing: float = 0.0
     ) -> float:
         """Forward, loss, backward, step and zero_grad on one batch. Returns the loss."""
-        return self._step(x, y, optimizer, label_smoothing).loss
+        self._check_training()
+        try:
+            loss = self._loss(x, y, label_smoothing).loss
+            optimizer.step(self)
+        finally:
+            self.zero_grad()
+        return loss
 
     def fit(
         self,
@@ -47,6 +56,8 @@ class Model(Module):
         label_smoothing: float = 0.0,
         shuffle: bool = True,
         seed: Seed = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
         verbose: bool = True,
     ) -> History:
         """Train on from the present weights.
@@ -59,22 +70,26 @@ class Model(Module):
         With `patience`, that is "val_loss" by default, and training stops after that many epochs
         without a new best. `seed` fixes the split and the shuffling, which otherwise follow from
         the model's seed.
+
+        With a `checkpoint` path, the same call carries on from where it was stopped. With
+        `distributed`, the ranks of an MPI job share each batch.
         """
-        check_sizes(epochs=epochs, batch_size=batch_size)
-        if batch_tokens is not None:
-            check_sizes(batch_tokens=batch_tokens)
-        stepper = as_optimizer(optimizer)
-        generator = Generator(self._shuffler if seed is None else seed)
-        rows, held_out = self._split(x, y, validation, generator)
-        for each in [rows, held_out] if held_out else [rows]:
-            self._check_data(*each)
-        return self._train(
-            RowBatches(*rows, batch_size, batch_tokens),
-            RowBatches(*held_out, batch_size, batch_tokens) if held_out else None,
-            stepper, generator if shuffle else None, epochs=epochs, minutes=minutes,
-            patience=patience, keep_best=keep_best, label_smoothing=label_smoothing,
-            verbose=verbose,
-        )  # fmt: skip
+        with Job(self._shuffler if seed is None else seed, checkpoint, distributed, verbose) as job:
+            check_sizes(epochs=epochs, batch_size=batch_size)
+            if batch_tokens is not None:
+                check_sizes(batch_tokens=batch_tokens)
+            stepper = as_optimizer(optimizer)
+            rows, held_out = self._split(x, y, validation, job.generator)
+            for each in [rows, held_out] if held_out else [rows]:
+                self._check_data(*each)
+            plan = Plan(
+                batches=RowBatches(*rows, batch_size, batch_tokens),
+                held_out=RowBatches(*held_out, batch_size, batch_tokens) if held_out else None,
+                optimizer=stepper, shuffler=job.generator if shuffle else None, epochs=epochs,
+                minutes=minutes, patience=patience, keep_best=keep_best,
+                label_smoothing=label_smoothing,
+            )  # fmt: skip
+            return Loop(self, plan, job).run()
 
     def evaluate(
         self, x: Iterable[Any], y: Iterable[Any], *, batch_size: int = 64
@@ -97,7 +112,7 @@ class Model(Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
-        checkpoint.save(self, path)
+        save(self, path)
 
     def _loss(self, x: Any, y: Any, label_smoothing: float = 0.0) -> Outcome:
         """In training, it also adds to the gradients."""
@@ -107,60 +122,12 @@ class Model(Module):
             self.backward(d_probs)
         return Outcome(loss, probs, y)
 
-    def _step(self, x: Any, y: Any, optimizer: Optimizer, label_smoothing: float) -> Outcome:
+    def _check_training(self) -> None:
         if not self.training:
             raise RuntimeError("a model cannot be trained within inference()")
-        try:
-            result = self._loss(x, y, label_smoothing)
-            optimizer.step(self)
-        finally:
-            self.zero_grad()
-        return result
-
-    def _train(
-        self,
-        batches: Batches,
-        held_out: Batches | None,
-        optimizer: Optimizer,
-        shuffler: Generator | None,
-        *,
-        epochs: int,
-        minutes: float | None = None,
-        patience: int | None = None,
-        keep_best: str | None = None,
-        label_smoothing: float = 0.0,
-        verbose: bool = True,
-    ) -> History:
-        history, best = History(), None
-        if patience is not None or keep_best is not None:
-            best = BestWeights(self, keep_best or "val_loss", patience, held_out is not None)
-        self.zero_grad()
-        with Progress(epochs, batches.count, minutes, optimizer, verbose) as progress:
-            for epoch in range(epochs):
-                tally = Tally()
-                for x, y in batches.epoch(shuffler):
-                    tally.add(self._step(x, y, optimizer, label_smoothing))
-                    progress.advance(epoch, tally)
-                    if progress.is_out_of_time:
-                        break
-                scores = tally.scores()
-                if held_out is not None:
-                    scores |= {f"val_{k}": value for k, value in self._evaluate(held_out).items()}
-                for name, value in scores.items():
-                    history.history.setdefault(name, []).append(value)
-                progress.show(scores)
-                if (best and best.should_stop(epoch, scores)) or progress.is_out_of_time:
-                    break
-        if best:
-            history.best_epoch = best.restore()
-        return history
 
     def _evaluate(self, batches: Batches) -> dict[str, float]:
-        tally = Tally()
-        with inference():
-            for x, y in batches.epoch():
-                tally.add(self._loss(x, y))
-        return tally.scores()
+        return evaluate(self, batches, Alone())
 
     def _split(self, x: Any, y: Any, validation: Any, seed: Generator) -> tuple[Rows, Rows | None]:
         if validation is None:

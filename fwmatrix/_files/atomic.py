@@ -1,6 +1,7 @@
 """Replacing a file in one step."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +13,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():  # renaming would destroy a device or a pipe
         raise OSError(f"cannot write {os.fspath(path)}: it is not a regular file")
-    draft = target.with_name(f".{target.name[:32]}.{os.urandom(6).hex()}.tmp")
+    # In a folder, which also holds whatever drafts of its own a writer makes.
+    folder = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
+    draft = folder / "draft"
     try:
-        draft.touch(exist_ok=False)
+        folder.mkdir()
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
+        draft.touch()
         # The old file's permissions, or the usual ones: a writer may have narrowed them.
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
@@ -26,4 +30,4 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.chmod(mode)
         draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ _Seed: TypeAlias = SupportsIndex | Generator | np.random.Generator | np.random.R
 
 @final
 class Generator:
+    state: tuple[int, int]
     def __init__(self, seed: _Seed = None) -> None: ...
     def permutation(self, n: SupportsIndex) -> list[int]: ...
 

@@ -36,11 +36,22 @@ cdef class Generator:
             order.data[i], order.data[j] = order.data[j], order.data[i]
         return order.to_list()
 
+    @property
+    def state(self):
+        """Two integers. Assigning them brings the stream back to that place."""
+        return self.key, self.drawn
+
+    @state.setter
+    def state(self, state):
+        cdef uint64_t key, drawn
+        key, drawn = state
+        self.key, self.drawn = key, drawn
+
     def __reduce__(self):
-        return Generator, (0,), (self.key, self.drawn)
+        return Generator, (0,), self.state
 
     def __setstate__(self, state):
-        self.key, self.drawn = state
+        self.state = state
 
 
 cdef object fresh_seed():

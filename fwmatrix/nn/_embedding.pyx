@@ -152,13 +152,17 @@ cdef class RowGradient:
         """The table's."""
         return self.total, cols(self.values)
 
+    def rows(self):
+        """The ids of the rows that were used, ascending, and a Matrix of their gradients."""
+        return self.ids.to_list(), self.values
+
     def to_dense(self):
         """As a Matrix, with zeros in the other rows."""
         cdef Matrix out = new_matrix(2, 1, self.total, cols(self.values), self.values.wide)
         return sparse(None, self.ids, self.ids.count).transposed(self.total).times(self.values, out)
 
     def __reduce__(self):
-        return RowGradient, (self.ids.to_list(), self.values, self.total)
+        return RowGradient, (*self.rows(), self.total)
 
 
 def embedding(table, ids, *, lengths=None, combiner="mean"):

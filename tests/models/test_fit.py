@@ -20,6 +20,7 @@ from transformer import (
     Model,
     Transformer,
     inference,
+    job,
     monitoring,
     stratified_split,
 )
@@ -290,7 +291,10 @@ def test_batches_by_length_hold_every_row_once_and_about_that_many_tokens(shuffl
 
 def test_a_time_budget_ends_training_and_hurries_the_schedule(monkeypatch):
     rates, ticks = [], count()
-    monkeypatch.setattr(monitoring, "time", SimpleNamespace(monotonic=lambda: 6 * next(ticks)))
+    for module in (job, monitoring):  # one tick goes before training, and 1% is kept back
+        monkeypatch.setattr(
+            module, "time", SimpleNamespace(monotonic=lambda: 5.40001 * next(ticks))
+        )
 
     class Watched(LinearDecay):
         def __call__(self, step):

@@ -27,7 +27,9 @@ class LSTM(Module):
         check_sizes(d_in=d_in, d_hidden=d_hidden)
         seed = Generator(seed)
         self.weight = glorot(d_in, 4 * d_hidden, dtype, seed)
-        self.recurrent_weight = Parameter(_orthonormal_rows(d_hidden, 4 * d_hidden, seed))
+        self.recurrent_weight = Parameter._drawn(
+            _orthonormal_rows, d_hidden, 4 * d_hidden, dtype=dtype, seed=seed
+        )
         self.bias = Parameter(Matrix.zeros(4 * d_hidden))
         self.bias.value[d_hidden : 2 * d_hidden] = 1
 
@@ -55,7 +57,7 @@ class LSTM(Module):
         return [part if part is None else asmatrix(part, self.dtype) for part in state]
 
 
-def _orthonormal_rows(rows: int, cols: int, seed: Seed) -> Matrix:
+def _orthonormal_rows(rows: int, cols: int, dtype: Any, seed: Seed) -> Matrix:
     """The polar factor of a normal matrix, which is uniform among such matrices.
 
     Newton-Schulz steps use only our own product, so unlike LAPACK's QR they give the same bits at
@@ -66,4 +68,4 @@ def _orthonormal_rows(rows: int, cols: int, seed: Seed) -> Matrix:
     identity = Matrix.identity(rows)
     while abs(error := identity - x * x.T).max() > 1e-12:
         x += 0.5 * error * x
-    return x
+    return x.astype(dtype)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fwmatrix import Generator, Matrix, asmatrix
 
-from .parameter import Parameter
+from .parameter import Parameter, check_allowance
 from .plain import encode
 
 Seed: TypeAlias = int | Generator | None
@@ -322,6 +322,8 @@ def check_sizes(**sizes: Any) -> None:
             raise TypeError(f"{name} must be an integer, not {size!r}")
         if size < 1:
             raise ValueError(f"{name} must be at least 1, not {size}")
+        if name != "max_seq_len":  # which needs no weights where positions are sinusoids
+            check_allowance(size)
 
 
 def check_precision(precision: str | None, dtype: Any = "float32") -> None:

@@ -1,6 +1,7 @@
 """A weight and its gradient."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -8,17 +9,37 @@ from typing import Any, TypeVar
 from fwmatrix import Matrix, asmatrix, nn
 
 Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
-_TO_BE_LOADED = ContextVar("weights will be loaded", default=False)
+_SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as long as those
+
+
+class _Loading:
+    def __init__(self, sizes: Iterable[int], unset: bool) -> None:
+        # A constructor may make parts that were later replaced or tied.
+        self.allowance = 4 * sum(max(size, _SMALLEST_COST) for size in sizes) + 10_000_000
+        self.unset = unset
+
+
+_LOADING: ContextVar[_Loading | None] = ContextVar("loading", default=None)
 
 
 @contextmanager
-def weights_to_be_loaded() -> Iterator[None]:
-    """Within it, built-in layers spend no time or memory on random weights: theirs are unset."""
-    token = _TO_BE_LOADED.set(True)
+def weights_to_be_loaded(sizes: Iterable[int], *, unset: bool = True) -> Iterator[None]:
+    """Within it, a model far larger than weights of these sizes is refused before it is built.
+
+    With `unset`, built-in layers spend no time or memory on random weights.
+    """
+    token = _LOADING.set(_Loading(sizes, unset))
     try:
         yield
     finally:
-        _TO_BE_LOADED.reset(token)
+        _LOADING.reset(token)
+
+
+def check_allowance(elements: int, *, spend: bool = False) -> None:
+    if (loading := _LOADING.get()) is not None:
+        if elements > loading.allowance:
+            raise ValueError("its configuration claims a far larger model than its weights make")
+        loading.allowance -= spend * max(elements, _SMALLEST_COST)
 
 
 class Parameter:
@@ -30,6 +51,7 @@ class Parameter:
 
     def __init__(self, value: Any, *, trainable: bool = True) -> None:
         self.stored: Matrix | nn.PackedWeight = Matrix(value)  # what layers hand to kernels
+        check_allowance(self.stored.size, spend=True)
         self.trainable = trainable
         self._grad: Matrix | nn.RowGradient | None = None  # None stands for zeros
         self._has_module = False
@@ -39,7 +61,8 @@ class Parameter:
         cls, draw: Callable[..., Matrix], *shape: int, dtype: Any, **options: Any
     ) -> "Parameter":
         parameter = cls([0])
-        if _TO_BE_LOADED.get():
+        check_allowance(math.prod(shape), spend=True)
+        if (loading := _LOADING.get()) and loading.unset:
             parameter.stored = Matrix.empty(*shape, dtype=dtype)
         else:
             parameter.stored = draw(*shape, dtype=dtype, **options)

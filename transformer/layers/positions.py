@@ -9,6 +9,8 @@ from .embedding import copied_integers
 from .module import Module, Seed, check_sizes
 from .parameter import Parameter
 
+KEPT_ELEMENTS = 1 << 21  # of the sinusoids; a longer sequence has its own worked out
+
 
 class PositionalEncoding(Module):
     """y = x + the sines and cosines of each token's position, which is below `max_seq_len`.
@@ -21,10 +23,15 @@ class PositionalEncoding(Module):
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model, max_seq_len=max_seq_len)
         self.max_seq_len = max_seq_len
-        self.table = nn.sinusoidal_positions(max_seq_len, d_model, dtype=dtype)
+        kept = min(max_seq_len, max(KEPT_ELEMENTS // d_model, 1))
+        self.table = nn.sinusoidal_positions(kept, d_model, dtype=dtype)
 
     def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
-        out, _ = _add_positions(asmatrix(x, self.dtype), self.table, lengths, positions)
+        x, table = asmatrix(x, self.dtype), self.table
+        positions, needed = _positions_of(x, lengths, positions, self.max_seq_len)
+        if needed > len(table):
+            table = nn.sinusoidal_positions(needed, table.shape[1], dtype=self.dtype)
+        out = _added(x, table, positions)
         self._keep()
         return out
 
@@ -58,7 +65,8 @@ class LearnedPositions(Module):
 
     def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
         x = asmatrix(x, self.dtype)
-        out, positions = _add_positions(x, self.weight.stored, lengths, copied_integers(positions))
+        positions, _ = _positions_of(x, lengths, copied_integers(positions), self.weight.shape[0])
+        out = _added(x, self.weight.stored, positions)
         self._keep(positions)
         return out
 
@@ -71,19 +79,22 @@ class LearnedPositions(Module):
         return d_x
 
 
-def _add_positions(x: Matrix, table: Any, lengths: Any, positions: Any) -> tuple[Matrix, Any]:
+def _positions_of(x: Matrix, lengths: Any, positions: Any, limit: int) -> tuple[Any, int]:
+    """Each token's position, and one more than the highest."""
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
-    if positions is None:
-        lengths = x.shape[-2:-1] if lengths is None else lengths
-        check_length(max(lengths, default=0), table.shape[0])
-        positions = list(chain.from_iterable(map(range, lengths)))
-    else:
-        check_positions(positions, table.shape[0])
+    if positions is not None:
+        return positions, _checked_highest(positions, limit) + 1
+    lengths = x.shape[-2:-1] if lengths is None else lengths
+    check_length(longest := max(lengths, default=0), limit)
+    return list(chain.from_iterable(map(range, lengths))), longest
+
+
+def _added(x: Matrix, table: Any, positions: Any) -> Matrix:
     encoded = nn.embedding(table, positions)
     if encoded.shape not in (x.shape, x.shape[-2:]):
         raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
-    return x + encoded, positions
+    return x + encoded
 
 
 def check_length(length: int, max_seq_len: int) -> None:
@@ -91,7 +102,7 @@ def check_length(length: int, max_seq_len: int) -> None:
         raise ValueError(f"a sequence has {length} tokens, but max_seq_len is {max_seq_len}")
 
 
-def check_positions(positions: Any, max_seq_len: int) -> None:
+def _checked_highest(positions: Any, max_seq_len: int) -> int:
     if not hasattr(positions, "__len__"):
         raise TypeError(f"positions must be a list of integers, not {positions!r:.40}")
     if len(positions) and hasattr(positions[0], "__len__"):
@@ -102,3 +113,4 @@ def check_positions(positions: Any, max_seq_len: int) -> None:
                 f"position {position} is out of range: it must be at least 0 and below "
                 f"max_seq_len, which is {max_seq_len}"
             )
+    return int(position)

@@ -71,14 +71,14 @@ class Bert(Transformer):
 
 
 class Probe(Model):
-    """A head on vectors that were computed once. Its inputs are their row numbers."""
+    """A head on vectors that were computed once. Each input begins with its row number."""
 
     def __init__(self, vectors: Matrix, head: Module) -> None:
         super().__init__(dtype=vectors.dtype)
         self._vectors, self.head = vectors, head
 
-    def forward(self, rows: list[int]) -> Matrix:
-        probs = nn.softmax(self.head.forward(self._vectors.take(rows, axis=0)))
+    def forward(self, rows: list[tuple[int, Any]]) -> Matrix:
+        probs = nn.softmax(self.head.forward(self._vectors.take([row[0] for row in rows], axis=0)))
         self._keep(probs)
         return probs
 

@@ -11,6 +11,7 @@ from transformer.layers.embedding import Embedding
 from transformer.layers.linear import Linear
 from transformer.layers.lstm import LSTM, State
 from transformer.layers.module import Seed
+from transformer.layers.parameter import Parameter
 
 from .packing import Packed
 from .seq2seq import Seq2Seq
@@ -91,5 +92,7 @@ class _Reading:
 
 def _keras_embedding(vocab_size: int, d_model: int, **drawn: Any) -> Embedding:
     embedding = Embedding(vocab_size, d_model, **drawn)
-    embedding.weight.value = Matrix.uniform(vocab_size, d_model, low=-0.05, high=0.05, **drawn)
+    embedding.weight = Parameter._drawn(
+        Matrix.uniform, vocab_size, d_model, low=-0.05, high=0.05, **drawn
+    )
     return embedding

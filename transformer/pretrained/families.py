@@ -132,8 +132,8 @@ def load_encoder(
     """The model, and if it has a classification head that was asked for, its labels."""
     family = _family(folder, {"bert": BERT, "distilbert": DISTILBERT})
     labels = _labels(folder) if with_head else None
-    with folder.weights() as weights, weights_to_be_loaded():
-        model: Bert = _build(Bert, folder, family, len(weights))
+    with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
+        model: Bert = _build(Bert, folder, family)
         if labels:
             head = FeedForward(model.d_model, model.d_model, activation=family.head_activation)
             head.linear2 = Linear(model.d_model, len(labels))
@@ -150,9 +150,9 @@ def load_encoder(
 
 def load_language_model(folder: Folder, precision: str) -> LanguageModel:
     family = _family(folder, {"gpt2": GPT2})
-    with folder.weights() as weights, weights_to_be_loaded():
+    with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
         model: LanguageModel = _build(
-            LanguageModel, folder, family, len(weights), norm_first=True, tie_embeddings=True
+            LanguageModel, folder, family, norm_first=True, tie_embeddings=True
         )
         model.embedding.scale = 1.0
         _fill(model, folder, family, weights, precision)
@@ -184,7 +184,7 @@ def _labels(folder: Folder) -> list[str] | None:
     return [names[str(i)] for i in range(len(names))]
 
 
-def _build(cls: Any, folder: Folder, family: Family, tensors: int, **options: Any) -> Any:
+def _build(cls: Any, folder: Folder, family: Family, **options: Any) -> Any:
     found = {}
     for ours, (theirs, default) in family.settings.items():
         found[ours] = value = folder.config.get(theirs, default) if theirs else default
@@ -193,12 +193,11 @@ def _build(cls: Any, folder: Folder, family: Family, tensors: int, **options: An
         numeric = isinstance(value, int | float if ours == "eps" else int) and value > 0
         if ours != "activation" and value != default and not numeric:
             raise folder.unsupported(str(theirs), value, "a positive number")
-    if found["num_layers"] > tensors:
-        raise ValueError(
-            f"{folder.name} claims {found['num_layers']} layers, but has {tensors} weights"
-        )
     eps, found["activation"] = found.pop("eps"), _ACTIVATIONS[found["activation"]]
-    model = cls(**found, **options)
+    try:
+        model = cls(**found, **options)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{folder.name}: {error}") from None
     for part in Contents(model).modules.values():
         if isinstance(part, LayerNorm):
             part.eps = eps

@@ -56,6 +56,17 @@ class Folder:
     @contextmanager
     def weights(self) -> Iterator[Mapping[str, Matrix]]:
         """Each is read when it is looked up."""
+        with ExitStack() as stack:
+            shards: list[Any] = [
+                stack.enter_context(fwmatrix.open_matrices(p)) for p in self._shards()
+            ]
+            yield ChainMap(*shards)
+
+    def sizes(self) -> list[int]:
+        """The most weights that each file can hold."""
+        return [path.stat().st_size // 2 for path in self._shards()]
+
+    def _shards(self) -> list[Path]:
         files = ["model.safetensors"]
         if not self.has(files[0]):
             files = sorted(
@@ -67,10 +78,7 @@ class Folder:
                 "pytorch_model.bin, can run code and are never read: if you trust them, load them "
                 "with transformers and call save_pretrained(folder), then give that folder"
             )
-        with ExitStack() as stack:
-            paths = [self.path / Path(file).name for file in files]
-            shards: list[Any] = [stack.enter_context(fwmatrix.open_matrices(p)) for p in paths]
-            yield ChainMap(*shards)
+        return [self.path / Path(file).name for file in files]
 
 
 def _download(name: str, revision: str | None) -> Path:

@@ -3,14 +3,17 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Generator, Matrix, to_numpy
-from transformer.data import paired_rows, stratified_split
+from transformer.data import RowBatches, paired_rows, stratified_split
 from transformer.history import History
+from transformer.job import Job
 from transformer.layers.linear import Linear
 from transformer.layers.module import Seed, check_precision, check_sizes
+from transformer.loop import Plan
 from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
 from transformer.optimizers import Adam
@@ -54,7 +57,6 @@ class TextClassifier(Published):
     """
 
     classes_: Any
-    history_: History
     _reader: Any  # from texts to the model's rows
 
     def __init__(
@@ -92,15 +94,22 @@ class TextClassifier(Published):
         *,
         epochs: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[Any]] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
         verbose: bool | None = None,
     ) -> "TextClassifier":
         """Train afresh, or from the published weights. Labels are all strings or all integers.
 
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
-        scored after each epoch, into `history_`.
+        scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
         """
+        with self._job(checkpoint, distributed, verbose) as job:
+            self._fit(job, texts, labels, epochs, validation)
+        return self
+
+    def _fit(self, job: Job, texts: Any, labels: Any, epochs: int | None, validation: Any) -> None:
         self._check_options()
-        generator = Generator(self.seed)
+        generator = job.generator
         examples, held_out = _split(_examples(texts, labels), validation, generator)
         classes = sorted(set(examples[1]))
         if len(classes) < 2:
@@ -112,17 +121,19 @@ class TextClassifier(Published):
         trained, way = model, "new" if self.pretrained is None else "tuned"
         if self.freeze_encoder:
             trained, way = Probe(model.embed(x), model.projection), "frozen"
-            x = list(range(len(x)))
+            x = list(enumerate(x))  # the ids stay, so that a checkpoint can tell other texts
+            for name, parameter in model.parameters().items():
+                parameter.trainable = name.startswith("projection.")
         count = len(examples[0])
         epochs, optimizer = self._plan(way, count, self.epochs if epochs is None else epochs, model)
-        history = trained.fit(
-            x[:count], y[:count], epochs=epochs, batch_size=self.batch_size, optimizer=optimizer,
-            validation=held_out and (x[count:], y[count:]), label_smoothing=self.label_smoothing,
-            seed=generator, verbose=self.verbose if verbose is None else verbose,
+        plan = Plan(
+            batches=RowBatches(x[:count], y[:count], self.batch_size),
+            held_out=RowBatches(x[count:], y[count:], self.batch_size) if held_out else None,
+            optimizer=optimizer, shuffler=Generator(generator), epochs=epochs,
+            label_smoothing=self.label_smoothing,
         )  # fmt: skip
-        self._model, self._reader, self._loaded_as = self._packed(model), reader, None
-        self.classes_, self.history_ = _label_array(classes), history
-        return self
+        learned = {"_reader": reader, "_loaded_as": None, "classes_": _label_array(classes)}
+        self._train(plan, job, trained, _model=model, **learned)
 
     def predict(self, texts: Iterable[str]) -> Any:
         """The likeliest label of each text, in an ndarray."""

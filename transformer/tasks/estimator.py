@@ -1,12 +1,16 @@
 """What every task shares: scikit-learn's conventions for options, and saving as one file."""
 
+import copy
 import inspect
 import os
 from typing import Any, TypeVar
 
 from transformer import checkpoint
-from transformer.layers.module import Module
+from transformer.history import History
+from transformer.job import Job
+from transformer.layers.module import Module, Seed
 from transformer.layers.plain import decode, encode
+from transformer.loop import Loop, Plan
 from transformer.training import Model
 
 Same = TypeVar("Same", bound="Estimator")
@@ -23,6 +27,9 @@ class Estimator(checkpoint.Task):
     """
 
     precision: str
+    seed: Seed
+    verbose: bool
+    history_: History
     _model: Model | None = None
 
     @property
@@ -48,15 +55,7 @@ class Estimator(checkpoint.Task):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
-        params = self.get_params()
-        if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
-            params.pop("seed", None)
-        params = {name: encode(value) for name, value in params.items()}
-        decode(list(params.values()))  # refuses now what could not be loaded later
-        model = self.model
-        checkpoint.save(
-            model, path, {"class": type(self).__name__, "params": params, **self._state()}
-        )
+        checkpoint.save(self.model, path, self._description())
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
@@ -66,8 +65,33 @@ class Estimator(checkpoint.Task):
         changed = [f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k]]
         return f"{type(self).__name__}({', '.join(changed)})"
 
-    def _packed(self, model: Model) -> Model:
-        return model.pack(self.precision)
+    def _description(self) -> dict[str, Any]:
+        params = self.get_params()
+        if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
+            params.pop("seed", None)
+        params = {name: encode(value) for name, value in params.items()}
+        decode(list(params.values()))  # refuses now what could not be loaded later
+        return {"class": type(self).__name__, "params": params, **self._state()}
+
+    def _job(self, path: Any, distributed: bool, verbose: bool | None) -> Job:
+        return Job(self.seed, path, distributed, self.verbose if verbose is None else verbose)
+
+    def _train(self, plan: Plan, job: Job, part: Model | None = None, **learned: Any) -> None:
+        """Train `part`, or else the `_model` among `learned`, and take those as attributes.
+
+        After a failure the task is as it was, and after Ctrl-C it has the model so far.
+        """
+        draft = copy.copy(self)
+        vars(draft).update(learned)
+        loop = Loop(part or draft.model, plan, job, draft.model, draft._description)
+        draft.history_ = loop.history
+        try:
+            loop.run()
+        except KeyboardInterrupt:
+            vars(self).update(vars(draft))
+            raise
+        draft.model.pack(self.precision)
+        vars(self).update(vars(draft))
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:

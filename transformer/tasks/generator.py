@@ -2,18 +2,19 @@
 
 import math
 import numbers
-import time
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from fwmatrix import Generator
 from transformer import decoding
 from transformer.data import WindowBatches
 from transformer.history import History
+from transformer.job import Job
 from transformer.layers.module import Seed, check_precision, check_sizes
+from transformer.loop import Plan
 from transformer.models.language import LanguageModel
-from transformer.monitoring import check_minutes, minutes_left
+from transformer.monitoring import check_minutes
 from transformer.optimizers import Adam
 from transformer.pretrained import Folder, load_language_model, load_tokenizer
 from transformer.schedules import LinearDecay
@@ -40,7 +41,6 @@ class TextGenerator(Published):
     Options left as None have one default for a new model and another for a published one.
     """
 
-    history_: History
     _pieces: Pieces
     _marks: tuple[int, int | None]  # what an empty prompt stands for, and the end token
 
@@ -77,14 +77,24 @@ class TextGenerator(Published):
         minutes: float | None = None,
         epochs: int | None = None,
         validation: float | str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
         verbose: bool | None = None,
     ) -> "TextGenerator":
         """Train afresh, or from the published weights, for `epochs` or `minutes`.
 
         `validation` is a text, or the fraction to hold out from the end. The weights that are
-        kept are then those with the lowest loss on it.
+        kept are then those with the lowest loss on it. `checkpoint` and `distributed` are
+        `Model.fit`'s.
         """
-        started, generator = time.monotonic(), Generator(self.seed)
+        with self._job(checkpoint, distributed, verbose) as job:
+            self._fit(job, text, minutes, epochs, validation)
+        return self
+
+    def _fit(
+        self, job: Job, text: str, minutes: float | None, epochs: int | None, validation: Any
+    ) -> None:
+        generator = job.generator
         width, size = self._setting("max_seq_len"), self._setting("batch_size")
         check_sizes(max_seq_len=width, batch_size=size)
         check_minutes(minutes)
@@ -113,21 +123,13 @@ class TextGenerator(Published):
         check_sizes(epochs=epochs)
         steps = epochs * batches.count
         rate = LinearDecay(self._setting("lr"), steps, warmup_steps=steps // 16)
-        history = model._train(
-            batches,
-            None
-            if held_out is None
-            else WindowBatches(_at_least_two(pieces, held_out), width, size),
-            Adam(rate, beta2=0.99, weight_decay=0.05, clip_norm=1.0),
-            generator,
-            epochs=epochs,
-            minutes=minutes_left(minutes, started),
-            keep_best=None if held_out is None else "val_loss",
-            verbose=self.verbose if verbose is None else verbose,
-        )
-        self._model, self._pieces, self._marks = self._packed(model), pieces, (start, end)
-        self.history_, self._loaded_as = history, None
-        return self
+        checked = None if held_out is None else _at_least_two(pieces, held_out)
+        plan = Plan(
+            batches=batches, held_out=WindowBatches(checked, width, size) if checked else None,
+            optimizer=Adam(rate, beta2=0.99, weight_decay=0.05, clip_norm=1.0), shuffler=generator,
+            epochs=epochs, minutes=minutes, keep_best="val_loss" if checked else None,
+        )  # fmt: skip
+        self._train(plan, job, _model=model, _pieces=pieces, _marks=(start, end), _loaded_as=None)
 
     def generate(self, prompt: str = "", max_new_tokens: int = 200, **options: Any) -> str:
         """The new text alone. The options are `stream`'s."""

@@ -4,7 +4,6 @@ import math
 import numbers
 import os
 import re
-import time
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -13,11 +12,13 @@ from fwmatrix import Generator, Matrix
 from transformer.data import RowBatches, Rows, pick, random_split
 from transformer.extras import require
 from transformer.history import History
+from transformer.job import Job
 from transformer.layers.module import Seed, check_precision, check_sizes
+from transformer.loop import Plan
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.monitoring import check_minutes, minutes_left
+from transformer.monitoring import check_minutes
 from transformer.optimizers import Adam
 from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
@@ -46,7 +47,8 @@ class Translator(Estimator):
     `num_layers`, `n_heads` and `d_ff` are the transformer's alone.
     """
 
-    history_: History
+    _pieces: Pieces
+    _limit: tuple[float, float, int]
 
     def __init__(
         self,
@@ -81,15 +83,23 @@ class Translator(Estimator):
         minutes: float | None = None,
         epochs: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[str]] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
         verbose: bool | None = None,
     ) -> "Translator":
         """Train afresh, for `epochs` or for `minutes`, whichever ends first.
 
         `validation` is a pair (sources, targets), or the fraction to hold out; by default, 2% of
         5,000 pairs or more, up to 1,000, and with 0, none. The weights that are kept are those
-        that predicted it best.
+        that predicted it best. `checkpoint` and `distributed` are `Model.fit`'s.
         """
-        started = time.monotonic()
+        with self._job(checkpoint, distributed, verbose) as job:
+            self._fit(job, _pairs(sources, targets), minutes, epochs, validation)
+        return self
+
+    def _fit(
+        self, job: Job, pairs: Rows, minutes: float | None, epochs: int | None, validation: Any
+    ) -> None:
         check_minutes(minutes)
         check_precision(self.precision)
         check_sizes(
@@ -97,31 +107,30 @@ class Translator(Estimator):
         )
         if self.architecture not in DEFAULTS:
             raise ValueError(f"architecture must be in {list(DEFAULTS)}, not {self.architecture!r}")
-        generator = Generator(self.seed)
-        pairs, held_out = _split(_pairs(sources, targets), validation, generator)
+        pairs, held_out = _split(pairs, validation, job.generator)
         pieces = Pieces.learn(pairs[0] + pairs[1], self.vocab_size, spaced=True)
         x, y = self._encoded(pieces, pairs)
         checked = held_out and self._encoded(pieces, held_out)
 
         tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
-        batches = RowBatches(x, y, 1, tokens).count
+        batches = RowBatches(x, y, 1, tokens)
         epochs = self.epochs if epochs is None else epochs
         if epochs is None:
-            epochs = max(MOST_EPOCHS if minutes else EPOCHS, math.ceil(FEWEST_STEPS / batches))
+            epochs = max(
+                MOST_EPOCHS if minutes else EPOCHS, math.ceil(FEWEST_STEPS / batches.count)
+            )
         check_sizes(epochs=epochs)
-        steps = epochs * batches
+        steps = epochs * batches.count
         rate = LinearDecay(self._setting("lr"), steps, warmup_steps=steps // 16)
-        model = self._build(pieces.size + 2, generator)
-        history = model.fit(
-            x, y, epochs=epochs, minutes=minutes_left(minutes, started), batch_tokens=tokens,
+        model = self._build(pieces.size + 2, job.generator)
+        plan = Plan(
+            batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
             optimizer=Adam(rate, beta2=0.98, weight_decay=0.05, clip_norm=1.0),
-            validation=checked, keep_best="val_accuracy" if checked else None,
-            label_smoothing=self.label_smoothing,
-            verbose=self.verbose if verbose is None else verbose,
+            shuffler=job.generator, epochs=epochs, minutes=minutes,
+            keep_best="val_accuracy" if checked else None, label_smoothing=self.label_smoothing,
         )  # fmt: skip
-        self._model, self._pieces, self.history_ = self._packed(model), pieces, history
-        self._limit = _fit_limit(x, y, self.max_seq_len)
-        return self
+        limit = _fit_limit(x, y, self.max_seq_len)
+        self._train(plan, job, _model=model, _pieces=pieces, _limit=limit)
 
     def translate(
         self, texts: Iterable[str], *, beam_size: int = 4, length_penalty: float = 1.0
@@ -228,7 +237,7 @@ class Translator(Estimator):
             raise ValueError(f"every pair is {cause}")
         if len(kept) < len(x):
             warnings.warn(
-                f"{len(x) - len(kept)} pairs are left out: they are {cause}", stacklevel=3
+                f"{len(x) - len(kept)} pairs are left out: they are {cause}", stacklevel=4
             )
         return pick(x, y, kept)
 

@@ -1,0 +1,32 @@
+import json
+import shutil
+
+import pytest
+from released import HERE, KINDS, job, public_api
+
+import transformer
+from fwmatrix.testing import assert_close
+from transformer.checkpoint import FORMAT_VERSION
+
+VERSIONS = [HERE / f"version{number}" for number in range(1, FORMAT_VERSION + 1)]
+
+
+def test_public_names_and_signatures_are_as_recorded():
+    recorded, present = set((HERE / "api.txt").read_text().splitlines()), set(public_api())
+    assert sorted(recorded - present) == [], "programs that use these would break"
+    assert sorted(present - recorded) == [], "if these are meant to be public, run released.py"
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", KINDS)
+def test_a_saved_file_gives_what_it_gave(folder, name):
+    loaded = transformer.load(folder / f"{name}.safetensors")
+    expected = json.loads((folder / f"{name}.json").read_text())
+    assert_close(KINDS[name][1](loaded), expected, atol=1e-5)  # instruction sets round differently
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_saved_job_is_still_taken_for_the_same_job(folder, tmp_path):
+    path = shutil.copy(folder / "job.safetensors", tmp_path)
+    expected = transformer.load(path).embedding.weight.value
+    assert job(path).embedding.weight.value == expected

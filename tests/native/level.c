@@ -1,0 +1,81 @@
+/* One level of the C against plain loops and libm, for a processor that has no Python here.
+ * Build it with -DSTUB='"fwmatrix/_simd/levels/baseline_float32.c"'. */
+#include <assert.h>
+#include <stdio.h>
+
+#include STUB
+
+enum { MOST = 150, ROWS = FW_TILE_ROWS };
+#define EPS BY_DTYPE(FLT_EPSILON, DBL_EPSILON)
+#define EACH(i, n) for (int i = 0; i < (n); i++)
+
+static const fw_table *const ops = &TABLE;
+static real a[ROWS][MOST], b[MOST][MOST], c[ROWS][MOST], packed[MOST * (MOST + TILE_COLS)];
+
+/* Whole numbers, whose sums are exact. */
+static int whole(int limit) {
+    static uint32_t state;
+    return (int)((state = state * 1664525 + 1013904223) >> 8) % (2 * limit + 1) - limit;
+}
+
+static void expect_product(int m, int k, int n) {
+    EACH(i, m) EACH(j, n) {
+        double total = 0;
+        EACH(p, k) total += a[i][p] * b[p][j];
+        assert(c[i][j] == total);
+        c[i][j] = NAN;
+    }
+}
+
+static void check_products(int m, int k, int n) {
+    EACH(p, k) EACH(i, m) a[i][p] = p % FW_INT8_BLOCK ? whole(127) : 127;
+    EACH(p, k) EACH(j, n) b[p][j] = whole(127);
+    fw_strip s = {m, n, k, (char *)a, sizeof a[0], REAL_BYTES, NULL, (char *)b, sizeof b[0], 0,
+                  (char *)c, sizeof c[0], NULL, 0};
+    ops->tiny(&s);
+    expect_product(m, k, n);
+    ops->pack(k, n, TILE_COLS, (char *)b, sizeof b[0], REAL_BYTES, packed);
+    s.b = (char *)packed, s.b_depth = TILE_COLS * REAL_BYTES, s.b_panel = k * s.b_depth;
+    ops->strip(&s);
+    expect_product(m, k, n);
+#if REAL_BYTES == 4
+    const int groups = (k + 3) / 4, blocks = (k + FW_INT8_BLOCK - 1) / FW_INT8_BLOCK;
+    float ones[MOST], zeros[ROWS] = {0};
+    fw_int8_block rows[2 * ROWS];
+    uint8_t *bytes = memset(packed, 128, sizeof packed);
+    EACH(i, MOST) ones[i] = 1;
+    EACH(i, m) ops->quantize(k, a[i], ones, rows + i * blocks);
+    EACH(p, k) EACH(j, n)
+        bytes[((j / TILE_COLS * groups + p / 4) * TILE_COLS + j % TILE_COLS) * 4 + p % 4] += (int)b[p][j];
+    ops->int8_strip(&(fw_int8_strip){m, n, k, rows, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]});
+    expect_product(m, k, n);
+#endif
+}
+
+static void check_rows(int n) {
+    const struct { fw_map_op op; long double (*twin)(long double); } maps[] = {
+        {FW_EXP, expl}, {FW_LOG, logl}, {FW_TANH, tanhl}, {FW_ERF, erfl}, {FW_SQRT, sqrtl}};
+    real *x = a[0], *out = c[0], ones[MOST], zeros[MOST] = {0};
+    long double mean = 0, variance = 0, total = 0;
+    EACH(i, n) x[i] = (1001 + whole(1000)) / 300.0, ones[i] = 1;
+    EACH(f, 5) {
+        ops->map[maps[f].op](n, x, 0, x, 0, out);
+        EACH(i, n) assert(fabsl(out[i] - maps[f].twin(x[i])) <= 2 * EPS * fabsl(maps[f].twin(x[i])));
+    }
+    EACH(i, n) mean += (long double)x[i] / n, total += expl(x[i]);
+    EACH(i, n) variance += (x[i] - mean) * (x[i] - mean) / n;
+    ops->softmax(n, x, 1, out);
+    EACH(i, n) assert(fabsl(out[i] * total / expl(x[i]) - 1) <= (n + 12) * EPS);
+    ops->layer_norm(n, x, ones, zeros, 1, out);
+    EACH(i, n) assert(fabsl(out[i] - (x[i] - mean) / sqrtl(variance + 1)) <= (n + 12) * EPS);
+    x[n / 2] = NAN;
+    assert(isnan(ops->largest(n, x)) && ops->find(n, x, -1) == n / 2);
+}
+
+int main(void) {
+    for (int n = 1; n <= MOST; n++) {
+        check_rows(n);
+        check_products(1 + n % ROWS, 1 + n * 37 % MOST, n);
+    }
+    puts(STUB " is right");
+}

@@ -1,0 +1,236 @@
+"""The one training loop. Between two steps it can be saved, and later go on to the same bits."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from fwmatrix import Generator, Matrix
+
+from . import checkpoint, fingerprint
+from .data import Batches
+from .history import History
+from .interrupts import Interrupts
+from .job import Job
+from .layers.module import Contents, Module, check_sizes, inference
+from .monitoring import BestWeights, Progress, Tally
+from .optimizers import Optimizer
+from .team import Alone
+
+if TYPE_CHECKING:
+    from .training import Model
+
+SECONDS_BETWEEN_SAVES = 180
+
+
+@dataclasses.dataclass(kw_only=True)
+class Plan:
+    batches: Batches
+    held_out: Batches | None
+    optimizer: Optimizer
+    shuffler: Generator | None
+    epochs: int
+    minutes: float | None = None
+    patience: int | None = None
+    keep_best: str | None = None
+    label_smoothing: float = 0.0
+
+
+@dataclasses.dataclass
+class _Place:
+    epoch: int = 0
+    batch: int = 0  # those done in this epoch
+    steps: int = 0
+    seconds: float = 0.0
+    finished: bool = False
+    shuffler: Any = None  # its state as this epoch began
+
+
+class Loop:
+    """`whole` is what a checkpoint holds, where that is more than the `model` that is trained.
+    `task` describes the task that it belongs to."""
+
+    def __init__(
+        self,
+        model: "Model",
+        plan: Plan,
+        job: Job,
+        whole: Module | None = None,
+        task: Callable[[], dict[str, Any]] = dict,
+    ) -> None:
+        check_sizes(epochs=plan.epochs)
+        model._check_training()
+        self.history = History()
+        self._model, self._plan, self._job, self._task = model, plan, job, task
+        self._whole = model if whole is None else whole
+        self._trained = {n: p for n, p in self._whole.parameters().items() if p.trainable}
+        self._place = _Place(shuffler=plan.shuffler and plan.shuffler.state)
+        self._tally, self._interrupts, self._best = Tally(), Interrupts(), None
+        if plan.patience is not None or plan.keep_best is not None:
+            score, validates = plan.keep_best or "val_loss", plan.held_out is not None
+            self._best = BestWeights(self._trained, score, plan.patience, validates)
+        self._generators = {
+            f"{name}.{key}": value
+            for name, part in Contents(self._whole).modules.items()
+            for key, value in vars(part).items()
+            if isinstance(value, Generator) and key != "_shuffler"
+        }
+        self._earlier_steps = plan.optimizer.steps
+
+    def run(self) -> History:
+        plan, job, place = self._plan, self._job, self._place
+        self._model.zero_grad()
+        self._start_or_resume()
+        total = plan.epochs * plan.batches.count
+        progress = Progress(total, plan.minutes, job, place.steps, place.seconds)
+        with progress, self._interrupts.watching():
+            try:
+                while not place.finished:
+                    self._train_epoch(progress)
+                    self._end_epoch(progress)
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            finally:
+                self._model.zero_grad()
+        return self.history
+
+    def _train_epoch(self, progress: Progress) -> None:
+        plan, team, place, model = self._plan, self._job.team, self._place, self._model
+        parameters = list(self._trained.values())
+        if plan.shuffler is not None:
+            plan.shuffler.state = place.shuffler
+        for x, y in islice(plan.batches.epoch(plan.shuffler), place.batch, None):
+            if team.size > 1:
+                self._deal_generators()
+            own = _share_of(model, x, y, team, plan.label_smoothing)
+            tally, seconds = team.combine(parameters, own, progress.seconds())
+            with self._interrupts:
+                plan.optimizer.step(model)
+                model.zero_grad()
+                self._tally = Tally.of([self._tally, tally])
+                place.batch, place.steps, place.seconds = place.batch + 1, place.steps + 1, seconds
+                if plan.minutes:
+                    total = getattr(plan.optimizer.lr, "total_steps", 0)
+                    hurried = int(progress.spent(seconds) * total)
+                    plan.optimizer.steps = max(self._earlier_steps + place.steps, hurried)
+                if self._job.path and team.size == 1:
+                    self._drawn = self._generator_states()
+            progress.advance(place.steps, seconds, place.epoch, plan.epochs, self._tally)
+            if progress.spent(seconds) == 1:
+                return
+            if seconds - self._saved_at > SECONDS_BETWEEN_SAVES:
+                self._save()
+
+    def _end_epoch(self, progress: Progress) -> None:
+        plan, place, scores = self._plan, self._place, self._tally.scores()
+        if plan.held_out is not None:
+            checked = evaluate(self._model, plan.held_out, self._job.team)
+            scores |= {f"val_{name}": value for name, value in checked.items()}
+        with self._interrupts:
+            for name, value in scores.items():
+                self.history.history.setdefault(name, []).append(value)
+            stalled = self._best is not None and self._best.should_stop(place.epoch, scores)
+            place.epoch, place.batch, self._tally = place.epoch + 1, 0, Tally()
+            place.shuffler = plan.shuffler and plan.shuffler.state
+            out_of_time = progress.spent(place.seconds) == 1
+            place.finished = stalled or out_of_time or place.epoch == plan.epochs
+            if place.finished and self._best is not None:
+                self.history.best_epoch = self._best.restore()
+        progress.show(scores)
+        self._save()
+
+    def _generator_states(self) -> dict[str, Any]:
+        return {name: generator.state for name, generator in self._generators.items()}
+
+    def _deal_generators(self) -> None:
+        """Each rank and step gets a stream of its own, whatever the ranks have drawn so far."""
+        for name, generator in self._generators.items():
+            key, drawn = self._drawn[name]
+            stream = self._place.steps * self._job.team.size + self._job.team.rank
+            generator.state = key, (drawn + (stream << 16)) % 2**64
+
+    def _start_or_resume(self) -> None:
+        job, self._drawn, self._saved_at = self._job, self._generator_states(), 0.0
+        if job.path is None and job.team.size == 1:
+            return
+        self._settings = job.check_same(self._fingerprint())
+        copies = 1 + len(self._plan.optimizer._moments(Matrix.zeros(0))) + (self._best is not None)
+        job.check_room(
+            sum(
+                p.stored.size * p.stored.dtype.itemsize * (copies if p.trainable else 1)
+                for p in self._whole.parameters().values()
+            )
+        )
+        if job.saved is not None:
+            self._restore(job.saved)
+        elif job.team.size > 1:
+            leader = job.team.from_leader(self._snapshot)
+            self._restore(leader)
+        job.saved = None  # as large as the model and its optimiser
+        self._save()  # so that a folder that cannot be written fails now
+
+    def _fingerprint(self) -> dict[str, Any]:
+        plan, task = self._plan, self._task()
+        params = task.get("params", {})
+        learned = [value for name, value in task.items() if name not in ("params", "history")]
+        names = ("epochs", "minutes", "patience", "keep_best", "label_smoothing")
+        return {
+            **{name: str(params[name]) for name in params if name not in ("verbose", "seed")},
+            **{name: str(getattr(plan, name)) for name in names},
+            "shuffle": plan.shuffler is not None,
+            **plan.batches.settings,
+            "training data": fingerprint.digest(plan.batches.contents()),
+            "validation data": plan.held_out and fingerprint.digest(plan.held_out.contents()),
+            "labels or vocabulary": fingerprint.digest(learned),
+            **fingerprint.of_optimizer(plan.optimizer),
+            **fingerprint.of_model(self._whole),
+        }
+
+    def _snapshot(self) -> checkpoint.Unfinished:
+        optimizer, moments = self._plan.optimizer._export(self._trained)
+        best, weights = self._best.export() if self._best else (None, {})
+        state = {
+            "root": self._job.root,
+            "settings": self._settings,
+            "place": dataclasses.asdict(self._place),
+            "tally": dataclasses.asdict(self._tally),
+            "generators": self._drawn,
+            "history": self.history.history,
+            "optimizer": optimizer | {"earlier_steps": self._earlier_steps},
+            "best": best,
+        }
+        current = {name: p.stored for name, p in self._whole.parameters().items()}
+        return checkpoint.Unfinished(current, moments | weights, state)
+
+    def _restore(self, saved: checkpoint.Unfinished) -> None:
+        state = saved.state
+        checkpoint.assign(self._whole, dict(saved.weights))
+        self._plan.optimizer._import(self._trained, state["optimizer"], saved.tensors)
+        self._earlier_steps = state["optimizer"]["earlier_steps"]
+        vars(self._place).update(state["place"])
+        self._tally, self._saved_at = Tally(**state["tally"]), self._place.seconds
+        self._drawn, self.history.history = state["generators"], state["history"]
+        for name, generator in self._generators.items():
+            generator.state = self._drawn[name]
+        if self._best is not None:
+            self._best.load(state["best"], saved.tensors)
+            self.history.best_epoch = self._best.epoch if self._place.finished else None
+
+    def _save(self) -> None:
+        self._saved_at = self._place.seconds if self._job.path else math.inf
+        if self._job.path and self._job.team.rank == 0:
+            checkpoint.save(self._whole, self._job.path, self._task() or None, self._snapshot())
+
+
+def evaluate(model: "Model", batches: Batches, team: Alone) -> dict[str, float]:
+    with inference():
+        own = Tally.of(_share_of(model, x, y, team, 0.0) for x, y in batches.epoch())
+    return Tally.of(team.gather(own)).scores()
+
+
+def _share_of(model: "Model", x: list[Any], y: list[Any], team: Alone, smoothing: float) -> Tally:
+    """Runs this rank's rows of a batch, of which a short one may leave it none."""
+    x, y = x[team.rank :: team.size], y[team.rank :: team.size]
+    return model._loss(x, y, smoothing).tally() if x else Tally()
