@@ -9,7 +9,8 @@ cdef struct Plane:
     Py_ssize_t row, col
 
 
-# c = activation(a b + addend), where a is m x k and b is k x n. The rows of c and addend are contiguous.
+# c = activation(a b + addend), where a is m x k and b is k x n.
+# The rows of c and addend are contiguous.
 cdef struct Product:
     Py_ssize_t m, n, k
     Plane a, b, c

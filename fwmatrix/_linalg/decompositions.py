@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -141,10 +142,14 @@ def _has_cholesky(a: Array) -> bool:
     return True
 
 
+def _rounding(a: Array) -> Any:
+    """For each matrix, how far rounding can move an eigenvalue that is well conditioned."""
+    return 16 * a.shape[-1] * EPS64 * np.abs(a).max((-2, -1), initial=0)
+
+
 def _barely_complex(a: Array, values: Array) -> Array:
     """Marks the first of each conjugate pair that is real to within the matrix's rounding."""
-    limits = 16 * a.shape[1] * EPS64 * np.abs(a).max((1, 2), initial=0)
-    marks: Array = (values.imag > 0) & (values.imag <= limits[:, None])
+    marks: Array = (values.imag > 0) & (values.imag <= _rounding(a)[:, None])
     return marks
 
 
@@ -152,10 +157,22 @@ def _eigenpairs(a: Array) -> Any:
     """NumPy's, but for a repeated real eigenvalue that rounding has split into a complex pair."""
     values, vectors = result = np.linalg.eig(a)
     for i, j in np.argwhere(_barely_complex(a, values)):
-        # The vector's real and imaginary parts span the pair's plane. In a true eigenspace every
-        # vector is an eigenvector, which a small block that truly rotates does not pass.
-        plane = np.linalg.qr(np.column_stack([vectors[i, :, j].real, vectors[i, :, j].imag])).Q
-        misfit = np.abs(a[i] @ plane - values[i, j].real * plane).max()
-        if misfit <= 16 * a.shape[1] * EPS64 * (np.abs(a[i]) @ np.abs(plane)).max():
-            values[i, j : j + 2], vectors[i, :, j : j + 2] = values[i, j].real, plane
+        value = values[i, j].real
+        for places, basis in _eigenspaces(a[i], values[i], vectors[i], j):
+            # In a true eigenspace every vector is an eigenvector, which a small block that truly
+            # rotates does not pass.
+            misfit = np.abs(a[i] @ basis - value * basis).max()
+            if misfit <= 16 * a.shape[1] * EPS64 * (np.abs(a[i]) @ np.abs(basis)).max():
+                values[i][places], vectors[i][:, places] = value, basis
+                break
     return result
+
+
+def _eigenspaces(a: Array, values: Array, vectors: Array, j: int) -> Iterator[tuple[Any, Array]]:
+    """Guesses at the real eigenspace of pair j: the eigenvalues in it, and a basis."""
+    if not values[j].imag:  # it went with an earlier pair
+        return
+    yield [j, j + 1], np.linalg.qr(np.column_stack([vectors[:, j].real, vectors[:, j].imag])).Q
+    # Those two parts are parallel at times, where the eigenvalue is repeated more often.
+    near = np.flatnonzero(np.abs(values - values[j].real) <= 2 * _rounding(a))
+    yield near, np.linalg.svd(a - values[j].real * np.eye(len(a))).Vh[-len(near) :].T

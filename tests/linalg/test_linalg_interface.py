@@ -127,7 +127,7 @@ def test_eigenvalues_are_complex_only_where_need_be():
 
 def test_repeated_real_eigenvalues_stay_real():
     rng = np.random.default_rng(0)
-    for n in list(range(3, 9)) * 10:
+    for n in list(range(3, 9)) * 60:
         u, v = rng.integers(1, 9, (2, n))
         for A in (Matrix(np.outer(u, v)), Matrix(np.outer(u, u) + np.eye(n))):
             values, V = A.eig()

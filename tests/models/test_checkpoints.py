@@ -281,6 +281,8 @@ def test_the_layout_of_version_1(path):
                 "unsaved": {},
             }
         },
-        "parameters": {"weight": {"shape": [2, 3], "dtype": "float32", "trainable": True}},
+        "parameters": {
+            "weight": {"shape": [2, 3], "dtype": "float32", "trainable": True, "packed": None}
+        },
         "ties": {},
     }

@@ -161,7 +161,7 @@ def test_another_jobs_checkpoint_is_refused_and_left_whole(path, call, message):
 
 def test_a_task_names_its_own_option_and_tells_renamed_labels(path):
     TextClassifier(**SMALL).fit(TEXTS, Y, epochs=1, checkpoint=path)
-    with pytest.raises(ValueError, match="lr is None there and 0.5 here"):
+    with pytest.raises(ValueError, match=r"lr is None there and 0\.5 here"):
         TextClassifier(lr=0.5, **SMALL).fit(TEXTS, Y, epochs=1, checkpoint=path)
     with pytest.raises(ValueError, match="labels or vocabulary differs"):
         TextClassifier(**SMALL).fit(TEXTS, [label + 1 for label in Y], epochs=1, checkpoint=path)
