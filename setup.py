@@ -25,7 +25,7 @@ if CHECKED:
     SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
     FLAGS += [*SANITIZERS, "-O1", "-g1", "-DFW_CHECKED", "-DFW_PORTABLE_AVX512"]
     if "avx512" in LEVELS:
-        LEVELS["avx512"] = ["-Wno-psabi"]
+        LEVELS["avx512"] = LEVELS["avx512vnni"] = ["-Wno-psabi"]
 
 
 def files(pattern: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Published models against ONNX Runtime, CTranslate2 and PyTorch. Each starts from token ids."""
+"""Published models against other runtimes. Each starts from token ids."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
+import llama_peer
 import numpy as np
 import peers
 from limits import limits
@@ -123,10 +124,13 @@ def generating() -> Iterator[Row]:
         generator = TextGenerator.from_pretrained(GPT2, precision=precision)
         ours = partial(generator.model.generate, [PROMPT], NEW_TOKENS)
         tokens = list(map(generator._pieces.tokenizer.id_to_token, PROMPT))
-        peer = {"CTranslate2": partial(_ctranslate2_generation, precision, tokens, ours()[0])}
+        ctranslate2 = partial(_ctranslate2_generation, precision, tokens, ours()[0])
+        llama = partial(llama_peer.generation, _converted.name, precision, PROMPT, ours()[0])
         read = NEW_TOKENS * generator.model.count_params() * np.dtype(precision).itemsize
         work = f"distilgpt2, {NEW_TOKENS} greedy tokens, {precision}"
-        yield Row(work, timer(ours), peer, target, limits().floor(0, read=read), work)
+        floor = limits().floor(0, read=read)
+        yield Row(work, timer(ours), {"CTranslate2": ctranslate2}, target, floor, work)
+        yield Row(work, timer(ours), {"llama.cpp": llama}, 1, floor, work)
 
 
 _STARTS = {

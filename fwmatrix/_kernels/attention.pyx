@@ -24,6 +24,8 @@ cdef struct Job:
     Grid out  # d_out, in the backward pass
     Grid d_q, d_k, d_v
     bint backward
+    Py_ssize_t key_size, value_size  # of one head
+    double scale
 
 
 # Some queries of one head, and the keys that any of them may see.
@@ -60,6 +62,9 @@ cdef int start(Job* job, Sequences sequences) except -1:
     if job.k.shape[1] > PY_SSIZE_T_MAX // (32 * QUERY_BLOCK):  # the scores' size would overflow
         raise MemoryError(f"no memory for the scores of {job.k.shape[1]} keys")
     job.ops, job.sequences = table_for(job.q.itemsize), sequences
+    job.key_size = job.k.shape[2] // sequences.heads
+    job.value_size = job.v.shape[2] // sequences.heads
+    job.scale = 1 / sqrt(job.key_size)
     cdef double scores = 0, keys = 0
     cdef Py_ssize_t s, seen
     for s in range(sequences.count):
@@ -122,14 +127,14 @@ cdef int weigh(const Job* job, const Block* block) noexcept nogil:
     cdef Py_ssize_t i, seen, size = job.ops.itemsize
     cdef char* row
     if product(
-        job, block.queries, block.keys, head_size(job, &job.q), queries_of(job, &job.q, block),
+        job, block.queries, block.keys, job.key_size, queries_of(job, &job.q, block),
         transposed(keys_of(job, &job.k, block)), block.probs, False,
     ):
         return 1
     for i in range(block.queries):
         row = block.probs.data + i * block.probs.row
         seen = min(block.seen_by_first + i, block.keys)
-        job.ops.softmax(seen, row, scale(job), row)
+        job.ops.softmax(seen, row, job.scale, row)
         if seen < block.keys:
             memset(row + seen * size, 0, (block.keys - seen) * size)
     return 0
@@ -137,7 +142,7 @@ cdef int weigh(const Job* job, const Block* block) noexcept nogil:
 
 cdef int forward(const Job* job, const Block* block) noexcept nogil:
     return product(
-        job, block.queries, head_size(job, &job.v), block.keys, block.probs,
+        job, block.queries, job.value_size, block.keys, block.probs,
         keys_of(job, &job.v, block), queries_of(job, &job.out, block), False,
     )
 
@@ -145,7 +150,7 @@ cdef int forward(const Job* job, const Block* block) noexcept nogil:
 cdef int backward(const Job* job, const Block* block) noexcept nogil:
     """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
     cdef Py_ssize_t queries = block.queries, keys = block.keys, i
-    cdef Py_ssize_t key_size = head_size(job, &job.k), value_size = head_size(job, &job.v)
+    cdef Py_ssize_t key_size = job.key_size, value_size = job.value_size
     cdef Plane d_out = queries_of(job, &job.out, block), d_scores = block.d_scores
     cdef char* row
     if product(
@@ -158,7 +163,7 @@ cdef int backward(const Job* job, const Block* block) noexcept nogil:
         return 1
     for i in range(queries):
         row = d_scores.data + i * d_scores.row
-        job.ops.softmax_grad(keys, row, block.probs.data + i * block.probs.row, scale(job), row)
+        job.ops.softmax_grad(keys, row, block.probs.data + i * block.probs.row, job.scale, row)
     return product(
         job, queries, key_size, keys, d_scores, keys_of(job, &job.k, block),
         queries_of(job, &job.d_q, block), False,
@@ -176,11 +181,7 @@ cdef inline int product(
 
 
 cdef inline Py_ssize_t head_size(const Job* job, const Grid* x) noexcept nogil:
-    return x.shape[2] // job.sequences.heads
-
-
-cdef inline double scale(const Job* job) noexcept nogil:
-    return 1 / sqrt(head_size(job, &job.q))
+    return job.key_size if x.shape[2] == job.k.shape[2] else job.value_size
 
 
 cdef inline Plane head_of(

@@ -43,7 +43,7 @@ cdef int apply(
 cdef inline bint is_one_run(floating[:, :, :] x, Py_ssize_t n) noexcept nogil:
     return (
         x.shape[0] == 1 and x.shape[1] * x.shape[2] == n and x.strides[2] == sizeof(floating)
-        and x.strides[1] == x.shape[2] * sizeof(floating)
+        and x.strides[1] == x.shape[2] * x.strides[2]
     )
 
 

@@ -16,6 +16,8 @@ from fwmatrix._runtime.core cimport (
 cdef enum:
     BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
     BLOCK_ROW_BYTES = 1024  # a block of b is 256 KB: half of a small L2
+    FEW_ROWS = 48  # with these, packed weights arrive from memory no faster than they are used
+    FEW_ROWS_BYTES = 256  # so they go in narrow blocks, the first of which is soon there
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
     PART_ROWS = 768  # packing b again for each part costs under 1%
     PACKED_PART_ROWS = 192  # with no packing to repeat, smaller parts balance better
@@ -212,8 +214,11 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t block_depth = p.k, block_cols = p.n
     if p.k > BLOCK_DEPTH:  # even blocks, rather than a short last one
         block_depth = round_up(ceil_div(p.k, ceil_div(p.k, BLOCK_DEPTH)), 8)
-    if p.n * size > BLOCK_ROW_BYTES:
-        block_cols = BLOCK_ROW_BYTES // size
+    cdef Py_ssize_t widest = BLOCK_ROW_BYTES
+    if p.b_is_packed and p.m <= FEW_ROWS:
+        widest = FEW_ROWS_BYTES
+    if p.n * size > widest:
+        block_cols = widest // size
     cdef bint pack_a = p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
     cdef bint pack_b = not p.b_is_packed and (
         p.b.col != size or p.n & (ops.lanes - 1) != 0
@@ -230,6 +235,8 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t col = 0, level
     cdef Plane b, c, addend
     strip.c_row = p.c.row
+    # Between them, the strips of one block prefetch the next.
+    strip.ahead_depth = ceil_div(panel_row, ceil_div(p.m, FW_TILE_ROWS)) if p.b_is_packed else 0
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
         c, addend = moved(p.c, 0, col), moved(p.addend, 0, col)
@@ -242,6 +249,11 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
                 strip.b, strip.b_depth, strip.b_panel = packed, panel_row, strip.depth * panel_row
             else:
                 strip.b, strip.b_depth, strip.b_panel = b.data, b.row, b.col * ops.tile_cols
+            strip.b_ahead = 0
+            if p.b_is_packed and level + block_depth < p.k:
+                strip.b_ahead = block_depth * b.row
+            elif p.b_is_packed:
+                strip.b_ahead = block_cols * b.col - level * b.row
             sweep(
                 ops, &strip, p.m, moved(p.a, 0, level), c, c if level else addend,
                 packed + b_bytes if pack_a else NULL,
@@ -278,6 +290,7 @@ cdef inline void sweep(
         strip.c = moved(c, row, 0).data
         strip.addend = moved(addend, row, 0).data
         ops.strip(strip)
+        strip.b_ahead += strip.depth * strip.ahead_depth
         for i in range(strip.rows if activation else 0):  # while the rows are in the L1 cache
             done = strip.c + i * c.row
             activation(strip.cols, done, False, done, False, done)

@@ -2,6 +2,7 @@
 
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the fields
+cdef tuple ONLY_BLANK = (BLANK,)
 
 # Acquiring a memoryview costs more than a small product. So one of each dtype is acquired here,
 # and every Matrix holds a copy of it, aimed at its own memory.
@@ -10,6 +11,11 @@ cdef double[:, :, :] FLOAT64_VIEW = np.empty((1, 1, 1), FLOAT64)
 
 cdef enum:
     LAZY_ZEROS = 1 << 24  # elements; beyond that, untouched pages should stay unallocated
+
+
+cdef inline Matrix blank():
+    """Matrix.__new__(Matrix, BLANK), without making a tuple each time."""
+    return <Matrix>(<PyTypeObject*>Matrix).tp_new(Matrix, <PyObject*>ONLY_BLANK, NULL)
 
 
 cdef inline void aim(Matrix m, const Grid* grid, int ndim) noexcept:
@@ -63,7 +69,7 @@ cdef inline int allocate_for(
 
 cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide):
     """Contiguous, and not initialised."""
-    cdef Matrix m = Matrix.__new__(Matrix, BLANK)
+    cdef Matrix m = blank()
     allocate_for(m, ndim, sheets, rows, cols, wide)
     return m
 
@@ -73,7 +79,7 @@ cdef Matrix like(Matrix m):
 
 
 cdef Matrix view_of(Matrix m, const Grid* grid, int ndim):
-    cdef Matrix view = Matrix.__new__(Matrix, BLANK)
+    cdef Matrix view = blank()
     view.owner, view.frozen = m if m.owner is None else m.owner, m.frozen
     aim(view, grid, ndim)
     return view
@@ -139,7 +145,7 @@ cdef bint can_share(array) except -1:
 
 cdef Matrix share(array):
     """Over a plain ndarray of up to three axes that can_share."""
-    cdef Matrix m = Matrix.__new__(Matrix, BLANK)
+    cdef Matrix m = blank()
     cdef Py_buffer buffer
     cdef int axis, ndim
     PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)

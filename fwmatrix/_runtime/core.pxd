@@ -22,7 +22,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size a_row, a_depth
         const char* a_next
         const char* b
-        fw_size b_depth, b_panel
+        fw_size b_depth, b_panel, b_ahead, ahead_depth
         char* c
         fw_size c_row
         const char* addend

@@ -14,9 +14,9 @@ void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]) {
     const int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     int avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    const int vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    int vnni = avx512 && __builtin_cpu_supports("avx512vnni");
 #ifdef FW_PORTABLE_AVX512 /* its vector width and tiles, built without its instructions */
-    avx512 = 1;
+    avx512 = vnni = 1;
 #endif
     levels[1] = (fw_level){"avx2", avx2, TABLES(avx2)};
     levels[2] = (fw_level){"avx512", avx512, TABLES(avx512)};

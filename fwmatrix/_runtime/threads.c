@@ -15,7 +15,7 @@
 
 /* Longer than the Python between two kernels of a training step; a wake-up costs about as much. */
 #define SPIN_NANOSECONDS 200000
-#define PAUSES_PER_YIELD 64
+#define PAUSES_PER_YIELD 256
 
 /* Rounding, and whether subnormals are flushed. Each thread has its own, and another library may
  * change the caller's; workers follow it, so that a result does not depend on who computed it. */

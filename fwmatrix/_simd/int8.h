@@ -9,17 +9,44 @@ typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef int8_t lane_bytes __attribute__((vector_size(LANES)));
 
-#if VECTOR_BYTES == 64 && defined(__AVX512VNNI__)
+INLINE ints in_each_lane(const void *four_bytes) {
+    int32_t each;
+    memcpy(&each, four_bytes, sizeof each);
+    return each + (ints){0};
+}
+
+#define BYTES_AHEAD 4096 /* weights are prefetched, since the hardware stops at each page's end */
+
+/* Each kind of level defines how a block holds a vector of rounded values, and `add_products`:
+ * in each lane, sum + the dot product of w's four unsigned bytes with a's values p to p + 3. */
+#ifdef VNNI
 #define INT8_ROWS 6
 
-/* In each lane, sum + the dot product of w's four unsigned bytes with a's four signed ones.
- * Given the intrinsic, GCC 12 copies every sum to another register and back. */
-INLINE ints add_products(ints sum, ints w, ints a) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(a));
+INLINE void keep_values(fw_int8_block *out, fw_size p, ints values) {
+    const lane_bytes narrowed = __builtin_convertvector(values, lane_bytes);
+    memcpy(out->values.bytes + p, &narrowed, sizeof narrowed);
+}
+
+INLINE ints add_products(ints sum, ints w, const fw_int8_block *a, fw_size p) {
+    const int8_t *four = a->values.bytes + p;
+#ifdef FW_PORTABLE_AVX512
+    UNROLL for (int i = 0; i < 4; i++) sum += (w >> 8 * i & 255) * four[i];
+#else /* given the intrinsic, GCC 12 copies every sum to another register and back */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(in_each_lane(four)));
+#endif
     return sum;
 }
 #else
-#define INT8_ROWS 4 /* the split operands need the other registers */
+#define INT8_ROWS 4 /* the split weights need the other registers */
+
+INLINE void keep_values(fw_int8_block *out, fw_size p, ints values) {
+    typedef uint64_t twos __attribute__((vector_size(VECTOR_BYTES)));
+    typedef uint16_t halves __attribute__((vector_size(LANES)));
+    const halves even = __builtin_convertvector((twos)values, halves);
+    const halves odd = __builtin_convertvector((twos)values >> 32, halves);
+    memcpy(out->values.pairs[0] + p / 2, &even, sizeof even);
+    memcpy(out->values.pairs[1] + p / 2, &odd, sizeof odd);
+}
 
 /* In each lane, the dot product of two 16-bit numbers with two. */
 INLINE ints pair_products(shorts x, shorts y) {
@@ -36,10 +63,11 @@ INLINE ints pair_products(shorts x, shorts y) {
 }
 
 /* The bytes are widened first, since the byte multiply (pmaddubsw) saturates. */
-INLINE ints add_products(ints sum, ints w, ints a) {
+INLINE ints add_products(ints sum, ints w, const fw_int8_block *a, fw_size p) {
     const unsigned_shorts pairs = (unsigned_shorts)w;
-    return sum + pair_products((shorts)(pairs & 255), (shorts)((unsigned_shorts)a << 8) >> 8) +
-           pair_products((shorts)(pairs >> 8), (shorts)a >> 8);
+    const char *even = (const char *)a->values.pairs[0] + p, *odd = even + FW_INT8_BLOCK;
+    return sum + pair_products((shorts)(pairs & 255), (shorts)in_each_lane(even)) +
+           pair_products((shorts)(pairs >> 8), (shorts)in_each_lane(odd));
 }
 #endif
 
@@ -62,8 +90,7 @@ static void quantize(fw_size n, const float *x, const float *factors, fw_int8_bl
         const float inverse = largest.size > 0x1p-100f ? 127 / largest.size : 0;
         for (fw_size i = 0; i < count; i += LANES) {
             const vec rounded = scaled[i / LANES] * inverse + ROUNDER;
-            const lane_bytes values = __builtin_convertvector((bits)rounded & 255, lane_bytes);
-            memcpy(out->values + i, &values, sizeof values);
+            keep_values(out, i, (ints)((bits)rounded << 24) >> 24);
             total += rounded - ROUNDER;
         }
         out->scale = largest.size / 127;
@@ -89,12 +116,11 @@ INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_si
             ints across[TILE_VECTORS];
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
                 across[v] = (ints)load((const real *)b + v * LANES, LANES);
-            UNROLL for (int r = 0; r < rows; r++) {
-                int32_t four;
-                memcpy(&four, a[r * blocks].values + p, sizeof four);
-                UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                    sums[r][v] = add_products(sums[r][v], across[v], four + (ints){0});
-            }
+            if (rows < INT8_ROWS) /* a full tile is bound by its arithmetic */
+                UNROLL for (int byte = 0; byte < 4 * TILE_COLS; byte += CACHE_LINE)
+                    __builtin_prefetch((const void *)((uintptr_t)b + BYTES_AHEAD + byte), 0, 2);
+            UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+                sums[r][v] = add_products(sums[r][v], across[v], a + r * blocks, p);
         }
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             totals[r][v] += __builtin_convertvector(sums[r][v], vec) * a[r * blocks].scale;

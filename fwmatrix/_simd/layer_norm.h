@@ -9,7 +9,7 @@ typedef struct {
 } moments;
 
 /* Adds sum(x - mean) and sum((x - mean)^2) to totals. */
-static void add_deviations(fw_size n, const real *x, real mean, double totals[2]) {
+INLINE void add_deviations(fw_size n, const real *x, real mean, double totals[2]) {
     for (; n > 0; n -= SHORT_ROW, x += SHORT_ROW) {
         vec plain[4] = {{0}}, squared[4] = {{0}};
         const fw_size count = n < SHORT_ROW ? n : SHORT_ROW;
@@ -27,7 +27,7 @@ static void add_deviations(fw_size n, const real *x, real mean, double totals[2]
 INLINE double measure(fw_size n, const real *x, double eps, moments *m) {
     const double share = 1.0 / n;
     double totals[2] = {0, 0};
-    const real mean = sum(n, x) * share;
+    const real mean = (n > SHORT_ROW ? sum(n, x) : short_sum(n, x)) * share;
     add_deviations(n, x, mean, totals);
     /* A true division, so that for a constant row the leftover cancels the deviations exactly. */
     const double leftover = totals[0] / n, variance = (totals[1] - leftover * totals[0]) * share;

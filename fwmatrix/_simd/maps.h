@@ -27,19 +27,41 @@
     X(FW_SIGMOID_GRAD, a * sigmoid_slope(b))                                                     \
     X(FW_SILU_GRAD, a * silu_slope(b))
 
+/* exp and its like are one long chain of dependent steps, so several vectors go side by side.
+ * GCC interleaves them only if asked; before version 12, asking would drop the other flags. */
+#define SIDE_BY_SIDE 4
+#if __GNUC__ >= 12 && !defined(FW_CHECKED)
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define INTERLEAVED
+#endif
+
 /* A fixed operand is read from one vector of copies, its index masked to 0. */
 #define DEFINE_MAP(op, expression)                                                               \
-    static void map_##op(fw_size n, const void *a_row, int a_fixed, const void *b_row,           \
-                         int b_fixed, void *out) {                                               \
+    INLINE vec apply_##op(const real *as, const real *bs, fw_size lanes) {                       \
+        const vec a = load(as, lanes), b = load(bs, lanes);                                      \
+        (void)b;                                                                                 \
+        return expression;                                                                       \
+    }                                                                                            \
+    INTERLEAVED static void map_##op(fw_size n, const void *a_row, int a_fixed,                  \
+                                     const void *b_row, int b_fixed, void *out_row) {            \
         const vec a_copies = splat(*(const real *)a_row), b_copies = splat(*(const real *)b_row); \
         const real *as = a_fixed ? (const real *)&a_copies : a_row;                              \
         const real *bs = b_fixed ? (const real *)&b_copies : b_row;                              \
         const fw_size a_mask = a_fixed ? 0 : -1, b_mask = b_fixed ? 0 : -1;                      \
-        EACH_VECTOR(n, {                                                                         \
-            const vec a = load(as + (i & a_mask), lanes), b = load(bs + (i & b_mask), lanes);    \
-            (void)b;                                                                             \
-            store((real *)out + i, lanes, expression);                                           \
-        });                                                                                      \
+        real *out = out_row;                                                                     \
+        fw_size done = 0;                                                                        \
+        for (; done + SIDE_BY_SIDE * LANES <= n; done += SIDE_BY_SIDE * LANES) {                 \
+            vec results[SIDE_BY_SIDE];                                                           \
+            UNROLL for (fw_size v = 0; v < SIDE_BY_SIDE; v++) {                                  \
+                const fw_size i = done + v * LANES;                                              \
+                results[v] = apply_##op(as + (i & a_mask), bs + (i & b_mask), LANES);            \
+            }                                                                                    \
+            UNROLL for (int v = 0; v < SIDE_BY_SIDE; v++)                                        \
+                store(out + done + v * LANES, LANES, results[v]);                                \
+        }                                                                                        \
+        EACH_VECTOR_FROM(done, n, store(out + i, lanes,                                          \
+                                        apply_##op(as + (i & a_mask), bs + (i & b_mask), lanes))); \
     }
 
 EACH_MAP(DEFINE_MAP)

@@ -36,7 +36,9 @@ INLINE void pack_runs(fw_size depth, fw_size panels, const fw_size width, const 
 /* One panel, of any layout and any count up to width. */
 static void pack_panel(fw_size depth, fw_size count, fw_size width, const char *source,
                        fw_size depth_stride, fw_size count_stride, real *out) {
-    if (count < width) memset(out, 0, depth * width * REAL_BYTES);
+    if (count % LANES && width % LANES == 0)
+        for (fw_size p = 0; p < depth; p++)
+            store(out + p * width + count / LANES * LANES, LANES, splat(0));
     if (count_stride == REAL_BYTES) {
         for (fw_size p = 0; p < depth; p++, source += depth_stride, out += width)
             EACH_VECTOR(count, store(out + i, lanes, load((const real *)source + i, lanes)));

@@ -1,11 +1,7 @@
 /* Softmax and cross-entropy of one row. */
 
 /* out = e^(scale (x - top)); returns their sum. */
-static double exponentiate(fw_size n, const real *x, real top, real scale, real *out) {
-    const fw_size half = first_half(n);
-    if (n > SHORT_ROW / 4)
-        return exponentiate(half, x, top, scale, out) +
-               exponentiate(n - half, x + half, top, scale, out + half);
+INLINE real exponentiate_short(fw_size n, const real *x, real top, real scale, real *out) {
     vec total = {0};
     EACH_VECTOR(n, {
         const vec e = decay((load_or(x + i, lanes, -INFINITY) - top) * scale);
@@ -15,9 +11,18 @@ static double exponentiate(fw_size n, const real *x, real top, real scale, real 
     return add_lanes(total);
 }
 
+static double exponentiate(fw_size n, const real *x, real top, real scale, real *out) {
+    if (n <= SHORT_ROW / 4) return exponentiate_short(n, x, top, scale, out);
+    const fw_size half = first_half(n);
+    return exponentiate(half, x, top, scale, out) +
+           exponentiate(n - half, x + half, top, scale, out + half);
+}
+
 static void softmax(fw_size n, const void *x, double scale, void *out_row) {
     real *out = out_row;
-    const real share = 1 / (real)exponentiate(n, x, largest(n, x), scale, out);
+    const real top = extreme(n, x, 1); /* attention's rows are so short that calls would tell */
+    const real share = 1 / (n > SHORT_ROW / 4 ? (real)exponentiate(n, x, top, scale, out)
+                                              : exponentiate_short(n, x, top, scale, out));
     EACH_VECTOR(n, store(out + i, lanes, load(out + i, lanes) * share));
 }
 

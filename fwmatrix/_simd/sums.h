@@ -6,12 +6,16 @@
 
 INLINE fw_size first_half(fw_size n) { return n / (2 * LANES) * LANES; }
 
-static double sum(fw_size n, const void *row) {
-    const real *x = row;
-    if (n > SHORT_ROW) return sum(first_half(n), x) + sum(n - first_half(n), x + first_half(n));
+INLINE real short_sum(fw_size n, const real *x) {
     vec chains[4] = {{0}};
     EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes));
     return add_chains(chains);
+}
+
+static double sum(fw_size n, const void *row) {
+    const real *x = row;
+    if (n > SHORT_ROW) return sum(first_half(n), x) + sum(n - first_half(n), x + first_half(n));
+    return short_sum(n, x);
 }
 
 static double dot(fw_size n, const void *x_row, const void *y_row) {
@@ -28,13 +32,8 @@ INLINE real extreme(fw_size n, const real *x, const real sign) {
     const vec first = splat(sign * x[0]);
     vec best[4] = {first, first, first, first};
     EACH_VECTOR_CHAINED(n, best[chain] = maximum(sign * load_or(x + i, lanes, x[0]), best[chain]));
-    real each[LANES];
-    const vec all = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
-    store(each, LANES, all);
-    UNROLL for (int width = LANES / 2; width > 0; width /= 2)
-        UNROLL for (int lane = 0; lane < width; lane++)
-            each[lane] = each[lane] > each[lane + width] ? each[lane] : each[lane + width];
-    return add_lanes(zero_where(all == all, all)) == 0 ? each[0] : (real)NAN;
+    if (n >= 4 * LANES) best[0] = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
+    return largest_lane(best[0]);
 }
 
 static double largest(fw_size n, const void *x) { return extreme(n, x, 1); }

@@ -43,6 +43,7 @@ typedef struct {
     const char *a_next; /* the next strip's rows of a, to prefetch; or NULL */
     const char *b;
     fw_size b_depth, b_panel;
+    fw_size b_ahead, ahead_depth; /* b + b_ahead is prefetched, by this stride; it may be anywhere */
     char *c;
     fw_size c_row;
     const char *addend; /* or NULL */
@@ -53,7 +54,10 @@ typedef struct {
 typedef struct {
     float scale;
     int32_t excess; /* -128 sum(values), which undoes the weights' offset */
-    int8_t values[FW_INT8_BLOCK];
+    union { /* as the level's multiply takes them */
+        int8_t bytes[FW_INT8_BLOCK];
+        int16_t pairs[2][FW_INT8_BLOCK / 2]; /* the even places, and the odd */
+    } values;
 } fw_int8_block;
 
 /* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
@@ -84,7 +88,7 @@ typedef struct {
     void (*strip)(const fw_strip *strip);
     /* c = a b for any number of rows, with b's rows contiguous, unpacked and unpadded. */
     void (*tiny)(const fw_strip *strip);
-    /* out[j / width][p][j % width] = source[p][j]; the last panel is filled up with zeros. */
+    /* out[j / width][p][j % width] = source[p][j]; a last part of a vector is filled with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
 

@@ -21,6 +21,9 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
     const fw_size a_row = s->a_row, a_depth = s->a_depth, b_depth = s->b_depth;
     const fw_size c_row = s->c_row, addend_row = s->addend_row;
     const char *a = s->a, *addend = s->addend;
+    const fw_size ahead_depth = s->ahead_depth;
+    /* With nothing to prefetch, a line that is always in the cache costs less than a branch. */
+    uintptr_t ahead = ahead_depth ? (uintptr_t)b + s->b_ahead : (uintptr_t)a;
     char *c = s->c;
     vec sums[FW_TILE_ROWS][TILE_VECTORS];
 
@@ -32,6 +35,8 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
 
     _Pragma("GCC unroll 2") for (fw_size p = s->depth; p > 0; p--, a += a_depth, b += b_depth) {
         vec across[TILE_VECTORS];
+        __builtin_prefetch((const void *)ahead, 0, 2);
+        ahead += ahead_depth;
         UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
         UNROLL for (int r = 0; r < rows; r++) {
             const vec down = splat(*(const real *)(a + r * a_row));

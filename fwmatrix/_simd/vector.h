@@ -26,15 +26,21 @@ typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
 /* 16 bytes: the width at which every processor shuffles cheaply. */
 typedef real narrow __attribute__((vector_size(16)));
+typedef word narrow_bits __attribute__((vector_size(16)));
 #define NARROW_LANES (16 / REAL_BYTES)
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-typedef word narrow_bits __attribute__((vector_size(16)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (narrow_bits){__VA_ARGS__})
 #endif
 
 INLINE vec splat(real x) { return x - (vec){0}; } /* adding would turn -0 into +0 */
+
+/* AVX-512 moves a part of a vector in one instruction, which vector extensions cannot ask for. */
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+#include <immintrin.h>
+#define MASKED(name) BY_DTYPE(_mm512_mask_##name##_ps, _mm512_mask_##name##_pd)
+#endif
 
 /* The first `lanes` numbers at p; the other lanes hold fill. */
 INLINE vec load_or(const real *p, fw_size lanes, real fill) {
@@ -44,10 +50,14 @@ INLINE vec load_or(const real *p, fw_size lanes, real fill) {
         return v;
     }
     v = splat(fill);
+#ifdef MASKED
+    v = MASKED(loadu)(v, (1u << lanes) - 1, p);
+#else
     UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
         if (lane >= lanes) break;
         v[lane] = p[lane];
     }
+#endif
     return v;
 }
 
@@ -64,10 +74,14 @@ INLINE void store(real *p, fw_size lanes, vec v) {
         memcpy(p, &v, sizeof v);
         return;
     }
+#ifdef MASKED
+    MASKED(storeu)(p, (1u << lanes) - 1, v);
+#else
     UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
         if (lane >= lanes) break;
         p[lane] = v[lane];
     }
+#endif
 }
 
 /* Runs its body with `i` and `lanes` set, over whole vectors and then the tail. The tail goes
@@ -127,6 +141,25 @@ INLINE real add_lanes(vec v) {
     narrow sum = split.parts[0];
     UNROLL for (int part = 1; part < VECTOR_BYTES / 16; part++) sum += split.parts[part];
     return BY_DTYPE((sum[0] + sum[2]) + (sum[1] + sum[3]), sum[0] + sum[1]);
+}
+
+INLINE narrow narrow_maximum(narrow a, narrow b) {
+    const narrow_bits first = (narrow_bits)((a > b) | (a != a));
+    return (narrow)((first & (narrow_bits)a) | (~first & (narrow_bits)b));
+}
+
+INLINE real largest_lane(vec v) {
+    union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
+    UNROLL for (int width = VECTOR_BYTES / 32; width > 0; width /= 2)
+        UNROLL for (int part = 0; part < width; part++)
+            split.parts[part] = narrow_maximum(split.parts[part], split.parts[part + width]);
+    narrow top = split.parts[0];
+#if REAL_BYTES == 4
+    top = narrow_maximum(top, SHUFFLE(top, top, 2, 3, 0, 1));
+    return narrow_maximum(top, SHUFFLE(top, top, 1, 0, 3, 2))[0];
+#else
+    return narrow_maximum(top, SHUFFLE(top, top, 1, 0))[0];
+#endif
 }
 
 INLINE real add_chains(const vec chains[4]) {

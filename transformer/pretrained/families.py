@@ -220,10 +220,10 @@ def _fill(
         parts = []
         for source in sources:
             names = [f"{block}{source}.{ending}" for ending in _KINDS[kind]]
-            part = _read(folder, family, weights, names, shape[::-1] if flip else shape)
-            parts.append(part.T if flip and kind == "weight" else part)
-        parameter._adopt(concatenate(parts, axis=-1) if flip else parts[0])
-        del parts, part
+            parts.append(_read(folder, family, weights, names, shape[::-1] if flip else shape))
+        joined = concatenate(parts) if len(parts) > 1 else parts[0]
+        parameter._adopt(joined.T if flip and kind == "weight" else joined)
+        del parts, joined
         if kind == "weight":  # through a tie too, as GPT-2's table is its projection
             for user in [name, *(other for other, first in contents.ties.items() if first == name)]:
                 contents.modules[user.rpartition(".")[0]]._pack(precision)
