@@ -1,15 +1,17 @@
-"""llama.cpp as a peer, through its programs on PATH, on a GPT-2 made from our weights."""
+"""llama.cpp as a peer, on a GPT-2 made from our weights.
+
+llama-cpp-python compiles it for this processor, whereas conda-forge's build uses only SSE3.
+"""
 
 import json
 import re
-import shutil
-import subprocess
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from published import GPT2
-from timing import Timer
+from timing import Timer, timer
 
 import fwmatrix
 from transformer import TextGenerator
@@ -61,20 +63,15 @@ def _write(path: Path, generator: Any, precision: str) -> None:
 
 
 def generation(folder: str, precision: str, prompt: list[int], expected: list[int]) -> Timer:
-    """The times are those that it reports, so its start and its loading are not counted."""
-    if not shutil.which("llama-completion"):
-        raise ModuleNotFoundError(name="llama-completion")
-    generator, path = TextGenerator.from_pretrained(GPT2), Path(folder, f"{precision}.gguf")
-    _write(path, generator, precision)
-    prompt_text, answer = map(generator._pieces.decode, (prompt, expected))
-    options = f"-n {len(expected)} -t {fwmatrix.get_num_threads()} --top-k 1 --ignore-eos -no-cnv"
-    command = ["llama-completion", "-m", path, "-p", prompt_text, *options.split()]
+    import llama_cpp
 
-    def seconds() -> float:
-        run = subprocess.run(command, capture_output=True, text=True, check=True)
-        assert precision == "int8" or (prompt_text + answer).strip() == run.stdout.strip()
-        times = re.findall(r"(?:sampling|eval) time = +([\d.]+) ms", run.stderr)
-        assert len(times) == 3, run.stderr  # sampling, the prompt, and the new tokens
-        return sum(map(float, times)) / 1000
+    path, threads = Path(folder, f"{precision}.gguf"), fwmatrix.get_num_threads()
+    _write(path, TextGenerator.from_pretrained(GPT2), precision)
+    model = llama_cpp.Llama(str(path), n_threads=threads, n_threads_batch=threads, verbose=False)
 
-    return seconds
+    def generate() -> list[int]:
+        model.reset()  # or it would keep the prompt's keys and values
+        return list(islice(model.generate(prompt, temp=0), len(expected)))
+
+    assert precision == "int8" or generate() == expected
+    return timer(generate)

@@ -10,13 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from transformer import Adam, Classifier, LanguageModel
+from transformer.monitoring import Tally
+from transformer.team import Team
 
 Line = tuple[str, str]  # the work, and what was measured
 
@@ -68,9 +71,9 @@ def interrupting() -> Iterator[Line]:
     delays = []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(5):
-            command = [sys.executable, __file__, "--train", "1000", f"{folder}/job"]
+            command = [sys.executable, __file__, "--train", f"{folder}/job"]
             process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-            time.sleep(1.5)
+            time.sleep(3)
             start = time.perf_counter()
             process.send_signal(signal.SIGINT)
             process.wait()
@@ -79,51 +82,53 @@ def interrupting() -> Iterator[Line]:
 
 
 def ranks() -> Iterator[Line]:
-    def run(count: int) -> list[float]:
-        command = ["mpiexec", "-n", str(count), sys.executable, __file__, "--train", "2"]
+    def run(count: int, width: int) -> list[float]:
+        command = ["mpiexec", "-n", str(count), sys.executable, __file__, "--share", str(width)]
         output = subprocess.check_output(command, env=os.environ | {"FWMATRIX_NUM_THREADS": "1"})
         return list(map(float, output.split()))
 
-    rounds = [(run(1), run(2)) for _ in range(5)]
-    ratios = [one[0] / two[0] for one, two in rounds]
-    step, talk = (statistics.median(two[i] for _, two in rounds) for i in range(2))
-    spread = f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
-    yield "`LanguageModel(4, 128, 4, 65, 64)`, 12 x 64: two one-thread ranks against one", spread
-    yield "Their step, and its exchange of 3.3 MB of gradients", f"{step:.1f} ms, {talk:.2f} ms"
+    for width in (128, 16):
+        rounds = [(run(1, width), run(2, width)) for _ in range(5)]
+        ratios = [one[0] / two[0] for one, two in rounds]
+        step, talk, size = (statistics.median(two[i] for _, two in rounds) for i in range(3))
+        yield (
+            f"Two one-thread ranks against one: `LanguageModel(4, {width}, 4, 65, 64)`, 12 x 64",
+            f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f}). Of a "
+            f"step of {step:.1f} ms, exchanging {size:,.0f} gradients takes {talk:.1f} ms",
+        )
 
 
-def train(epochs: str, checkpoint: str | None = None) -> None:
-    """In a process of its own. Under MPI, prints the milliseconds of a step and of its exchange."""
+def language_model_fit(width: int) -> tuple[LanguageModel, Callable[..., object]]:
+    """An epoch is 40 steps."""
+    model = LanguageModel(4, width, 4, 65, 64, seed=0)
+    ids = np.random.default_rng(0).integers(65, size=(480, 65))
+    return model, partial(model.fit, ids[:, :-1], ids[:, 1:], batch_size=12, verbose=False)
+
+
+def train(checkpoint: str) -> None:
+    """In a process of its own, until it is interrupted."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    model, ids = (
-        LanguageModel(4, 128, 4, 65, 64, seed=0),
-        np.random.default_rng(0).integers(65, size=(480, 65)),
-    )
-    options = {
-        "batch_size": 12,
-        "verbose": False,
-        "checkpoint": checkpoint,
-        "distributed": not checkpoint,
-    }
-    if not checkpoint:
-        model.fit(ids[:24, :-1], ids[:24, 1:], epochs=1, **options)  # starts MPI
-    start = time.perf_counter()
-    model.fit(ids[:, :-1], ids[:, 1:], epochs=int(epochs), **options)
-    step = (time.perf_counter() - start) / (40 * int(epochs))
+    language_model_fit(128)[1](epochs=1000, checkpoint=checkpoint)
 
-    from transformer.monitoring import Tally
-    from transformer.team import Team
+
+def share(width: str) -> None:
+    """On each rank. Prints the milliseconds of a step and of its exchange, and the weights."""
+    model, fit = language_model_fit(int(width))
+    fit(epochs=1, distributed=True)  # starts MPI
+    start = time.perf_counter()
+    fit(epochs=2, distributed=True)
+    step = (time.perf_counter() - start) / 80
 
     team, parameters, start = Team(), list(model.parameters().values()), time.perf_counter()
     for _ in range(100):
         team.combine(parameters, Tally(count=1), 0)
     if team.rank == 0:
-        print(1000 * step, 10 * (time.perf_counter() - start))
+        print(1000 * step, 10 * (time.perf_counter() - start), model.count_params())
 
 
 def main(arguments: list[str]) -> None:
-    if arguments[:1] == ["--train"]:
-        return train(*arguments[1:])
+    if arguments[:1] in (["--train"], ["--share"]):
+        return (train if arguments[0] == "--train" else share)(arguments[1])
     groups = {function.__name__: function for function in (training, serving, interrupting, ranks)}
     if not set(arguments) <= set(groups):
         sys.exit(f"{__doc__}\nThe groups are {', '.join(groups)}.")

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from types import SimpleNamespace
 
@@ -208,6 +209,19 @@ def test_kill_9_at_random_moments(path):
         assert run_job(each).communicate()[1] == ""
     assert weights(transformer.load(path)) == weights(transformer.load(whole))
     assert sorted(path.parent.iterdir()) == [path, whole]
+
+
+def test_a_read_only_folder_fails_before_the_first_step():
+    prelude = """
+import os, safetensors.numpy
+transformer.Adam.step = None
+if os.getuid() == 0:  # who may write anywhere
+    os.seteuid(65534)
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o555)
+        error = run_job(f"{folder}/job", prelude).communicate()[1]
+    assert error.endswith(f"PermissionError: [Errno 13] Permission denied: '{folder}/job'\n")
 
 
 def test_a_write_that_fails_part_of_the_way_leaves_the_old_file_whole(path):
