@@ -38,7 +38,7 @@ def extension(source: str, extra_sources: list[str]) -> Extension:
         [source, *extra_sources],
         include_dirs=["."],
         depends=files("**/*.h") if extra_sources else ["fwmatrix/_simd/table.h"],
-        extra_compile_args=[*FLAGS, "-Wno-unused-function"],
+        extra_compile_args=[*FLAGS, *["-O0"] * CHECKED, "-Wno-unused-function"],
         extra_link_args=[*SANITIZERS, "-pthread"],
     )
 

@@ -19,6 +19,7 @@ settings.register_profile(
 settings.register_profile(
     "deep", settings.get_profile("quick"), max_examples=500, derandomize=False
 )
+settings.register_profile("brief", settings.get_profile("quick"), max_examples=8)  # for sanitizers
 settings.load_profile("quick")
 
 

@@ -20,7 +20,11 @@ typedef uint64_t word;
 #define SIGN_BIT ((word)1 << (8 * REAL_BYTES - 1))
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef FW_CHECKED /* a sanitizer's checks in every copy would take minutes to compile */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
