@@ -26,7 +26,7 @@ from .published import Published
 
 # By whether it is pretrained. A short text reaches the fewest steps by more epochs.
 DEFAULTS: dict[bool, dict[str, Any]] = {
-    False: {"max_seq_len": 64, "batch_size": 16, "lr": 3e-3, "epochs": 3, "fewest_steps": 300},
+    False: {"max_seq_len": 64, "batch_size": 16, "lr": 3e-3, "epochs": 2, "fewest_steps": 300},
     True: {"max_seq_len": 128, "batch_size": 4, "lr": 1e-4, "epochs": 1, "fewest_steps": 20},
 }
 MOST_EPOCHS = 20  # within a time budget
