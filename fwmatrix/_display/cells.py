@@ -55,7 +55,7 @@ def _point(text: str) -> int:
     return whole.end() if whole else 0
 
 
-def _readable(numbers: list[float], limits: np.finfo[Any]) -> list[str]:
+def _readable(numbers: list[float], limits: "np.finfo[Any]") -> list[str]:
     finite = [x for x in numbers if math.isfinite(x)]
     largest = max(map(abs, finite), default=0.0)
     eps = float(limits.eps)

@@ -33,6 +33,8 @@ typedef real narrow __attribute__((vector_size(16)));
 typedef word narrow_bits __attribute__((vector_size(16)));
 #define NARROW_LANES (16 / REAL_BYTES)
 #ifdef __clang__
+/* Or of a b + c d, it may fuse one product in a loop and the other in its tail. */
+#pragma clang fp contract(on)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (narrow_bits){__VA_ARGS__})
