@@ -14,7 +14,8 @@ cdef inline Py_ssize_t position(Py_ssize_t index, Py_ssize_t length, int axis) e
 
 cdef Py_ssize_t read_index(item) except? -1:
     if type(item) is int or (
-        PyIndex_Check(item) and type(item) is not bool and getattr(item, "ndim", 0) == 0
+        PyIndex_Check(item) and not isinstance(item, (bool, np.bool_))
+        and getattr(item, "ndim", 0) == 0
     ):
         return PyNumber_AsSsize_t(item, IndexError)
     raise TypeError(
