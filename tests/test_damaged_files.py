@@ -34,7 +34,7 @@ def packed_model(path):
 
 
 READERS = {
-    "a.csv": (texts('1,5;"2"\n-3e2;4\n'), Matrix.load),
+    "a.csv": (texts('Title\nx;y\n1,5;"2"\n-3e2;4\n'), Matrix.load),
     "a.txt": (texts(" 1  2.5\n 3  4\n"), Matrix.load),
     "a.npy": (Matrix.ones(2, 3).save, Matrix.load),
     "labelled.csv": (texts('text,label\n"a, b",1\nc d,0\ne f,1\n'), transformer.read_labelled),
