@@ -124,8 +124,9 @@ def generating() -> Iterator[Row]:
         generator = TextGenerator.from_pretrained(GPT2, precision=precision)
         ours = partial(generator.model.generate, [PROMPT], NEW_TOKENS)
         tokens = list(map(generator._pieces.tokenizer.id_to_token, PROMPT))
-        ctranslate2 = partial(_ctranslate2_generation, precision, tokens, ours()[0])
-        llama = partial(llama_peer.generation, _converted.name, precision, PROMPT, ours()[0])
+        (expected,) = ours()
+        ctranslate2 = partial(_ctranslate2_generation, precision, tokens, expected)
+        llama = partial(llama_peer.generation, _converted.name, precision, PROMPT, expected)
         read = NEW_TOKENS * generator.model.count_params() * np.dtype(precision).itemsize
         work = f"distilgpt2, {NEW_TOKENS} greedy tokens, {precision}"
         floor = limits().floor(0, read=read)
