@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from fwmatrix._kernels.grid cimport Grid, grid_of, round_up
 from fwmatrix._kernels.product cimport Plane, Product, multiply_here
-from fwmatrix._runtime.core cimport SCORES, fw_table, run, scratch, table_for
+from fwmatrix._runtime.core cimport FW_BAND_ROWS, SCORES, fw_band, fw_table, run, scratch, table_for
 
 cdef enum:
     QUERY_BLOCK = 96  # whole tiles, and enough of them to repay packing the keys
@@ -30,9 +30,11 @@ cdef struct Job:
 
 # Some queries of one head, and the keys that any of them may see.
 cdef struct Block:
-    Py_ssize_t head, first_query, queries, first_key, keys
+    Py_ssize_t queries, keys
     Py_ssize_t seen_by_first  # each later query sees one key more, up to `keys`
+    Plane q, k, v, out, d_q, d_k, d_v
     Plane probs, d_scores  # (queries, keys)
+    bint adds  # to d_k and d_v, which another block has written
 
 
 cdef int attend(
@@ -87,89 +89,84 @@ cdef int task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept n
 
 
 cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept nogil:
-    cdef Py_ssize_t size = job.ops.itemsize, end = job.sequences.query_starts[sequence + 1]
+    cdef Py_ssize_t size = job.ops.itemsize, first = job.sequences.query_starts[sequence]
+    cdef Py_ssize_t queries = job.sequences.query_starts[sequence + 1] - first
+    cdef Py_ssize_t first_key = job.sequences.key_starts[sequence]
+    cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - first_key
+    cdef Py_ssize_t key_column = head * job.key_size, value_column = head * job.value_size
     cdef Block block
-    block.head = head
-    block.first_query = job.sequences.query_starts[sequence]
-    block.first_key = job.sequences.key_starts[sequence]
-    cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - block.first_key
+    block.k, block.v = corner(&job.k, first_key, key_column), corner(&job.v, first_key, value_column)
+    if job.backward:
+        block.d_k = corner(&job.d_k, first_key, key_column)
+        block.d_v = corner(&job.d_v, first_key, value_column)
 
     # The last query lines up with the last key, so a causal surplus of queries sees nothing.
-    cdef Py_ssize_t blind = end - block.first_query
+    cdef Py_ssize_t blind = queries
     if keys:
         blind = max(blind - keys, 0) if job.sequences.causal else 0
-    clear(job, &job.d_q if job.backward else &job.out, head, block.first_query, blind)
-    block.first_query += blind
-    if job.backward:
-        clear(job, &job.d_k, head, block.first_key, keys)
-        clear(job, &job.d_v, head, block.first_key, keys)
+    if not job.backward:
+        clear(corner(&job.out, first, value_column), blind, job.value_size)
+    else:
+        clear(corner(&job.d_q, first, key_column), blind, job.key_size)
+        clear(block.d_k, 0 if queries else keys, job.key_size)
+        clear(block.d_v, 0 if queries else keys, job.value_size)
+    first, queries = first + blind, queries - blind
 
-    cdef Py_ssize_t row = round_up(keys * size, 64)
-    cdef Py_ssize_t sheet = row * min(QUERY_BLOCK, end - block.first_query)
+    cdef Py_ssize_t row = round_up(keys * size, 64), sheet = row * min(QUERY_BLOCK, queries)
     cdef char* scores = scratch(SCORES, sheet * (1 + job.backward))
     if scores == NULL:
         return 1
     block.probs, block.d_scores = Plane(scores, row, size), Plane(scores + sheet, row, size)
-    while block.first_query < end:
-        block.queries = min(QUERY_BLOCK, end - block.first_query)
-        block.keys = block.seen_by_first = keys
-        if job.sequences.causal:
-            block.seen_by_first = keys - (end - block.first_query) + 1
-            block.keys = block.seen_by_first + block.queries - 1
+    # From the end, since the last block sees every key, and so writes all of d_k and d_v.
+    cdef Py_ssize_t left = queries
+    while left:
+        block.adds = left < queries
+        block.keys = keys - (queries - left) * job.sequences.causal
+        block.queries = min(QUERY_BLOCK, left)
+        block.seen_by_first = block.keys - (block.queries - 1) * job.sequences.causal
+        left -= block.queries
+        block.q = corner(&job.q, first + left, key_column)
+        block.out = corner(&job.out, first + left, value_column)
+        if job.backward:
+            block.d_q = corner(&job.d_q, first + left, key_column)
         if weigh(job, &block) or (backward if job.backward else forward)(job, &block):
             return 1
-        block.first_query += block.queries
     return 0
 
 
-cdef int weigh(const Job* job, const Block* block) noexcept nogil:
+cdef int weigh(const Job* job, const Block* b) noexcept nogil:
     """probs = softmax(scale q k'), and 0 for the keys that a query may not see."""
-    cdef Py_ssize_t i, seen, size = job.ops.itemsize
-    cdef char* row
-    if product(
-        job, block.queries, block.keys, job.key_size, queries_of(job, &job.q, block),
-        transposed(keys_of(job, &job.k, block)), block.probs, False,
-    ):
+    if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
         return 1
-    for i in range(block.queries):
-        row = block.probs.data + i * block.probs.row
-        seen = min(block.seen_by_first + i, block.keys)
-        job.ops.softmax(seen, row, job.scale, row)
-        if seen < block.keys:
-            memset(row + seen * size, 0, (block.keys - seen) * size)
+    cdef fw_band band = fw_band(0, b.keys, NULL, b.probs.row, NULL, b.probs.row)
+    cdef Py_ssize_t done = 0
+    while done < b.queries:
+        band.rows = min(FW_BAND_ROWS, b.queries - done)
+        band.x = band.out = b.probs.data + done * b.probs.row
+        job.ops.softmax(&band, b.seen_by_first + done, job.scale)
+        done += band.rows
     return 0
 
 
-cdef int forward(const Job* job, const Block* block) noexcept nogil:
-    return product(
-        job, block.queries, job.value_size, block.keys, block.probs,
-        keys_of(job, &job.v, block), queries_of(job, &job.out, block), False,
-    )
+cdef int forward(const Job* job, const Block* b) noexcept nogil:
+    return product(job, b.queries, job.value_size, b.keys, b.probs, b.v, b.out, False)
 
 
-cdef int backward(const Job* job, const Block* block) noexcept nogil:
+cdef int backward(const Job* job, const Block* b) noexcept nogil:
     """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
-    cdef Py_ssize_t queries = block.queries, keys = block.keys, i
-    cdef Py_ssize_t key_size = job.key_size, value_size = job.value_size
-    cdef Plane d_out = queries_of(job, &job.out, block), d_scores = block.d_scores
+    cdef Py_ssize_t i
     cdef char* row
-    if product(
-        job, keys, value_size, queries, transposed(block.probs), d_out,
-        keys_of(job, &job.d_v, block), True,
-    ) or product(
-        job, queries, keys, value_size, d_out, transposed(keys_of(job, &job.v, block)), d_scores,
-        False,
+    if (
+        product(job, b.keys, job.value_size, b.queries, transposed(b.probs), b.out, b.d_v, b.adds)
+        or product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False)
     ):
         return 1
-    for i in range(queries):
-        row = d_scores.data + i * d_scores.row
-        job.ops.softmax_grad(keys, row, block.probs.data + i * block.probs.row, job.scale, row)
-    return product(
-        job, queries, key_size, keys, d_scores, keys_of(job, &job.k, block),
-        queries_of(job, &job.d_q, block), False,
-    ) or product(
-        job, keys, key_size, queries, transposed(d_scores), queries_of(job, &job.q, block),
-        keys_of(job, &job.d_k, block), True,
+    for i in range(b.queries):
+        row = b.d_scores.data + i * b.d_scores.row
+        job.ops.softmax_grad(b.keys, row, b.probs.data + i * b.probs.row, job.scale, row)
+    return (
+        product(job, b.queries, job.key_size, b.keys, b.d_scores, b.k, b.d_q, False)
+        or product(job, b.keys, job.key_size, b.queries, transposed(b.d_scores), b.q, b.d_k, b.adds)
     )
 
 
@@ -180,33 +177,15 @@ cdef inline int product(
     return multiply_here(job.ops, &p)
 
 
-cdef inline Py_ssize_t head_size(const Job* job, const Grid* x) noexcept nogil:
-    return job.key_size if x.shape[2] == job.k.shape[2] else job.value_size
-
-
-cdef inline Plane head_of(
-    const Job* job, const Grid* x, Py_ssize_t head, Py_ssize_t row
-) noexcept nogil:
-    cdef Py_ssize_t offset = row * x.strides[1] + head * head_size(job, x) * x.itemsize
-    return Plane(x.data + offset, x.strides[1], x.itemsize)
-
-
-cdef inline Plane queries_of(const Job* job, const Grid* x, const Block* block) noexcept nogil:
-    return head_of(job, x, block.head, block.first_query)
-
-
-cdef inline Plane keys_of(const Job* job, const Grid* x, const Block* block) noexcept nogil:
-    return head_of(job, x, block.head, block.first_key)
+cdef inline Plane corner(const Grid* x, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
+    return Plane(x.data + row * x.strides[1] + col * x.itemsize, x.strides[1], x.itemsize)
 
 
 cdef inline Plane transposed(Plane plane) noexcept nogil:
     return Plane(plane.data, plane.col, plane.row)
 
 
-cdef void clear(
-    const Job* job, const Grid* x, Py_ssize_t head, Py_ssize_t first, Py_ssize_t rows
-) noexcept nogil:
-    cdef Plane plane = head_of(job, x, head, first)
-    cdef Py_ssize_t i, row_bytes = head_size(job, x) * x.itemsize
+cdef inline void clear(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
+    cdef Py_ssize_t i
     for i in range(rows):
-        memset(plane.data + i * plane.row, 0, row_bytes)
+        memset(plane.data + i * plane.row, 0, cols * plane.col)

@@ -2,8 +2,9 @@
 
 from libc.string cimport memset
 
+from fwmatrix._kernels.band cimport band_at
 from fwmatrix._kernels.grid cimport Grid, element_count, grid_of, row_at, row_count
-from fwmatrix._runtime.core cimport fw_table, run, table_for
+from fwmatrix._runtime.core cimport fw_band, fw_table, run, table_for
 
 
 cdef struct Forward:
@@ -37,11 +38,11 @@ cdef int layer_norm(
 
 cdef int forward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Forward* job = <const Forward*>context
-    cdef Py_ssize_t row
-    for row in range(first, stop):
-        job.ops.layer_norm(
-            job.x.shape[2], row_at(&job.x, row), job.gamma, job.beta, job.eps, row_at(&job.out, row)
-        )
+    cdef fw_band band
+    while first < stop:
+        band = band_at(&job.x, &job.out, first, stop)
+        job.ops.layer_norm(&band, job.gamma, job.beta, job.eps)
+        first += band.rows
     return 0
 
 
@@ -59,16 +60,20 @@ cdef int layer_norm_backward(
 
 cdef int backward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Backward* job = <const Backward*>context
-    cdef Py_ssize_t block, row, n = job.x.shape[2]
+    cdef Py_ssize_t block, row, end, n = job.x.shape[2]
+    cdef fw_band band
     cdef char* d_gamma
     cdef char* d_beta
     for block in range(first, stop):
         d_gamma, d_beta = row_at(&job.d_gammas, block), row_at(&job.d_betas, block)
         memset(d_gamma, 0, n * job.x.itemsize)
         memset(d_beta, 0, n * job.x.itemsize)
-        for row in range(block * NORM_BLOCK, min((block + 1) * NORM_BLOCK, row_count(&job.x))):
+        row, end = block * NORM_BLOCK, min((block + 1) * NORM_BLOCK, row_count(&job.x))
+        while row < end:
+            band = band_at(&job.x, &job.d_x, row, end)
             job.ops.layer_norm_grad(
-                n, row_at(&job.d_out, row), row_at(&job.x, row), job.gamma, job.eps,
-                row_at(&job.d_x, row), d_gamma, d_beta,
+                &band, row_at(&job.d_out, row), job.d_out.strides[1], job.gamma, job.eps, d_gamma,
+                d_beta,
             )
+            row += band.rows
     return 0

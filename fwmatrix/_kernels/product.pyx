@@ -236,7 +236,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Plane b, c, addend
     strip.c_row = p.c.row
     # Between them, the strips of one block prefetch the next.
-    strip.ahead_depth = ceil_div(panel_row, ceil_div(p.m, FW_TILE_ROWS)) if p.b_is_packed else 0
+    strip.ahead_bytes = ceil_div(panel_row, ceil_div(p.m, FW_TILE_ROWS)) if p.b_is_packed else 0
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
         c, addend = moved(p.c, 0, col), moved(p.addend, 0, col)
@@ -290,7 +290,7 @@ cdef inline void sweep(
         strip.c = moved(c, row, 0).data
         strip.addend = moved(addend, row, 0).data
         ops.strip(strip)
-        strip.b_ahead += strip.depth * strip.ahead_depth
+        strip.b_ahead += strip.depth // 4 * strip.ahead_bytes
         for i in range(strip.rows if activation else 0):  # while the rows are in the L1 cache
             done = strip.c + i * c.row
             activation(strip.cols, done, False, done, False, done)

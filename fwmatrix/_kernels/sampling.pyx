@@ -7,7 +7,7 @@ from libc.math cimport isfinite
 
 from fwmatrix._kernels.grid cimport Grid, element_count, grid_of, read, row_at, row_count
 from fwmatrix._kernels.random cimport random_bits
-from fwmatrix._runtime.core cimport PACKING, SCORES, fw_table, run, scratch, table_for
+from fwmatrix._runtime.core cimport PACKING, SCORES, fw_band, fw_table, run, scratch, table_for
 
 cdef enum:
     SPAN = 128  # elements that one vector pass can rule out
@@ -76,7 +76,8 @@ cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
         x = row_at(&job.logits, row)
         unit = (random_bits(job.key, row) >> 11) * 2.0 ** -53
         # Within these limits, the scale is a normal number in float32 too.
-        job.ops.softmax(n, x, min(max(1 / job.filter.temperature, 1e-30), 1e30), probs)
+        band = fw_band(1, n, x, 0, probs, 0)
+        job.ops.softmax(&band, n, min(max(1 / job.filter.temperature, 1e-30), 1e30))
         if not isfinite(read(probs, job.ops.itemsize)):
             job.ids[row] = -1
         elif job.filter.top_k == n and job.filter.top_p == 1:

@@ -2,8 +2,9 @@
 
 from libc.string cimport memset
 
+from fwmatrix._kernels.band cimport band_at
 from fwmatrix._kernels.grid cimport Grid, element_count, grid_of, row_at, row_count
-from fwmatrix._runtime.core cimport fw_table, run, table_for
+from fwmatrix._runtime.core cimport fw_band, fw_table, run, table_for
 
 
 cdef struct Rows:
@@ -31,9 +32,11 @@ cdef int softmax(floating[:, :, :] x, floating[:, :, :] out) except -1:
 
 cdef int softmax_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Rows* job = <const Rows*>context
-    cdef Py_ssize_t row
-    for row in range(first, stop):
-        job.ops.softmax(job.x.shape[2], row_at(&job.x, row), 1, row_at(&job.out, row))
+    cdef fw_band band
+    while first < stop:
+        band = band_at(&job.x, &job.out, first, stop)
+        job.ops.softmax(&band, band.n, 1)
+        first += band.rows
     return 0
 
 

@@ -11,7 +11,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
 
     enum:
-        FW_TILE_ROWS, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_TILE_ROWS, FW_BAND_ROWS, FW_COMBINE_WIDTH, FW_INT8_BLOCK
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -22,11 +22,18 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size a_row, a_depth
         const char* a_next
         const char* b
-        fw_size b_depth, b_panel, b_ahead, ahead_depth
+        fw_size b_depth, b_panel, b_ahead, ahead_bytes
         char* c
         fw_size c_row
         const char* addend
         fw_size addend_row
+
+    ctypedef struct fw_band:
+        fw_size rows, n
+        const char* x
+        fw_size x_row
+        char* out
+        fw_size out_row
 
     ctypedef struct fw_int8_block:
         pass
@@ -60,14 +67,12 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*combine)(
             fw_size, fw_size, const char*, fw_size, const fw_size*, const void*, void*
         ) noexcept nogil
-        void (*softmax)(fw_size, const void*, double, void*) noexcept nogil
+        void (*softmax)(const fw_band*, fw_size, double) noexcept nogil
         void (*softmax_grad)(fw_size, const void*, const void*, double, void*) noexcept nogil
         fw_loss loss_of_logits, loss_of_probs
-        void (*layer_norm)(
-            fw_size, const void*, const void*, const void*, double, void*
-        ) noexcept nogil
+        void (*layer_norm)(const fw_band*, const void*, const void*, double) noexcept nogil
         void (*layer_norm_grad)(
-            fw_size, const void*, const void*, const void*, double, void*, void*, void*
+            const fw_band*, const char*, fw_size, const void*, double, void*, void*
         ) noexcept nogil
         void (*lstm_cell)(fw_size, void*, const void*, void*, void*) noexcept nogil
         void (*lstm_cell_grad)(

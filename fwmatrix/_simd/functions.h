@@ -19,10 +19,9 @@ INLINE vec horner(vec x, const real *fit, int terms) {
     return sum;
 }
 
-/* 2^n, given n + ROUNDER. */
-INLINE vec power_of_two(vec rounded) {
-    return (vec)(((bits)rounded + EXPONENT_BIAS) << FRACTION_BITS);
-}
+/* 2^n, given n + BIASED_ROUNDER. */
+#define BIASED_ROUNDER (ROUNDER + EXPONENT_BIAS)
+INLINE vec power_of_two(vec rounded) { return (vec)((bits)rounded << FRACTION_BITS); }
 
 /* e^x / 2^n = e^r, where r = x - n ln 2 is at most ln 2 / 2 in size. */
 INLINE vec exp_reduced(vec x, vec n) {
@@ -35,14 +34,15 @@ INLINE vec exponential(vec x) {
     x = choose(magnitude(x) > limit, with_sign_of(splat(limit), x), x);
     const vec n = (x * LOG2_E + ROUNDER) - ROUNDER;
     /* 2^n in two factors, as it can be out of range where the result is not. */
-    const vec half = n * (real)0.5 + ROUNDER, rest = n - (half - ROUNDER) + ROUNDER;
+    const vec half = n * (real)0.5 + BIASED_ROUNDER;
+    const vec rest = n - (half - BIASED_ROUNDER) + BIASED_ROUNDER;
     return exp_reduced(x, n) * power_of_two(half) * power_of_two(rest);
 }
 
 /* e^x for x <= 0. A subnormal result, which would slow all that follows, becomes 0. */
 INLINE vec decay(vec x) {
-    const vec rounded = x * LOG2_E + ROUNDER;
-    const vec result = exp_reduced(x, rounded - ROUNDER) * power_of_two(rounded);
+    const vec rounded = x * LOG2_E + BIASED_ROUNDER;
+    const vec result = exp_reduced(x, rounded - BIASED_ROUNDER) * power_of_two(rounded);
     return zero_where(x < BY_DTYPE(-87.33f, -708.39), result);
 }
 
@@ -66,33 +66,42 @@ INLINE vec hyperbolic_tangent(vec x) {
     return with_sign_of(choose(size < (real)0.625, near_zero, 1 - 2 * e / (1 + e)), x);
 }
 
-/* erfc(x) e^(x^2) for x >= 0, which is smooth in t = 3 / (x + 3). */
-INLINE vec scaled_erfc(vec x) {
-    const vec t = 3 / (x + 3);
-    return t * polynomial(1 - 2 * t, ERFC_FIT);
+/* |x|, but no further than where the bell is exactly 0, its exponent's bits being all clear. */
+#define BELL_END BY_DTYPE(13.27f, 37.66)
+INLINE vec within_bell(vec x) { return smaller(splat(BELL_END), magnitude(x)); }
+
+/* e^(-s^2 / 2) = 2^n 2^r. Squaring s has cost more accuracy than this short cut does. */
+INLINE vec bell(vec s) {
+    const vec square = s * s, rounded = square * (LOG2_E / -2) + BIASED_ROUNDER;
+    const vec r = square * (LOG2_E / -2) - (rounded - BIASED_ROUNDER);
+    return (r * polynomial(r, EXP2_FIT) + 1) * power_of_two(rounded);
+}
+
+/* P(X > s) / bell(s), for a normal X. Every coefficient is positive, so nothing cancels. */
+INLINE vec tail_ratio(vec s) {
+    return polynomial(s, TAIL_NUMERATOR_FIT) / polynomial(s, TAIL_DENOMINATOR_FIT);
 }
 
 INLINE vec error_function(vec x) {
     const vec size = magnitude(x), z = x * x;
     const vec near_zero = size + size * polynomial(z, ERF_FIT);
-    return with_sign_of(choose(size < 1, near_zero, 1 - decay(-z) * scaled_erfc(size)), x);
+    const vec far = 1 - 2 * decay(-z) * tail_ratio(within_bell(x * (2 * SQRT_HALF)));
+    return with_sign_of(choose(size < 1, near_zero, far), x);
+}
+
+/* x P(X < x) = max(x, 0) - |x| P(X > |x|) */
+INLINE vec gelu(vec x) {
+    const vec s = within_bell(x);
+    return larger(x, splat(0)) - s * tail_ratio(s) * bell(s);
+}
+
+INLINE vec gelu_slope(vec x) {
+    const vec s = within_bell(x), below_zero = (tail_ratio(s) - s * INVERSE_SQRT_2PI) * bell(s);
+    return choose(x < 0, below_zero, 1 - below_zero);
 }
 
 /* x gate, and 0 where the gate has decayed to 0: that is the limit at an infinite x. */
 INLINE vec gated(vec x, vec gate) { return zero_where(gate == 0, x * gate); }
-
-/* The normal distribution function, given bell = e^(-x^2 / 2). */
-INLINE vec normal_cdf(vec x, vec bell) {
-    const vec tail = (real)0.5 * bell * scaled_erfc(magnitude(x) * SQRT_HALF);
-    return choose(x < 0, tail, 1 - tail);
-}
-
-INLINE vec gelu(vec x) { return gated(x, normal_cdf(x, decay((real)-0.5 * x * x))); }
-
-INLINE vec gelu_slope(vec x) {
-    const vec bell = decay((real)-0.5 * x * x);
-    return normal_cdf(x, bell) + gated(x, bell * INVERSE_SQRT_2PI);
-}
 
 INLINE vec sigmoid(vec x) {
     const vec e = decay(-magnitude(x));

@@ -15,20 +15,12 @@ INLINE ints in_each_lane(const void *four_bytes) {
     return each + (ints){0};
 }
 
-#define BYTES_AHEAD 4096 /* weights are prefetched, since the hardware stops at each page's end */
-
-/* Each kind of level defines how a block holds a vector of rounded values, and `add_products`:
- * in each lane, sum + the dot product of w's four unsigned bytes with a's values p to p + 3. */
+/* Each kind of level defines `add_products`: in each lane, sum + the dot product of w's four
+ * unsigned bytes with the four signed ones given; and `spill`, which makes a block fit for it. */
 #ifdef VNNI
 #define INT8_ROWS 6
 
-INLINE void keep_values(fw_int8_block *out, fw_size p, ints values) {
-    const lane_bytes narrowed = __builtin_convertvector(values, lane_bytes);
-    memcpy(out->values.bytes + p, &narrowed, sizeof narrowed);
-}
-
-INLINE ints add_products(ints sum, ints w, const fw_int8_block *a, fw_size p) {
-    const int8_t *four = a->values.bytes + p;
+INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #ifdef FW_PORTABLE_AVX512
     UNROLL for (int i = 0; i < 4; i++) sum += (w >> 8 * i & 255) * four[i];
 #else /* given the intrinsic, GCC 12 copies every sum to another register and back */
@@ -36,38 +28,52 @@ INLINE ints add_products(ints sum, ints w, const fw_int8_block *a, fw_size p) {
 #endif
     return sum;
 }
+
+INLINE uint32_t spill(fw_int8_block *block) { return (void)block, 0; }
 #else
-#define INT8_ROWS 4 /* the split weights need the other registers */
+#define INT8_ROWS 4 /* the products on their way need the other registers */
 
-INLINE void keep_values(fw_int8_block *out, fw_size p, ints values) {
-    typedef uint64_t twos __attribute__((vector_size(VECTOR_BYTES)));
-    typedef uint16_t halves __attribute__((vector_size(LANES)));
-    const halves even = __builtin_convertvector((twos)values, halves);
-    const halves odd = __builtin_convertvector((twos)values >> 32, halves);
-    memcpy(out->values.pairs[0] + p / 2, &even, sizeof even);
-    memcpy(out->values.pairs[1] + p / 2, &odd, sizeof odd);
-}
-
-/* In each lane, the dot product of two 16-bit numbers with two. */
-INLINE ints pair_products(shorts x, shorts y) {
+/* Neighbouring products are added in 16 bits. */
+INLINE ints add_products(ints sum, ints w, const int8_t *four) {
+    const ints a = in_each_lane(four);
 #if VECTOR_BYTES == 64 && defined(__AVX512BW__)
-    return (ints)_mm512_madd_epi16((__m512i)x, (__m512i)y);
+    const __m512i pairs = _mm512_maddubs_epi16((__m512i)w, (__m512i)a);
+    return sum + (ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
 #elif VECTOR_BYTES == 32 && defined(__AVX2__)
-    return (ints)_mm256_madd_epi16((__m256i)x, (__m256i)y);
-#elif VECTOR_BYTES == 16 && defined(__x86_64__)
-    return (ints)_mm_madd_epi16((__m128i)x, (__m128i)y);
-#else /* a byte times a byte fits in 16 bits */
-    const bits products = (bits)(x * y);
-    return ((ints)(products << 16) >> 16) + ((ints)products >> 16);
+    const __m256i pairs = _mm256_maddubs_epi16((__m256i)w, (__m256i)a);
+    return sum + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#else
+    const unsigned_shorts bytes = (unsigned_shorts)w;
+    const shorts even = (shorts)((unsigned_shorts)a << 8) >> 8, odd = (shorts)a >> 8;
+    const bits pairs = (bits)((shorts)(bytes & 255) * even + (shorts)(bytes >> 8) * odd);
+    return sum + ((ints)(pairs << 16) >> 16) + ((ints)pairs >> 16);
 #endif
 }
 
-/* The bytes are widened first, since the byte multiply (pmaddubsw) saturates. */
-INLINE ints add_products(ints sum, ints w, const fw_int8_block *a, fw_size p) {
-    const unsigned_shorts pairs = (unsigned_shorts)w;
-    const char *even = (const char *)a->values.pairs[0] + p, *odd = even + FW_INT8_BLOCK;
-    return sum + pair_products((shorts)(pairs & 255), (shorts)in_each_lane(even)) +
-           pair_products((shorts)(pairs >> 8), (shorts)in_each_lane(odd));
+/* 255 (a + b) fits in 16 bits if |a + b| <= 128. In the few groups where a pair passes that, half
+ * of each value moves to the rest, and the group is multiplied twice. */
+INLINE uint32_t spill(fw_int8_block *block) {
+    enum { GROUPS = FW_INT8_BLOCK / 4 };
+    uint32_t spilled = 0;
+    for (int first = 0; first < GROUPS; first += LANES) {
+        const unsigned_shorts pairs = (unsigned_shorts)load((real *)block->values + first, LANES);
+        const shorts sums = ((shorts)(pairs << 8) >> 8) + ((shorts)pairs >> 8);
+        const ints too_large = (ints)((unsigned_shorts)(sums + 128) > 256);
+        bits flags;
+        UNROLL for (int lane = 0; lane < LANES; lane++) flags[lane] = 1u << lane;
+        flags &= (bits)(too_large != 0);
+        uint32_t each[LANES], found = 0;
+        memcpy(each, &flags, sizeof flags);
+        _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++) found |= each[lane];
+        spilled |= found << first;
+    }
+    for (uint32_t left = spilled; left; left &= left - 1)
+        UNROLL for (int i = 0; i < 4; i++) {
+            const int p = 4 * __builtin_ctz(left) + i;
+            block->rest[p] = block->values[p] >> 1;
+            block->values[p] -= block->rest[p];
+        }
+    return spilled;
 }
 #endif
 
@@ -88,21 +94,37 @@ static void quantize(fw_size n, const float *x, const float *factors, fw_int8_bl
             largest.order = each[lane] > largest.order ? each[lane] : largest.order;
 
         const float inverse = largest.size > 0x1p-100f ? 127 / largest.size : 0;
+        memset(out->values, 0, sizeof out->values);
         for (fw_size i = 0; i < count; i += LANES) {
             const vec rounded = scaled[i / LANES] * inverse + ROUNDER;
-            keep_values(out, i, (ints)((bits)rounded << 24) >> 24);
+            const ints values = (ints)((bits)rounded << 24) >> 24;
+            const lane_bytes narrowed = __builtin_convertvector(values, lane_bytes);
+            memcpy(out->values + i, &narrowed, sizeof narrowed);
             total += rounded - ROUNDER;
         }
+        out->spilled = spill(out);
         out->scale = largest.size / 127;
         out->excess = isfinite(largest.size) ? -128 * (int32_t)add_lanes(total) : 0;
     }
 }
 
+INLINE void add_group(const int rows, ints sums[][TILE_VECTORS], const char *b, const int8_t *a,
+                      fw_size a_row) {
+    ints across[TILE_VECTORS];
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        across[v] = (ints)load((const real *)b + v * LANES, LANES);
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        sums[r][v] = add_products(sums[r][v], across[v], a + r * a_row);
+}
+
 /* rows is a constant wherever this is inlined, so the integer sums stay in registers. */
 INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_size col) {
     const fw_size blocks = (s->depth + FW_INT8_BLOCK - 1) / FW_INT8_BLOCK, groups = (s->depth + 3) / 4;
+    const fw_size panel = 4 * TILE_COLS * groups, stream = panel / STREAMS;
     const fw_int8_block *a = s->a + row * blocks;
     const char *b = s->b + col * 4 * groups;
+    const uintptr_t next_panel = (uintptr_t)b + panel;
+    size_t group = 0;
     vec totals[INT8_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         totals[r][v] = splat(0);
@@ -112,18 +134,23 @@ INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_si
         ints sums[INT8_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             sums[r][v] = a[r * blocks].excess + (ints){0};
-        for (fw_size p = 0; p < end; p += 4, b += 4 * TILE_COLS) {
-            ints across[TILE_VECTORS];
-            UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                across[v] = (ints)load((const real *)b + v * LANES, LANES);
+        for (fw_size p = 0; p < end; p += 4, group++) {
+            const uintptr_t ahead = next_panel + group % STREAMS * stream + group / STREAMS * 4 * TILE_COLS;
             if (rows < INT8_ROWS) /* a full tile is bound by its arithmetic */
                 UNROLL for (int byte = 0; byte < 4 * TILE_COLS; byte += CACHE_LINE)
-                    __builtin_prefetch((const void *)((uintptr_t)b + BYTES_AHEAD + byte), 0, 2);
-            UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                sums[r][v] = add_products(sums[r][v], across[v], a + r * blocks, p);
+                    __builtin_prefetch((const void *)(ahead + byte), 0, 2);
+            add_group(rows, sums, b + p * TILE_COLS, a->values + p, blocks * sizeof *a);
         }
-        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-            totals[r][v] += __builtin_convertvector(sums[r][v], vec) * a[r * blocks].scale;
+        UNROLL for (int r = 0; r < rows; r++) {
+            const fw_int8_block *block = a + r * blocks;
+            for (uint32_t spilled = block->spilled; spilled; spilled &= spilled - 1) {
+                const int p = 4 * __builtin_ctz(spilled);
+                add_group(1, sums + r, b + p * TILE_COLS, block->rest + p, 0);
+            }
+            UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+                totals[r][v] += __builtin_convertvector(sums[r][v], vec) * block->scale;
+        }
+        b += end * TILE_COLS;
     }
 
     const fw_size cols = s->cols - col < TILE_COLS ? s->cols - col : TILE_COLS;

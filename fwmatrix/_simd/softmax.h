@@ -1,7 +1,17 @@
-/* Softmax and cross-entropy of one row. */
+/* Softmax and cross-entropy. */
+
+/* The largest of x. A NaN may be missed, but makes the whole row NaN through the sum. */
+INLINE real top_of(fw_size n, const real *x) {
+    vec best[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
+    EACH_VECTOR_CHAINED(n, best[chain] = larger(load_or(x + i, lanes, -INFINITY), best[chain]));
+    return fold_lanes(larger(larger(best[0], best[1]), larger(best[2], best[3])), narrow_larger);
+}
+
+static double exponentiate_halves(fw_size n, const real *x, real top, real scale, real *out);
 
 /* out = e^(scale (x - top)); returns their sum. */
-INLINE real exponentiate_short(fw_size n, const real *x, real top, real scale, real *out) {
+INLINE double exponentiate(fw_size n, const real *x, real top, real scale, real *out) {
+    if (n > SHORT_ROW / 4) return exponentiate_halves(n, x, top, scale, out);
     vec total = {0};
     EACH_VECTOR(n, {
         const vec e = decay((load_or(x + i, lanes, -INFINITY) - top) * scale);
@@ -11,19 +21,26 @@ INLINE real exponentiate_short(fw_size n, const real *x, real top, real scale, r
     return add_lanes(total);
 }
 
-static double exponentiate(fw_size n, const real *x, real top, real scale, real *out) {
-    if (n <= SHORT_ROW / 4) return exponentiate_short(n, x, top, scale, out);
+static double exponentiate_halves(fw_size n, const real *x, real top, real scale, real *out) {
     const fw_size half = first_half(n);
     return exponentiate(half, x, top, scale, out) +
            exponentiate(n - half, x + half, top, scale, out + half);
 }
 
-static void softmax(fw_size n, const void *x, double scale, void *out_row) {
-    real *out = out_row;
-    const real top = extreme(n, x, 1); /* attention's rows are so short that calls would tell */
-    const real share = 1 / (n > SHORT_ROW / 4 ? (real)exponentiate(n, x, top, scale, out)
-                                              : exponentiate_short(n, x, top, scale, out));
-    EACH_VECTOR(n, store(out + i, lanes, load(out + i, lanes) * share));
+static void softmax(const fw_band *band, fw_size seen, double scale) {
+    const fw_band b = *band;
+    fw_size counts[FW_BAND_ROWS];
+    real tops[FW_BAND_ROWS], shares[FW_BAND_ROWS];
+    EACH_ROW(b) {
+        counts[r] = seen + r < b.n ? seen + r : b.n;
+        tops[r] = top_of(counts[r], input(b, r));
+    }
+    EACH_ROW(b) shares[r] = 1 / (real)exponentiate(counts[r], input(b, r), tops[r], scale, output(b, r));
+    EACH_ROW(b) {
+        real *out = output(b, r);
+        EACH_VECTOR(counts[r], store(out + i, lanes, load(out + i, lanes) * shares[r]));
+        if (counts[r] < b.n) memset(out + counts[r], 0, (b.n - counts[r]) * REAL_BYTES);
+    }
 }
 
 /* d_x = scale p (d_out - p . d_out) */
@@ -42,7 +59,7 @@ static double loss_of_logits(fw_size n, const void *logits, fw_size target, doub
                              double weight, void *d_row) {
     const real *x = logits;
     real *d_x = d_row;
-    const real top = largest(n, x);
+    const real top = top_of(n, x);
     double loss = smoothing < 1 ? (1 - smoothing) * ((double)top - x[target]) : 0;
     if (smoothing > 0) {
         EACH_VECTOR(n, store(d_x + i, lanes, top - load(x + i, lanes)));

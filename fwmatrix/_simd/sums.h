@@ -6,16 +6,12 @@
 
 INLINE fw_size first_half(fw_size n) { return n / (2 * LANES) * LANES; }
 
-INLINE real short_sum(fw_size n, const real *x) {
-    vec chains[4] = {{0}};
-    EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes));
-    return add_chains(chains);
-}
-
 static double sum(fw_size n, const void *row) {
     const real *x = row;
     if (n > SHORT_ROW) return sum(first_half(n), x) + sum(n - first_half(n), x + first_half(n));
-    return short_sum(n, x);
+    vec chains[4] = {{0}};
+    EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes));
+    return add_chains(chains);
 }
 
 static double dot(fw_size n, const void *x_row, const void *y_row) {
@@ -33,7 +29,7 @@ INLINE real extreme(fw_size n, const real *x, const real sign) {
     vec best[4] = {first, first, first, first};
     EACH_VECTOR_CHAINED(n, best[chain] = maximum(sign * load_or(x + i, lanes, x[0]), best[chain]));
     if (n >= 4 * LANES) best[0] = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
-    return largest_lane(best[0]);
+    return fold_lanes(best[0], narrow_maximum);
 }
 
 static double largest(fw_size n, const void *x) { return extreme(n, x, 1); }

@@ -28,6 +28,7 @@ typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoot
 
 enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
+    FW_BAND_ROWS = 8,       /* the most rows in a band */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
@@ -43,21 +44,31 @@ typedef struct {
     const char *a_next; /* the next strip's rows of a, to prefetch; or NULL */
     const char *b;
     fw_size b_depth, b_panel;
-    fw_size b_ahead, ahead_depth; /* b + b_ahead is prefetched, by this stride; it may be anywhere */
+    /* For each step of depth, ahead_bytes of the panel at b + b_ahead are prefetched, from each of
+     * its quarters in turn. It may be anywhere. */
+    fw_size b_ahead, ahead_bytes;
     char *c;
     fw_size c_row;
     const char *addend; /* or NULL */
     fw_size addend_row; /* 0 for a bias */
 } fw_strip;
 
-/* Some of a row's numbers, as scale times values. */
+/* A few rows of n numbers, and the results for them. Each stage of the work goes through all the
+ * rows, since a short row on its own would keep the processor waiting for its sums. */
+typedef struct {
+    fw_size rows, n;
+    const char *x;
+    fw_size x_row;
+    char *out;
+    fw_size out_row;
+} fw_band;
+
+/* Some of a row's numbers, as scale times (values + rest). */
 typedef struct {
     float scale;
-    int32_t excess; /* -128 sum(values), which undoes the weights' offset */
-    union { /* as the level's multiply takes them */
-        int8_t bytes[FW_INT8_BLOCK];
-        int16_t pairs[2][FW_INT8_BLOCK / 2]; /* the even places, and the odd */
-    } values;
+    int32_t excess;   /* -128 sum(values + rest), which undoes the weights' offset */
+    uint32_t spilled; /* a bit for each group of four that has a rest */
+    int8_t values[FW_INT8_BLOCK], rest[FW_INT8_BLOCK];
 } fw_int8_block;
 
 /* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
@@ -105,17 +116,17 @@ typedef struct {
     void (*combine)(fw_size n, fw_size count, const char *source, fw_size stride,
                     const fw_size *ids, const void *weights, void *out);
 
-    /* out = softmax(scale x), for scale > 0. out may be x, as d_x may be d_out. */
-    void (*softmax)(fw_size n, const void *x, double scale, void *out);
+    /* out = softmax(scale x), for scale > 0, over the first seen + r places of row r; any others
+     * get 0. out may be x, as d_x may be d_out. */
+    void (*softmax)(const fw_band *band, fw_size seen, double scale);
     void (*softmax_grad)(fw_size n, const void *d_out, const void *probs, double scale,
                          void *d_x);
     fw_loss loss_of_logits, loss_of_probs;
 
-    void (*layer_norm)(fw_size n, const void *x, const void *gamma, const void *beta, double eps,
-                       void *out);
-    /* Writes d_x, and adds to d_gamma and d_beta. */
-    void (*layer_norm_grad)(fw_size n, const void *d_out, const void *x, const void *gamma,
-                            double eps, void *d_x, void *d_gamma, void *d_beta);
+    void (*layer_norm)(const fw_band *band, const void *gamma, const void *beta, double eps);
+    /* Writes d_x as the band's out, and adds to d_gamma and d_beta. */
+    void (*layer_norm_grad)(const fw_band *band, const char *d_out, fw_size d_out_row,
+                            const void *gamma, double eps, void *d_gamma, void *d_beta);
 
     /* The 4 n gates are replaced by their activations, which the gradient takes. It replaces d_c
      * by the gradient of c_before. */

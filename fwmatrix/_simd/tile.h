@@ -3,59 +3,69 @@
 #define TILE_COLS (TILE_VECTORS * LANES)
 #define CACHE_LINE 64
 
-/* Writes a tile that ends inside a vector. */
-static void store_edge(const fw_strip *s, real edge[][TILE_COLS], fw_size col) {
-    for (fw_size r = 0; r < s->rows; r++) {
-        real *c = (real *)(s->c + r * s->c_row) + col;
-        EACH_VECTOR(s->cols - col, {
-            vec sum = load(edge[r] + i, LANES);
-            if (s->addend) sum += load((const real *)(s->addend + r * s->addend_row) + col + i, lanes);
-            store(c + i, lanes, sum);
-        });
+#define STREAMS 4 /* memory delivers more to several streams of reads than to one */
+
+/* rows and vectors are constants wherever these are inlined, so the sums stay in registers. */
+INLINE void add_outer_product(const int rows, const int vectors, const char *a, fw_size a_row,
+                              const char *b, vec sums[][TILE_VECTORS]) {
+    vec across[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
+    UNROLL for (int r = 0; r < rows; r++) {
+        const vec down = splat(*(const real *)(a + r * a_row));
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
     }
 }
 
-/* rows and vectors are constants wherever this is inlined, so the sums stay in registers. */
+/* Writes the last vector of each row, where it is not a whole one. */
+static void store_edge(const fw_strip *s, const vec *edge, fw_size col, fw_size lanes) {
+    for (fw_size r = 0; r < s->rows; r++) {
+        vec sum = edge[r];
+        if (s->addend) sum += load((const real *)(s->addend + r * s->addend_row) + col, lanes);
+        store((real *)(s->c + r * s->c_row) + col, lanes, sum);
+    }
+}
+
 INLINE void tile(const int rows, const int vectors, const fw_strip *s, const char *b,
                  fw_size col, fw_size last_lanes) {
     const fw_size a_row = s->a_row, a_depth = s->a_depth, b_depth = s->b_depth;
     const fw_size c_row = s->c_row, addend_row = s->addend_row;
     const char *a = s->a, *addend = s->addend;
-    const fw_size ahead_depth = s->ahead_depth;
-    /* With nothing to prefetch, a line that is always in the cache costs less than a branch. */
-    uintptr_t ahead = ahead_depth ? (uintptr_t)b + s->b_ahead : (uintptr_t)a;
-    char *c = s->c;
+    char *c = s->c + col * REAL_BYTES;
     vec sums[FW_TILE_ROWS][TILE_VECTORS];
 
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
         UNROLL for (int byte = 0; byte < vectors * VECTOR_BYTES; byte += CACHE_LINE)
-            __builtin_prefetch(c + r * c_row + col * REAL_BYTES + byte, 1);
+            __builtin_prefetch(c + r * c_row + byte, 1);
     }
 
-    _Pragma("GCC unroll 2") for (fw_size p = s->depth; p > 0; p--, a += a_depth, b += b_depth) {
-        vec across[TILE_VECTORS];
-        __builtin_prefetch((const void *)ahead, 0, 2);
-        ahead += ahead_depth;
-        UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
-        UNROLL for (int r = 0; r < rows; r++) {
-            const vec down = splat(*(const real *)(a + r * a_row));
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
-        }
+    fw_size p = s->depth;
+    if (s->ahead_bytes) {
+        const fw_size step = s->ahead_bytes, stream = p / STREAMS * b_depth;
+        uintptr_t ahead = (uintptr_t)b + s->b_ahead;
+        for (; p >= STREAMS; p -= STREAMS, ahead += step)
+            for (int i = 0; i < STREAMS; i++, a += a_depth, b += b_depth) {
+                for (fw_size byte = 0; byte < step; byte += CACHE_LINE)
+                    __builtin_prefetch((const void *)(ahead + i * stream + byte), 0, 2);
+                add_outer_product(rows, vectors, a, a_row, b, sums);
+            }
     }
+    _Pragma("GCC unroll 2") for (; p > 0; p--, a += a_depth, b += b_depth)
+        add_outer_product(rows, vectors, a, a_row, b, sums);
 
-    if (last_lanes == LANES) {
-        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) {
-            const fw_size i = col + v * LANES;
-            if (addend) sums[r][v] += load((const real *)(addend + r * addend_row) + i, LANES);
-            store((real *)(c + r * c_row) + i, LANES, sums[r][v]);
+    vec edge[FW_TILE_ROWS];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const fw_size i = col + v * LANES;
+        if (v == vectors - 1 && last_lanes < LANES) {
+            UNROLL for (int r = 0; r < rows; r++) edge[r] = sums[r][v];
+            store_edge(s, edge, i, last_lanes);
+            return;
         }
-        return;
+        if (addend) UNROLL for (int r = 0; r < rows; r++)
+            sums[r][v] += load((const real *)(addend + r * addend_row) + i, LANES);
+        UNROLL for (int r = 0; r < rows; r++)
+            store((real *)(c + r * c_row) + v * LANES, LANES, sums[r][v]);
     }
-    real edge[FW_TILE_ROWS][TILE_COLS];
-    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
-        store(edge[r] + v * LANES, LANES, sums[r][v]);
-    store_edge(s, edge, col);
 }
 
 /* The tile for the strip's height: one copy of the loop for each shape. */

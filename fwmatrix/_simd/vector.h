@@ -120,6 +120,11 @@ INLINE void store(real *p, fw_size lanes, vec v) {
         EACH_VECTOR_FROM(done, n, __VA_ARGS__);                                                  \
     } while (0)
 
+/* A band's rows. */
+#define EACH_ROW(band) for (fw_size r = 0; r < (band).rows; r++)
+INLINE const real *input(fw_band band, fw_size r) { return (const real *)(band.x + r * band.x_row); }
+INLINE real *output(fw_band band, fw_size r) { return (real *)(band.out + r * band.out_row); }
+
 #define choose(test, yes, no) blend((bits)(test), yes, no)
 INLINE vec blend(bits mask, vec yes, vec no) {
     return (vec)((mask & (bits)yes) | (~mask & (bits)no));
@@ -134,13 +139,23 @@ INLINE vec with_sign_of(vec positive, vec x) { return (vec)((bits)positive | ((b
 INLINE vec maximum(vec a, vec b) { return choose((a > b) | (a != a), a, b); }
 INLINE vec minimum(vec a, vec b) { return choose((a < b) | (a != a), a, b); }
 
-INLINE vec square_root(vec x) {
-    real each[LANES];
-    memcpy(each, &x, sizeof x);
-    _Pragma("GCC unroll 1") /* left as a loop, compilers make it one vector instruction */
-    for (int lane = 0; lane < LANES; lane++) each[lane] = BY_DTYPE(sqrtf, sqrt)(each[lane]);
-    return load(each, LANES);
-}
+/* Left as a loop, compilers make it one vector instruction. */
+#define LANE_BY_LANE(type, x, y, expression)                                                     \
+    enum { COUNT = sizeof(type) / REAL_BYTES };                                                  \
+    union { type whole; real each[COUNT]; } as = {x}, bs = {y};                                  \
+    _Pragma("GCC unroll 1") for (int lane = 0; lane < COUNT; lane++) {                           \
+        const real a = as.each[lane], b = bs.each[lane];                                         \
+        (void)b;                                                                                 \
+        as.each[lane] = expression;                                                              \
+    }                                                                                            \
+    return as.whole
+
+INLINE vec square_root(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sqrtf, sqrt)(a)); }
+
+/* Quicker than maximum and minimum. If either side is NaN, they give the second. */
+INLINE vec larger(vec x, vec y) { LANE_BY_LANE(vec, x, y, a > b ? a : b); }
+INLINE vec smaller(vec x, vec y) { LANE_BY_LANE(vec, x, y, a < b ? a : b); }
+INLINE narrow narrow_larger(narrow x, narrow y) { LANE_BY_LANE(narrow, x, y, a > b ? a : b); }
 
 INLINE real add_lanes(vec v) {
     const union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
@@ -154,17 +169,17 @@ INLINE narrow narrow_maximum(narrow a, narrow b) {
     return (narrow)((first & (narrow_bits)a) | (~first & (narrow_bits)b));
 }
 
-INLINE real largest_lane(vec v) {
+INLINE real fold_lanes(vec v, narrow (*const better)(narrow, narrow)) {
     union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
     UNROLL for (int width = VECTOR_BYTES / 32; width > 0; width /= 2)
         UNROLL for (int part = 0; part < width; part++)
-            split.parts[part] = narrow_maximum(split.parts[part], split.parts[part + width]);
+            split.parts[part] = better(split.parts[part], split.parts[part + width]);
     narrow top = split.parts[0];
 #if REAL_BYTES == 4
-    top = narrow_maximum(top, SHUFFLE(top, top, 2, 3, 0, 1));
-    return narrow_maximum(top, SHUFFLE(top, top, 1, 0, 3, 2))[0];
+    top = better(top, SHUFFLE(top, top, 2, 3, 0, 1));
+    return better(top, SHUFFLE(top, top, 1, 0, 3, 2))[0];
 #else
-    return narrow_maximum(top, SHUFFLE(top, top, 1, 0))[0];
+    return better(top, SHUFFLE(top, top, 1, 0))[0];
 #endif
 }
 
