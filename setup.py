@@ -5,10 +5,14 @@ import platform
 from pathlib import Path
 
 from Cython.Build import cythonize
+from Cython.Compiler import Options
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("FWMATRIX_CHECKED") == "1"
 JOBS = min(os.cpu_count() or 1, 8)
+
+# Every Matrix holds two memoryviews, and kernels take them by value. This halves their size.
+Options.buffer_max_dims = 4
 
 # No -march=native, so that a wheel runs on an older processor; no -ffast-math, which would change
 # results and the process's floating-point mode.

@@ -43,13 +43,11 @@ class Optimizer:
         norm = _finite_norm(model, gradients)
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
         lr = self.lr(self.steps) if callable(self.lr) else self.lr
-        for parameter in gradients.keys() - self._states.keys():
-            zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
-            self._states[parameter] = _State(self._moments(zeros))
-        for parameter, gradient in gradients.items():
-            state = self._states[parameter]
-            self._update(parameter.value, gradient, state, lr, scale)
-            state.steps += 1
+        for parameter in gradients:
+            if parameter not in self._states:
+                zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
+                self._states[parameter] = _State(self._moments(zeros))
+        self._update(gradients, lr, scale)
         self.steps += 1
 
     def _export(self, parameters: dict[str, Parameter]) -> tuple[dict[str, Any], dict[str, Matrix]]:
@@ -74,7 +72,7 @@ class Optimizer:
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
         raise NotImplementedError
 
 
@@ -103,12 +101,15 @@ class Adam(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros, zeros.copy()]
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
-        m, v = state.moments
-        nn.adam_update(
-            w, dw, m, v, state.steps + 1, lr, self.beta1, self.beta2, self.eps,
-            weight_decay=self.weight_decay, grad_scale=scale,
-        )  # fmt: skip
+    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
+        for parameter, gradient in gradients.items():
+            state = self._states[parameter]
+            m, v = state.moments
+            nn.adam_update(
+                parameter.value, gradient, m, v, state.steps + 1, lr, self.beta1, self.beta2,
+                self.eps, weight_decay=self.weight_decay, grad_scale=scale,
+            )  # fmt: skip
+            state.steps += 1
 
 
 class SGD(Optimizer):
@@ -132,11 +133,14 @@ class SGD(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros]
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
-        nn.sgd_update(
-            w, dw, lr, velocity=state.moments[0] if self.momentum else None,
-            momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
-        )  # fmt: skip
+    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
+        for parameter, gradient in gradients.items():
+            state = self._states[parameter]
+            nn.sgd_update(
+                parameter.value, gradient, lr, velocity=state.moments[0] if self.momentum else None,
+                momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
+            )  # fmt: skip
+            state.steps += 1
 
 
 def clip_grad_norm(model: Module, max_norm: float) -> float:

@@ -142,6 +142,8 @@ class Model(Module):
 
     def _is_customised(self) -> bool:
         """Whether a user's subclass has its own forward or backward, which must not be bypassed."""
+        if is_built_in(type(self)):
+            return False
         theirs = [vars(cls) for cls in type(self).__mro__[:-1] if not is_built_in(cls)]
         return any("forward" in names or "backward" in names for names in theirs)
 

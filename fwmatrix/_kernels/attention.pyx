@@ -95,7 +95,8 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - first_key
     cdef Py_ssize_t key_column = head * job.key_size, value_column = head * job.value_size
     cdef Block block
-    block.k, block.v = corner(&job.k, first_key, key_column), corner(&job.v, first_key, value_column)
+    block.k = corner(&job.k, first_key, key_column)
+    block.v = corner(&job.v, first_key, value_column)
     if job.backward:
         block.d_k = corner(&job.d_k, first_key, key_column)
         block.d_v = corner(&job.d_v, first_key, value_column)
@@ -156,10 +157,9 @@ cdef int backward(const Job* job, const Block* b) noexcept nogil:
     """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
     cdef Py_ssize_t i
     cdef char* row
-    if (
-        product(job, b.keys, job.value_size, b.queries, transposed(b.probs), b.out, b.d_v, b.adds)
-        or product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False)
-    ):
+    if product(job, b.keys, job.value_size, b.queries, transposed(b.probs), b.out, b.d_v, b.adds):
+        return 1
+    if product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False):
         return 1
     for i in range(b.queries):
         row = b.d_scores.data + i * b.d_scores.row

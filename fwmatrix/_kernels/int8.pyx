@@ -2,14 +2,16 @@
 outlying value coarsens only its own block, and a row's result does not depend on the batch."""
 
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
+from fwmatrix._kernels.product cimport activate
 from fwmatrix._runtime.core cimport (
-    FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run
+    FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run, thread_count
 )
 
 cdef enum:
-    STRIP_ROWS = 12  # whole tiles at every level, and few enough to be activated in the cache
+    STRIP_ROWS = 12  # whole tiles, and few enough to be activated in the cache
     PART_ROWS = 192
     PART_BYTES = 131072  # of weights, which stay in the L2 cache while the rows pass
+    STREAMED_BYTES = 1 << 21  # where they are read once, since each part starts with a wait
 
 
 cdef struct Job:
@@ -31,7 +33,8 @@ cdef int project(
     cdef Job job = Job(ops, w, grid_of(x), grid_of(out), bias, activation, NULL, NULL, 0, 0, 0)
     cdef Py_ssize_t m = x.shape[1]
     job.row_blocks = ceil_div(w.k, FW_INT8_BLOCK)
-    job.part_cols = round_up(max(min(PART_BYTES // w.k, w.n // 2), 1), ops.tile_cols)
+    cdef Py_ssize_t part_bytes = PART_BYTES if m > STRIP_ROWS else STREAMED_BYTES
+    job.part_cols = round_up(max(min(part_bytes // w.k, w.n // thread_count()), 1), ops.tile_cols)
     job.col_parts = ceil_div(w.n, job.part_cols)
     cdef size_t size = m * (job.row_blocks * sizeof(fw_int8_block) + sizeof(float))
     job.blocks = <fw_int8_block*>allocate(size)
@@ -61,8 +64,7 @@ cdef int quantize_task(const void* context, Py_ssize_t first, Py_ssize_t stop) n
 cdef int product_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef fw_int8_strip s
-    cdef Py_ssize_t item, row, end, col, i
-    cdef char* done
+    cdef Py_ssize_t item, row, end, col
     s.depth, s.c_row = job.w.k, job.out.strides[1]
     for item in range(first, stop):
         row, col = item // job.col_parts * PART_ROWS, item % job.col_parts * job.part_cols
@@ -74,8 +76,7 @@ cdef int product_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
             s.a, s.offsets = job.blocks + row * job.row_blocks, job.offsets + row
             s.c = job.out.data + row * s.c_row + col * sizeof(float)
             job.ops.int8_strip(&s)
-            for i in range(s.rows if job.activation else 0):
-                done = s.c + i * s.c_row
-                job.activation(s.cols, done, False, done, False, done)
+            if job.activation:
+                activate(job.activation, s.c, s.rows, s.cols, s.c_row, sizeof(float))
             row += s.rows
     return 0

@@ -19,6 +19,16 @@ cdef struct Product:
     fw_map activation  # or NULL
 
 
+cdef inline void activate(
+    fw_map activation, char* c, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t stride, Py_ssize_t size
+) noexcept nogil:
+    if stride == cols * size:
+        rows, cols = 1, rows * cols
+    for _ in range(rows):
+        activation(cols, c, False, c, False, c)
+        c += stride
+
+
 cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,

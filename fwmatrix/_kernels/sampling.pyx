@@ -69,14 +69,19 @@ cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef Candidate* best = <Candidate*>scratch(SCORES, job.filter.top_k * sizeof(Candidate))
     cdef char* probs = scratch(PACKING, n * job.ops.itemsize)
     cdef const char* x
+    cdef fw_band band
     cdef double unit
     if best == NULL or probs == NULL:
         return 1
     for row in range(first, stop):
         x = row_at(&job.logits, row)
+        if job.filter.temperature == 0:
+            find_best(job.ops, n, x, 1, best)
+            job.ids[row] = best.id if isfinite(job.ops.largest(n, x)) else -1
+            continue
         unit = (random_bits(job.key, row) >> 11) * 2.0 ** -53
-        # Within these limits, the scale is a normal number in float32 too.
         band = fw_band(1, n, x, 0, probs, 0)
+        # Within these limits, the scale is a normal number in float32 too.
         job.ops.softmax(&band, n, min(max(1 / job.filter.temperature, 1e-30), 1e30))
         if not isfinite(read(probs, job.ops.itemsize)):
             job.ids[row] = -1

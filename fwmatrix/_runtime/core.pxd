@@ -11,7 +11,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
 
     enum:
-        FW_TILE_ROWS, FW_BAND_ROWS, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_TILE_ROWS, FW_BAND_ROWS, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -22,11 +22,12 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size a_row, a_depth
         const char* a_next
         const char* b
-        fw_size b_depth, b_panel, b_ahead, ahead_bytes
+        fw_size b_depth, b_panel, b_ahead, ahead_step, streams
         char* c
         fw_size c_row
         const char* addend
         fw_size addend_row
+        const char* begun
 
     ctypedef struct fw_band:
         fw_size rows, n

@@ -7,7 +7,6 @@
 typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
-typedef int8_t lane_bytes __attribute__((vector_size(LANES)));
 
 INLINE ints in_each_lane(const void *four_bytes) {
     int32_t each;
@@ -15,11 +14,11 @@ INLINE ints in_each_lane(const void *four_bytes) {
     return each + (ints){0};
 }
 
+#define STREAMS 4 /* in which the next panel is prefetched; see fw_strip */
+
 /* Each kind of level defines `add_products`: in each lane, sum + the dot product of w's four
  * unsigned bytes with the four signed ones given; and `spill`, which makes a block fit for it. */
 #ifdef VNNI
-#define INT8_ROWS 6
-
 INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #ifdef FW_PORTABLE_AVX512
     UNROLL for (int i = 0; i < 4; i++) sum += (w >> 8 * i & 255) * four[i];
@@ -31,8 +30,6 @@ INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 
 INLINE uint32_t spill(fw_int8_block *block) { return (void)block, 0; }
 #else
-#define INT8_ROWS 4 /* the products on their way need the other registers */
-
 /* Neighbouring products are added in 16 bits. */
 INLINE ints add_products(ints sum, ints w, const int8_t *four) {
     const ints a = in_each_lane(four);
@@ -77,35 +74,53 @@ INLINE uint32_t spill(fw_int8_block *block) {
 }
 #endif
 
-static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
-    for (; n > 0; n -= FW_INT8_BLOCK, x += FW_INT8_BLOCK, factors += FW_INT8_BLOCK, out++) {
-        const fw_size count = n < FW_INT8_BLOCK ? n : FW_INT8_BLOCK;
-        vec scaled[FW_INT8_BLOCK / LANES], total = {0};
-        bits top = {0}; /* as integers, magnitudes keep their order, and NaN is above them all */
-        EACH_VECTOR(count, {
-            scaled[i / LANES] = load(x + i, lanes) * load(factors + i, lanes);
-            const bits size = (bits)magnitude(scaled[i / LANES]);
-            top = (bits)choose((ints)size > (ints)top, (vec)size, (vec)top);
-        });
-        union { int32_t order; float size; } largest = {0};
-        int32_t each[LANES];
-        memcpy(each, &top, sizeof top);
-        _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
-            largest.order = each[lane] > largest.order ? each[lane] : largest.order;
+INLINE vec weighted(const float *x, const float *factors, fw_size i, fw_size lanes) {
+    return load(x + i, lanes) * load(factors + i, lanes);
+}
 
-        const float inverse = largest.size > 0x1p-100f ? 127 / largest.size : 0;
-        memset(out->values, 0, sizeof out->values);
-        for (fw_size i = 0; i < count; i += LANES) {
-            const vec rounded = scaled[i / LANES] * inverse + ROUNDER;
-            const ints values = (ints)((bits)rounded << 24) >> 24;
-            const lane_bytes narrowed = __builtin_convertvector(values, lane_bytes);
-            memcpy(out->values + i, &narrowed, sizeof narrowed);
-            total += rounded - ROUNDER;
-        }
-        out->spilled = spill(out);
-        out->scale = largest.size / 127;
-        out->excess = isfinite(largest.size) ? -128 * (int32_t)add_lanes(total) : 0;
+INLINE float largest_size(fw_size n, const float *x, const float *factors) {
+    ints top = {0}; /* as integers, magnitudes keep their order, and NaN is above them all */
+    EACH_VECTOR(n, {
+        const vec size = magnitude(weighted(x, factors, i, lanes));
+        top = (ints)choose((ints)size > top, size, (vec)top);
+    });
+    union { int32_t order; float size; } largest = {0};
+    int32_t each[LANES];
+    memcpy(each, &top, sizeof top);
+    _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
+        largest.order = each[lane] > largest.order ? each[lane] : largest.order;
+    return largest.size;
+}
+
+/* The block's scale is the largest size when this starts. */
+INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+    const float size = out->scale, inverse = size > 0x1p-100f ? 127 / size : 0;
+    vec total = {0};
+    uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low byte is the integer */
+    if (n < FW_INT8_BLOCK) memset(wide, 0, sizeof wide);
+    EACH_VECTOR(n, {
+        const vec rounded = weighted(x, factors, i, lanes) * inverse + ROUNDER;
+        memcpy(wide + i, &rounded, sizeof rounded);
+        total += rounded - ROUNDER;
+    });
+    for (int i = 0; i < FW_INT8_BLOCK; i++) out->values[i] = (int8_t)wide[i];
+    out->scale = size / 127;
+    out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(total) : 0;
+}
+
+#define EACH_BLOCK(whole, ...)                                                                   \
+    for (fw_size at = 0; at < (whole); at += FW_INT8_BLOCK) {                                    \
+        const fw_size count = (whole) - at < FW_INT8_BLOCK ? (whole) - at : FW_INT8_BLOCK;       \
+        fw_int8_block *block = out + at / FW_INT8_BLOCK;                                         \
+        (void)count;                                                                             \
+        __VA_ARGS__;                                                                             \
     }
+
+/* In stages, so that one block's work fills the time that another waits for its own. */
+static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+    EACH_BLOCK(n, block->scale = largest_size(count, x + at, factors + at))
+    EACH_BLOCK(n, round_block(count, x + at, factors + at, block))
+    EACH_BLOCK(n, block->spilled = spill(block))
 }
 
 INLINE void add_group(const int rows, ints sums[][TILE_VECTORS], const char *b, const int8_t *a,
@@ -125,18 +140,18 @@ INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_si
     const char *b = s->b + col * 4 * groups;
     const uintptr_t next_panel = (uintptr_t)b + panel;
     size_t group = 0;
-    vec totals[INT8_ROWS][TILE_VECTORS];
+    vec totals[FW_TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         totals[r][v] = splat(0);
 
     for (fw_size left = 4 * groups; left > 0; left -= FW_INT8_BLOCK, a++) {
         const fw_size end = left < FW_INT8_BLOCK ? left : FW_INT8_BLOCK;
-        ints sums[INT8_ROWS][TILE_VECTORS];
+        ints sums[FW_TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
             sums[r][v] = a[r * blocks].excess + (ints){0};
-        for (fw_size p = 0; p < end; p += 4, group++) {
+        _Pragma("GCC unroll 2") for (fw_size p = 0; p < end; p += 4, group++) {
             const uintptr_t ahead = next_panel + group % STREAMS * stream + group / STREAMS * 4 * TILE_COLS;
-            if (rows < INT8_ROWS) /* a full tile is bound by its arithmetic */
+            if (rows < FW_TILE_ROWS) /* a full tile is bound by its arithmetic */
                 UNROLL for (int byte = 0; byte < 4 * TILE_COLS; byte += CACHE_LINE)
                     __builtin_prefetch((const void *)(ahead + byte), 0, 2);
             add_group(rows, sums, b + p * TILE_COLS, a->values + p, blocks * sizeof *a);
@@ -162,16 +177,14 @@ INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_si
 }
 
 static void int8_strip(const fw_int8_strip *s) {
-    for (fw_size row = 0; row < s->rows; row += INT8_ROWS)
+    for (fw_size row = 0; row < s->rows; row += FW_TILE_ROWS)
         for (fw_size col = 0; col < s->cols; col += TILE_COLS)
             switch (s->rows - row) {
             case 1: int8_tile(1, s, row, col); break;
             case 2: int8_tile(2, s, row, col); break;
             case 3: int8_tile(3, s, row, col); break;
-#if INT8_ROWS == 6
             case 4: int8_tile(4, s, row, col); break;
             case 5: int8_tile(5, s, row, col); break;
-#endif
-            default: int8_tile(INT8_ROWS, s, row, col);
+            default: int8_tile(FW_TILE_ROWS, s, row, col);
             }
 }

@@ -16,20 +16,27 @@ INLINE void transpose_square(const char *source, fw_size stride, real *out, fw_s
     UNROLL for (int r = 0; r < NARROW_LANES; r++) memcpy(out + r * width, &rows[r], sizeof(narrow));
 }
 
+INLINE void copy_row(const fw_size width, const char *from, real *to) {
+    if (width % LANES) memcpy(to, from, width * REAL_BYTES);
+    else UNROLL for (int i = 0; i < width; i += LANES) store(to + i, LANES, load((const real *)from + i, LANES));
+}
+
 /* Whole panels of contiguous rows. A few rows go to every panel before the next few, so that
  * the source is read in runs long enough for the hardware to prefetch. */
 INLINE void pack_runs(fw_size depth, fw_size panels, const fw_size width, const char *source,
                       fw_size depth_stride, real *out) {
     enum { ROWS_AT_ONCE = 8 };
     for (fw_size first = 0; first < depth; first += ROWS_AT_ONCE) {
-        const fw_size end = first + ROWS_AT_ONCE < depth ? first + ROWS_AT_ONCE : depth;
-        for (fw_size panel = 0; panel < panels; panel++)
-            for (fw_size p = first; p < end; p++) {
-                const real *from = (const real *)(source + p * depth_stride) + panel * width;
-                real *to = out + (panel * depth + p) * width;
-                if (width % LANES) memcpy(to, from, width * REAL_BYTES);
-                else EACH_VECTOR(width, store(to + i, lanes, load(from + i, lanes)));
-            }
+        for (fw_size panel = 0; panel < panels; panel++) {
+            const char *from = source + first * depth_stride + panel * width * REAL_BYTES;
+            real *to = out + (panel * depth + first) * width;
+            if (first + ROWS_AT_ONCE <= depth)
+                UNROLL for (int p = 0; p < ROWS_AT_ONCE; p++)
+                    copy_row(width, from + p * depth_stride, to + p * width);
+            else
+                for (fw_size p = 0; p < depth - first; p++)
+                    copy_row(width, from + p * depth_stride, to + p * width);
+        }
     }
 }
 

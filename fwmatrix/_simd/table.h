@@ -29,11 +29,12 @@ typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoot
 enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
     FW_BAND_ROWS = 8,       /* the most rows in a band */
+    FW_BEGUN_ROW = 256,     /* whole panels at every level */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
 
-/* One row of tiles: c = a b + addend, for rows <= FW_TILE_ROWS.
+/* One row of tiles: c = (begun + a b) + addend, for rows <= FW_TILE_ROWS.
  * b is cut into panels of tile_cols columns, and each of its rows must be readable up to a whole
  * number of vectors. The edges of a, c and addend are handled here. c is never read, unless it
  * is also the addend. */
@@ -44,13 +45,14 @@ typedef struct {
     const char *a_next; /* the next strip's rows of a, to prefetch; or NULL */
     const char *b;
     fw_size b_depth, b_panel;
-    /* For each step of depth, ahead_bytes of the panel at b + b_ahead are prefetched, from each of
-     * its quarters in turn. It may be anywhere. */
-    fw_size b_ahead, ahead_bytes;
+    /* The panel at b + b_ahead, which may be anywhere, is prefetched as 0, 1, 2 or 4 streams. Each
+     * moves on by ahead_step bytes for a step of depth. Memory delivers more to several. */
+    fw_size b_ahead, ahead_step, streams;
     char *c;
     fw_size c_row;
     const char *addend; /* or NULL */
     fw_size addend_row; /* 0 for a bias */
+    const char *begun;  /* sums to carry on from, in rows of FW_BEGUN_ROW bytes; or NULL */
 } fw_strip;
 
 /* A few rows of n numbers, and the results for them. Each stage of the work goes through all the

@@ -1,18 +1,27 @@
 /* The matrix product's register tile. See fw_strip. */
 
 #define TILE_COLS (TILE_VECTORS * LANES)
+#define PANEL_ROW (TILE_VECTORS * VECTOR_BYTES)
 #define CACHE_LINE 64
 
-#define STREAMS 4 /* memory delivers more to several streams of reads than to one */
-
-/* rows and vectors are constants wherever these are inlined, so the sums stay in registers. */
-INLINE void add_outer_product(const int rows, const int vectors, const char *a, fw_size a_row,
-                              const char *b, vec sums[][TILE_VECTORS]) {
-    vec across[TILE_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
-    UNROLL for (int r = 0; r < rows; r++) {
-        const vec down = splat(*(const real *)(a + r * a_row));
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
+/* The first three are constants wherever this is inlined, so the sums stay in registers. */
+INLINE void accumulate(const int rows, const int vectors, const int streams, const fw_strip *s,
+                       fw_size a_row, fw_size a_depth, const char *b, fw_size b_depth,
+                       vec sums[][TILE_VECTORS]) {
+    const fw_size stream = streams ? s->depth * PANEL_ROW / streams : 0, step = s->ahead_step;
+    const char *a = s->a;
+    uintptr_t ahead = (uintptr_t)b + s->b_ahead;
+    /* Unrolled by hand, it would make GCC move the sums from register to register. */
+    _Pragma("GCC unroll 4") for (fw_size p = s->depth; p > 0; p--, a += a_depth, b += b_depth) {
+        vec across[TILE_VECTORS];
+        UNROLL for (int i = 0; i < streams; i++)
+            __builtin_prefetch((const void *)(ahead + i * stream), 0, 2);
+        ahead += step;
+        UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
+        UNROLL for (int r = 0; r < rows; r++) {
+            const vec down = splat(*(const real *)(a + r * a_row));
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
+        }
     }
 }
 
@@ -27,32 +36,37 @@ static void store_edge(const fw_strip *s, const vec *edge, fw_size col, fw_size 
 
 INLINE void tile(const int rows, const int vectors, const fw_strip *s, const char *b,
                  fw_size col, fw_size last_lanes) {
-    const fw_size a_row = s->a_row, a_depth = s->a_depth, b_depth = s->b_depth;
-    const fw_size c_row = s->c_row, addend_row = s->addend_row;
-    const char *a = s->a, *addend = s->addend;
+    const fw_size c_row = s->c_row;
     char *c = s->c + col * REAL_BYTES;
     vec sums[FW_TILE_ROWS][TILE_VECTORS];
 
-    UNROLL for (int r = 0; r < rows; r++) {
+    if (s->begun) {
+        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+            sums[r][v] = load((const real *)(s->begun + r * FW_BEGUN_ROW) + col + v * LANES, LANES);
+    } else UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
         UNROLL for (int byte = 0; byte < vectors * VECTOR_BYTES; byte += CACHE_LINE)
             __builtin_prefetch(c + r * c_row + byte, 1);
     }
 
-    fw_size p = s->depth;
-    if (s->ahead_bytes) {
-        const fw_size step = s->ahead_bytes, stream = p / STREAMS * b_depth;
-        uintptr_t ahead = (uintptr_t)b + s->b_ahead;
-        for (; p >= STREAMS; p -= STREAMS, ahead += step)
-            for (int i = 0; i < STREAMS; i++, a += a_depth, b += b_depth) {
-                for (fw_size byte = 0; byte < step; byte += CACHE_LINE)
-                    __builtin_prefetch((const void *)(ahead + i * stream + byte), 0, 2);
-                add_outer_product(rows, vectors, a, a_row, b, sums);
-            }
-    }
-    _Pragma("GCC unroll 2") for (; p > 0; p--, a += a_depth, b += b_depth)
-        add_outer_product(rows, vectors, a, a_row, b, sums);
+    /* The usual strides are spelled out, as constants cost no instructions. */
+    const int panel = vectors == TILE_VECTORS && s->b_depth == PANEL_ROW;
+    const int in_rows = panel && s->a_depth == REAL_BYTES, whole = rows == FW_TILE_ROWS;
+    if (in_rows && s->streams == 4)
+        accumulate(rows, vectors, 4, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+    else if (in_rows && s->streams == 2)
+        accumulate(rows, vectors, 2, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+    else if (in_rows && s->streams == 1)
+        accumulate(rows, vectors, 1, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+    else if (in_rows && whole)
+        accumulate(rows, vectors, 0, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+    else if (panel && whole && s->a_row == REAL_BYTES && s->a_depth == rows * REAL_BYTES)
+        accumulate(rows, vectors, 0, s, REAL_BYTES, rows * REAL_BYTES, b, PANEL_ROW, sums);
+    else
+        accumulate(rows, vectors, 0, s, s->a_row, s->a_depth, b, s->b_depth, sums);
 
+    const char *addend = s->addend;
+    const fw_size addend_row = s->addend_row;
     vec edge[FW_TILE_ROWS];
     UNROLL for (int v = 0; v < vectors; v++) {
         const fw_size i = col + v * LANES;
@@ -68,18 +82,23 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
     }
 }
 
-/* The tile for the strip's height: one copy of the loop for each shape. */
-INLINE void tile_of_width(const int vectors, const fw_strip *s, const char *b, fw_size col,
-                          fw_size last_lanes) {
-    switch (s->rows) {
-    case 1: tile(1, vectors, s, b, col, last_lanes); break;
-    case 2: tile(2, vectors, s, b, col, last_lanes); break;
-    case 3: tile(3, vectors, s, b, col, last_lanes); break;
-    case 4: tile(4, vectors, s, b, col, last_lanes); break;
-    case 5: tile(5, vectors, s, b, col, last_lanes); break;
-    default: tile(6, vectors, s, b, col, last_lanes);
+/* A function for each shape: inlined into one, they would run short of registers. */
+#define DEFINE_TILE(rows, vectors)                                                               \
+    static void tile_##rows##_by_##vectors(const fw_strip *s, const char *b, fw_size col,        \
+                                           fw_size last_lanes) {                                 \
+        tile(rows, vectors, s, b, col, last_lanes);                                              \
     }
-}
+#define TILE_ENTRY(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##_by_##vectors,
+#define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
+#if TILE_VECTORS == 4
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#else
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
+
+EACH_SHAPE(DEFINE_TILE)
+static void (*const TILES[TILE_VECTORS][FW_TILE_ROWS])(const fw_strip *, const char *, fw_size,
+                                                      fw_size) = {EACH_SHAPE(TILE_ENTRY)};
 
 static void strip(const fw_strip *s) {
     const char *b = s->b;
@@ -94,12 +113,7 @@ static void strip(const fw_strip *s) {
         }
         const fw_size cols = s->cols - col < TILE_COLS ? s->cols - col : TILE_COLS;
         const fw_size vectors = (cols + LANES - 1) / LANES, last = cols - (vectors - 1) * LANES;
-        if (vectors == TILE_VECTORS) tile_of_width(TILE_VECTORS, s, b, col, last);
-#if TILE_VECTORS == 4
-        else if (vectors == 3) tile_of_width(3, s, b, col, last);
-        else if (vectors == 2) tile_of_width(2, s, b, col, last);
-#endif
-        else tile_of_width(1, s, b, col, last);
+        TILES[vectors - 1][s->rows - 1](s, b, col, last);
     }
 }
 

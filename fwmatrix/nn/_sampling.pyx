@@ -1,6 +1,7 @@
 """Choosing the next token from rows of logits. A logit of -inf rules its id out."""
 
 from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
 
 from fwmatrix._kernels.sampling cimport Filter, draw, rank
 from fwmatrix._matrix.generator cimport draw_key
@@ -65,10 +66,11 @@ def sample(logits, *, double temperature=1, top_k=None, double top_p=1, seed=Non
     if top_k is not None:
         filter.top_k = at_most_all(top_k, x, "top_k")
     if temperature == 0:
-        return [best[0][0] for best in top_log_probs(x, 1)]
+        filter.top_k = 1
+    cdef uint64_t key = draw_key(seed) if temperature else 0
     cdef Indices ids = new_indices(rows(x))
     if x.wide:
-        draw(x.f64, filter, draw_key(seed), ids.data)
+        draw(x.f64, filter, key, ids.data)
     else:
-        draw(x.f32, filter, draw_key(seed), ids.data)
+        draw(x.f32, filter, key, ids.data)
     return checked(ids, 1)

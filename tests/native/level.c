@@ -31,7 +31,7 @@ static void check_products(int m, int k, int n) {
     EACH(p, k) EACH(i, m) a[i][p] = p % FW_INT8_BLOCK ? whole(127) : 127;
     EACH(p, k) EACH(j, n) b[p][j] = whole(127);
     fw_strip s = {m, n, k, (char *)a, sizeof a[0], REAL_BYTES, NULL, (char *)b, sizeof b[0], 0,
-                  0, 0, (char *)c, sizeof c[0], NULL, 0};
+                  0, 0, 0, (char *)c, sizeof c[0], NULL, 0, NULL};
     ops->tiny(&s);
     expect_product(m, k, n);
     ops->pack(k, n, TILE_COLS, (char *)b, sizeof b[0], REAL_BYTES, packed);

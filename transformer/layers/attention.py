@@ -37,14 +37,15 @@ class MultiHeadAttention(Module):
 
     def forward(self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None) -> Matrix:
         qkv = self.qkv.forward(x)
-        d = qkv.shape[-1] // 3
         if cache is not None:
+            d = qkv.shape[-1] // 3
             cache.extend(qkv[:, d:], lengths)
             return self.output._consume(
                 cache.attend(qkv[:, :d], self.n_heads, lengths, self.causal)
             )
         self._keep(qkv, copied_integers(lengths))
         if is_watched():
+            d = qkv.shape[-1] // 3
             report_attention(qkv[..., :d], qkv[..., d : 2 * d], self.n_heads, self.causal)
         context = nn.self_attention(qkv, self.n_heads, lengths=lengths, causal=self.causal)
         return self.output._consume(context)

@@ -1,5 +1,6 @@
 """What attention keeps from one step of decoding to the next."""
 
+import operator
 from typing import Any
 
 from fwmatrix import Matrix, nn
@@ -13,32 +14,26 @@ class KeyValueCache:
 
     def __init__(self) -> None:
         self.lengths: list[int] = []
-        self._store = Matrix.zeros(0, 0, 0)  # (sheets, capacity, keys and values side by side)
-        self._sheets: list[int] = []  # each row's
+        self._hold(Matrix.zeros(0, 0, 0))
 
     def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
         """Append packed (tokens, 2 d) keys and values, of which row i has lengths[i]."""
         rows, width = len(lengths), keys_values.shape[-1]
         if not self.lengths:
             self.lengths = [0] * rows
-            self._store = Matrix.zeros(rows, 0, width, dtype=keys_values.dtype)
-        elif self._sheets != list(range(len(self._store))):
-            self._store = self._store.take(self._sheets, axis=0)
-        starts, self._sheets = self.lengths, list(range(rows))
-        self.lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
+            self._hold(Matrix.zeros(rows, 0, width, dtype=keys_values.dtype))
+        elif self._selected:
+            self._hold(self._store.take(self._sheets, axis=0))
+        starts, self.lengths = self.lengths, list(map(operator.add, self.lengths, lengths))
 
-        capacity = self._store.shape[1]
+        old, capacity = self._store, self._capacity
         if max(self.lengths) > capacity:
-            grown = max(*self.lengths, capacity + capacity // 2 + 4)
-            old, self._store = (
-                self._store,
-                Matrix.zeros(rows, grown, width, dtype=self._store.dtype),
-            )
+            grown = max(*self.lengths, capacity + capacity // 2 + 8)
+            self._hold(Matrix.zeros(rows, grown, width, dtype=old.dtype))
             self._store[:, :capacity] = old
-        if len(set(starts)) == len(set(lengths)) == 1:
-            self._store[:, starts[0] : self.lengths[0]] = keys_values.reshape(
-                rows, lengths[0], width
-            )
+        if starts.count(starts[0]) == lengths.count(lengths[0]) == rows:
+            new = keys_values.reshape(rows, lengths[0], width)
+            self._store[:, starts[0] : self.lengths[0]] = new
             return
         done = 0
         for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
@@ -47,18 +42,29 @@ class KeyValueCache:
 
     def attend(self, queries: Matrix, n_heads: int, lengths: list[int], causal: bool) -> Matrix:
         """`nn.attention` of packed queries over what each row has seen."""
-        sheets, capacity, width = self._store.shape
-        table = self._store.reshape(sheets * capacity, width)
         return nn.attention(
-            queries, table[:, : width // 2], table[:, width // 2 :], n_heads,
-            lengths=lengths, key_lengths=self.lengths, causal=causal,
-            key_starts=[sheet * capacity for sheet in self._sheets],
+            queries, self._keys, self._values, n_heads, lengths=lengths, key_lengths=self.lengths,
+            key_starts=self._key_starts, causal=causal,
         )  # fmt: skip
 
     def select(self, rows: list[int]) -> None:
         """Keep these rows, in this order. A row may be named several times."""
         self._sheets = [self._sheets[row] for row in rows]
+        self._key_starts = [self._key_starts[row] for row in rows]
         self.lengths = [self.lengths[row] for row in rows]
+        self._selected = self._sheets != list(range(len(self._store)))
+
+    def _hold(self, store: Matrix) -> None:
+        """Of (sheets, capacity, keys and values side by side), with a sheet for each row."""
+        sheets, self._capacity, width = store.shape
+        table = store.reshape(sheets * self._capacity, width)
+        self._store, self._keys, self._values = (
+            store,
+            table[:, : width // 2],
+            table[:, width // 2 :],
+        )
+        self._sheets, self._selected = list(range(sheets)), False
+        self._key_starts = [sheet * self._capacity for sheet in self._sheets]
 
 
 def with_cache(cache: Any, **options: Any) -> dict[str, Any]:

@@ -49,13 +49,13 @@ class Linear(Module):
 
     def backward(self, d_out: Any) -> Matrix:
         (x,) = self._take()
-        bias = self.bias.stored if self.bias else None
-        d_x, d_weight, *d_bias = nn.linear_backward(
-            asmatrix(d_out, self.dtype), x, self.weight.stored, bias
-        )
-        self.weight._accumulate(d_weight)
-        if self.bias:
-            self.bias._accumulate(d_bias[0])
+        d_out, weight, bias = asmatrix(d_out, self.dtype), self.weight, self.bias
+        if bias is None:
+            d_x, d_weight = nn.linear_backward(d_out, x, weight.stored)
+        else:
+            d_x, d_weight, d_bias = nn.linear_backward(d_out, x, weight.stored, bias.stored)
+            bias._accumulate(d_bias)
+        weight._accumulate(d_weight)
         return d_x
 
     def _pack(self, precision: str | None) -> None:
