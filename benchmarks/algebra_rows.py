@@ -25,9 +25,9 @@ def _ready(clock: Timer) -> Callable[[], Timer]:
 
 def tiny() -> Iterator[Row]:
     for n, ours, theirs, target in [
-        (4, "A * B", "a @ b", 6), (5, "A * B", "a @ b", None),
-        (16, "A * B", "a @ b", 3), (15, "A * B", "a @ b", None),
-        (4, "A + B", "a + b", 2.5), (5, "A + B", "a + b", None),
+        (4, "A * B", "a @ b", 6), (5, "A * B", "a @ b", 6),
+        (16, "A * B", "a @ b", 3), (15, "A * B", "a @ b", 3),
+        (4, "A + B", "a + b", 2.5), (5, "A + B", "a + b", 2.5),
     ]:  # fmt: skip
         a, b = RANDOM.random((2, n, n))
         names = {"a": a, "b": b, "A": Matrix(a), "B": Matrix(b)}
@@ -35,7 +35,7 @@ def tiny() -> Iterator[Row]:
         work = f"{n} x {n} {'sum' if '+' in ours else 'product'}"
         peer = {"NumPy": _ready(timer(theirs, **names))}
         yield Row(
-            f"{work}, float64", timer(ours, **names), peer, target, headline=work * bool(target)
+            f"{work}, float64", timer(ours, **names), peer, target, headline=work * (n % 4 == 0)
         )
 
 

@@ -26,12 +26,19 @@ double float_operations(int64_t rounds) {
     return 2.0 * rounds * CHAINS * BYTES / 4;
 }
 
-/* Without VNNI, a 16-bit multiply does twice a float one's work. */
+/* Without VNNI, a vector of bytes takes two multiplies and an add. */
 double int8_operations(int64_t rounds) {
-#if defined(__AVX512VNNI__)
+#ifdef __AVX2__
     ints sums[CHAINS] = {{0}}, x = {1};
-    for (int64_t round = 0; round < rounds; round++)
-        EACH_CHAIN __asm__ volatile("vpdpbusd %1, %1, %0" : "+v"(sums[i]) : "v"(x));
+    for (int64_t round = 0; round < rounds; round++) EACH_CHAIN {
+#ifdef __AVX512VNNI__
+        __asm__ volatile("vpdpbusd %1, %1, %0" : "+v"(sums[i]) : "v"(x));
+#else
+        ints pairs;
+        __asm__ volatile("vpmaddubsw %2, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
+                         : "+v"(sums[i]), "=&v"(pairs) : "v"(x));
+#endif
+    }
     return 2.0 * rounds * CHAINS * BYTES;
 #else
     return 2 * float_operations(rounds);

@@ -14,6 +14,7 @@ import numpy as np
 import fwmatrix
 
 BYTES_A_THREAD = 1 << 28  # far beyond any cache
+TRIALS = 25
 
 
 class Limits(NamedTuple):
@@ -46,19 +47,13 @@ def limits() -> Limits:
     memory = np.ones((threads, BYTES_A_THREAD), np.uint8)
     rounds = [(ctypes.c_int64(20_000_000),)] * threads
     parts = [(ctypes.c_void_p(row.ctypes.data), ctypes.c_int64(row.size)) for row in memory]
-    return Limits(
-        _best(loops.float_operations, rounds),
-        _best(loops.int8_operations, rounds),
-        _best(loops.bytes_read, parts),
-    )
+    trials = [(loops.float_operations, rounds), (loops.int8_operations, rounds)]
+    trials.append((loops.bytes_read, parts))
+    with ThreadPoolExecutor(threads) as pool:  # in turns, so that a slow second spoils none
+        rates = [[_rate(pool, *trial) for trial in trials] for _ in range(TRIALS)]
+    return Limits(*np.max(rates, axis=0))
 
 
-def _best(loop: Any, arguments: list[Any]) -> float:
-    loop.restype, rates = ctypes.c_double, []
-    with ThreadPoolExecutor(len(arguments)) as pool:
-        for _ in range(15):
-            start = time.perf_counter()
-            rates.append(
-                sum(pool.map(lambda each: loop(*each), arguments)) / (time.perf_counter() - start)
-            )
-    return max(rates)
+def _rate(pool: ThreadPoolExecutor, loop: Any, arguments: list[Any]) -> float:
+    loop.restype, start = ctypes.c_double, time.perf_counter()
+    return sum(pool.map(lambda each: loop(*each), arguments)) / (time.perf_counter() - start)

@@ -22,7 +22,7 @@ cdef struct Job:
     fw_map activation
     fw_int8_block* blocks
     float* offsets
-    Py_ssize_t row_blocks, part_cols, col_parts
+    Py_ssize_t part_cols, col_parts
 
 
 cdef int project(
@@ -30,17 +30,16 @@ cdef int project(
     float[:, :, :] out,
 ) except -1:
     """out = activation(x w + bias), for tables with contiguous rows. Either may be NULL."""
-    cdef Job job = Job(ops, w, grid_of(x), grid_of(out), bias, activation, NULL, NULL, 0, 0, 0)
-    cdef Py_ssize_t m = x.shape[1]
-    job.row_blocks = ceil_div(w.k, FW_INT8_BLOCK)
+    cdef Job job = Job(ops, w, grid_of(x), grid_of(out), bias, activation, NULL, NULL, 0, 0)
+    cdef Py_ssize_t m = x.shape[1], row_blocks = ceil_div(w.k, FW_INT8_BLOCK)
     cdef Py_ssize_t part_bytes = PART_BYTES if m > STRIP_ROWS else STREAMED_BYTES
     job.part_cols = round_up(max(min(part_bytes // w.k, w.n // thread_count()), 1), ops.tile_cols)
     job.col_parts = ceil_div(w.n, job.part_cols)
-    cdef size_t size = m * (job.row_blocks * sizeof(fw_int8_block) + sizeof(float))
+    cdef size_t size = m * (row_blocks * sizeof(fw_int8_block) + sizeof(float))
     job.blocks = <fw_int8_block*>allocate(size)
     if job.blocks == NULL:
         raise MemoryError("no memory to quantise the input")
-    job.offsets = <float*>(job.blocks + m * job.row_blocks)
+    job.offsets = <float*>(job.blocks + m * row_blocks)
     cdef double cycles = <double>w.k * w.n * (m / (4.0 * ops.lanes) + 1 / 16.0)
     try:
         run(quantize_task, &job, m, <double>m * w.k)
@@ -56,7 +55,7 @@ cdef int quantize_task(const void* context, Py_ssize_t first, Py_ssize_t stop) n
     cdef Py_ssize_t row
     for row in range(first, stop):
         x = <const float*>(job.x.data + row * job.x.strides[1])
-        job.ops.quantize(job.w.k, x, job.w.factors, job.blocks + row * job.row_blocks)
+        job.ops.quantize(job.w.k, x, job.w.factors, job.blocks + row, job.x.shape[1])
         job.offsets[row] = <float>job.ops.dot(job.w.k, x, job.w.means)
     return 0
 
@@ -65,7 +64,7 @@ cdef int product_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
     cdef const Job* job = <const Job*>context
     cdef fw_int8_strip s
     cdef Py_ssize_t item, row, end, col
-    s.depth, s.c_row = job.w.k, job.out.strides[1]
+    s.depth, s.a_step, s.c_row = job.w.k, job.x.shape[1], job.out.strides[1]
     for item in range(first, stop):
         row, col = item // job.col_parts * PART_ROWS, item % job.col_parts * job.part_cols
         end = min(row + PART_ROWS, job.x.shape[1])
@@ -73,7 +72,7 @@ cdef int product_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
         s.scales, s.bias = job.w.scales + col, job.bias + col if job.bias else NULL
         while row < end:
             s.rows = min(STRIP_ROWS, end - row)
-            s.a, s.offsets = job.blocks + row * job.row_blocks, job.offsets + row
+            s.a, s.offsets = job.blocks + row, job.offsets + row
             s.c = job.out.data + row * s.c_row + col * sizeof(float)
             job.ops.int8_strip(&s)
             if job.activation:

@@ -42,6 +42,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
     ctypedef struct fw_int8_strip:
         fw_size rows, cols, depth
         const fw_int8_block* a
+        fw_size a_step
         const char* b
         const float* scales
         const float* offsets
@@ -58,7 +59,9 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*strip)(const fw_strip*) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
-        void (*quantize)(fw_size, const float*, const float*, fw_int8_block*) noexcept nogil
+        void (*quantize)(
+            fw_size, const float*, const float*, fw_int8_block*, fw_size
+        ) noexcept nogil
         void (*int8_strip)(const fw_int8_strip*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil

@@ -28,8 +28,11 @@ INLINE ints add_products(ints sum, ints w, const int8_t *four) {
     return sum;
 }
 
+#define SPILLS 0
 INLINE uint32_t spill(fw_int8_block *block) { return (void)block, 0; }
 #else
+#define SPILLS 1
+
 /* Neighbouring products are added in 16 bits. */
 INLINE ints add_products(ints sum, ints w, const int8_t *four) {
     const ints a = in_each_lane(four);
@@ -42,8 +45,13 @@ INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #else
     const unsigned_shorts bytes = (unsigned_shorts)w;
     const shorts even = (shorts)((unsigned_shorts)a << 8) >> 8, odd = (shorts)a >> 8;
+#if VECTOR_BYTES == 16 && defined(__x86_64__) /* SSE2 has only the 16-bit multiply */
+    return sum + (ints)_mm_madd_epi16((__m128i)(bytes & 255), (__m128i)even) +
+           (ints)_mm_madd_epi16((__m128i)(bytes >> 8), (__m128i)odd);
+#else
     const bits pairs = (bits)((shorts)(bytes & 255) * even + (shorts)(bytes >> 8) * odd);
     return sum + ((ints)(pairs << 16) >> 16) + ((ints)pairs >> 16);
+#endif
 #endif
 }
 
@@ -108,59 +116,57 @@ INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8
     out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(total) : 0;
 }
 
-#define EACH_BLOCK(whole, ...)                                                                   \
-    for (fw_size at = 0; at < (whole); at += FW_INT8_BLOCK) {                                    \
-        const fw_size count = (whole) - at < FW_INT8_BLOCK ? (whole) - at : FW_INT8_BLOCK;       \
-        fw_int8_block *block = out + at / FW_INT8_BLOCK;                                         \
-        (void)count;                                                                             \
-        __VA_ARGS__;                                                                             \
-    }
+INLINE fw_size block_size(fw_size left) { return left < FW_INT8_BLOCK ? left : FW_INT8_BLOCK; }
 
 /* In stages, so that one block's work fills the time that another waits for its own. */
-static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
-    EACH_BLOCK(n, block->scale = largest_size(count, x + at, factors + at))
-    EACH_BLOCK(n, round_block(count, x + at, factors + at, block))
-    EACH_BLOCK(n, block->spilled = spill(block))
+static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out,
+                     fw_size step) {
+    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
+        out[at].scale = largest_size(block_size(n - p), x + p, factors + p);
+    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
+        round_block(block_size(n - p), x + p, factors + p, out + at);
+    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
+        out[at].spilled = spill(out + at);
 }
 
-INLINE void add_group(const int rows, ints sums[][TILE_VECTORS], const char *b, const int8_t *a,
-                      fw_size a_row) {
+/* a is a place in the first of several rows' blocks. */
+INLINE void add_group(const int rows, ints sums[][TILE_VECTORS], const char *b, const int8_t *a) {
     ints across[TILE_VECTORS];
     UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         across[v] = (ints)load((const real *)b + v * LANES, LANES);
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        sums[r][v] = add_products(sums[r][v], across[v], a + r * a_row);
+        sums[r][v] = add_products(sums[r][v], across[v], a + r * sizeof(fw_int8_block));
 }
 
 /* rows is a constant wherever this is inlined, so the integer sums stay in registers. */
 INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_size col) {
-    const fw_size blocks = (s->depth + FW_INT8_BLOCK - 1) / FW_INT8_BLOCK, groups = (s->depth + 3) / 4;
-    const fw_size panel = 4 * TILE_COLS * groups, stream = panel / STREAMS;
-    const fw_int8_block *a = s->a + row * blocks;
+    const fw_size groups = (s->depth + 3) / 4, panel = PANEL_ROW * groups, stream = panel / STREAMS;
     const char *b = s->b + col * 4 * groups;
     const uintptr_t next_panel = (uintptr_t)b + panel;
+    fw_size row_at = row;
     size_t group = 0;
     vec totals[FW_TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         totals[r][v] = splat(0);
 
-    for (fw_size left = 4 * groups; left > 0; left -= FW_INT8_BLOCK, a++) {
-        const fw_size end = left < FW_INT8_BLOCK ? left : FW_INT8_BLOCK;
+    for (fw_size left = 4 * groups; left > 0; left -= FW_INT8_BLOCK, row_at += s->a_step) {
+        const fw_int8_block *a = s->a + row_at;
+        const fw_size end = block_size(left);
         ints sums[FW_TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-            sums[r][v] = a[r * blocks].excess + (ints){0};
+            sums[r][v] = a[r].excess + (ints){0};
         _Pragma("GCC unroll 2") for (fw_size p = 0; p < end; p += 4, group++) {
-            const uintptr_t ahead = next_panel + group % STREAMS * stream + group / STREAMS * 4 * TILE_COLS;
+            const size_t ahead = group % STREAMS * stream + group / STREAMS * PANEL_ROW;
             if (rows < FW_TILE_ROWS) /* a full tile is bound by its arithmetic */
-                UNROLL for (int byte = 0; byte < 4 * TILE_COLS; byte += CACHE_LINE)
-                    __builtin_prefetch((const void *)(ahead + byte), 0, 2);
-            add_group(rows, sums, b + p * TILE_COLS, a->values + p, blocks * sizeof *a);
+                UNROLL for (int byte = 0; byte < PANEL_ROW; byte += CACHE_LINE)
+                    __builtin_prefetch((const void *)(next_panel + ahead + byte), 0, 2);
+            add_group(rows, sums, b + p * TILE_COLS, a->values + p);
         }
         UNROLL for (int r = 0; r < rows; r++) {
-            const fw_int8_block *block = a + r * blocks;
-            for (uint32_t spilled = block->spilled; spilled; spilled &= spilled - 1) {
+            const fw_int8_block *block = a + r;
+            for (uint32_t spilled = block->spilled; SPILLS && spilled; spilled &= spilled - 1) {
                 const int p = 4 * __builtin_ctz(spilled);
-                add_group(1, sums + r, b + p * TILE_COLS, block->rest + p, 0);
+                add_group(1, sums + r, b + p * TILE_COLS, block->rest + p);
             }
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
                 totals[r][v] += __builtin_convertvector(sums[r][v], vec) * block->scale;

@@ -78,7 +78,8 @@ typedef struct {
  * and last group of four are filled up with 128. */
 typedef struct {
     fw_size rows, cols, depth;
-    const fw_int8_block *a;
+    const fw_int8_block *a; /* a[p / FW_INT8_BLOCK * a_step + r] holds (r, p) */
+    fw_size a_step;
     const char *b;
     const float *scales, *offsets, *bias; /* bias may be NULL */
     char *c;
@@ -105,8 +106,9 @@ typedef struct {
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
 
-    /* For float32 only. out = x factors, rounded block by block. */
-    void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out);
+    /* For float32 only. x factors is rounded into out[0], out[step] and so on. */
+    void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out,
+                     fw_size step);
     void (*int8_strip)(const fw_int8_strip *strip);
 
     double (*sum)(fw_size n, const void *x);

@@ -100,12 +100,11 @@ def bell(x):
 
 
 def normal_cdf(x):
-    """The tail is the bell times a ratio t p(1 - 2 t), t = 3 / (|x| / sqrt 2 + 3), where p is from
-    0.19 to 1 and moves by at most 2.3 times its size for a unit of its argument. In roundings: t
-    has 4, which reach p as 8 x 2.3 = 19 at worst; Horner's rule, the fit and the product add 8."""
+    """The tail is the bell times a ratio of two polynomials. That is allowed 31 roundings: all its
+    terms are positive, so each of Horner's steps adds at most one or, with no FMA, two."""
     size = np.minimum(np.abs(x.value), 100)  # there the bell is far below any float64
     ratio = by_mpmath(lambda s: mpmath.ncdf(-s) * mpmath.exp(s * s / 2), size)
-    tail = bell(x) * x.rounded(ratio, times=4 + 19 + 8)
+    tail = bell(x) * x.rounded(ratio, times=31)
     return tail.where(x.value < 0, 1 - tail)
 
 

@@ -88,6 +88,15 @@ def test_rows_whose_squares_overflow_or_vanish(dtype, share):
     check((d_x, *others), (d_twin / factor, *other_twins))
 
 
+def test_a_row_has_the_same_bits_whatever_its_neighbours(dtype):
+    d_out, x, gamma, beta = operands_for(Matrix(whole_numbers((3, 7, 37), dtype)))
+    x[0, 2], x[1, 6] = x[0, 2] * float(np.finfo(dtype).max / 100), 5
+    out, d_x = nn.layer_norm(x, gamma, beta), nn.layer_norm_backward(d_out, x, gamma, beta)[0]
+    for at in np.ndindex(3, 7):
+        check_equal(out[at], nn.layer_norm(x[at], gamma, beta))
+        check_equal(d_x[at], nn.layer_norm_backward(d_out[at], x[at], gamma, beta)[0])
+
+
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 3), (2, 0, 3)])
 def test_empty(dtype, shape):
     d_out, x, gamma, beta = operands_for(Matrix.zeros(shape, dtype=dtype))

@@ -39,6 +39,16 @@ def test_floats(dtype, source, leading, k, n, with_bias):
     check_equal(nn.embedding(packed.T, ids), np.asarray(w).T[ids])
 
 
+@pytest.mark.parametrize("k", [*around(64, 128, 256), 700])
+def test_few_rows_have_the_bits_that_they_have_among_many(dtype, k):
+    x = normal((60, k), dtype)
+    for n in (5, 64, 131):
+        w, b = nn.pack(normal((k, n), dtype, 1)), normal(n, dtype, 2)
+        together = nn.linear(x, w, b, activation="relu")
+        for m in (1, 6, 7, 17, 48, 49):
+            check_equal(nn.linear(x[:m], w, b, activation="relu"), together[:m])
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(
     "sizes", [(1, 5, 1100), (13, 300, 70), (200, 20, 300), (2, 0, 3), (0, 2, 3)]
@@ -61,6 +71,18 @@ def test_int8_sums_are_exact_even_where_bytes_would_saturate(simd_level, k):
         x[0], values[:, 0], values[:, -1] = -127, 127, -128
         w = from_quantized((values.astype("int8"), np.ones(n), np.ones(k), np.zeros(k)), False)
         check_equal(nn.linear(x, w), x @ values)
+
+
+@every_level
+def test_int8_sums_are_exact_for_every_pair_of_neighbours(simd_level):
+    pairs = np.stack(np.meshgrid(*[np.arange(-127, 128)] * 2), -1).reshape(-1, 2)
+    rows = np.arange(len(pairs))[:, None]
+    x = np.zeros((len(pairs), 128), "float32")
+    x[rows, (2 * rows + 4) % 128] = 127  # so that the scale is 1, and in another group
+    x[rows, (2 * rows + [0, 1]) % 128] = pairs
+    values = np.tile(np.array([127, -128], "int8"), (128, 1))
+    w = from_quantized((values, np.ones(2), np.ones(128), np.zeros(128)), False)
+    check_equal(nn.linear(x, w), x @ values)
 
 
 @every_level

@@ -1,3 +1,5 @@
+import functools
+
 import kernel_twins as twins
 import numpy as np
 import pytest
@@ -73,13 +75,23 @@ def test_seeds_and_extreme_settings(dtype):
     assert set(nn.sample([[-np.inf, 0, 9]] * 50, temperature=1e300, seed=0)) == {1, 2}
 
 
+def test_greedy_takes_the_first_of_the_best_and_draws_no_number(dtype):
+    x, shared = normal((50, 33), dtype), Generator(0)
+    assert nn.sample(np.array([[0, 2, 2], [-np.inf, -9, -9]], dtype), temperature=0) == [1, 1]
+    assert nn.sample(x, temperature=0, seed=shared) == x.argmax(axis=1)
+    assert nn.sample(x, seed=shared) == nn.sample(x, seed=Generator(0))
+    with pytest.raises(FloatingPointError, match="only -inf"):
+        nn.sample(np.full((1, 40), -np.inf, dtype), temperature=0)
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_a_row_without_a_distribution_is_refused(dtype, special):
+    greedy = functools.partial(nn.sample, temperature=0)
     for n in (1, 2, 17, 33, 140):
         for place in range(n):
             x = normal((2, n), dtype)
             x[1, place] = special
-            for choose in (nn.sample, lambda x: nn.top_log_probs(x, 2)):
+            for choose in (nn.sample, greedy, lambda x: nn.top_log_probs(x, 2)):
                 with pytest.raises(FloatingPointError, match="row 1"):
                     choose(x)
     with pytest.raises(FloatingPointError, match="row 0"):

@@ -39,15 +39,15 @@ static void check_products(int m, int k, int n) {
     ops->strip(&s);
     expect_product(m, k, n);
 #if REAL_BYTES == 4
-    const int groups = (k + 3) / 4, blocks = (k + FW_INT8_BLOCK - 1) / FW_INT8_BLOCK;
+    const int groups = (k + 3) / 4;
     float ones[MOST], zeros[ROWS] = {0};
     fw_int8_block rows[2 * ROWS];
     uint8_t *bytes = memset(packed, 128, sizeof packed);
     EACH(i, MOST) ones[i] = 1;
-    EACH(i, m) ops->quantize(k, a[i], ones, rows + i * blocks);
+    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m);
     EACH(p, k) EACH(j, n)
         bytes[((j / TILE_COLS * groups + p / 4) * TILE_COLS + j % TILE_COLS) * 4 + p % 4] += (int)b[p][j];
-    ops->int8_strip(&(fw_int8_strip){m, n, k, rows, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]});
+    ops->int8_strip(&(fw_int8_strip){m, n, k, rows, m, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]});
     expect_product(m, k, n);
 #endif
 }

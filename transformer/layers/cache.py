@@ -14,6 +14,8 @@ class KeyValueCache:
 
     def __init__(self) -> None:
         self.lengths: list[int] = []
+        self._sheets: list[int] = []  # each row's, and where its keys start
+        self._key_starts: list[int] = []
         self._hold(Matrix.zeros(0, 0, 0))
 
     def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
