@@ -9,8 +9,8 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here
 from fwmatrix._kernels.grid cimport Grid, grid_of, round_up
-from fwmatrix._kernels.product cimport Plane, Product, multiply_here
 from fwmatrix._runtime.core cimport FW_BAND_ROWS, SCORES, fw_band, fw_table, run, scratch, table_for
 
 cdef enum:

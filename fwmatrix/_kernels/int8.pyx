@@ -1,8 +1,8 @@
 """The product with int8 weights. Each row of x is quantised on its own, a block at a time, so an
 outlying value coarsens only its own block, and a row's result does not depend on the batch."""
 
+from fwmatrix._kernels.blocking cimport activate
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
-from fwmatrix._kernels.product cimport activate
 from fwmatrix._runtime.core cimport (
     FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run, thread_count
 )

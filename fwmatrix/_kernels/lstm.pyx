@@ -1,8 +1,9 @@
 """An LSTM's recurrence: for each step, one product with the recurrent weights u, which are packed
 once for all of them, and one pass over the gates. All operands are contiguous."""
 
+from fwmatrix._kernels.blocking cimport Plane, Product
 from fwmatrix._kernels.grid cimport round_up
-from fwmatrix._kernels.product cimport Plane, Product, multiply_shared, pack_whole
+from fwmatrix._kernels.product cimport multiply_shared, pack_whole
 from fwmatrix._runtime.core cimport allocate, fw_table, release, run, table_for
 
 

@@ -7,4 +7,4 @@ cdef enum Reduction:
 
 cdef int reduce(Reduction kind, floating[:, :, :] x, floating[:, :, :] out) except -1
 cdef int locate(Reduction kind, floating[:, :, :] x, Py_ssize_t* places) except -1
-cdef double sum_of_squares(floating[:, :, :] x) noexcept nogil
+cdef double sum_of_squares(floating[:, :, :] x) except? -1

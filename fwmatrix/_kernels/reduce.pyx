@@ -11,6 +11,8 @@ from fwmatrix._runtime.core cimport (
 
 cdef enum:
     LINE = 16  # elements; threads share no cache line
+    SQUARES_PART = 8192  # the fewest elements in one part of a sum of squares
+    MOST_PARTS = 32
 
 
 cdef struct Job:
@@ -18,7 +20,7 @@ cdef struct Job:
     Reduction kind
     Grid x
     char* out
-    Py_ssize_t width  # of an item, when it is a range of columns
+    Py_ssize_t width  # of an item, when it is a range of columns or of elements
 
 
 cdef int reduce(Reduction kind, floating[:, :, :] x, floating[:, :, :] out) except -1:
@@ -39,10 +41,29 @@ cdef int locate(Reduction kind, floating[:, :, :] x, Py_ssize_t* places) except 
     return run(rows_task, &job, row_count(&job.x), element_count(&job.x))
 
 
-cdef double sum_of_squares(floating[:, :, :] x) noexcept nogil:
+cdef double sum_of_squares(floating[:, :, :] x) except? -1:
     """Of a contiguous x."""
-    cdef Grid grid = grid_of(x)
-    return table_for(sizeof(floating)).dot(element_count(&grid), grid.data, grid.data)
+    cdef double[MOST_PARTS] sums
+    cdef Job job = Job(table_for(sizeof(floating)), SUM, grid_of(x), <char*>sums, SQUARES_PART)
+    cdef Py_ssize_t part, n = element_count(&job.x)
+    cdef double total = 0
+    job.width = max(job.width, ceil_div(n, MOST_PARTS))
+    cdef Py_ssize_t parts = ceil_div(n, job.width)
+    run(squares_task, &job, parts, n * sizeof(floating) / 4.0)
+    for part in range(parts):
+        total += sums[part]
+    return total
+
+
+cdef int squares_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t part, n
+    cdef const char* x
+    for part in range(first, stop):
+        x = job.x.data + part * job.width * job.x.itemsize
+        n = min(job.width, element_count(&job.x) - part * job.width)
+        (<double*>job.out)[part] = job.ops.dot(n, x, x)
+    return 0
 
 
 cdef int rows_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:

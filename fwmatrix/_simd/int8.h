@@ -4,10 +4,6 @@
 #include <immintrin.h>
 #endif
 
-typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
-typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
-
 INLINE ints in_each_lane(const void *four_bytes) {
     int32_t each;
     memcpy(&each, four_bytes, sizeof each);
@@ -16,8 +12,7 @@ INLINE ints in_each_lane(const void *four_bytes) {
 
 #define STREAMS 4 /* in which the next panel is prefetched; see fw_strip */
 
-/* Each kind of level defines `add_products`: in each lane, sum + the dot product of w's four
- * unsigned bytes with the four signed ones given; and `spill`, which makes a block fit for it. */
+/* In each lane, sum + the dot product of w's four unsigned bytes with the four signed ones. */
 #ifdef VNNI
 INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #ifdef FW_PORTABLE_AVX512
@@ -27,13 +22,8 @@ INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #endif
     return sum;
 }
-
-#define SPILLS 0
-INLINE uint32_t spill(fw_int8_block *block) { return (void)block, 0; }
 #else
-#define SPILLS 1
-
-/* Neighbouring products are added in 16 bits. */
+/* Neighbouring products are added in 16 bits, which `spill` has made safe. */
 INLINE ints add_products(ints sum, ints w, const int8_t *four) {
     const ints a = in_each_lane(four);
 #if VECTOR_BYTES == 64 && defined(__AVX512BW__)
@@ -54,88 +44,16 @@ INLINE ints add_products(ints sum, ints w, const int8_t *four) {
 #endif
 #endif
 }
-
-/* 255 (a + b) fits in 16 bits if |a + b| <= 128. In the few groups where a pair passes that, half
- * of each value moves to the rest, and the group is multiplied twice. */
-INLINE uint32_t spill(fw_int8_block *block) {
-    enum { GROUPS = FW_INT8_BLOCK / 4 };
-    uint32_t spilled = 0;
-    for (int first = 0; first < GROUPS; first += LANES) {
-        const unsigned_shorts pairs = (unsigned_shorts)load((real *)block->values + first, LANES);
-        const shorts sums = ((shorts)(pairs << 8) >> 8) + ((shorts)pairs >> 8);
-        const ints too_large = (ints)((unsigned_shorts)(sums + 128) > 256);
-        bits flags;
-        UNROLL for (int lane = 0; lane < LANES; lane++) flags[lane] = 1u << lane;
-        flags &= (bits)(too_large != 0);
-        uint32_t each[LANES], found = 0;
-        memcpy(each, &flags, sizeof flags);
-        _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++) found |= each[lane];
-        spilled |= found << first;
-    }
-    for (uint32_t left = spilled; left; left &= left - 1)
-        UNROLL for (int i = 0; i < 4; i++) {
-            const int p = 4 * __builtin_ctz(left) + i;
-            block->rest[p] = block->values[p] >> 1;
-            block->values[p] -= block->rest[p];
-        }
-    return spilled;
-}
 #endif
 
-INLINE vec weighted(const float *x, const float *factors, fw_size i, fw_size lanes) {
-    return load(x + i, lanes) * load(factors + i, lanes);
-}
-
-INLINE float largest_size(fw_size n, const float *x, const float *factors) {
-    ints top = {0}; /* as integers, magnitudes keep their order, and NaN is above them all */
-    EACH_VECTOR(n, {
-        const vec size = magnitude(weighted(x, factors, i, lanes));
-        top = (ints)choose((ints)size > top, size, (vec)top);
-    });
-    union { int32_t order; float size; } largest = {0};
-    int32_t each[LANES];
-    memcpy(each, &top, sizeof top);
-    _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
-        largest.order = each[lane] > largest.order ? each[lane] : largest.order;
-    return largest.size;
-}
-
-/* The block's scale is the largest size when this starts. */
-INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
-    const float size = out->scale, inverse = size > 0x1p-100f ? 127 / size : 0;
-    vec total = {0};
-    uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low byte is the integer */
-    if (n < FW_INT8_BLOCK) memset(wide, 0, sizeof wide);
-    EACH_VECTOR(n, {
-        const vec rounded = weighted(x, factors, i, lanes) * inverse + ROUNDER;
-        memcpy(wide + i, &rounded, sizeof rounded);
-        total += rounded - ROUNDER;
-    });
-    for (int i = 0; i < FW_INT8_BLOCK; i++) out->values[i] = (int8_t)wide[i];
-    out->scale = size / 127;
-    out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(total) : 0;
-}
-
-INLINE fw_size block_size(fw_size left) { return left < FW_INT8_BLOCK ? left : FW_INT8_BLOCK; }
-
-/* In stages, so that one block's work fills the time that another waits for its own. */
-static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out,
-                     fw_size step) {
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        out[at].scale = largest_size(block_size(n - p), x + p, factors + p);
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        round_block(block_size(n - p), x + p, factors + p, out + at);
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        out[at].spilled = spill(out + at);
-}
-
-/* a is a place in the first of several rows' blocks. */
-INLINE void add_group(const int rows, ints sums[][TILE_VECTORS], const char *b, const int8_t *a) {
+/* Of each row's block, the four values or the rest from p on. */
+INLINE void add_group(const int rows, const int rest, ints sums[][TILE_VECTORS],
+                      const fw_int8_block *a, const char *b, fw_size p) {
     ints across[TILE_VECTORS];
     UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        across[v] = (ints)load((const real *)b + v * LANES, LANES);
+        across[v] = (ints)load((const real *)(b + p * TILE_COLS) + v * LANES, LANES);
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-        sums[r][v] = add_products(sums[r][v], across[v], a + r * sizeof(fw_int8_block));
+        sums[r][v] = add_products(sums[r][v], across[v], (rest ? a[r].rest : a[r].values) + p);
 }
 
 /* rows is a constant wherever this is inlined, so the integer sums stay in registers. */
@@ -160,16 +78,13 @@ INLINE void int8_tile(const int rows, const fw_int8_strip *s, fw_size row, fw_si
             if (rows < FW_TILE_ROWS) /* a full tile is bound by its arithmetic */
                 UNROLL for (int byte = 0; byte < PANEL_ROW; byte += CACHE_LINE)
                     __builtin_prefetch((const void *)(next_panel + ahead + byte), 0, 2);
-            add_group(rows, sums, b + p * TILE_COLS, a->values + p);
+            add_group(rows, 0, sums, a, b, p);
         }
         UNROLL for (int r = 0; r < rows; r++) {
-            const fw_int8_block *block = a + r;
-            for (uint32_t spilled = block->spilled; SPILLS && spilled; spilled &= spilled - 1) {
-                const int p = 4 * __builtin_ctz(spilled);
-                add_group(1, sums + r, b + p * TILE_COLS, block->rest + p);
-            }
+            for (uint32_t spilled = a[r].spilled; SPILLS && spilled; spilled &= spilled - 1)
+                add_group(1, 1, sums + r, a + r, b, 4 * __builtin_ctz(spilled));
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                totals[r][v] += __builtin_convertvector(sums[r][v], vec) * block->scale;
+                totals[r][v] += __builtin_convertvector(sums[r][v], vec) * a[r].scale;
         }
         b += end * TILE_COLS;
     }

@@ -13,6 +13,7 @@
 #include "dropout.h"
 #include "updates.h"
 #if REAL_BYTES == 4
+#include "quantize.h"
 #include "int8.h"
 #endif
 

@@ -18,7 +18,8 @@ INLINE void transpose_square(const char *source, fw_size stride, real *out, fw_s
 
 INLINE void copy_row(const fw_size width, const char *from, real *to) {
     if (width % LANES) memcpy(to, from, width * REAL_BYTES);
-    else UNROLL for (int i = 0; i < width; i += LANES) store(to + i, LANES, load((const real *)from + i, LANES));
+    else UNROLL for (int i = 0; i < width; i += LANES)
+        store(to + i, LANES, load((const real *)from + i, LANES));
 }
 
 /* Whole panels of contiguous rows. A few rows go to every panel before the next few, so that

@@ -35,7 +35,8 @@ static void softmax(const fw_band *band, fw_size seen, double scale) {
         counts[r] = seen + r < b.n ? seen + r : b.n;
         tops[r] = top_of(counts[r], input(b, r));
     }
-    EACH_ROW(b) shares[r] = 1 / (real)exponentiate(counts[r], input(b, r), tops[r], scale, output(b, r));
+    EACH_ROW(b)
+        shares[r] = 1 / (real)exponentiate(counts[r], input(b, r), tops[r], scale, output(b, r));
     EACH_ROW(b) {
         real *out = output(b, r);
         EACH_VECTOR(counts[r], store(out + i, lanes, load(out + i, lanes) * shares[r]));

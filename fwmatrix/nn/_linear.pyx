@@ -1,7 +1,7 @@
 """The affine map, with its bias and activation fused into the product."""
 
 from fwmatrix._kernels cimport int8, product
-from fwmatrix._kernels.product cimport Plane
+from fwmatrix._kernels.blocking cimport Plane
 from fwmatrix._matrix.matrix cimport (
     Matrix, as_matrix, as_table, cast, cols, contiguous, count, mapped, multiply_into, new_matrix,
     rows, sheets, summed_rows, transposed, with_rows

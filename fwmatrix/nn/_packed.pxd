@@ -1,7 +1,7 @@
 cimport cython
 
+from fwmatrix._kernels.blocking cimport Plane
 from fwmatrix._kernels.int8 cimport Weights
-from fwmatrix._kernels.product cimport Plane
 from fwmatrix._matrix.indices cimport Indices
 from fwmatrix._matrix.matrix cimport Matrix
 from fwmatrix._runtime.core cimport fw_table
