@@ -11,7 +11,7 @@ cdef enum:
     STRIP_ROWS = 12  # whole tiles, and few enough to be activated in the cache
     PART_ROWS = 192
     PART_BYTES = 131072  # of weights, which stay in the L2 cache while the rows pass
-    STREAMED_BYTES = 1 << 21  # where they are read once, since each part starts with a wait
+    STREAMED_BYTES = 1 << 21  # for few rows: the start of each part waits for memory
 
 
 cdef struct Job:

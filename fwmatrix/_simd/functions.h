@@ -70,7 +70,7 @@ INLINE vec hyperbolic_tangent(vec x) {
 #define BELL_END BY_DTYPE(13.27f, 37.66)
 INLINE vec within_bell(vec x) { return smaller(splat(BELL_END), magnitude(x)); }
 
-/* e^(-s^2 / 2) = 2^n 2^r. Squaring s has cost more accuracy than this short cut does. */
+/* e^(-s^2 / 2) = 2^n 2^r. Finding r in one step loses less than rounding s^2 does. */
 INLINE vec bell(vec s) {
     const vec square = s * s, rounded = square * (LOG2_E / -2) + BIASED_ROUNDER;
     const vec r = square * (LOG2_E / -2) - (rounded - BIASED_ROUNDER);

@@ -9,7 +9,7 @@ typedef struct {
 } moments;
 
 /* totals = sum(x - mean) and sum((x - mean)^2). */
-INLINE void add_deviations(fw_size n, const real *x, real mean, double totals[2]) {
+INLINE void sum_deviations(fw_size n, const real *x, real mean, double totals[2]) {
     totals[0] = totals[1] = 0;
     for (; n > 0; n -= SHORT_ROW, x += SHORT_ROW) {
         vec plain[4] = {{0}}, squared[4] = {{0}};
@@ -30,7 +30,7 @@ static void measure(const fw_band *band, double eps, moments *m, double *spreads
     const double share = 1.0 / b.n;
     double totals[FW_BAND_ROWS][2];
     EACH_ROW(b) m[r].mean = sum(b.n, input(b, r)) * share;
-    EACH_ROW(b) add_deviations(b.n, input(b, r), m[r].mean, totals[r]);
+    EACH_ROW(b) sum_deviations(b.n, input(b, r), m[r].mean, totals[r]);
     EACH_ROW(b) {
         /* A true division, so that for a constant row the leftover cancels the deviations. */
         const double leftover = totals[r][0] / b.n;

@@ -10,8 +10,8 @@ typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
 #define SPILLS 1
 #endif
 
-/* 255 (a + b) fits in 16 bits if |a + b| <= 128. In the few groups where a pair passes that, half
- * of each value moves to the rest, and the group is multiplied twice. */
+/* Two products with bytes fit in 16 bits if the values' signs differ, or if |a + b| <= 128. In the
+ * few groups where a pair passes that, half of each value moves to the rest. */
 INLINE uint32_t spill(fw_int8_block *block) {
     enum { GROUPS = FW_INT8_BLOCK / 4 };
     uint32_t spilled = 0;

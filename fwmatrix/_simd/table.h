@@ -29,7 +29,7 @@ typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoot
 enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
     FW_BAND_ROWS = 8,       /* the most rows in a band */
-    FW_BEGUN_ROW = 256,     /* whole panels at every level */
+    FW_BEGUN_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };

@@ -1,6 +1,5 @@
 """What attention keeps from one step of decoding to the next."""
 
-import operator
 from typing import Any
 
 from fwmatrix import Matrix, nn
@@ -14,7 +13,7 @@ class KeyValueCache:
 
     def __init__(self) -> None:
         self.lengths: list[int] = []
-        self._sheets: list[int] = []  # each row's, and where its keys start
+        self._sheets: list[int] = []  # each row's
         self._key_starts: list[int] = []
         self._hold(Matrix.zeros(0, 0, 0))
 
@@ -24,16 +23,19 @@ class KeyValueCache:
         if not self.lengths:
             self.lengths = [0] * rows
             self._hold(Matrix.zeros(rows, 0, width, dtype=keys_values.dtype))
+        elif rows != len(self.lengths):
+            raise ValueError(f"the cache holds {len(self.lengths)} rows, but {rows} were given")
         elif self._selected:
             self._hold(self._store.take(self._sheets, axis=0))
-        starts, self.lengths = self.lengths, list(map(operator.add, self.lengths, lengths))
+        starts = self.lengths
+        self.lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
 
         old, capacity = self._store, self._capacity
         if max(self.lengths) > capacity:
             grown = max(*self.lengths, capacity + capacity // 2 + 8)
             self._hold(Matrix.zeros(rows, grown, width, dtype=old.dtype))
             self._store[:, :capacity] = old
-        if starts.count(starts[0]) == lengths.count(lengths[0]) == rows:
+        if len(set(starts)) == len(set(lengths)) == 1:
             new = keys_values.reshape(rows, lengths[0], width)
             self._store[:, starts[0] : self.lengths[0]] = new
             return
@@ -56,15 +58,17 @@ class KeyValueCache:
         self.lengths = [self.lengths[row] for row in rows]
         self._selected = self._sheets != list(range(len(self._store)))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy needs views of its own store."""
+        self._hold(state["_store"])
+        vars(self).update(state, _keys=self._keys, _values=self._values)
+
     def _hold(self, store: Matrix) -> None:
         """Of (sheets, capacity, keys and values side by side), with a sheet for each row."""
         sheets, self._capacity, width = store.shape
         table = store.reshape(sheets * self._capacity, width)
-        self._store, self._keys, self._values = (
-            store,
-            table[:, : width // 2],
-            table[:, width // 2 :],
-        )
+        self._store = store
+        self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
         self._sheets, self._selected = list(range(sheets)), False
         self._key_starts = [sheet * self._capacity for sheet in self._sheets]
 
