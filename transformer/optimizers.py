@@ -47,7 +47,10 @@ class Optimizer:
             if parameter not in self._states:
                 zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
                 self._states[parameter] = _State(self._moments(zeros))
-        self._update(gradients, lr, scale)
+        for parameter, gradient in gradients.items():
+            state = self._states[parameter]
+            self._update(parameter.value, gradient, state, lr, scale)
+            state.steps += 1
         self.steps += 1
 
     def _export(self, parameters: dict[str, Parameter]) -> tuple[dict[str, Any], dict[str, Matrix]]:
@@ -72,7 +75,7 @@ class Optimizer:
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError
 
-    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
         raise NotImplementedError
 
 
@@ -101,15 +104,12 @@ class Adam(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros, zeros.copy()]
 
-    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
-        for parameter, gradient in gradients.items():
-            state = self._states[parameter]
-            m, v = state.moments
-            nn.adam_update(
-                parameter.value, gradient, m, v, state.steps + 1, lr, self.beta1, self.beta2,
-                self.eps, weight_decay=self.weight_decay, grad_scale=scale,
-            )  # fmt: skip
-            state.steps += 1
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+        m, v = state.moments
+        nn.adam_update(
+            w, dw, m, v, state.steps + 1, lr, self.beta1, self.beta2, self.eps,
+            weight_decay=self.weight_decay, grad_scale=scale,
+        )  # fmt: skip
 
 
 class SGD(Optimizer):
@@ -133,14 +133,11 @@ class SGD(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros]
 
-    def _update(self, gradients: dict[Parameter, Gradient], lr: float, scale: float) -> None:
-        for parameter, gradient in gradients.items():
-            state = self._states[parameter]
-            nn.sgd_update(
-                parameter.value, gradient, lr, velocity=state.moments[0] if self.momentum else None,
-                momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
-            )  # fmt: skip
-            state.steps += 1
+    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+        nn.sgd_update(
+            w, dw, lr, velocity=state.moments[0] if self.momentum else None,
+            momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
+        )  # fmt: skip
 
 
 def clip_grad_norm(model: Module, max_norm: float) -> float:

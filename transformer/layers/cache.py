@@ -14,7 +14,6 @@ class KeyValueCache:
     def __init__(self) -> None:
         self.lengths: list[int] = []
         self._sheets: list[int] = []  # each row's
-        self._key_starts: list[int] = []
         self._hold(Matrix.zeros(0, 0, 0))
 
     def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
@@ -25,12 +24,12 @@ class KeyValueCache:
             self._hold(Matrix.zeros(rows, 0, width, dtype=keys_values.dtype))
         elif rows != len(self.lengths):
             raise ValueError(f"the cache holds {len(self.lengths)} rows, but {rows} were given")
-        elif self._selected:
+        elif self._sheets != list(range(len(self._store))):
             self._hold(self._store.take(self._sheets, axis=0))
-        starts = self.lengths
+        starts, self._sheets = self.lengths, list(range(rows))
         self.lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
 
-        old, capacity = self._store, self._capacity
+        old, capacity = self._store, self._store.shape[1]
         if max(self.lengths) > capacity:
             grown = max(*self.lengths, capacity + capacity // 2 + 8)
             self._hold(Matrix.zeros(rows, grown, width, dtype=old.dtype))
@@ -46,31 +45,28 @@ class KeyValueCache:
 
     def attend(self, queries: Matrix, n_heads: int, lengths: list[int], causal: bool) -> Matrix:
         """`nn.attention` of packed queries over what each row has seen."""
+        capacity = self._store.shape[1]
         return nn.attention(
             queries, self._keys, self._values, n_heads, lengths=lengths, key_lengths=self.lengths,
-            key_starts=self._key_starts, causal=causal,
+            key_starts=[sheet * capacity for sheet in self._sheets], causal=causal,
         )  # fmt: skip
 
     def select(self, rows: list[int]) -> None:
         """Keep these rows, in this order. A row may be named several times."""
         self._sheets = [self._sheets[row] for row in rows]
-        self._key_starts = [self._key_starts[row] for row in rows]
         self.lengths = [self.lengths[row] for row in rows]
-        self._selected = self._sheets != list(range(len(self._store)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs views of its own store."""
-        self._hold(state["_store"])
-        vars(self).update(state, _keys=self._keys, _values=self._values)
+        vars(self).update(state)
+        self._hold(self._store)
 
     def _hold(self, store: Matrix) -> None:
-        """Of (sheets, capacity, keys and values side by side), with a sheet for each row."""
-        sheets, self._capacity, width = store.shape
-        table = store.reshape(sheets * self._capacity, width)
+        """Of (sheets, capacity, keys and values side by side)."""
+        sheets, capacity, width = store.shape
+        table = store.reshape(sheets * capacity, width)
         self._store = store
         self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
-        self._sheets, self._selected = list(range(sheets)), False
-        self._key_starts = [sheet * self._capacity for sheet in self._sheets]
 
 
 def with_cache(cache: Any, **options: Any) -> dict[str, Any]:
