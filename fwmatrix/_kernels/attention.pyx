@@ -9,7 +9,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport sqrt
 from libc.string cimport memset
 
-from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here
+from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here, plain_product, transposed
 from fwmatrix._kernels.grid cimport Grid, grid_of, round_up
 from fwmatrix._runtime.core cimport FW_BAND_ROWS, SCORES, fw_band, fw_table, run, scratch, table_for
 
@@ -173,16 +173,14 @@ cdef int backward(const Job* job, const Block* b) noexcept nogil:
 cdef inline int product(
     const Job* job, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c, bint add
 ) noexcept nogil:
-    cdef Product p = Product(m, n, k, a, b, c, c if add else Plane(NULL, 0, 0), False, NULL)
+    cdef Product p = plain_product(m, n, k, a, b, c)
+    if add:
+        p.addend = c
     return multiply_here(job.ops, &p)
 
 
 cdef inline Plane corner(const Grid* x, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
     return Plane(x.data + row * x.strides[1] + col * x.itemsize, x.strides[1], x.itemsize)
-
-
-cdef inline Plane transposed(Plane plane) noexcept nogil:
-    return Plane(plane.data, plane.col, plane.row)
 
 
 cdef inline void clear(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:

@@ -1,3 +1,4 @@
+from fwmatrix._kernels.grid cimport Grid
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 cdef enum:
@@ -10,24 +11,40 @@ cdef struct Plane:
     Py_ssize_t row, col
 
 
-# c = activation(a b + addend), where a is m x k and b is k x n.
-# The rows of c and addend are contiguous.
+# c = activation(a b + addend, operand), where a is m x k and b is k x n.
+# The rows of c, addend and operand are contiguous. What is not wanted is NULL.
 cdef struct Product:
     Py_ssize_t m, n, k
     Plane a, b, c
-    Plane addend  # its data is NULL where there is none
+    Plane addend
     bint b_is_packed  # by pack_whole
-    fw_map activation  # or NULL
+    fw_map activation
+    Plane operand  # for an activation that takes two, as a gradient does
+    char* b_sums  # gets the sum of b's rows, while they are in the cache
+
+
+cdef inline Product plain_product(
+    Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c
+) noexcept nogil:
+    return Product(m, n, k, a, b, c, Plane(NULL, 0, 0), False, NULL, Plane(NULL, 0, 0), NULL)
 
 
 cdef inline void activate(
-    fw_map activation, char* c, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t stride, Py_ssize_t size
+    fw_map activation, Plane c, Plane operand, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
-    if stride == cols * size:
+    if operand.data == NULL:
+        operand = c
+    if c.row == operand.row == cols * c.col:
         rows, cols = 1, rows * cols
     for _ in range(rows):
-        activation(cols, c, False, c, False, c)
-        c += stride
+        activation(cols, c.data, False, operand.data, False, c.data)
+        c.data += c.row
+        operand.data += operand.row
+
+
+cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
+    cdef Py_ssize_t col = grid.itemsize if grid.shape[2] == 1 else grid.strides[2]
+    return Plane(grid.data, grid.strides[1], col)
 
 
 cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -36,11 +53,15 @@ cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept 
     return plane
 
 
+cdef inline Plane transposed(Plane plane) noexcept nogil:
+    return Plane(plane.data, plane.col, plane.row)
+
+
 cdef inline bint is_one_row(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize
     return (
         p.m == 1 and p.a.col == size and (p.b.row == size or p.b.col == size)
-        and not p.b_is_packed and p.addend.data != p.c.data
+        and not p.b_is_packed and p.addend.data != p.c.data and p.b_sums == NULL
     )
 
 

@@ -15,13 +15,14 @@ cdef enum:
     CACHE_LINE = 64
     FETCHING_STRIPS = 8  # fewer would ask for more than memory delivers; the rest run faster
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
+    RAGGED_ROWS = 36  # more repay packing a b whose rows end within a vector
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
 
 
 # What goes with one block of b.
 cdef struct Block:
     Py_ssize_t rows
-    Plane a, c, addend
+    Plane a, c, addend, operand
     char* packed_a  # room to pack a in, or NULL
     const char* begun  # see fw_strip
     fw_map activation
@@ -46,8 +47,9 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     if p.n * size > widest:
         block_cols = widest // size
     cdef bint pack_a = p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
+    cdef bint ragged = p.n & (ops.lanes - 1) != 0
     cdef bint pack_b = not p.b_is_packed and (
-        p.b.col != size or p.n & (ops.lanes - 1) != 0
+        p.b.col != size or (ragged and (p.m > RAGGED_ROWS or p.b.row == panel_row))
         or block_depth * distance(p.b.row) > IN_PLACE_BYTES
     )
     cdef bint in_slices = few_rows and p.m > FW_TILE_ROWS and not pack_a
@@ -70,7 +72,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         plan_prefetch(&block, &strip, panel_row)
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
-        block.c = moved(p.c, 0, col)
+        block.c, block.operand = moved(p.c, 0, col), moved(p.operand, 0, col)
         level = 0
         while level < p.k:
             strip.depth = min(block_depth, p.k - level)
@@ -92,9 +94,21 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
                 sweep_slices(ops, &strip, block, packed)
             else:
                 sweep(ops, &strip, &block)
+            if p.b_sums:
+                add_rows(ops, strip, p.b_sums + col * size, level > 0)
             level += block_depth
         col += block_cols
     return 0
+
+
+cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) noexcept nogil:
+    """sums (+)= a row of ones times the block of b that `strip` describes."""
+    cdef double one
+    write(<char*>&one, ops.itemsize, 1)
+    strip.rows, strip.a, strip.a_depth, strip.a_next = 1, <char*>&one, 0, NULL
+    strip.c, strip.addend = sums, sums if adds else NULL
+    strip.begun, strip.streams = NULL, 0
+    ops.strip(&strip)
 
 
 cdef inline void plan_prefetch(Block* block, fw_strip* strip, Py_ssize_t panel_row) noexcept nogil:
@@ -151,7 +165,10 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
         ops.strip(strip)
         strip.b_ahead += strip.depth * strip.ahead_step
         if block.activation:  # while the rows are in the L1 cache
-            activate(block.activation, strip.c, strip.rows, strip.cols, block.c.row, size)
+            activate(
+                block.activation, moved(block.c, row, 0), moved(block.operand, row, 0), strip.rows,
+                strip.cols,
+            )
         row += FW_TILE_ROWS
 
 
@@ -171,4 +188,4 @@ cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
     if p.addend.data != NULL:
         ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)
     if p.activation:
-        p.activation(p.n, p.c.data, False, p.c.data, False, p.c.data)
+        activate(p.activation, p.c, p.operand, 1, p.n)

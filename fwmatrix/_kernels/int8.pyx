@@ -1,7 +1,7 @@
 """The product with int8 weights. Each row of x is quantised on its own, a block at a time, so an
 outlying value coarsens only its own block, and a row's result does not depend on the batch."""
 
-from fwmatrix._kernels.blocking cimport activate
+from fwmatrix._kernels.blocking cimport Plane, activate
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
     FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run, thread_count
@@ -76,6 +76,9 @@ cdef int product_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
             s.c = job.out.data + row * s.c_row + col * sizeof(float)
             job.ops.int8_strip(&s)
             if job.activation:
-                activate(job.activation, s.c, s.rows, s.cols, s.c_row, sizeof(float))
+                activate(
+                    job.activation, Plane(s.c, s.c_row, sizeof(float)), Plane(NULL, 0, 0), s.rows,
+                    s.cols,
+                )
             row += s.rows
     return 0

@@ -13,6 +13,9 @@ cdef int project(
     fw_map activation, floating[:, :, :] out,
 ) except -1
 cdef int multiply_shared(const fw_table* ops, const Product* product) except -1
+cdef int multiply_in_parts(
+    const fw_table* ops, const Product* product, Py_ssize_t parts, Py_ssize_t stride
+) except -1
 cdef Plane pack_whole(
     const fw_table* ops, Py_ssize_t k, Py_ssize_t n, Plane b, char* packed
 ) except *

@@ -5,7 +5,8 @@ k alone, and by k alone, so no other split changes its bits.
 """
 
 from fwmatrix._kernels.blocking cimport (
-    BLOCK_ROW_BYTES, is_one_row, moved, multiply_here, multiply_row, multiply_tiles
+    BLOCK_ROW_BYTES, is_one_row, moved, multiply_here, multiply_row, multiply_tiles, plain_product,
+    plane_of
 )
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
@@ -25,6 +26,7 @@ cdef struct Job:
     Product product
     Py_ssize_t a_sheet, b_sheet, c_sheet  # strides from one matrix of a stack to the next
     Py_ssize_t row_parts, col_parts
+    Py_ssize_t depth_parts  # if above 1, the stack's matrices are these parts of one sum
 
 
 cdef int multiply(
@@ -51,11 +53,12 @@ cdef int multiply(
     cdef Py_ssize_t size = sizeof(floating)
     cdef Job job
     cdef Product* p = &job.product
-    job.ops = table_for(size)
-    p.m, p.k, p.n = a.shape[1], a.shape[2], b.shape[2]
-    p.a, p.b, p.c = plane_of(&left), plane_of(&right), plane_of(&result)
-    p.addend = plane_of(&extra) if add else Plane(NULL, 0, 0)
-    p.b_is_packed, p.activation = False, NULL
+    job.ops, job.depth_parts = table_for(size), 1
+    p[0] = plain_product(
+        a.shape[1], b.shape[2], a.shape[2], plane_of(&left), plane_of(&right), plane_of(&result)
+    )
+    if add:
+        p.addend = plane_of(&extra)
     job.a_sheet, job.b_sheet, job.c_sheet = left.strides[0], right.strides[0], result.strides[0]
 
     if p.n == 1 and p.m > 1 and not add:  # a v = (v' a')'
@@ -71,24 +74,32 @@ cdef int project(
 ) except -1:
     """out = activation(x w + bias), for tables that are not empty. Either may be NULL."""
     cdef Grid inputs = grid_of(x), result = grid_of(out)
-    cdef Product p = Product(
-        x.shape[1], out.shape[2], x.shape[2], plane_of(&inputs), w, plane_of(&result),
-        Plane(bias, 0, ops.itemsize), is_packed, activation,
+    cdef Product p = plain_product(
+        x.shape[1], out.shape[2], x.shape[2], plane_of(&inputs), w, plane_of(&result)
     )
+    p.addend, p.b_is_packed, p.activation = Plane(bias, 0, ops.itemsize), is_packed, activation
     return multiply_shared(ops, &p)
 
 
 cdef int multiply_shared(const fw_table* ops, const Product* product) except -1:
     """The product on all the threads, for m, n, k > 0."""
-    cdef Job job = Job(ops, product[0], 0, 0, 0, 1, 1)
-    return start(&job, 1)
+    return multiply_in_parts(ops, product, 1, 0)
+
+
+cdef int multiply_in_parts(
+    const fw_table* ops, const Product* product, Py_ssize_t parts, Py_ssize_t stride
+) except -1:
+    """Cuts k into even parts, none empty. Part i's c and b_sums are i `stride` bytes further on."""
+    cdef Job job = Job(ops, product[0], 0, 0, stride, 1, 1, parts)
+    return start(&job, parts)
 
 
 cdef int start(Job* job, Py_ssize_t sheets) except -1:
     cdef const Product* p = &job.product
     cdef double outputs = <double>sheets * p.m * p.n
-    cdef double cycles = outputs * p.k / (2 * job.ops.lanes) + outputs
-    cycles = max(cycles, <double>sheets * p.k * p.n * job.ops.itemsize / 16)  # to read b
+    cdef double depth = <double>p.k / job.depth_parts
+    cdef double cycles = outputs * depth / (2 * job.ops.lanes) + outputs
+    cycles = max(cycles, sheets * depth * p.n * job.ops.itemsize / 16)  # to read b
     if sheets == 1 and cycles < 2 * CHUNK_CYCLES:
         if multiply_here(job.ops, p):
             raise MemoryError("no memory to pack an operand")
@@ -123,11 +134,6 @@ cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
         moved(p.c, 0, col).data,
     )
     return 0
-
-
-cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
-    cdef Py_ssize_t col = grid.itemsize if grid.shape[2] == 1 else grid.strides[2]
-    return Plane(grid.data, grid.strides[1], col)
 
 
 cdef inline Py_ssize_t boundary(
@@ -173,7 +179,14 @@ cdef Product part_of(const Job* job, Py_ssize_t item) noexcept nogil:
     p.a.data += sheet * job.a_sheet + row * p.a.row
     p.b.data += sheet * job.b_sheet + col * p.b.col
     p.c.data += sheet * job.c_sheet + row * p.c.row + col * job.ops.itemsize
-    p.addend = moved(p.addend, row, col)
+    p.addend, p.operand = moved(p.addend, row, col), moved(p.operand, row, col)
+    if p.b_sums:
+        p.b_sums = p.b_sums + sheet * job.c_sheet + col * job.ops.itemsize if row == 0 else NULL
+    cdef Py_ssize_t level
+    if job.depth_parts > 1:
+        level = boundary(sheet, job.depth_parts, p.k, 1)
+        p.k = boundary(sheet + 1, job.depth_parts, p.k, 1) - level
+        p.a, p.b = moved(p.a, 0, level), moved(p.b, level, 0)
     return p
 
 

@@ -1,19 +1,42 @@
 /* Copies a block of an operand into panels that the tile reads from start to end. */
 
-/* A square of NARROW_LANES: source's rows become out's columns. */
-INLINE void transpose_square(const char *source, fw_size stride, real *out, fw_size width) {
-    const narrow a = load_narrow(source), b = load_narrow(source + stride);
-#if REAL_BYTES == 4
-    const narrow c = load_narrow(source + 2 * stride), d = load_narrow(source + 3 * stride);
-    const narrow ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
-    const narrow cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
-    const narrow rows[] = {SHUFFLE(ab_low, cd_low, 0, 1, 4, 5), SHUFFLE(ab_low, cd_low, 2, 3, 6, 7),
-                           SHUFFLE(ab_high, cd_high, 0, 1, 4, 5),
-                           SHUFFLE(ab_high, cd_high, 2, 3, 6, 7)};
-#else
-    const narrow rows[] = {SHUFFLE(a, b, 0, 2), SHUFFLE(a, b, 1, 3)};
-#endif
-    UNROLL for (int r = 0; r < NARROW_LANES; r++) memcpy(out + r * width, &rows[r], sizeof(narrow));
+/* Rows that are `run` apart trade runs of that many lanes: the odd ones of the upper row for the
+ * even ones of the lower. Doing so for each power of two transposes the square. */
+#define UPPER(lane, run) (((lane) & (run) ? LANES + (lane) - (run) : (lane)) % (2 * LANES))
+#define LOWER(lane, run) (((lane) & (run) ? LANES + (lane) : (lane) + (run)) % (2 * LANES))
+#define TRADE(rows, run)                                                                         \
+    UNROLL for (int r = 0; r + run < LANES; r++) if (!(r & run)) {                               \
+        const vec upper = rows[r], lower = rows[r + run];                                        \
+        rows[r] = SHUFFLE(upper, lower, EACH_LANE(UPPER, run));                                  \
+        rows[r + run] = SHUFFLE(upper, lower, EACH_LANE(LOWER, run));                            \
+    }
+
+/* `count` rows of `depth` numbers, each at most LANES, become the columns of out. Rows of zeros
+ * follow them, up to `lanes`. */
+INLINE void transpose_square(fw_size depth, fw_size count, fw_size lanes, const char *source,
+                             fw_size stride, real *out, fw_size width) {
+    vec rows[LANES];
+    UNROLL for (int r = 0; r < LANES; r++)
+        rows[r] = r < count ? load((const real *)(source + r * stride), depth) : splat(0);
+    TRADE(rows, 8) TRADE(rows, 4) TRADE(rows, 2) TRADE(rows, 1)
+    UNROLL for (int p = 0; p < LANES; p++) if (p < depth) store(out + p * width, lanes, rows[p]);
+}
+
+/* One panel, from a source that is contiguous along the depth. */
+static void pack_transposed(fw_size depth, fw_size count, fw_size width, const char *source,
+                            fw_size stride, real *out) {
+    for (fw_size j = 0; j < count; j += LANES, source += LANES * stride) {
+        const fw_size rows = count - j < LANES ? count - j : LANES;
+        const fw_size lanes = width - j < LANES ? width - j : LANES;
+        fw_size p = 0;
+        if (rows == LANES)
+            for (; p + LANES <= depth; p += LANES)
+                transpose_square(LANES, LANES, LANES, source + p * REAL_BYTES, stride,
+                                 out + p * width + j, width);
+        for (; p < depth; p += LANES)
+            transpose_square(depth - p < LANES ? depth - p : LANES, rows, lanes,
+                             source + p * REAL_BYTES, stride, out + p * width + j, width);
+    }
 }
 
 INLINE void copy_row(const fw_size width, const char *from, real *to) {
@@ -44,23 +67,21 @@ INLINE void pack_runs(fw_size depth, fw_size panels, const fw_size width, const 
 /* One panel, of any layout and any count up to width. */
 static void pack_panel(fw_size depth, fw_size count, fw_size width, const char *source,
                        fw_size depth_stride, fw_size count_stride, real *out) {
-    if (count % LANES && width % LANES == 0)
-        for (fw_size p = 0; p < depth; p++)
-            store(out + p * width + count / LANES * LANES, LANES, splat(0));
-    if (count_stride == REAL_BYTES) {
-        for (fw_size p = 0; p < depth; p++, source += depth_stride, out += width)
-            EACH_VECTOR(count, store(out + i, lanes, load((const real *)source + i, lanes)));
+    if (depth_stride == REAL_BYTES && count_stride != REAL_BYTES) {
+        pack_transposed(depth, count, width, source, count_stride, out);
         return;
     }
-    const fw_size square_count = depth_stride == REAL_BYTES ? count - count % NARROW_LANES : 0;
-    const fw_size square_depth = depth - depth % NARROW_LANES;
-    for (fw_size j = 0; j < square_count; j += NARROW_LANES)
-        for (fw_size p = 0; p < square_depth; p += NARROW_LANES)
-            transpose_square(source + j * count_stride + p * REAL_BYTES, count_stride,
-                             out + p * width + j, width);
-    for (fw_size p = square_count == count ? square_depth : 0; p < depth; p++)
-        for (fw_size j = p < square_depth ? square_count : 0; j < count; j++)
-            out[p * width + j] = *(const real *)(source + p * depth_stride + j * count_stride);
+    const fw_size whole = count / LANES * LANES, lanes = width % LANES ? count - whole : LANES;
+    for (fw_size p = 0; p < depth; p++, source += depth_stride, out += width) {
+        const real *row = (const real *)source;
+        if (count_stride == REAL_BYTES) {
+            for (fw_size j = 0; j < whole; j += LANES) store(out + j, LANES, load(row + j, LANES));
+            if (whole < count) store(out + whole, lanes, load(row + whole, count - whole));
+        } else {
+            if (whole < count) store(out + whole, lanes, splat(0));
+            for (fw_size j = 0; j < count; j++) out[j] = *(const real *)(source + j * count_stride);
+        }
+    }
 }
 
 static void pack(fw_size depth, fw_size count, fw_size width, const char *source,

@@ -35,8 +35,8 @@ enum {
 };
 
 /* One row of tiles: c = (begun + a b) + addend, for rows <= FW_TILE_ROWS.
- * b is cut into panels of tile_cols columns, and each of its rows must be readable up to a whole
- * number of vectors. The edges of a, c and addend are handled here. c is never read, unless it
+ * b is cut into panels of tile_cols columns, and if b_depth is that of a packed panel, its rows
+ * must be readable up to a whole number of vectors. All other edges are handled here. c is never read, unless it
  * is also the addend. */
 typedef struct {
     fw_size rows, cols, depth;

@@ -7,7 +7,7 @@
 /* The first three are constants wherever this is inlined, so the sums stay in registers. */
 INLINE void accumulate(const int rows, const int vectors, const int streams, const fw_strip *s,
                        fw_size a_row, fw_size a_depth, const char *b, fw_size b_depth,
-                       vec sums[][TILE_VECTORS]) {
+                       fw_size last_lanes, vec sums[][TILE_VECTORS]) {
     const fw_size stream = streams ? s->depth * PANEL_ROW / streams : 0, step = s->ahead_step;
     const char *a = s->a;
     uintptr_t ahead = (uintptr_t)b + s->b_ahead;
@@ -17,7 +17,8 @@ INLINE void accumulate(const int rows, const int vectors, const int streams, con
         UNROLL for (int i = 0; i < streams; i++)
             __builtin_prefetch((const void *)(ahead + i * stream), 0, 2);
         ahead += step;
-        UNROLL for (int v = 0; v < vectors; v++) across[v] = load((const real *)b + v * LANES, LANES);
+        UNROLL for (int v = 0; v < vectors; v++)
+            across[v] = load((const real *)b + v * LANES, v < vectors - 1 ? LANES : last_lanes);
         UNROLL for (int r = 0; r < rows; r++) {
             const vec down = splat(*(const real *)(a + r * a_row));
             UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
@@ -53,17 +54,19 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
     const int panel = vectors == TILE_VECTORS && s->b_depth == PANEL_ROW;
     const int in_rows = panel && s->a_depth == REAL_BYTES, whole = rows == FW_TILE_ROWS;
     if (in_rows && s->streams == 4)
-        accumulate(rows, vectors, 4, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+        accumulate(rows, vectors, 4, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);
     else if (in_rows && s->streams == 2)
-        accumulate(rows, vectors, 2, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+        accumulate(rows, vectors, 2, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);
     else if (in_rows && s->streams == 1)
-        accumulate(rows, vectors, 1, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+        accumulate(rows, vectors, 1, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);
     else if (in_rows && whole)
-        accumulate(rows, vectors, 0, s, s->a_row, REAL_BYTES, b, PANEL_ROW, sums);
+        accumulate(rows, vectors, 0, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);
     else if (panel && whole && s->a_row == REAL_BYTES && s->a_depth == rows * REAL_BYTES)
-        accumulate(rows, vectors, 0, s, REAL_BYTES, rows * REAL_BYTES, b, PANEL_ROW, sums);
+        accumulate(rows, vectors, 0, s, REAL_BYTES, rows * REAL_BYTES, b, PANEL_ROW, LANES, sums);
+    else if (last_lanes < LANES && s->b_depth != PANEL_ROW)
+        accumulate(rows, vectors, 0, s, s->a_row, s->a_depth, b, s->b_depth, last_lanes, sums);
     else
-        accumulate(rows, vectors, 0, s, s->a_row, s->a_depth, b, s->b_depth, sums);
+        accumulate(rows, vectors, 0, s, s->a_row, s->a_depth, b, s->b_depth, LANES, sums);
 
     const char *addend = s->addend;
     const fw_size addend_row = s->addend_row;

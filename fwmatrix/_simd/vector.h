@@ -37,15 +37,35 @@ typedef word narrow_bits __attribute__((vector_size(16)));
 #pragma clang fp contract(on)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (narrow_bits){__VA_ARGS__})
+#define SHUFFLE(a, b, ...)                                                                       \
+    __builtin_shuffle(a, b, (word __attribute__((vector_size(sizeof a)))){__VA_ARGS__})
 #endif
+
+/* f(0, x), f(1, x) and so on, since a shuffle's lanes must be spelled out. */
+#define TWO_LANES(f, x, i) f(i, x), f(i + 1, x)
+#define FOUR_LANES(f, x, i) TWO_LANES(f, x, i), TWO_LANES(f, x, i + 2)
+#define EIGHT_LANES(f, x, i) FOUR_LANES(f, x, i), FOUR_LANES(f, x, i + 4)
+#if LANES == 2
+#define EACH_LANE(f, x) TWO_LANES(f, x, 0)
+#elif LANES == 4
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0)
+#elif LANES == 8
+#define EACH_LANE(f, x) EIGHT_LANES(f, x, 0)
+#else
+#define EACH_LANE(f, x) EIGHT_LANES(f, x, 0), EIGHT_LANES(f, x, 8)
+#endif
+#define LANE_NUMBER(lane, x) (lane)
 
 INLINE vec splat(real x) { return x - (vec){0}; } /* adding would turn -0 into +0 */
 
-/* AVX-512 moves a part of a vector in one instruction, which vector extensions cannot ask for. */
+/* AVX-512 moves a part of a vector in one instruction, which vector extensions cannot ask for.
+ * So does AVX2, but its store is slow on AMD's processors. */
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
 #include <immintrin.h>
 #define MASKED(name) BY_DTYPE(_mm512_mask_##name##_ps, _mm512_mask_##name##_pd)
+#elif VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(FW_CHECKED)
+#include <immintrin.h>
+#define MASKED_LOAD BY_DTYPE(_mm256_maskload_ps, _mm256_maskload_pd)
 #endif
 
 /* The first `lanes` numbers at p; the other lanes hold fill. */
@@ -58,6 +78,9 @@ INLINE vec load_or(const real *p, fw_size lanes, real fill) {
     v = splat(fill);
 #ifdef MASKED
     v = MASKED(loadu)(v, (1u << lanes) - 1, p);
+#elif defined(MASKED_LOAD)
+    const bits wanted = (bits)((vec){EACH_LANE(LANE_NUMBER, 0)} < (real)lanes);
+    v = (vec)((bits)MASKED_LOAD(p, (__m256i)wanted) | (~wanted & (bits)v));
 #else
     UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
         if (lane >= lanes) break;

@@ -4,5 +4,5 @@ def linear(
     x: _Data, w: _Data, b: _Data | None = None, *, activation: str | None = None
 ) -> Matrix: ...
 def linear_backward(
-    d_out: _Data, x: _Data, w: _Data, b: _Data | None = None
+    d_out: _Data, x: _Data, w: _Data, b: _Data | None = None, *, rectified: bool = False
 ) -> tuple[Matrix, ...]: ...

@@ -1,14 +1,14 @@
 """The affine map, with its bias and activation fused into the product."""
 
-from fwmatrix._kernels cimport int8, product
+from fwmatrix._kernels cimport int8, linear as kernels, product
 from fwmatrix._kernels.blocking cimport Plane
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, as_table, cast, cols, contiguous, count, mapped, multiply_into, new_matrix,
-    rows, sheets, summed_rows, transposed, with_rows
+    Matrix, as_matrix, as_table, cast, cols, contiguous, count, like, mapped, multiply_into,
+    new_matrix, rows, sheets, summed_rows, transposed, with_rows
 )
 from fwmatrix._runtime.core cimport (
-    FW_GELU, FW_GELU_TANH, FW_RELU, FW_SIGMOID, FW_SILU, FW_TANH, fw_map, fw_map_op, fw_table,
-    table_for
+    FW_GELU, FW_GELU_TANH, FW_RELU, FW_RELU_GRAD, FW_SIGMOID, FW_SILU, FW_TANH, fw_map, fw_map_op,
+    fw_table, table_for
 )
 from fwmatrix.nn._packed cimport PackedWeight
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
@@ -94,8 +94,11 @@ cdef inline fw_map map_of(const fw_table* ops, int op) noexcept:
     return NULL if op < 0 else ops.map[op]
 
 
-def linear_backward(d_out, x, w, b=None):
-    """(d_x, d_w), and d_b too if there is a bias."""
+def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
+    """(d_x, d_w), and d_b too if there is a bias.
+
+    With `rectified`, x came from a ReLU, and d_x is the gradient of that ReLU's input.
+    """
     cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), d = as_matrix(d_out)
     cdef bint wide = inputs.wide or weights.wide or d.wide
     cdef Matrix bias = None
@@ -108,11 +111,21 @@ def linear_backward(d_out, x, w, b=None):
         or cols(d) != cols(weights)
     ):
         wrong_gradient(d, (*inputs.shape[:inputs.ndim - 1], cols(weights)))
-    d = as_table(cast(d, wide))
-    cdef Matrix d_x = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(inputs), wide)
-    cdef Matrix d_w = new_matrix(2, 1, rows(weights), cols(weights), wide)
-    multiply_into(as_table(d_x), d, transposed(cast(weights, wide)), None)
-    multiply_into(d_w, transposed(as_table(cast(inputs, wide))), d, None)
-    if b is None:
-        return d_x, d_w
-    return d_x, d_w, summed_rows(d, bias.ndim)
+    inputs = with_rows(inputs, wide) if rectified else cast(inputs, wide)
+    d, weights = as_table(cast(d, wide)), cast(weights, wide)
+    cdef Matrix d_x = like(inputs), d_w = like(weights), d_b = None, d_table = as_table(d_x)
+    cdef fw_map gradient = map_of(table_for(d.grid.itemsize), FW_RELU_GRAD if rectified else -1)
+    inputs = as_table(inputs)
+    if count(d) == 0 or count(d_w) == 0:
+        multiply_into(d_table, d, transposed(weights), None)
+        multiply_into(d_w, transposed(inputs), d, None)
+        return (d_x, d_w) if b is None else (d_x, d_w, summed_rows(d, bias.ndim))
+    if b is not None:
+        d_b = new_matrix(bias.ndim, 1, 1, cols(d), wide)
+    if wide:
+        kernels.input_gradient(d.f64, weights.f64, gradient, inputs.f64, d_table.f64)
+        kernels.weight_gradient(d.f64, inputs.f64, d_w.f64, data_of(d_b))
+    else:
+        kernels.input_gradient(d.f32, weights.f32, gradient, inputs.f32, d_table.f32)
+        kernels.weight_gradient(d.f32, inputs.f32, d_w.f32, data_of(d_b))
+    return (d_x, d_w) if b is None else (d_x, d_w, d_b)

@@ -17,6 +17,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
     "silu": (nn.silu, nn.silu_backward),
     "tanh": (Matrix.tanh, lambda d_out, x: d_out.hadamard(1 - x.tanh().power(2))),
 }
+_PASSES = frozenset(["forward", "backward"])
 NARROWEST_PACKED = 16  # a head of a few classes would be mostly padding, and is best left exact
 
 
@@ -47,13 +48,16 @@ class Linear(Module):
         self._keep(x)
         return nn.linear(x, self.weight.stored, bias, activation=activation)
 
-    def backward(self, d_out: Any) -> Matrix:
+    def backward(self, d_out: Any, *, rectified: bool = False) -> Matrix:
+        """With `rectified`, x came from a ReLU, and the gradient goes back through that too."""
         (x,) = self._take()
         d_out, weight, bias = asmatrix(d_out, self.dtype), self.weight, self.bias
         if bias is None:
-            d_x, d_weight = nn.linear_backward(d_out, x, weight.stored)
+            d_x, d_weight = nn.linear_backward(d_out, x, weight.stored, rectified=rectified)
         else:
-            d_x, d_weight, d_bias = nn.linear_backward(d_out, x, weight.stored, bias.stored)
+            d_x, d_weight, d_bias = nn.linear_backward(
+                d_out, x, weight.stored, bias.stored, rectified=rectified
+            )
             bias._accumulate(d_bias)
         weight._accumulate(d_weight)
         return d_x
@@ -94,7 +98,7 @@ class FeedForward(Module):
         first = self.linear1
         # ReLU's output is all that its gradient needs. The others need their input, in training.
         fusable = self.activation == "relu" or not self.training
-        if fusable and type(first) is Linear and "forward" not in vars(first):
+        if fusable and _is_plain(first):
             hidden = active = first._consume(x, self.activation)
         else:
             hidden = first._consume(x)
@@ -104,5 +108,13 @@ class FeedForward(Module):
 
     def backward(self, d_out: Any) -> Matrix:
         (hidden,) = self._take()
-        d_hidden = ACTIVATIONS[self.activation][1](self.linear2.backward(d_out), hidden)
+        if self.activation == "relu" and _is_plain(self.linear2):
+            d_hidden = self.linear2.backward(d_out, rectified=True)
+        else:
+            d_hidden = ACTIVATIONS[self.activation][1](self.linear2.backward(d_out), hidden)
         return self.linear1.backward(d_hidden)
+
+
+def _is_plain(layer: Module) -> bool:
+    """Whether it is a Linear that a user has neither subclassed nor patched."""
+    return type(layer) is Linear and _PASSES.isdisjoint(layer.__dict__)
