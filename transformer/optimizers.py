@@ -20,6 +20,9 @@ class _State:
     steps: int = 0
 
 
+_Work: TypeAlias = list[tuple[Matrix, Gradient, _State]]
+
+
 class Optimizer:
     """What Adam and SGD share.
 
@@ -43,15 +46,16 @@ class Optimizer:
         norm = _finite_norm(model, gradients)
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
         lr = self.lr(self.steps) if callable(self.lr) else self.lr
-        for parameter in gradients:
-            if parameter not in self._states:
-                zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
-                self._states[parameter] = _State(self._moments(zeros))
-        for parameter, gradient in gradients.items():
-            state = self._states[parameter]
-            self._update(parameter.value, gradient, state, lr, scale)
+        work = [(p.value, dw, self._states.get(p) or self._start(p)) for p, dw in gradients.items()]
+        self._update(work, lr, scale)
+        for _, _, state in work:
             state.steps += 1
         self.steps += 1
+
+    def _start(self, parameter: Parameter) -> _State:
+        zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
+        self._states[parameter] = _State(self._moments(zeros))
+        return self._states[parameter]
 
     def _export(self, parameters: dict[str, Parameter]) -> tuple[dict[str, Any], dict[str, Matrix]]:
         """Its state for these parameters, as plain data and as matrices."""
@@ -75,7 +79,7 @@ class Optimizer:
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
+    def _update(self, work: _Work, lr: float, scale: float) -> None:
         raise NotImplementedError
 
 
@@ -104,11 +108,10 @@ class Adam(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros, zeros.copy()]
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
-        m, v = state.moments
-        nn.adam_update(
-            w, dw, m, v, state.steps + 1, lr, self.beta1, self.beta2, self.eps,
-            weight_decay=self.weight_decay, grad_scale=scale,
+    def _update(self, work: _Work, lr: float, scale: float) -> None:
+        nn.adam_update_all(
+            [(w, dw, state.moments[0], state.moments[1], state.steps + 1) for w, dw, state in work],
+            lr, self.beta1, self.beta2, self.eps, weight_decay=self.weight_decay, grad_scale=scale,
         )  # fmt: skip
 
 
@@ -133,10 +136,10 @@ class SGD(Optimizer):
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         return [zeros]
 
-    def _update(self, w: Matrix, dw: Gradient, state: _State, lr: float, scale: float) -> None:
-        nn.sgd_update(
-            w, dw, lr, velocity=state.moments[0] if self.momentum else None,
-            momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
+    def _update(self, work: _Work, lr: float, scale: float) -> None:
+        nn.sgd_update_all(
+            [(w, dw, state.moments[0] if self.momentum else None) for w, dw, state in work],
+            lr, momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
         )  # fmt: skip
 
 

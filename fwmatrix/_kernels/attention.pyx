@@ -9,9 +9,10 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+from fwmatrix._kernels.band cimport band_rows
 from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here, plain_product, transposed
 from fwmatrix._kernels.grid cimport Grid, grid_of, round_up
-from fwmatrix._runtime.core cimport FW_BAND_ROWS, SCORES, fw_band, fw_table, run, scratch, table_for
+from fwmatrix._runtime.core cimport SCORES, fw_band, fw_table, run, scratch, table_for
 
 cdef enum:
     QUERY_BLOCK = 96  # whole tiles, and enough of them to repay packing the keys
@@ -139,14 +140,21 @@ cdef int weigh(const Job* job, const Block* b) noexcept nogil:
     """probs = softmax(scale q k'), and 0 for the keys that a query may not see."""
     if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
         return 1
-    cdef fw_band band = fw_band(0, b.keys, NULL, b.probs.row, NULL, b.probs.row)
+    cdef fw_band band
     cdef Py_ssize_t done = 0
     while done < b.queries:
-        band.rows = min(FW_BAND_ROWS, b.queries - done)
-        band.x = band.out = b.probs.data + done * b.probs.row
+        band = band_of(b, done, b.probs)
         job.ops.softmax(&band, b.seen_by_first + done, job.scale)
         done += band.rows
     return 0
+
+
+cdef inline fw_band band_of(const Block* b, Py_ssize_t query, Plane out) noexcept nogil:
+    """From some rows of probs to the same rows of out."""
+    return fw_band(
+        min(band_rows(b.probs.row), b.queries - query), b.keys, b.probs.data + query * b.probs.row,
+        b.probs.row, out.data + query * out.row, out.row,
+    )
 
 
 cdef int forward(const Job* job, const Block* b) noexcept nogil:
@@ -155,15 +163,16 @@ cdef int forward(const Job* job, const Block* b) noexcept nogil:
 
 cdef int backward(const Job* job, const Block* b) noexcept nogil:
     """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
-    cdef Py_ssize_t i
-    cdef char* row
+    cdef fw_band band
+    cdef Py_ssize_t done = 0
     if product(job, b.keys, job.value_size, b.queries, transposed(b.probs), b.out, b.d_v, b.adds):
         return 1
     if product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False):
         return 1
-    for i in range(b.queries):
-        row = b.d_scores.data + i * b.d_scores.row
-        job.ops.softmax_grad(b.keys, row, b.probs.data + i * b.probs.row, job.scale, row)
+    while done < b.queries:
+        band = band_of(b, done, b.d_scores)
+        job.ops.softmax_grad(&band, band.out, band.out_row, job.scale)
+        done += band.rows
     return (
         product(job, b.queries, job.key_size, b.keys, b.d_scores, b.k, b.d_q, False)
         or product(job, b.keys, job.key_size, b.queries, transposed(b.d_scores), b.q, b.d_k, b.adds)

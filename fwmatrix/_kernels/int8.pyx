@@ -4,7 +4,7 @@ outlying value coarsens only its own block, and a row's result does not depend o
 from fwmatrix._kernels.blocking cimport Plane, activate
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
-    FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run, thread_count
+    FW_INT8_BLOCK, allocate, fw_int8_block, fw_int8_strip, release, run, threads_for
 )
 
 cdef enum:
@@ -33,14 +33,15 @@ cdef int project(
     cdef Job job = Job(ops, w, grid_of(x), grid_of(out), bias, activation, NULL, NULL, 0, 0)
     cdef Py_ssize_t m = x.shape[1], row_blocks = ceil_div(w.k, FW_INT8_BLOCK)
     cdef Py_ssize_t part_bytes = PART_BYTES if m > STRIP_ROWS else STREAMED_BYTES
-    job.part_cols = round_up(max(min(part_bytes // w.k, w.n // thread_count()), 1), ops.tile_cols)
+    cdef double cycles = <double>w.k * w.n * (m / (4.0 * ops.lanes) + 1 / 16.0)
+    job.part_cols = max(min(part_bytes // w.k, w.n // threads_for(cycles)), 1)
+    job.part_cols = round_up(job.part_cols, ops.tile_cols)
     job.col_parts = ceil_div(w.n, job.part_cols)
     cdef size_t size = m * (row_blocks * sizeof(fw_int8_block) + sizeof(float))
     job.blocks = <fw_int8_block*>allocate(size)
     if job.blocks == NULL:
         raise MemoryError("no memory to quantise the input")
     job.offsets = <float*>(job.blocks + m * row_blocks)
-    cdef double cycles = <double>w.k * w.n * (m / (4.0 * ops.lanes) + 1 / 16.0)
     try:
         run(quantize_task, &job, m, <double>m * w.k)
         run(product_task, &job, ceil_div(m, PART_ROWS) * job.col_parts, cycles)

@@ -4,11 +4,11 @@ from fwmatrix._kernels.blocking cimport Plane, Product, plain_product, plane_of,
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of
 from fwmatrix._kernels.product cimport multiply_in_parts, multiply_shared
 from fwmatrix._runtime.core cimport (
-    CHUNK_CYCLES, FW_COMBINE_WIDTH, allocate, fw_table, release, run, table_for
+    FW_COMBINE_WIDTH, SHARE_CYCLES, allocate, fw_table, release, run, table_for
 )
 
 cdef enum:
-    LEAST_TERMS = 32 * CHUNK_CYCLES  # of a part, at the fastest level's rate
+    LEAST_TERMS = 32 * SHARE_CYCLES  # in a part; AVX-512 does 32 in a cycle
 
 
 cdef struct Parts:
@@ -38,12 +38,12 @@ cdef int weight_gradient(
     cdef Product p = plain_product(
         d_w.shape[1], d_w.shape[2], x.shape[1], transposed(plane(x)), plane(d_out), plane(d_w)
     )
-    cdef Py_ssize_t count = part_count(&p), weight_bytes = p.m * p.c.row
+    cdef Py_ssize_t count = part_count(&p), row_bytes = p.n * ops.itemsize
     p.b_sums = d_b
     if count == 1:
         return multiply_shared(ops, &p)
 
-    cdef Py_ssize_t stride = weight_bytes + p.c.row
+    cdef Py_ssize_t weight_bytes = p.m * row_bytes, stride = weight_bytes + row_bytes
     cdef char* parts = allocate(count * stride)
     if parts == NULL:
         raise MemoryError("no memory for the parts of a gradient")

@@ -10,7 +10,7 @@ from fwmatrix._kernels.blocking cimport (
 )
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
-    CHUNK_CYCLES, FW_COMBINE_WIDTH, FW_TILE_ROWS, fw_strip, run, table_for, thread_count
+    FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, fw_strip, run, table_for, threads_for
 )
 
 cdef enum:
@@ -100,14 +100,14 @@ cdef int start(Job* job, Py_ssize_t sheets) except -1:
     cdef double depth = <double>p.k / job.depth_parts
     cdef double cycles = outputs * depth / (2 * job.ops.lanes) + outputs
     cycles = max(cycles, sheets * depth * p.n * job.ops.itemsize / 16)  # to read b
-    if sheets == 1 and cycles < 2 * CHUNK_CYCLES:
+    if sheets == 1 and cycles < 2 * SHARE_CYCLES:  # planning would cost as much as the work
         if multiply_here(job.ops, p):
             raise MemoryError("no memory to pack an operand")
         return 0
     if is_one_row(job.ops, p):
-        split_row(job, sheets)
+        split_row(job, sheets, threads_for(cycles))
     else:
-        split(job, sheets, cycles)
+        split(job, sheets, threads_for(cycles))
     return run(part_task, job, sheets * job.row_parts * job.col_parts, cycles)
 
 
@@ -145,21 +145,16 @@ cdef inline Py_ssize_t boundary(
     return min(total, ceil_div(total, unit) * part // parts * unit)
 
 
-cdef void split(Job* job, Py_ssize_t sheets, double cycles) noexcept nogil:
+cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
     cdef const Product* p = &job.product
-    cdef Py_ssize_t parts, threads = thread_count()
-    job.row_parts = job.col_parts = 1
-    if cycles < 2 * CHUNK_CYCLES:
-        return
+    cdef Py_ssize_t parts
     job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
     while True:
         parts = sheets * job.row_parts * job.col_parts
         if parts % threads == 0 or parts >= PARTS_TO_BALANCE * threads:
             return
-        if cycles < (parts + 1) * CHUNK_CYCLES:
-            return
-        if p.m // job.row_parts > p.n // job.col_parts:
+        if p.m // job.row_parts >= p.n // job.col_parts:
             job.row_parts += 1
         else:
             job.col_parts += 1
@@ -205,9 +200,6 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     return 0
 
 
-cdef void split_row(Job* job, Py_ssize_t sheets) noexcept nogil:
-    cdef Py_ssize_t n = job.product.n, parts = ceil_div(n, FW_COMBINE_WIDTH)
-    job.row_parts = 1
-    job.col_parts = parts
-    if sheets == 1 and n * job.product.k >= CHUNK_CYCLES:
-        job.col_parts = round_up(parts, thread_count())
+cdef void split_row(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
+    cdef Py_ssize_t parts = ceil_div(job.product.n, FW_COMBINE_WIDTH)
+    job.row_parts, job.col_parts = 1, round_up(parts, threads) if sheets == 1 else parts

@@ -6,7 +6,7 @@ from fwmatrix._kernels.grid cimport (
     Grid, ceil_div, element_count, grid_of, round_up, row_at, row_count, write
 )
 from fwmatrix._runtime.core cimport (
-    FW_COMBINE_WIDTH, FW_MAXIMUM, FW_MINIMUM, fw_map, fw_table, run, table_for, thread_count
+    FW_COMBINE_WIDTH, FW_MAXIMUM, FW_MINIMUM, fw_map, fw_table, run, table_for, threads_for
 )
 
 cdef enum:
@@ -31,7 +31,7 @@ cdef int reduce(Reduction kind, floating[:, :, :] x, floating[:, :, :] out) exce
         return run(rows_task, &job, row_count(&job.x), cycles + 16.0 * row_count(&job.x))
     if x.shape[1] == 0:
         return 0
-    job.width = min(FW_COMBINE_WIDTH, round_up(ceil_div(x.shape[1], thread_count()), LINE))
+    job.width = min(FW_COMBINE_WIDTH, round_up(ceil_div(x.shape[1], threads_for(cycles)), LINE))
     return run(columns_task, &job, x.shape[0] * ceil_div(x.shape[1], job.width), cycles)
 
 

@@ -49,11 +49,11 @@ cdef int softmax_backward(
 
 cdef int backward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Rows* job = <const Rows*>context
-    cdef Py_ssize_t row
-    for row in range(first, stop):
-        job.ops.softmax_grad(
-            job.x.shape[2], row_at(&job.d_out, row), row_at(&job.x, row), 1, row_at(&job.out, row)
-        )
+    cdef fw_band band
+    while first < stop:
+        band = band_at(&job.x, &job.out, first, stop)
+        job.ops.softmax_grad(&band, row_at(&job.d_out, first), job.d_out.strides[1], 1)
+        first += band.rows
     return 0
 
 

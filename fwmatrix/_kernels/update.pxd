@@ -1,13 +1,26 @@
 from cython cimport floating
 
-from fwmatrix._runtime.core cimport fw_update
+from fwmatrix._runtime.core cimport fw_table, fw_update
 
 
 cdef enum Rule:
     PLAIN, MOMENTUM, ADAM  # each is also how many moments it keeps
 
 
-cdef int update(
-    Rule rule, fw_update settings, const Py_ssize_t* rows, floating[:, :, :] w,
-    floating[:, :, :] dw, floating[:, :, :] m, floating[:, :, :] v,
-) except -1
+# Of one weight. With `rows`, which are distinct, row i of dw is for row rows[i] of the others.
+cdef struct Step:
+    const fw_table* ops
+    Rule rule
+    fw_update settings
+    const Py_ssize_t* rows
+    Py_ssize_t width, total, w_total  # elements: in a row, in dw, and in each of the others
+    char* w
+    char* dw
+    char* m
+    char* v
+
+
+cdef void aim(
+    Step* step, floating[:, :, :] w, floating[:, :, :] dw, floating[:, :, :] m, floating[:, :, :] v
+) noexcept
+cdef int update(const Step* steps, Py_ssize_t count) except -1

@@ -72,7 +72,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
             fw_size, fw_size, const char*, fw_size, const fw_size*, const void*, void*
         ) noexcept nogil
         void (*softmax)(const fw_band*, fw_size, double) noexcept nogil
-        void (*softmax_grad)(fw_size, const void*, const void*, double, void*) noexcept nogil
+        void (*softmax_grad)(const fw_band*, const char*, fw_size, double) noexcept nogil
         fw_loss loss_of_logits, loss_of_probs
         void (*layer_norm)(const fw_band*, const void*, const void*, double) noexcept nogil
         void (*layer_norm_grad)(
@@ -95,11 +95,12 @@ cdef enum:
     PACKING, SCORES
 
 cdef enum:
-    # Cycles of work that repay handing a chunk to another thread, about 5 microseconds.
+    # The cycles of work that repay handing them to a thread that is awake, and waking one.
+    SHARE_CYCLES = 4096
     CHUNK_CYCLES = 16384
 
 cdef const fw_table* table_for(Py_ssize_t itemsize) noexcept nogil
-cdef int thread_count() noexcept nogil
+cdef int threads_for(double cycles) noexcept nogil
 cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1
 cdef char* scratch(int slot, size_t size) noexcept nogil
 cdef char* allocate(size_t size) noexcept

@@ -24,7 +24,8 @@ cdef extern from "fwmatrix/_runtime/threads.h" nogil:
     int fw_threads_init()
     void fw_set_threads(int count)
     int fw_get_threads()
-    int fw_run(Task task, const void* job, Py_ssize_t count, Py_ssize_t chunks)
+    int fw_awake_threads()
+    int fw_run(Task task, const void* job, Py_ssize_t count, Py_ssize_t chunks, bint wakes)
     void* fw_scratch(int slot, size_t size)
 
 
@@ -53,25 +54,33 @@ cdef const fw_table* table_for(Py_ssize_t itemsize) noexcept nogil:
     return level.float32 if itemsize == 4 else level.float64
 
 
-cdef int thread_count() noexcept nogil:
-    return fw_get_threads()
+cdef inline bint is_large(double cycles) noexcept nogil:
+    return cycles >= 2 * CHUNK_CYCLES
+
+
+cdef int threads_for(double cycles) noexcept nogil:
+    """How many threads a job of that size is worth at this moment."""
+    if cycles < 2 * SHARE_CYCLES:
+        return 1
+    cdef int threads = fw_get_threads() if is_large(cycles) else fw_awake_threads()
+    return <int>min(cycles / SHARE_CYCLES, threads)
 
 
 cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1:
     """Run a job of `count` independent items, which together take roughly `cycles`.
 
-    A small job runs at once. A larger one releases the GIL and is shared among the threads.
+    A large job releases the GIL and wakes the threads. A small one uses those that are awake.
     """
-    cdef Py_ssize_t chunks
+    cdef Py_ssize_t threads = threads_for(cycles), each
     cdef int failed = 0
     if count == 0:
         return 0
-    if cycles < 2 * CHUNK_CYCLES:
-        failed = task(job, 0, count)
-    else:
-        chunks = <Py_ssize_t>min(cycles / CHUNK_CYCLES, CHUNKS_PER_THREAD * fw_get_threads())
+    if is_large(cycles):
+        each = <Py_ssize_t>min(max(cycles / (CHUNK_CYCLES * threads), 1), CHUNKS_PER_THREAD)
         with nogil:
-            failed = fw_run(task, job, count, min(chunks, count))
+            failed = fw_run(task, job, count, min(each * threads, count), True)
+    else:
+        failed = fw_run(task, job, count, min(threads, count), False)
     if failed:
         raise MemoryError("no memory for a kernel's scratch space")
     return 0

@@ -33,7 +33,7 @@ static struct {
     /* The chunks not yet claimed: the first in the low half, one past the last in the high half.
      * The job's other fields may be read only while holding a claim. */
     _Alignas(64) _Atomic uint64_t unclaimed;
-    _Atomic ptrdiff_t unfinished;
+    _Atomic ptrdiff_t done_by_workers;
     atomic_int failed;
     fw_task task;
     const void *job;
@@ -41,8 +41,8 @@ static struct {
     float_mode mode;
 
     _Alignas(64) atomic_int threads; /* the caller included */
-    atomic_int sleepers;
-    atomic_flag busy;
+    atomic_int sleepers, spinners; /* a worker that is busy counts as spinning */
+    _Alignas(64) atomic_flag busy;
     int workers; /* started so far; guarded by busy */
     pthread_mutex_t lock;
     pthread_cond_t work_posted, threads_raised;
@@ -52,20 +52,20 @@ static struct {
 static int any_left(uint64_t range) { return (uint32_t)range < range >> 32; }
 
 /* The caller takes chunks from the front and workers from the back, so that from one operation
- * to the next each tends to meet the rows that are in its own cache. */
-static void work_through(int from_front) {
-    uint64_t range = atomic_load(&pool.unclaimed);
-    while (any_left(range)) {
+ * to the next each tends to meet the rows that are in its own cache. Returns -1 if none is left. */
+static ptrdiff_t claim(int from_front) {
+    for (uint64_t range = atomic_load(&pool.unclaimed); any_left(range);) {
         const uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &range, rest)) continue;
-        const ptrdiff_t chunk = from_front ? (uint32_t)range : rest >> 32;
-        if (!from_front) set_mode(&pool.mode);
-        if (pool.task(pool.job, pool.count * chunk / pool.chunks,
-                      pool.count * (chunk + 1) / pool.chunks))
-            atomic_store(&pool.failed, 1);
-        atomic_fetch_sub(&pool.unfinished, 1);
-        range = atomic_load(&pool.unclaimed);
+        if (atomic_compare_exchange_weak(&pool.unclaimed, &range, rest))
+            return from_front ? (uint32_t)range : rest >> 32;
     }
+    return -1;
+}
+
+static void do_chunk(ptrdiff_t chunk) {
+    const ptrdiff_t count = pool.count, chunks = pool.chunks;
+    if (pool.task(pool.job, count * chunk / chunks, count * (chunk + 1) / chunks))
+        atomic_store(&pool.failed, 1);
 }
 
 /* Yields now and then, so that on a busy machine waiting takes no time from those with work.
@@ -97,10 +97,14 @@ static int spin_for_work(void) {
 static void *worker(void *argument) {
     const int number = (int)(intptr_t)argument; /* from 1 */
     for (;;) {
-        if (spin_for_work() && number < atomic_load(&pool.threads)) {
-            work_through(0);
-            continue;
-        }
+        atomic_fetch_add(&pool.spinners, 1);
+        while (spin_for_work() && number < atomic_load(&pool.threads))
+            for (ptrdiff_t chunk; (chunk = claim(0)) >= 0;) {
+                set_mode(&pool.mode);
+                do_chunk(chunk);
+                atomic_fetch_add(&pool.done_by_workers, 1);
+            }
+        atomic_fetch_sub(&pool.spinners, 1);
         pthread_mutex_lock(&pool.lock);
         while (number >= atomic_load(&pool.threads))
             pthread_cond_wait(&pool.threads_raised, &pool.lock);
@@ -133,7 +137,7 @@ static void wake(pthread_cond_t *condition) {
     pthread_mutex_unlock(&pool.lock);
 }
 
-int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks) {
+int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int wakes) {
     if (chunks < 2 || atomic_load(&pool.threads) < 2 || atomic_flag_test_and_set(&pool.busy))
         return task(job, 0, count);
     if (pool.workers + 1 < atomic_load(&pool.threads)) start_workers();
@@ -142,14 +146,15 @@ int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks) {
     pool.count = count;
     pool.chunks = chunks;
     get_mode(&pool.mode);
-    atomic_store(&pool.failed, 0);
-    atomic_store(&pool.unfinished, chunks);
-    atomic_store(&pool.unclaimed, (uint64_t)chunks << 32);
-    if (atomic_load(&pool.sleepers)) wake(&pool.work_posted);
+    atomic_store_explicit(&pool.failed, 0, memory_order_relaxed);
+    atomic_store_explicit(&pool.done_by_workers, 0, memory_order_relaxed);
+    atomic_store(&pool.unclaimed, (uint64_t)chunks << 32 | 1); /* the first is the caller's */
+    if (wakes && atomic_load(&pool.sleepers)) wake(&pool.work_posted);
 
     /* Only claimed chunks are waited for, never a worker that is slow to wake. */
-    work_through(1);
-    for (unsigned turn = 1; atomic_load(&pool.unfinished); turn++) relax(turn);
+    ptrdiff_t chunk = 0, left = chunks;
+    for (; chunk >= 0; chunk = claim(1), left--) do_chunk(chunk);
+    for (unsigned turn = 1; atomic_load(&pool.done_by_workers) < left; turn++) relax(turn);
     const int failed = atomic_load(&pool.failed);
     atomic_flag_clear(&pool.busy);
     return failed;
@@ -162,11 +167,17 @@ void fw_set_threads(int count) {
 
 int fw_get_threads(void) { return atomic_load(&pool.threads); }
 
+int fw_awake_threads(void) {
+    const int awake = 1 + atomic_load(&pool.spinners), threads = fw_get_threads();
+    return awake < threads ? awake : threads;
+}
+
 /* A forked child has none of the workers, and whatever they held is in an unknown state. */
 static void forget_workers(void) {
     pool.workers = 0;
     atomic_store(&pool.unclaimed, 0);
     atomic_store(&pool.sleepers, 0);
+    atomic_store(&pool.spinners, 0);
     atomic_flag_clear(&pool.busy);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.work_posted, NULL);

@@ -13,9 +13,12 @@ typedef int (*fw_task)(const void *job, ptrdiff_t start, ptrdiff_t stop);
 int fw_threads_init(void);
 void fw_set_threads(int count);
 int fw_get_threads(void);
+/* How many threads could start a job without being woken, the caller included. */
+int fw_awake_threads(void);
 
-/* Runs count items in that many chunks, and returns when all are done: 1 if any task did. */
-int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks);
+/* Runs count items in that many chunks, and returns when all are done: 1 if any task did.
+ * Workers that are asleep take part only if the job `wakes` them. */
+int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int wakes);
 
 /* Memory that is the calling thread's until it asks for the same slot again; or NULL. */
 void *fw_scratch(int slot, size_t bytes);

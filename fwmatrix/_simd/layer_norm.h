@@ -8,19 +8,25 @@ typedef struct {
     real slope; /* 1 / sqrt(var + eps) */
 } moments;
 
-/* totals = sum(x - mean) and sum((x - mean)^2). */
-INLINE void sum_deviations(fw_size n, const real *x, real mean, double totals[2]) {
-    totals[0] = totals[1] = 0;
-    for (; n > 0; n -= SHORT_ROW, x += SHORT_ROW) {
-        vec plain[4] = {{0}}, squared[4] = {{0}};
-        const fw_size count = n < SHORT_ROW ? n : SHORT_ROW;
-        EACH_VECTOR_CHAINED(count, {
-            const vec deviation = load_or(x + i, lanes, mean) - mean;
-            plain[chain] += deviation;
-            squared[chain] += deviation * deviation;
+INLINE void sum_rows(fw_band g, double *totals) {
+    EACH_PIECE(g.n) {
+        vec sums[GROUP] = {{0}};
+        EACH_VECTOR_FROM(start, end, TOGETHER(g) sums[r] += load(input(g, r) + i, lanes));
+        add_up(g, sums, totals);
+    }
+}
+
+/* Of x - mean, and of its square. */
+INLINE void sum_deviations(fw_band g, const moments *m, double *plain, double *squared) {
+    EACH_PIECE(g.n) {
+        vec sums[GROUP] = {{0}}, squares[GROUP] = {{0}};
+        EACH_VECTOR_FROM(start, end, TOGETHER(g) {
+            const vec deviation = load_or(input(g, r) + i, lanes, m[r].mean) - m[r].mean;
+            sums[r] += deviation;
+            squares[r] += deviation * deviation;
         });
-        totals[0] += add_chains(plain);
-        totals[1] += add_chains(squared);
+        add_up(g, sums, plain);
+        add_up(g, squares, squared);
     }
 }
 
@@ -28,13 +34,14 @@ INLINE void sum_deviations(fw_size n, const real *x, real mean, double totals[2]
 static void measure(const fw_band *band, double eps, moments *m, double *spreads) {
     const fw_band b = *band;
     const double share = 1.0 / b.n;
-    double totals[FW_BAND_ROWS][2];
-    EACH_ROW(b) m[r].mean = sum(b.n, input(b, r)) * share;
-    EACH_ROW(b) sum_deviations(b.n, input(b, r), m[r].mean, totals[r]);
+    double totals[FW_BAND_ROWS] = {0}, plain[FW_BAND_ROWS] = {0}, squared[FW_BAND_ROWS] = {0};
+    EACH_GROUP(b, sum_rows(group, totals + at));
+    EACH_ROW(b) m[r].mean = totals[r] * share;
+    EACH_GROUP(b, sum_deviations(group, m + at, plain + at, squared + at));
     EACH_ROW(b) {
         /* A true division, so that for a constant row the leftover cancels the deviations. */
-        const double leftover = totals[r][0] / b.n;
-        const double variance = (totals[r][1] - leftover * totals[r][0]) * share;
+        const double leftover = plain[r] / b.n;
+        const double variance = (squared[r] - leftover * plain[r]) * share;
         spreads[r] = isfinite(variance) ? (variance < 0 ? 0 : variance) + eps : NAN;
         const real scale = 1 / sqrt(spreads[r]);
         m[r] = (moments){input(b, r), m[r].mean, leftover, scale, scale};
@@ -49,7 +56,8 @@ static moments rescaled(fw_size n, const real *x, double eps, double spread, rea
     const real factor = isnan(spread) ? BY_DTYPE(0x1p-80f, 0x1p-540) : BY_DTYPE(0x1p90f, 0x1p600);
     EACH_VECTOR(n, store(spare + i, lanes, load(x + i, lanes) * factor));
     moments m;
-    measure(&(fw_band){.rows = 1, .n = n, .x = (char *)spare}, eps * factor * factor, &m, &spread);
+    measure(&(fw_band){1, n, (char *)spare, 0, (char *)spare, 0}, eps * factor * factor, &m,
+            &spread);
     m.slope *= factor;
     return m;
 }
@@ -69,52 +77,48 @@ static void layer_norm(const fw_band *band, const void *gamma, const void *beta,
     const fw_band b = *band;
     moments found[FW_BAND_ROWS];
     find_moments(band, eps, found);
-    EACH_ROW(b) {
-        const moments m = found[r];
-        EACH_VECTOR(b.n, store(output(b, r) + i, lanes,
-                               standardised(m, i, lanes) * load((const real *)gamma + i, lanes) +
-                                   load((const real *)beta + i, lanes)));
-    }
+    EACH_GROUP(b, EACH_VECTOR(b.n, {
+        const vec gain = load((const real *)gamma + i, lanes);
+        const vec shift = load((const real *)beta + i, lanes);
+        TOGETHER(group)
+            store(output(group, r) + i, lanes, standardised(found[at + r], i, lanes) * gain + shift);
+    }));
 }
 
 /* With z the standardised row and g = d_out gamma: d_x = slope (g - mean(g) - z mean(g z)). */
 static void layer_norm_grad(const fw_band *band, const char *d_outs, fw_size d_out_row,
                             const void *gamma_row, double eps, void *d_gamma_row,
                             void *d_beta_row) {
-    const fw_band b = *band;
+    const fw_band b = *band, d = {b.rows, b.n, d_outs, d_out_row};
     const real *gamma = gamma_row;
     real *d_gamma = d_gamma_row, *d_beta = d_beta_row;
     real mean_g[FW_BAND_ROWS], mean_gz[FW_BAND_ROWS];
+    double total_g[FW_BAND_ROWS] = {0}, total_gz[FW_BAND_ROWS] = {0};
     const double share = 1.0 / b.n;
     moments found[FW_BAND_ROWS];
     find_moments(band, eps, found);
-    EACH_ROW(b) {
-        const real *d_out = (const real *)(d_outs + r * d_out_row);
-        const moments m = found[r];
-        double total_g = 0, total_gz = 0;
-        for (fw_size first = 0; first < b.n; first += SHORT_ROW / 4) {
-            const fw_size end = first + SHORT_ROW / 4 < b.n ? first + SHORT_ROW / 4 : b.n;
-            vec gs = {0}, gzs = {0};
-            EACH_VECTOR_FROM(first, end, {
-                const vec d = load(d_out + i, lanes), z = standardised(m, i, lanes);
-                const vec g = d * load(gamma + i, lanes);
-                gs += g;
-                gzs += g * z;
-                store(d_gamma + i, lanes, load(d_gamma + i, lanes) + d * z);
-                store(d_beta + i, lanes, load(d_beta + i, lanes) + d);
-            });
-            total_g += add_lanes(gs);
-            total_gz += add_lanes(gzs);
-        }
-        mean_g[r] = total_g * share, mean_gz[r] = total_gz * share;
-    }
-    EACH_ROW(b) {
-        const real *d_out = (const real *)(d_outs + r * d_out_row);
-        const moments m = found[r];
-        EACH_VECTOR(b.n, {
-            const vec g = load(d_out + i, lanes) * load(gamma + i, lanes);
-            const vec z = standardised(m, i, lanes);
-            store(output(b, r) + i, lanes, (g - mean_g[r] - z * mean_gz[r]) * m.slope);
+    EACH_GROUP(b, EACH_PIECE(b.n) {
+        vec gs[GROUP] = {{0}}, gzs[GROUP] = {{0}};
+        EACH_VECTOR_FROM(start, end, {
+            vec d_gain = load(d_gamma + i, lanes), d_shift = load(d_beta + i, lanes);
+            TOGETHER(group) {
+                const vec d_out = load(input(d, at + r) + i, lanes);
+                const vec g = d_out * load(gamma + i, lanes);
+                const vec z = standardised(found[at + r], i, lanes);
+                gs[r] += g, gzs[r] += g * z;
+                d_gain += d_out * z, d_shift += d_out;
+            }
+            store(d_gamma + i, lanes, d_gain);
+            store(d_beta + i, lanes, d_shift);
         });
-    }
+        add_up(group, gs, total_g + at);
+        add_up(group, gzs, total_gz + at);
+    });
+    EACH_ROW(b) mean_g[r] = total_g[r] * share, mean_gz[r] = total_gz[r] * share;
+    EACH_GROUP(b, EACH_VECTOR(b.n, TOGETHER(group) {
+        const vec g = load(input(d, at + r) + i, lanes) * load(gamma + i, lanes);
+        const vec z = standardised(found[at + r], i, lanes);
+        const vec centred = g - mean_g[at + r] - z * mean_gz[at + r];
+        store(output(group, r) + i, lanes, centred * found[at + r].slope);
+    }));
 }

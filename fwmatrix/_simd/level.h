@@ -2,6 +2,7 @@
  * TILE_VECTORS, includes this, and is compiled with its own instruction set's flags. */
 #include "vector.h"
 
+#include "band.h"
 #include "functions.h"
 #include "maps.h"
 #include "tile.h"

@@ -2,13 +2,11 @@
 
 /* Rows that are `run` apart trade runs of that many lanes: the odd ones of the upper row for the
  * even ones of the lower. Doing so for each power of two transposes the square. */
-#define UPPER(lane, run) (((lane) & (run) ? LANES + (lane) - (run) : (lane)) % (2 * LANES))
-#define LOWER(lane, run) (((lane) & (run) ? LANES + (lane) : (lane) + (run)) % (2 * LANES))
 #define TRADE(rows, run)                                                                         \
     UNROLL for (int r = 0; r + run < LANES; r++) if (!(r & run)) {                               \
         const vec upper = rows[r], lower = rows[r + run];                                        \
-        rows[r] = SHUFFLE(upper, lower, EACH_LANE(UPPER, run));                                  \
-        rows[r + run] = SHUFFLE(upper, lower, EACH_LANE(LOWER, run));                            \
+        rows[r] = SHUFFLE(upper, lower, EACH_LANE(EVEN_RUNS, run));                              \
+        rows[r + run] = SHUFFLE(upper, lower, EACH_LANE(ODD_RUNS, run));                         \
     }
 
 /* `count` rows of `depth` numbers, each at most LANES, become the columns of out. Rows of zeros
@@ -26,16 +24,16 @@ INLINE void transpose_square(fw_size depth, fw_size count, fw_size lanes, const 
 static void pack_transposed(fw_size depth, fw_size count, fw_size width, const char *source,
                             fw_size stride, real *out) {
     for (fw_size j = 0; j < count; j += LANES, source += LANES * stride) {
-        const fw_size rows = count - j < LANES ? count - j : LANES;
-        const fw_size lanes = width - j < LANES ? width - j : LANES;
+        const fw_size rows = least(count - j, LANES);
+        const fw_size lanes = least(width - j, LANES);
         fw_size p = 0;
         if (rows == LANES)
             for (; p + LANES <= depth; p += LANES)
                 transpose_square(LANES, LANES, LANES, source + p * REAL_BYTES, stride,
                                  out + p * width + j, width);
         for (; p < depth; p += LANES)
-            transpose_square(depth - p < LANES ? depth - p : LANES, rows, lanes,
-                             source + p * REAL_BYTES, stride, out + p * width + j, width);
+            transpose_square(least(depth - p, LANES), rows, lanes, source + p * REAL_BYTES, stride,
+                             out + p * width + j, width);
     }
 }
 
@@ -95,7 +93,7 @@ static void pack(fw_size depth, fw_size count, fw_size width, const char *source
         done = count - count % FW_TILE_ROWS;
     }
     for (; done < count; done += width)
-        pack_panel(depth, count - done < width ? count - done : width, width,
+        pack_panel(depth, least(count - done, width), width,
                    source + done * count_stride, depth_stride, count_stride,
                    (real *)out + done * depth);
 }

@@ -1,56 +1,81 @@
 /* Softmax and cross-entropy. */
 
-/* The largest of x. A NaN may be missed, but makes the whole row NaN through the sum. */
-INLINE real top_of(fw_size n, const real *x) {
-    vec best[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
-    EACH_VECTOR_CHAINED(n, best[chain] = larger(load_or(x + i, lanes, -INFINITY), best[chain]));
-    return fold_lanes(larger(larger(best[0], best[1]), larger(best[2], best[3])), narrow_larger);
+/* Runs its body over the vectors from `start` to `end`. Row r sees its first seen + r places, and
+ * VISIBLE(r, v, fill) is v with fill in any others. */
+#define EACH_SEEN(group, seen, start, end, ...)                                                  \
+    do {                                                                                         \
+        fw_size i = (start);                                                                     \
+        for (; i + LANES <= least(seen, end); i += LANES) {                                      \
+            const fw_size lanes = LANES, all_see = 1;                                            \
+            __VA_ARGS__;                                                                         \
+        }                                                                                        \
+        for (; i < (end); i += LANES) {                                                          \
+            const fw_size lanes = least((group).n - i, LANES), all_see = 0;                      \
+            __VA_ARGS__;                                                                         \
+        }                                                                                        \
+    } while (0)
+#define VISIBLE(r, v, fill)                                                                      \
+    (all_see ? (v) : blend(first_lanes(least(seen + r - i, lanes)), v, splat(fill)))
+
+/* The places that any row of the group sees. */
+INLINE fw_size reach(fw_band group, fw_size seen) { return least(seen + group.rows - 1, group.n); }
+
+/* A NaN may be missed, but makes the whole row NaN through the sum. */
+INLINE void find_tops(fw_band g, fw_size seen, real *tops) {
+    vec best[GROUP];
+    TOGETHER(g) best[r] = splat(-INFINITY);
+    EACH_SEEN(g, seen, 0, reach(g, seen), TOGETHER(g)
+        best[r] = larger(VISIBLE(r, load(input(g, r) + i, lanes), -INFINITY), best[r]));
+    const vec folded = fold_rows(g.rows, best, larger);
+    TOGETHER(g) tops[r] = folded[r * LANES / g.rows];
 }
 
-static double exponentiate_halves(fw_size n, const real *x, real top, real scale, real *out);
-
-/* out = e^(scale (x - top)); returns their sum. */
-INLINE double exponentiate(fw_size n, const real *x, real top, real scale, real *out) {
-    if (n > SHORT_ROW / 4) return exponentiate_halves(n, x, top, scale, out);
-    vec total = {0};
-    EACH_VECTOR(n, {
-        const vec e = decay((load_or(x + i, lanes, -INFINITY) - top) * scale);
-        store(out + i, lanes, e);
-        total += e;
-    });
-    return add_lanes(total);
+/* out = e^(scale (x - top)), and totals are their sums. */
+INLINE void exponentiate(fw_band g, fw_size seen, const real *tops, real scale, double *totals) {
+    TOGETHER(g) totals[r] = 0;
+    EACH_PIECE(reach(g, seen)) {
+        vec sums[GROUP] = {{0}}, e[GROUP];
+        EACH_SEEN(g, seen, start, end, {
+            TOGETHER(g) e[r] = decay((load(input(g, r) + i, lanes) - tops[r]) * scale);
+            TOGETHER(g) store(output(g, r) + i, lanes, e[r]);
+            TOGETHER(g) sums[r] += VISIBLE(r, e[r], 0);
+        });
+        add_up(g, sums, totals);
+    }
 }
 
-static double exponentiate_halves(fw_size n, const real *x, real top, real scale, real *out) {
-    const fw_size half = first_half(n);
-    return exponentiate(half, x, top, scale, out) +
-           exponentiate(n - half, x + half, top, scale, out + half);
+INLINE void normalise(fw_band g, fw_size seen, const double *totals) {
+    const fw_size end = reach(g, seen), done = (end + LANES - 1) / LANES * LANES;
+    real shares[GROUP];
+    TOGETHER(g) shares[r] = 1 / (real)totals[r];
+    EACH_SEEN(g, seen, 0, end, TOGETHER(g)
+        store(output(g, r) + i, lanes, VISIBLE(r, load(output(g, r) + i, lanes) * shares[r], 0)));
+    EACH_VECTOR_FROM(done, g.n, TOGETHER(g) store(output(g, r) + i, lanes, splat(0)));
 }
 
-static void softmax(const fw_band *band, fw_size seen, double scale) {
+INTERLEAVED static void softmax(const fw_band *band, fw_size seen, double scale) {
     const fw_band b = *band;
-    fw_size counts[FW_BAND_ROWS];
-    real tops[FW_BAND_ROWS], shares[FW_BAND_ROWS];
-    EACH_ROW(b) {
-        counts[r] = seen + r < b.n ? seen + r : b.n;
-        tops[r] = top_of(counts[r], input(b, r));
-    }
-    EACH_ROW(b)
-        shares[r] = 1 / (real)exponentiate(counts[r], input(b, r), tops[r], scale, output(b, r));
-    EACH_ROW(b) {
-        real *out = output(b, r);
-        EACH_VECTOR(counts[r], store(out + i, lanes, load(out + i, lanes) * shares[r]));
-        if (counts[r] < b.n) memset(out + counts[r], 0, (b.n - counts[r]) * REAL_BYTES);
-    }
+    real tops[FW_BAND_ROWS];
+    double totals[FW_BAND_ROWS];
+    EACH_GROUP(b, find_tops(group, seen + at, tops + at));
+    EACH_GROUP(b, exponentiate(group, seen + at, tops + at, scale, totals + at));
+    EACH_GROUP(b, normalise(group, seen + at, totals + at));
 }
 
-/* d_x = scale p (d_out - p . d_out) */
-static void softmax_grad(fw_size n, const void *d_out_row, const void *probs, double scale,
-                         void *d_x) {
-    const real *d_out = d_out_row, *p = probs;
-    const real mean = dot(n, d_out, p);
-    EACH_VECTOR(n, store((real *)d_x + i, lanes,
-                         load(p + i, lanes) * (load(d_out + i, lanes) - mean) * (real)scale));
+/* With p the band's x: d_x = scale p (d_out - p . d_out) */
+static void softmax_grad(const fw_band *band, const char *d_outs, fw_size d_out_row, double scale) {
+    const fw_band b = *band, d = {b.rows, b.n, d_outs, d_out_row};
+    double means[FW_BAND_ROWS] = {0};
+    EACH_GROUP(b, EACH_PIECE(b.n) {
+        vec sums[GROUP] = {{0}};
+        EACH_VECTOR_FROM(start, end, TOGETHER(group)
+            sums[r] += load(input(d, at + r) + i, lanes) * load(input(group, r) + i, lanes));
+        add_up(group, sums, means + at);
+    });
+    EACH_GROUP(b, EACH_VECTOR(b.n, TOGETHER(group) {
+        const vec excess = load(input(d, at + r) + i, lanes) - (real)means[at + r];
+        store(output(group, r) + i, lanes, load(input(group, r) + i, lanes) * excess * (real)scale);
+    }));
 }
 
 /* Both losses are -sum t log p, where t is smoothing / n, plus 1 - smoothing at the target. */
@@ -60,13 +85,16 @@ static double loss_of_logits(fw_size n, const void *logits, fw_size target, doub
                              double weight, void *d_row) {
     const real *x = logits;
     real *d_x = d_row;
-    const real top = top_of(n, x);
+    const fw_band row = {1, n, logits, 0, d_row, 0};
+    real top;
+    double total;
+    find_tops(row, n, &top);
     double loss = smoothing < 1 ? (1 - smoothing) * ((double)top - x[target]) : 0;
     if (smoothing > 0) {
         EACH_VECTOR(n, store(d_x + i, lanes, top - load(x + i, lanes)));
         loss += smoothing * sum(n, d_x) / n;
     }
-    const double total = exponentiate(n, x, top, 1, d_x);
+    exponentiate(row, n, &top, 1, &total);
     const real share = weight / total, even = weight * smoothing / n;
     const real at_target = weight * (d_x[target] / total - smoothing / n - (1 - smoothing));
     EACH_VECTOR(n, store(d_x + i, lanes, load(d_x + i, lanes) * share - even));

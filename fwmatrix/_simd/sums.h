@@ -29,7 +29,7 @@ INLINE real extreme(fw_size n, const real *x, const real sign) {
     vec best[4] = {first, first, first, first};
     EACH_VECTOR_CHAINED(n, best[chain] = maximum(sign * load_or(x + i, lanes, x[0]), best[chain]));
     if (n >= 4 * LANES) best[0] = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
-    return fold_lanes(best[0], narrow_maximum);
+    return fold_rows(1, best, maximum)[0];
 }
 
 static double largest(fw_size n, const void *x) { return extreme(n, x, 1); }

@@ -121,10 +121,10 @@ typedef struct {
                     const fw_size *ids, const void *weights, void *out);
 
     /* out = softmax(scale x), for scale > 0, over the first seen + r places of row r; any others
-     * get 0. out may be x, as d_x may be d_out. */
+     * get 0. out may be x. The gradient's band goes from the probabilities to d_x, which may be
+     * d_out. */
     void (*softmax)(const fw_band *band, fw_size seen, double scale);
-    void (*softmax_grad)(fw_size n, const void *d_out, const void *probs, double scale,
-                         void *d_x);
+    void (*softmax_grad)(const fw_band *band, const char *d_out, fw_size d_out_row, double scale);
     fw_loss loss_of_logits, loss_of_probs;
 
     void (*layer_norm)(const fw_band *band, const void *gamma, const void *beta, double eps);

@@ -30,15 +30,13 @@ typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
 /* 16 bytes: the width at which every processor shuffles cheaply. */
 typedef real narrow __attribute__((vector_size(16)));
-typedef word narrow_bits __attribute__((vector_size(16)));
 #define NARROW_LANES (16 / REAL_BYTES)
 #ifdef __clang__
 /* Or of a b + c d, it may fuse one product in a loop and the other in its tail. */
 #pragma clang fp contract(on)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...)                                                                       \
-    __builtin_shuffle(a, b, (word __attribute__((vector_size(sizeof a)))){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
 #endif
 
 /* f(0, x), f(1, x) and so on, since a shuffle's lanes must be spelled out. */
@@ -55,6 +53,14 @@ typedef word narrow_bits __attribute__((vector_size(16)));
 #define EACH_LANE(f, x) EIGHT_LANES(f, x, 0), EIGHT_LANES(f, x, 8)
 #endif
 #define LANE_NUMBER(lane, x) (lane)
+/* Of two vectors cut into runs of that many lanes: the even or the odd runs, from each in turn. */
+#define EVEN_RUNS(lane, run) (((lane) & (run) ? LANES + (lane) - (run) : (lane)) % (2 * LANES))
+#define ODD_RUNS(lane, run) (((lane) & (run) ? LANES + (lane) : (lane) + (run)) % (2 * LANES))
+
+INLINE fw_size least(fw_size a, fw_size b) { return a < b ? a : b; }
+INLINE bits first_lanes(fw_size count) {
+    return (bits)((vec){EACH_LANE(LANE_NUMBER, 0)} < (real)count);
+}
 
 INLINE vec splat(real x) { return x - (vec){0}; } /* adding would turn -0 into +0 */
 
@@ -79,7 +85,7 @@ INLINE vec load_or(const real *p, fw_size lanes, real fill) {
 #ifdef MASKED
     v = MASKED(loadu)(v, (1u << lanes) - 1, p);
 #elif defined(MASKED_LOAD)
-    const bits wanted = (bits)((vec){EACH_LANE(LANE_NUMBER, 0)} < (real)lanes);
+    const bits wanted = first_lanes(lanes);
     v = (vec)((bits)MASKED_LOAD(p, (__m256i)wanted) | (~wanted & (bits)v));
 #else
     UNROLL for (int lane = 0; lane < LANES - 1; lane++) {
@@ -143,11 +149,6 @@ INLINE void store(real *p, fw_size lanes, vec v) {
         EACH_VECTOR_FROM(done, n, __VA_ARGS__);                                                  \
     } while (0)
 
-/* A band's rows. */
-#define EACH_ROW(band) for (fw_size r = 0; r < (band).rows; r++)
-INLINE const real *input(fw_band band, fw_size r) { return (const real *)(band.x + r * band.x_row); }
-INLINE real *output(fw_band band, fw_size r) { return (real *)(band.out + r * band.out_row); }
-
 #define choose(test, yes, no) blend((bits)(test), yes, no)
 INLINE vec blend(bits mask, vec yes, vec no) {
     return (vec)((mask & (bits)yes) | (~mask & (bits)no));
@@ -178,32 +179,12 @@ INLINE vec square_root(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sqrtf, sqrt)(a)
 /* Quicker than maximum and minimum. If either side is NaN, they give the second. */
 INLINE vec larger(vec x, vec y) { LANE_BY_LANE(vec, x, y, a > b ? a : b); }
 INLINE vec smaller(vec x, vec y) { LANE_BY_LANE(vec, x, y, a < b ? a : b); }
-INLINE narrow narrow_larger(narrow x, narrow y) { LANE_BY_LANE(narrow, x, y, a > b ? a : b); }
 
 INLINE real add_lanes(vec v) {
     const union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
     narrow sum = split.parts[0];
     UNROLL for (int part = 1; part < VECTOR_BYTES / 16; part++) sum += split.parts[part];
     return BY_DTYPE((sum[0] + sum[2]) + (sum[1] + sum[3]), sum[0] + sum[1]);
-}
-
-INLINE narrow narrow_maximum(narrow a, narrow b) {
-    const narrow_bits first = (narrow_bits)((a > b) | (a != a));
-    return (narrow)((first & (narrow_bits)a) | (~first & (narrow_bits)b));
-}
-
-INLINE real fold_lanes(vec v, narrow (*const better)(narrow, narrow)) {
-    union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
-    UNROLL for (int width = VECTOR_BYTES / 32; width > 0; width /= 2)
-        UNROLL for (int part = 0; part < width; part++)
-            split.parts[part] = better(split.parts[part], split.parts[part + width]);
-    narrow top = split.parts[0];
-#if REAL_BYTES == 4
-    top = better(top, SHUFFLE(top, top, 2, 3, 0, 1));
-    return better(top, SHUFFLE(top, top, 1, 0, 3, 2))[0];
-#else
-    return better(top, SHUFFLE(top, top, 1, 0))[0];
-#endif
 }
 
 INLINE real add_chains(const vec chains[4]) {

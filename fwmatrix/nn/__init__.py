@@ -35,12 +35,19 @@ from fwmatrix.nn._lstm import lstm, lstm_backward
 from fwmatrix.nn._packed import PackedWeight, pack
 from fwmatrix.nn._sampling import sample, top_log_probs
 from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
-from fwmatrix.nn._updates import adam_update, global_norm, sgd_update
+from fwmatrix.nn._updates import (
+    adam_update,
+    adam_update_all,
+    global_norm,
+    sgd_update,
+    sgd_update_all,
+)
 
 __all__ = [
     "PackedWeight",
     "RowGradient",
     "adam_update",
+    "adam_update_all",
     "attention",
     "attention_backward",
     "cross_entropy",
@@ -66,6 +73,7 @@ __all__ = [
     "self_attention",
     "self_attention_backward",
     "sgd_update",
+    "sgd_update_all",
     "sigmoid",
     "sigmoid_backward",
     "silu",

@@ -1,13 +1,14 @@
 """Optimiser updates, in place. Every argument is checked before anything is written."""
 
+cimport cython
 from libc.math cimport INFINITY, hypot, pow, sqrt
 
 from fwmatrix._kernels.reduce cimport sum_of_squares
-from fwmatrix._kernels.update cimport ADAM, MOMENTUM, PLAIN, Rule, update
+from fwmatrix._kernels.update cimport ADAM, MOMENTUM, PLAIN, Rule, Step, aim, update
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, assign, contiguous, copied, count, overlap, same_shape
+    Matrix, as_matrix, assign, contiguous, copied, count, is_contiguous, overlap, same_shape
 )
-from fwmatrix._runtime.core cimport fw_update
+from fwmatrix._runtime.core cimport allocate, fw_update, release
 from fwmatrix.nn._embedding cimport RowGradient
 
 import numpy as np
@@ -53,34 +54,73 @@ cdef int check_apart(Matrix a, Matrix b) except -1:
     return 0
 
 
-cdef int step(Rule rule, fw_update settings, Matrix w, dw, Matrix m, Matrix v) except -1:
-    """A moment that the rule does not keep is given as w."""
-    cdef const Py_ssize_t* rows = NULL
-    cdef Matrix gradient
-    if type(dw) is RowGradient:
-        gradient, rows = (<RowGradient>dw).values, (<RowGradient>dw).ids.data
-    else:
-        dw = gradient = as_matrix(dw)
-    if (dw.shape != w.shape) if rows != NULL else not same_shape(gradient, w):
-        raise ValueError(f"dw has shape {dw.shape}, but w has shape {w.shape}")
-    if overlap(gradient, w) or overlap(gradient, m) or overlap(gradient, v):
-        gradient = copied(gradient, w.wide)
-    gradient = contiguous(gradient, w.wide)
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Operands:
+    """Of one step, checked. A moment that the rule does not keep is w."""
 
-    cdef Matrix new_w = contiguous(w, w.wide)
-    cdef Matrix new_m = new_w if m is w else contiguous(m, w.wide)
-    cdef Matrix new_v = new_w if v is w else contiguous(v, w.wide)
-    if w.wide:
-        update(rule, settings, rows, new_w.f64, gradient.f64, new_m.f64, new_v.f64)
+    cdef Step step
+    cdef Matrix w, dw, m, v
+    cdef RowGradient sparse  # which owns the rows
+
+    cdef bint need_copies(self) noexcept:
+        return not (
+            is_contiguous(self.w) and is_contiguous(self.m) and is_contiguous(self.v)
+            and is_contiguous(self.dw) and self.dw.wide == self.w.wide
+        ) or overlap(self.dw, self.w) or overlap(self.dw, self.m) or overlap(self.dw, self.v)
+
+    cdef Step aimed(self, Matrix w, Matrix dw, Matrix m, Matrix v) noexcept:
+        if w.wide:
+            aim(&self.step, w.f64, dw.f64, m.f64, v.f64)
+        else:
+            aim(&self.step, w.f32, dw.f32, m.f32, v.f32)
+        return self.step
+
+    cdef int step_through_copies(self) except -1:
+        cdef Matrix w = contiguous(self.w, self.w.wide), dw = copied(self.dw, w.wide)
+        cdef Matrix m = w if self.m is self.w else contiguous(self.m, w.wide)
+        cdef Matrix v = w if self.v is self.w else contiguous(self.v, w.wide)
+        self.aimed(w, dw, m, v)
+        update(&self.step, 1)
+        for target, source in [(self.w, w), (self.m, m), (self.v, v)][:1 + <int>self.step.rule]:
+            if target is not source:
+                assign(target, source)
+        return 0
+
+
+cdef Operands operands(Rule rule, fw_update settings, Matrix w, dw, Matrix m, Matrix v):
+    cdef Operands each = Operands.__new__(Operands)
+    each.step.rule, each.step.settings, each.w, each.m, each.v = rule, settings, w, m, v
+    if type(dw) is RowGradient:
+        each.sparse = dw
+        each.dw, each.step.rows = each.sparse.values, each.sparse.ids.data
     else:
-        update(rule, settings, rows, new_w.f32, gradient.f32, new_m.f32, new_v.f32)
-    if new_w is not w:
-        assign(w, new_w)
-    if new_m is not m and m is not w:
-        assign(m, new_m)
-    if new_v is not v and v is not w:
-        assign(v, new_v)
-    return 0
+        dw = each.dw = as_matrix(dw)
+    if not same_shape(each.dw, w) if each.sparse is None else dw.shape != w.shape:
+        raise ValueError(f"dw has shape {dw.shape}, but w has shape {w.shape}")
+    return each
+
+
+cdef int step_all(list checked) except -1:
+    cdef size_t size = len(checked) * sizeof(Step)
+    cdef Step* steps = <Step*>allocate(size)
+    cdef Py_ssize_t waiting = 0
+    cdef Operands each
+    if steps == NULL:
+        raise MemoryError("no memory to plan the optimiser's step")
+    try:
+        for each in checked:
+            if each.need_copies():
+                update(steps, waiting)
+                each.step_through_copies()
+                waiting = 0
+            else:
+                steps[waiting] = each.aimed(each.w, each.dw, each.m, each.v)
+                waiting += 1
+        return update(steps, waiting)
+    finally:
+        release(steps, size)
 
 
 def adam_update(
@@ -92,18 +132,34 @@ def adam_update(
     Weight decay is decoupled: w shrinks by lr * weight_decay. dw counts as dw * grad_scale.
     An eps below the root of the dtype's smallest normal number is raised to about that.
     """
+    adam_update_all(
+        [(w, dw, m, v, t)], lr, beta1, beta2, eps, weight_decay=weight_decay, grad_scale=grad_scale
+    )
+
+
+def adam_update_all(
+    steps, double lr=1e-3, double beta1=0.9, double beta2=0.999, double eps=1e-8, *,
+    double weight_decay=0, double grad_scale=1,
+):
+    """`adam_update` for each (w, dw, m, v, t) of `steps`, in one pass."""
     cdef fw_update settings = settings_for(lr, weight_decay, grad_scale)
-    if t < 1:
-        raise ValueError(f"t counts the steps from 1, so it cannot be {t}")
+    cdef Py_ssize_t t, last_t = 0
+    cdef Matrix weights, mean, square
+    cdef list checked = []
     check_range("beta1", beta1, 1)
     check_range("beta2", beta2, 1)
     check_range("eps", eps, INFINITY)
     settings.beta1, settings.beta2, settings.eps = beta1, beta2, eps
-    settings.rate, settings.unbias = lr / (1 - pow(beta1, t)), 1 / sqrt(1 - pow(beta2, t))
-    cdef Matrix weights = updated(w, "w")
-    cdef Matrix mean = moment(m, "m", weights), square = moment(v, "v", weights)
-    check_apart(mean, square)
-    step(ADAM, settings, weights, dw, mean, square)
+    for w, dw, m, v, t in steps:
+        if t < 1:
+            raise ValueError(f"t counts the steps from 1, so it cannot be {t}")
+        if t != last_t:
+            settings.rate, settings.unbias = lr / (1 - pow(beta1, t)), 1 / sqrt(1 - pow(beta2, t))
+        weights, last_t = updated(w, "w"), t
+        mean, square = moment(m, "m", weights), moment(v, "v", weights)
+        check_apart(mean, square)
+        checked.append(operands(ADAM, settings, weights, dw, mean, square))
+    step_all(checked)
 
 
 def sgd_update(
@@ -114,16 +170,29 @@ def sgd_update(
 
     `weight_decay` and `grad_scale` are as in `adam_update`.
     """
+    sgd_update_all(
+        [(w, dw, velocity)], lr, momentum=momentum, weight_decay=weight_decay, grad_scale=grad_scale
+    )
+
+
+def sgd_update_all(
+    steps, double lr, *, double momentum=0, double weight_decay=0, double grad_scale=1
+):
+    """`sgd_update` for each (w, dw, velocity) of `steps`, in one pass."""
     cdef fw_update settings = settings_for(lr, weight_decay, grad_scale)
-    cdef Matrix weights = updated(w, "w")
+    cdef Matrix weights, kept
+    cdef list checked = []
     check_range("momentum", momentum, 1)
     settings.beta1 = momentum
-    if velocity is not None:
-        step(MOMENTUM, settings, weights, dw, moment(velocity, "velocity", weights), weights)
-    elif momentum:
-        raise ValueError("momentum needs velocity=, a Matrix like w that starts as zeros")
-    else:
-        step(PLAIN, settings, weights, dw, weights, weights)
+    for w, dw, velocity in steps:
+        weights = updated(w, "w")
+        if velocity is None and momentum:
+            raise ValueError("momentum needs velocity=, a Matrix like w that starts as zeros")
+        kept = weights if velocity is None else moment(velocity, "velocity", weights)
+        checked.append(
+            operands(PLAIN if velocity is None else MOMENTUM, settings, weights, dw, kept, weights)
+        )
+    step_all(checked)
 
 
 cdef double length_of(Matrix x) except? -1:

@@ -81,6 +81,7 @@ ANYTHING = st.one_of(
     st.builds(slice, st.none() | INTEGERS, st.none() | INTEGERS, st.none() | INTEGERS),
     st.deferred(lambda: st.sampled_from([*opaque(), *made_by_new_alone()])),
 )
+STEPS = st.tuples(*[arrays()] * 3) | st.tuples(*[arrays()] * 4, INTEGERS) | ANYTHING
 MATRIX_NAMES = {"x", "w", "u", "b", "q", "k", "v", "m", "dw", "qkv", "gamma", "beta", "table"}
 MATRIX_NAMES |= {"d_out", "probs", "logits", "velocity", "other", "values", "data"}
 
@@ -118,6 +119,8 @@ def test_the_worst_outcome_is_an_exception(name, data):
     for i, parameter in enumerate(inspect.signature(function).parameters.values()):
         # Mostly plausible, so that the call gets past its first check; and often an alias.
         likely = arrays() if parameter.name in MATRIX_NAMES else ANYTHING
+        if parameter.name == "steps":
+            likely = st.lists(STEPS, max_size=3)
         choices = [likely] * 6 + [ANYTHING, *[st.sampled_from(args)] * bool(args)]
         value = data.draw(data.draw(st.sampled_from(choices)))
         if i == 0 and (parameter.name == "self" or name.startswith("operator")):

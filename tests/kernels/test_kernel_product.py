@@ -50,6 +50,36 @@ def test_linear(dtype, source, leading, d_in, d_out, biased):
     check(nn.linear_backward(d, *operands), twins.linear_backward(*map(exact, [d, *operands])))
 
 
+@given(SOURCES, LEADING, SIDES, SIDES)
+def test_rectified_is_the_gradient_of_relu_after_the_products(dtype, source, leading, d_in, d_out):
+    x, d = (source.matrix((*leading, width), dtype) for width in (d_in, d_out))
+    w = source.matrix((d_in, d_out), dtype)
+    d_x, d_w = nn.linear_backward(d, x, w, rectified=True)
+    check_equal(d_x, nn.relu_backward(nn.linear_backward(d, x, w)[0], x))
+    check(d_w, twins.linear_backward(*map(exact, (d, x, w)))[1])
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (3001, 17, 23),
+        (771, 130, 129),
+        (290, 300, 270),
+        (5000, 1, 70),
+        (5000, 70, 1),
+        (270000, 1, 1),
+    ],
+)
+def test_gradients_over_many_tokens(dtype, sizes):
+    tokens, d_in, d_out = sizes
+    shapes = [(tokens, d_out), (tokens, d_in), (d_in, d_out), d_out]
+    d, x, w, b = (whole_numbers(shape, dtype, i) for i, shape in enumerate(shapes))
+    expected = d @ w.T * (x > 0), x.T @ d, d.sum(0)
+    for operands in itertools.product(*map(both_orders, (d, x, w))):
+        found = nn.linear_backward(*operands, Matrix(b), rectified=True)
+        assert all(map(np.array_equal, found, expected))
+
+
 def test_every_shape_up_to_17(dtype):
     a, b, bias = (whole_numbers(shape, dtype, i) for i, shape in enumerate([(17, 17)] * 2 + [17]))
     sides = range(1, 18)

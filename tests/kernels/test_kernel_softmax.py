@@ -54,6 +54,16 @@ def test_long_rows(dtype):
         check_loss(x, [n - 1], from_logits=True, label_smoothing=0.1)
 
 
+@pytest.mark.parametrize("width", [1, 7, 16, 61, 700])
+def test_a_row_has_the_same_bits_whatever_its_neighbours(dtype, width):
+    x, d_out = normal((15, width), dtype), normal((15, width), dtype, 1)
+    probs = nn.softmax(x)
+    d_x = nn.softmax_backward(d_out, probs)
+    for i in range(len(x)):
+        assert nn.softmax(x[i]) == probs[i]
+        assert nn.softmax_backward(d_out[i], probs[i]) == d_x[i]
+
+
 def test_a_special_at_each_place(dtype):
     for x in special_at_each_place(dtype):
         n = len(x)

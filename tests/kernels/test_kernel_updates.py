@@ -97,6 +97,57 @@ def test_a_gradient_that_overlaps_the_weights_is_read_first(dtype, rule):
     assert [room[1:], m[1:], v[1:]] == [w, *moments]
 
 
+RULES_FOR_ALL = {
+    "adam": lambda steps: nn.adam_update_all([(*each, 3) for each in steps], weight_decay=0.1),
+    "momentum": lambda steps: nn.sgd_update_all([each[:3] for each in steps], 0.1, momentum=0.9),
+    "plain": lambda steps: nn.sgd_update_all(
+        [(*each[:2], None) for each in steps], 0.1, weight_decay=0.1
+    ),
+}
+
+
+def various_steps(dtype, tied):
+    def step(shape, dw=None, kind=dtype):
+        w, m, v = state_for(shape, kind)
+        return w, normal(shape, kind) if dw is None else dw, m, v
+
+    other = "float32" if dtype == "float64" else "float64"
+    sparse = nn.RowGradient([1, 4], normal((2, 7), dtype), 6)
+    steps = [step(5), step(0), step((300, 301)), step((6, 7), sparse), step(70001, kind=other)]
+    if tied:  # the same weights twice, and then as another's gradient
+        steps += [steps[2], step((300, 301), steps[2][0])]
+    return [*steps, [each.T for each in step((4, 3))], step(9, normal(9, other)), step(3)]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("rule", RULES)
+def test_all_at_once_is_one_after_another(dtype, rule, tied, set_threads):
+    set_threads(3)
+    together, apart = various_steps(dtype, tied), various_steps(dtype, tied)
+    RULES_FOR_ALL[rule](together)
+    for step in apart:
+        RULES[rule](*step)
+    for (w, _, m, v), (same_w, _, same_m, same_v) in zip(together, apart, strict=True):
+        assert [w, m, v] == [same_w, same_m, same_v]
+
+
+def test_each_of_adams_steps_has_its_own_count(dtype):
+    counts, dw = [1, 1, 7, 1], normal(9, dtype)
+    together, apart = ([state_for(9, dtype) for _ in counts] for _ in range(2))
+    nn.adam_update_all((w, dw, m, v, t) for (w, m, v), t in zip(together, counts, strict=True))
+    for (w, m, v), t in zip(apart, counts, strict=True):
+        nn.adam_update(w, dw, m, v, t)
+    assert together == apart
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_one_bad_step_stops_them_all(dtype, rule):
+    (w, m, v), dw = state_for(9, dtype), normal(9, dtype)
+    with pytest.raises(ValueError, match="dw has shape"):
+        RULES_FOR_ALL[rule]([(w, dw, m, v), (w, dw[1:], m, v)])
+    assert (w, m, v) == state_for(9, dtype)
+
+
 def test_moments_may_be_interleaved_with_the_weights(dtype):
     room = abs(normal((9, 3), dtype))
     check_adam(room[:, 0], normal(9, dtype), room[:, 1], room[:, 2])

@@ -97,13 +97,13 @@ def press_ctrl_c(monkeypatch):
     signal.signal(signal.SIGINT, before)
 
 
-# In a forward, in validation or a later epoch, and in the middle of an update.
-@pytest.mark.parametrize("moment", [("dropout", 5), ("cross_entropy", 6), ("update", 43)])
+# In a forward, in validation or a later epoch, and as an update starts.
+@pytest.mark.parametrize("moment", [("dropout", 5), ("cross_entropy", 6), ("update", 3)])
 @pytest.mark.parametrize("name", JOBS)
 def test_after_ctrl_c_it_is_usable_and_goes_on_to_the_same_bits(name, moment, path, press_ctrl_c):
     build, train = JOBS[name]
     expected = train(unbroken := build())
-    kernel = moment[0].replace("update", "sgd_update" if name == "lstm" else "adam_update")
+    kernel = moment[0].replace("update", "sgd_update_all" if name == "lstm" else "adam_update_all")
     for _ in range(2):
         press_ctrl_c(kernel, moment[1])
         with pytest.raises(KeyboardInterrupt):

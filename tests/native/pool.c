@@ -28,7 +28,8 @@ static void *caller(void *number) {
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < ITEMS; i++) items[i] = i;
         const job j = {round, items};
-        const int failed = fw_run(task, &j, ITEMS, 1 + round % 24);
+        const int failed = fw_run(task, &j, ITEMS, 1 + round % 24, round % 5 != 0);
+        assert(fw_awake_threads() >= 1);
         assert(failed == (round % 7 == 0));
         for (int i = 0; i < ITEMS; i++) assert(items[i] == i + round);
         if (number == NULL && round % 40 == 0) fw_set_threads(1 + round / 40 % 5);
