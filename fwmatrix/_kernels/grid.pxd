@@ -59,3 +59,12 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t total, Py_ssize_t part) noexcept nogi
 
 cdef inline Py_ssize_t round_up(Py_ssize_t total, Py_ssize_t unit) noexcept nogil:
     return ceil_div(total, unit) * unit
+
+
+cdef inline Py_ssize_t boundary(
+    Py_ssize_t part, Py_ssize_t parts, Py_ssize_t total, Py_ssize_t unit
+) noexcept nogil:
+    """Where a part starts, when total is cut evenly at multiples of unit."""
+    if part == 0 or part == parts:
+        return total if part else 0
+    return min(total, ceil_div(total, unit) * part // parts * unit)

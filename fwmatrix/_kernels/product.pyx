@@ -8,7 +8,7 @@ from fwmatrix._kernels.blocking cimport (
     BLOCK_ROW_BYTES, is_one_row, moved, multiply_here, multiply_row, multiply_tiles, plain_product,
     plane_of
 )
-from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
+from fwmatrix._kernels.grid cimport Grid, boundary, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
     FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, fw_strip, run, table_for, threads_for
 )
@@ -136,20 +136,14 @@ cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     return 0
 
 
-cdef inline Py_ssize_t boundary(
-    Py_ssize_t part, Py_ssize_t parts, Py_ssize_t total, Py_ssize_t unit
-) noexcept nogil:
-    """Where a part starts, when total is cut evenly at multiples of unit."""
-    if part == 0 or part == parts:
-        return total if part else 0
-    return min(total, ceil_div(total, unit) * part // parts * unit)
-
-
 cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
     cdef const Product* p = &job.product
     cdef Py_ssize_t parts
     job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
+    # Rows first: a thread then keeps the same rows from one operation to the next.
+    while sheets * job.row_parts % threads and p.m // job.row_parts > p.n:
+        job.row_parts += 1
     while True:
         parts = sheets * job.row_parts * job.col_parts
         if parts % threads == 0 or parts >= PARTS_TO_BALANCE * threads:
