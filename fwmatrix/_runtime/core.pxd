@@ -49,6 +49,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const float* bias
         char* c
         fw_size c_row
+        const char* ahead
+        fw_size ahead_bytes
 
     ctypedef struct fw_update:
         double keep, rate, beta1, beta2, eps, unbias, grad_scale

@@ -36,49 +36,57 @@ INLINE uint32_t spill(fw_int8_block *block) {
     return spilled;
 }
 
-INLINE vec weighted(const float *x, const float *factors, fw_size i, fw_size lanes) {
-    return load(x + i, lanes) * load(factors + i, lanes);
+#define BLOCK_VECTORS (FW_INT8_BLOCK / LANES)
+
+/* Vector v of a block of n numbers, with zeros past its end. */
+INLINE vec weighted(fw_size n, const float *x, const float *factors, int v) {
+    const fw_size i = v * LANES, lanes = least(n - i, LANES);
+    return lanes > 0 ? load(x + i, lanes) * load(factors + i, lanes) : splat(0);
 }
 
-INLINE float largest_size(fw_size n, const float *x, const float *factors) {
-    ints top = {0}; /* as integers, magnitudes keep their order, and NaN is above them all */
-    EACH_VECTOR(n, {
-        const vec size = magnitude(weighted(x, factors, i, lanes));
-        top = (ints)choose((ints)size > top, size, (vec)top);
-    });
-    union { int32_t order; float size; } largest = {0};
-    int32_t each[LANES];
-    memcpy(each, &top, sizeof top);
+/* As integers, magnitudes keep their order, and NaN is above them all. */
+INLINE vec larger_size(vec x, vec y) {
+    union { vec whole; int32_t each[LANES]; } a = {x}, b = {y};
     _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
-        largest.order = each[lane] > largest.order ? each[lane] : largest.order;
-    return largest.size;
+        a.each[lane] = a.each[lane] > b.each[lane] ? a.each[lane] : b.each[lane];
+    return a.whole;
+}
+
+INLINE void measure_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+    vec top = splat(0);
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
+        top = larger_size(top, magnitude(weighted(n, x, factors, v)));
+    out->scale = fold_rows(1, &top, larger_size)[0];
 }
 
 /* The block's scale is the largest size when this starts. */
 INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
     const float size = out->scale, inverse = size > 0x1p-100f ? 127 / size : 0;
-    vec total = {0};
-    uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low byte is the integer */
-    if (n < FW_INT8_BLOCK) memset(wide, 0, sizeof wide);
-    EACH_VECTOR(n, {
-        const vec rounded = weighted(x, factors, i, lanes) * inverse + ROUNDER;
-        memcpy(wide + i, &rounded, sizeof rounded);
-        total += rounded - ROUNDER;
-    });
+    bits total = {0};
+    uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low bytes are the integer */
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
+        const bits rounded = (bits)(weighted(n, x, factors, v) * inverse + ROUNDER);
+        memcpy(wide + v * LANES, &rounded, sizeof rounded);
+        total += rounded;
+    }
     for (int i = 0; i < FW_INT8_BLOCK; i++) out->values[i] = (int8_t)wide[i];
+    total -= BLOCK_VECTORS * (bits)splat(ROUNDER);
+    const vec sums = __builtin_convertvector((ints)total, vec);
     out->scale = size / 127;
-    out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(total) : 0;
+    out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(sums) : 0;
 }
 
-INLINE fw_size block_size(fw_size left) { return left < FW_INT8_BLOCK ? left : FW_INT8_BLOCK; }
+#define EACH_BLOCK(stage)                                                                        \
+    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step) {                         \
+        if (p + FW_INT8_BLOCK <= n) stage(FW_INT8_BLOCK, x + p, factors + p, out + at);          \
+        else stage(n - p, x + p, factors + p, out + at);                                         \
+    }
 
 /* In stages, so that one block's work fills the time that another waits for its own. */
 static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out,
                      fw_size step) {
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        out[at].scale = largest_size(block_size(n - p), x + p, factors + p);
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        round_block(block_size(n - p), x + p, factors + p, out + at);
+    EACH_BLOCK(measure_block)
+    EACH_BLOCK(round_block)
     for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
         out[at].spilled = SPILLS ? spill(out + at) : 0;
 }

@@ -84,6 +84,8 @@ typedef struct {
     const float *scales, *offsets, *bias; /* bias may be NULL */
     char *c;
     fw_size c_row;
+    const char *ahead; /* memory, which may be anywhere, to prefetch meanwhile */
+    fw_size ahead_bytes;
 } fw_int8_strip;
 
 typedef struct {

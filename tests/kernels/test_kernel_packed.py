@@ -143,6 +143,18 @@ def test_the_same_bits_at_any_thread_count_and_in_any_batch(simd_level, precisio
         assert nn.linear(x[7], w) == results[0][7]
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+def test_int8_is_exact_however_the_rows_and_columns_are_shared(set_threads, threads):
+    set_threads(threads)
+    for k, n in [(130, 3), (130, 70), (1100, 260)]:
+        x, values = (15 * whole_numbers(shape, "float32", n) for shape in [(200, k), (k, n)])
+        x[:, ::128] = 127
+        w = from_quantized((values.astype("int8"), np.ones(n), np.ones(k), np.zeros(k)), False)
+        expected = x @ values
+        for m in [*around(48, 96, 144), 200]:
+            check_equal(nn.linear(x[:m], w), expected[:m])
+
+
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_copies_files_and_other_uses(precision, tmp_path):
     packed, x = nn.pack(normal((5, 70), "float32"), precision), normal((2, 70), "float32")
