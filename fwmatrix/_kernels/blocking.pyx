@@ -12,6 +12,7 @@ cdef enum:
     BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
     FEW_ROWS = 48  # with these, packed weights arrive from memory no faster than they are used
     SLICE_DEPTH = 64  # so they go in narrow slices that stay in L1 while the next one arrives
+    FEWEST_ROWS = 3  # a lower tile has too few sums to keep the multipliers busy
     CACHE_LINE = 64
     FETCHING_STRIPS = 8  # fewer would ask for more than memory delivers; the rest run faster
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
@@ -149,6 +150,8 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
     strip.a_depth = FW_TILE_ROWS * size if block.packed_a else a.col
     while row < m:
         strip.rows = min(FW_TILE_ROWS, m - row)
+        if FW_TILE_ROWS < m - row < FW_TILE_ROWS + FEWEST_ROWS and not block.packed_a:
+            strip.rows = m - row - FEWEST_ROWS
         strip.a = moved(a, row, 0).data
         if block.packed_a:
             if row % BLOCK_ROWS == 0:
@@ -169,7 +172,7 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
                 block.activation, moved(block.c, row, 0), moved(block.operand, row, 0), strip.rows,
                 strip.cols,
             )
-        row += FW_TILE_ROWS
+        row += strip.rows
 
 
 cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
