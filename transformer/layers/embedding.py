@@ -86,7 +86,7 @@ def copied_integers(values: Any) -> Any:
     """Ids or lengths on one axis or two, safe from a caller who refills them before `backward`."""
     if values is None:
         return None
-    if isinstance(values, list | tuple):
+    if isinstance(values, (list, tuple)):
         nested = values and hasattr(values[0], "__len__")
         return list(map(copied_integers, values)) if nested else list(values)
     if hasattr(values, "copy"):

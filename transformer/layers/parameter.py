@@ -114,15 +114,12 @@ class Parameter:
 
     def _accumulate(self, gradient: Matrix | nn.RowGradient) -> None:
         """`grad += gradient`, for a kernel's fresh result. The first one is kept, not added."""
-        if not isinstance(gradient, Matrix):
-            if self._grad is None:
-                self._grad = gradient
-                return
-            gradient = gradient.to_dense()
-        if self._grad is None:
+        if self._grad is not None:
+            self.grad += gradient if type(gradient) is Matrix else gradient.to_dense()
+        elif type(gradient) is Matrix and gradient.dtype is not self.stored.dtype:
             self._grad = asmatrix(gradient, self.stored.dtype)
         else:
-            self.grad += gradient
+            self._grad = gradient
 
     def _adopt(self, value: Matrix | nn.PackedWeight) -> None:
         """Assign, without copying, what nothing else holds."""

@@ -43,13 +43,14 @@ def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
 def id_lists(batch: Any, name: str) -> list[Any]:
     rows = plain_rows(batch, name)
     for row in rows:
+        if isinstance(row, (list, tuple, range)):
+            continue
         if isinstance(row, str):
             raise TypeError(f"{name} must hold lists of ids, not text; a Tokenizer makes them")
-        if not isinstance(row, list | tuple | range):
-            raise TypeError(
-                f"{name} must be a list of lists, but a row is {row!r:.40}; for one sequence, "
-                "pass [ids]"
-            )
+        raise TypeError(
+            f"{name} must be a list of lists, but a row is {row!r:.40}; for one sequence, "
+            "pass [ids]"
+        )
     return rows
 
 
