@@ -18,6 +18,7 @@ cdef enum:
     BLOCK_ROWS = 96  # of an a that must be packed; its cache lines are then used whole
     RAGGED_ROWS = 36  # more repay packing a b whose rows end within a vector
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
+    IN_PLACE_PANELS = 2  # nor does an a that meets no more of b than this
 
 
 # What goes with one block of b.
@@ -47,7 +48,10 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t widest = <Py_ssize_t>FW_BEGUN_ROW if few_rows else BLOCK_ROW_BYTES
     if p.n * size > widest:
         block_cols = widest // size
-    cdef bint pack_a = p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
+    cdef bint pack_a = (
+        p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
+        and p.n > IN_PLACE_PANELS * ops.tile_cols
+    )
     cdef bint ragged = p.n & (ops.lanes - 1) != 0
     cdef bint pack_b = not p.b_is_packed and (
         p.b.col != size or (ragged and (p.m > RAGGED_ROWS or p.b.row == panel_row))
@@ -73,7 +77,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         plan_prefetch(&block, &strip, panel_row)
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
-        block.c, block.operand = moved(p.c, 0, col), moved(p.operand, 0, col)
+        block.c = moved(p.c, 0, col)
         level = 0
         while level < p.k:
             strip.depth = min(block_depth, p.k - level)
@@ -86,6 +90,9 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
             block.a = moved(p.a, 0, level)
             block.addend = block.c if level else moved(p.addend, 0, col)
             block.activation = p.activation if level + block_depth >= p.k else NULL
+            block.operand = moved(p.operand, 0, col)
+            if level + block_depth < p.k:
+                block.operand.data = NULL
             block.to_next = 0
             if p.b_is_packed and level + block_depth < p.k:
                 block.to_next = block_depth * b.row
@@ -108,7 +115,7 @@ cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) n
     write(<char*>&one, ops.itemsize, 1)
     strip.rows, strip.a, strip.a_depth, strip.a_next = 1, <char*>&one, 0, NULL
     strip.c, strip.addend = sums, sums if adds else NULL
-    strip.begun, strip.streams = NULL, 0
+    strip.begun, strip.wanted, strip.streams = NULL, NULL, 0
     ops.strip(&strip)
 
 
@@ -145,6 +152,7 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
     cdef Py_ssize_t size = ops.itemsize, m = block.rows, row = 0
     cdef Plane a = block.a
     strip.c_row, strip.addend_row = block.c.row, block.addend.row
+    strip.wanted_row = block.operand.row
     strip.a_next, strip.b_ahead = NULL, block.to_next
     strip.a_row = size if block.packed_a else a.row
     strip.a_depth = FW_TILE_ROWS * size if block.packed_a else a.col
@@ -164,6 +172,7 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
             strip.a_next = moved(a, row + FW_TILE_ROWS, 0).data if row + FW_TILE_ROWS < m else NULL
         strip.c, strip.addend = moved(block.c, row, 0).data, moved(block.addend, row, 0).data
         strip.begun = block.begun + row * FW_BEGUN_ROW if block.begun else NULL
+        strip.wanted = moved(block.operand, row, 0).data
         strip.streams = block.streams if row < FETCHING_STRIPS * FW_TILE_ROWS else 0
         ops.strip(strip)
         strip.b_ahead += strip.depth * strip.ahead_step

@@ -28,6 +28,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const char* addend
         fw_size addend_row
         const char* begun
+        const char* wanted
+        fw_size wanted_row
 
     ctypedef struct fw_band:
         fw_size rows, n

@@ -36,8 +36,8 @@ enum {
 
 /* One row of tiles: c = (begun + a b) + addend, for rows <= FW_TILE_ROWS.
  * b is cut into panels of tile_cols columns, and if b_depth is that of a packed panel, its rows
- * must be readable up to a whole number of vectors. All other edges are handled here. c is never read, unless it
- * is also the addend. */
+ * must be readable up to a whole number of vectors. All other edges are handled here. c is never
+ * read, unless it is also the addend. */
 typedef struct {
     fw_size rows, cols, depth;
     const char *a;
@@ -53,6 +53,8 @@ typedef struct {
     const char *addend; /* or NULL */
     fw_size addend_row; /* 0 for a bias */
     const char *begun;  /* sums to carry on from, in rows of FW_BEGUN_ROW bytes; or NULL */
+    const char *wanted; /* rows as wide as c's that are needed next, to prefetch; or NULL */
+    fw_size wanted_row;
 } fw_strip;
 
 /* A few rows of n numbers, and the results for them. Each stage of the work goes through all the

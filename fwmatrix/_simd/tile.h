@@ -114,6 +114,9 @@ static void strip(const fw_strip *s) {
                 __builtin_prefetch(s->a_next + r * s->a_row + fetched, 0, 2);
             fetched += CACHE_LINE;
         }
+        if (s->wanted) UNROLL for (int r = 0; r < FW_TILE_ROWS; r++)
+            UNROLL for (int byte = 0; byte < PANEL_ROW; byte += CACHE_LINE)
+                __builtin_prefetch(s->wanted + r * s->wanted_row + col * REAL_BYTES + byte, 0, 2);
         const fw_size cols = s->cols - col < TILE_COLS ? s->cols - col : TILE_COLS;
         const fw_size vectors = (cols + LANES - 1) / LANES, last = cols - (vectors - 1) * LANES;
         TILES[vectors - 1][s->rows - 1](s, b, col, last);
