@@ -2,7 +2,8 @@
  * grows with the logarithm of its length. */
 
 #define SHORT_ROW (128 * LANES) /* 32 additions in each of the four chains */
-#define FEW_ROWS 128            /* 32 additions of four rows each */
+#define FEW_ROWS 128            /* 16 additions of ROWS_TOGETHER each */
+#define ROWS_TOGETHER 8         /* memory delivers more to several streams */
 
 INLINE fw_size first_half(fw_size n) { return n / (2 * LANES) * LANES; }
 
@@ -50,8 +51,8 @@ static fw_size find(fw_size n, const void *row, double value) {
 /* out (+)= the weighted sum of `count` rows, count being a constant. */
 INLINE void add_rows(const int count, fw_size n, fw_size first, const char *source, fw_size stride,
                      const fw_size *ids, const real *weights, real *out) {
-    const real *rows[4];
-    vec factors[4];
+    const real *rows[ROWS_TOGETHER];
+    vec factors[ROWS_TOGETHER];
     UNROLL for (int j = 0; j < count; j++) {
         rows[j] = (const real *)(source + (ids ? ids[first + j] : first + j) * stride);
         factors[j] = splat(weights ? weights[first + j] : 1);
@@ -70,7 +71,7 @@ static void combine(fw_size n, fw_size count, const char *source, fw_size stride
 static __attribute__((noinline)) void combine_halves(fw_size n, fw_size count, const char *source,
                                                      fw_size stride, const fw_size *ids,
                                                      const real *weights, real *out) {
-    const fw_size half = count / 8 * 4;
+    const fw_size half = count / (2 * ROWS_TOGETHER) * ROWS_TOGETHER;
     real rest[FW_COMBINE_WIDTH];
     combine(n, half, source, stride, ids, weights, out);
     combine(n, count - half, ids ? source : source + half * stride, stride,
@@ -86,6 +87,8 @@ static void combine(fw_size n, fw_size count, const char *source, fw_size stride
     }
     if (count == 0) memset(out, 0, n * REAL_BYTES);
     fw_size j = 0;
+    for (; j + ROWS_TOGETHER <= count; j += ROWS_TOGETHER)
+        add_rows(ROWS_TOGETHER, n, j, source, stride, ids, weights, out);
     for (; j + 4 <= count; j += 4) add_rows(4, n, j, source, stride, ids, weights, out);
     for (; j < count; j++) add_rows(1, n, j, source, stride, ids, weights, out);
 }
