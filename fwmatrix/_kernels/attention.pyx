@@ -16,6 +16,7 @@ from fwmatrix._runtime.core cimport SCORES, fw_band, fw_table, run, scratch, tab
 
 cdef enum:
     QUERY_BLOCK = 96  # whole tiles, and enough of them to repay packing the keys
+    CAUSAL_BLOCK = 36  # in a short causal sequence, smaller blocks skip more of the hidden keys
 
 
 cdef struct Job:
@@ -121,10 +122,11 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     block.probs, block.d_scores = Plane(scores, row, size), Plane(scores + sheet, row, size)
     # From the end, since the last block sees every key, and so writes all of d_k and d_v.
     cdef Py_ssize_t left = queries
+    cdef bint is_short = job.sequences.causal and keys <= 2 * QUERY_BLOCK
     while left:
         block.adds = left < queries
         block.keys = keys - (queries - left) * job.sequences.causal
-        block.queries = min(QUERY_BLOCK, left)
+        block.queries = min(CAUSAL_BLOCK if is_short else QUERY_BLOCK, left)
         block.seen_by_first = block.keys - (block.queries - 1) * job.sequences.causal
         left -= block.queries
         block.q = corner(&job.q, first + left, key_column)

@@ -63,8 +63,8 @@ def test_self_attention(dtype, source, heads, size, lengths, causal, packed):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_either_side_of_a_block(dtype, causal):
-    # Queries go 96 at a time, and the product cuts the keys at 128 or 256.
-    shapes = [(m, m) for m in around(96)] + [(3, n) for n in around(128, 256)]
+    # Queries go 96 or 36 at a time, and the product cuts the keys at 128 or 256.
+    shapes = [(m, m) for m in around(36, 96, 192)] + [(3, n) for n in around(128, 256)]
     for m, n in [*shapes, (193, 5), (110, 98), (98, 110), (1, 300)]:
         operands = operands_for(m, n, 3, dtype)
         check(run(*operands, causal=causal), twin(operands, 1, [m], [n], causal))
