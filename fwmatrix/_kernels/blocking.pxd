@@ -19,7 +19,7 @@ cdef struct Product:
     Plane addend
     bint b_is_packed  # by pack_whole
     fw_map activation
-    Plane operand  # for an activation that takes two, as a gradient does
+    Plane operand  # for an activation that takes two, as a gradient does; always prefetched
     char* b_sums  # gets the sum of b's rows, while they are in the cache
 
 

@@ -71,6 +71,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Block block
     cdef Py_ssize_t col = 0, level
     cdef Plane b
+    cdef bint is_last
     block.rows, block.packed_a, block.begun = p.m, packed + b_bytes if pack_a else NULL, NULL
     block.streams = strip.ahead_step = 0
     if p.b_is_packed:
@@ -89,12 +90,11 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
                 strip.b, strip.b_depth, strip.b_panel = b.data, b.row, b.col * ops.tile_cols
             block.a = moved(p.a, 0, level)
             block.addend = block.c if level else moved(p.addend, 0, col)
-            block.activation = p.activation if level + block_depth >= p.k else NULL
-            block.operand = moved(p.operand, 0, col)
-            if level + block_depth < p.k:
-                block.operand.data = NULL
+            is_last = level + block_depth >= p.k
+            block.activation = p.activation if is_last else NULL
+            block.operand = moved(p.operand, 0, col) if is_last else Plane(NULL, 0, 0)
             block.to_next = 0
-            if p.b_is_packed and level + block_depth < p.k:
+            if p.b_is_packed and not is_last:
                 block.to_next = block_depth * b.row
             elif p.b_is_packed:
                 block.to_next = block_cols * b.col - level * b.row

@@ -22,7 +22,10 @@ cdef int input_gradient(
     floating[:, :, :] d_out, floating[:, :, :] w, fw_map gradient, floating[:, :, :] operand,
     floating[:, :, :] d_x,
 ) except -1:
-    """d_x = d_out w', or gradient(d_out w', operand), whose rows are contiguous."""
+    """d_x = d_out w', or gradient(d_out w', operand), whose rows are then contiguous.
+
+    The operand is x. Even with no gradient it is prefetched, as `weight_gradient` needs it next.
+    """
     cdef Product p = plain_product(
         d_x.shape[1], d_x.shape[2], w.shape[2], plane(d_out), transposed(plane(w)), plane(d_x)
     )

@@ -4,8 +4,8 @@
 #define GROUP (LANES < 4 ? LANES : 4)
 #define PIECE (32 * LANES) /* of a row, summed in lanes; the pieces are summed in doubles */
 
-INLINE const real *input(fw_band band, fw_size r) { return (const real *)(band.x + r * band.x_row); }
-INLINE real *output(fw_band band, fw_size r) { return (real *)(band.out + r * band.out_row); }
+INLINE const real *input(fw_band b, fw_size r) { return (const real *)(b.x + r * b.x_row); }
+INLINE real *output(fw_band b, fw_size r) { return (real *)(b.out + r * b.out_row); }
 
 INLINE fw_band rows_from(fw_band band, fw_size first, const int rows) {
     return (fw_band){rows, band.n, (const char *)input(band, first), band.x_row,

@@ -80,8 +80,10 @@ static void layer_norm(const fw_band *band, const void *gamma, const void *beta,
     EACH_GROUP(b, EACH_VECTOR(b.n, {
         const vec gain = load((const real *)gamma + i, lanes);
         const vec shift = load((const real *)beta + i, lanes);
-        TOGETHER(group)
-            store(output(group, r) + i, lanes, standardised(found[at + r], i, lanes) * gain + shift);
+        TOGETHER(group) {
+            const vec z = standardised(found[at + r], i, lanes);
+            store(output(group, r) + i, lanes, z * gain + shift);
+        }
     }));
 }
 
