@@ -76,6 +76,7 @@ def measure(row: Row, rounds: int) -> Result:
 
 
 def _shown(seconds: float) -> str:
+    seconds = float(f"{seconds:.3g}")  # before the unit is chosen, or 999.7 µs would be 1e+03
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}"
