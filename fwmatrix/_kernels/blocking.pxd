@@ -1,7 +1,8 @@
-from fwmatrix._kernels.grid cimport Grid
-from fwmatrix._runtime.core cimport fw_map, fw_table
+from fwmatrix._kernels.grid cimport Grid, ceil_div, round_up
+from fwmatrix._runtime.core cimport fw_map, fw_strip, fw_table
 
 cdef enum:
+    BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
     BLOCK_ROW_BYTES = 1024  # a block of b is 256 KB: half of a small L2
 
 
@@ -21,12 +22,18 @@ cdef struct Product:
     fw_map activation
     Plane operand  # for an activation that takes two, as a gradient does; always prefetched
     char* b_sums  # gets the sum of b's rows, while they are in the cache
+    char* a_sums  # the same for a's columns, where `choose_sparse` has swapped a and b
 
 
 cdef inline Product plain_product(
     Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c
 ) noexcept nogil:
-    return Product(m, n, k, a, b, c, Plane(NULL, 0, 0), False, NULL, Plane(NULL, 0, 0), NULL)
+    return Product(m, n, k, a, b, c, Plane(NULL, 0, 0), False, NULL, Plane(NULL, 0, 0), NULL, NULL)
+
+
+cdef inline Py_ssize_t depth_of_blocks(Py_ssize_t k) noexcept nogil:
+    """Even blocks, rather than a short last one."""
+    return k if k <= BLOCK_DEPTH else round_up(ceil_div(k, ceil_div(k, BLOCK_DEPTH)), 8)
 
 
 cdef inline void activate(
@@ -70,3 +77,4 @@ cdef int multiply_here(const fw_table* ops, const Product* product) noexcept nog
 cdef int multiply_tiles(const fw_table* ops, const Product* product) noexcept nogil
 
 cdef void multiply_row(const fw_table* ops, const Product* product) noexcept nogil
+cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) noexcept nogil

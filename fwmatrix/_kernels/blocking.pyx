@@ -9,7 +9,6 @@ from fwmatrix._runtime.core cimport (
 )
 
 cdef enum:
-    BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
     FEW_ROWS = 48  # with these, packed weights arrive from memory no faster than they are used
     SLICE_DEPTH = 64  # so they go in narrow slices that stay in L1 while the next one arrives
     FEWEST_ROWS = 3  # a lower tile has too few sums to keep the multipliers busy
@@ -41,9 +40,7 @@ cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
 
 cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
-    cdef Py_ssize_t block_depth = p.k, block_cols = p.n
-    if p.k > BLOCK_DEPTH:  # even blocks, rather than a short last one
-        block_depth = round_up(ceil_div(p.k, ceil_div(p.k, BLOCK_DEPTH)), 8)
+    cdef Py_ssize_t block_depth = depth_of_blocks(p.k), block_cols = p.n
     cdef bint few_rows = p.b_is_packed and p.m <= FEW_ROWS
     cdef Py_ssize_t widest = <Py_ssize_t>FW_BEGUN_ROW if few_rows else BLOCK_ROW_BYTES
     if p.n * size > widest:

@@ -76,7 +76,8 @@ cdef int recur_backward(
 
 cdef Py_ssize_t pack(const fw_table* ops, Product* p, Steps steps) except -1:
     """Replaces b by a packed copy if several steps will use it. Returns the bytes to release."""
-    p.b_is_packed, p.activation, p.operand.data, p.b_sums = steps.count > 1, NULL, NULL, NULL
+    p.b_is_packed, p.activation, p.operand.data = steps.count > 1, NULL, NULL
+    p.a_sums = p.b_sums = NULL
     if not p.b_is_packed:
         return 0
     cdef Py_ssize_t size = p.k * round_up(p.n, ops.tile_cols) * ops.itemsize

@@ -9,6 +9,7 @@ from fwmatrix._kernels.blocking cimport (
     plane_of
 )
 from fwmatrix._kernels.grid cimport Grid, boundary, ceil_div, grid_of, round_up
+from fwmatrix._kernels.sparse cimport PANEL_VECTORS, choose_sparse, multiply_sparse
 from fwmatrix._runtime.core cimport (
     FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, fw_strip, run, table_for, threads_for
 )
@@ -27,6 +28,7 @@ cdef struct Job:
     Py_ssize_t a_sheet, b_sheet, c_sheet  # strides from one matrix of a stack to the next
     Py_ssize_t row_parts, col_parts
     Py_ssize_t depth_parts  # if above 1, the stack's matrices are these parts of one sum
+    bint skips_zeros
 
 
 cdef int multiply(
@@ -90,7 +92,7 @@ cdef int multiply_in_parts(
     const fw_table* ops, const Product* product, Py_ssize_t parts, Py_ssize_t stride
 ) except -1:
     """Cuts k into even parts, none empty. Part i's c and b_sums are i `stride` bytes further on."""
-    cdef Job job = Job(ops, product[0], 0, 0, stride, 1, 1, parts)
+    cdef Job job = Job(ops, product[0], 0, 0, stride, 1, 1, parts, False)
     return start(&job, parts)
 
 
@@ -104,6 +106,7 @@ cdef int start(Job* job, Py_ssize_t sheets) except -1:
         if multiply_here(job.ops, p):
             raise MemoryError("no memory to pack an operand")
         return 0
+    job.skips_zeros = choose_sparse(job.ops, &job.product, sheets == job.depth_parts)
     if is_one_row(job.ops, p):
         split_row(job, sheets, threads_for(cycles))
     else:
@@ -138,7 +141,7 @@ cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
 
 cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
     cdef const Product* p = &job.product
-    cdef Py_ssize_t parts
+    cdef Py_ssize_t parts, cols, panel = PANEL_VECTORS * job.ops.lanes
     job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
     # Rows first: a thread then keeps the same rows from one operation to the next.
@@ -148,7 +151,8 @@ cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
         parts = sheets * job.row_parts * job.col_parts
         if parts % threads == 0 or parts >= PARTS_TO_BALANCE * threads:
             return
-        if p.m // job.row_parts >= p.n // job.col_parts:
+        cols = p.n // job.col_parts
+        if p.m // job.row_parts >= cols or (job.skips_zeros and cols < 2 * panel):
             job.row_parts += 1
         else:
             job.col_parts += 1
@@ -167,10 +171,12 @@ cdef Product part_of(const Job* job, Py_ssize_t item) noexcept nogil:
     p.n = boundary(col_part + 1, job.col_parts, p.n, job.ops.tile_cols) - col
     p.a.data += sheet * job.a_sheet + row * p.a.row
     p.b.data += sheet * job.b_sheet + col * p.b.col
-    p.c.data += sheet * job.c_sheet + row * p.c.row + col * job.ops.itemsize
+    p.c.data += sheet * job.c_sheet + row * p.c.row + col * p.c.col
     p.addend, p.operand = moved(p.addend, row, col), moved(p.operand, row, col)
     if p.b_sums:
         p.b_sums = p.b_sums + sheet * job.c_sheet + col * job.ops.itemsize if row == 0 else NULL
+    if p.a_sums:
+        p.a_sums = p.a_sums + sheet * job.c_sheet + row * job.ops.itemsize if col == 0 else NULL
     cdef Py_ssize_t level
     if job.depth_parts > 1:
         level = boundary(sheet, job.depth_parts, p.k, 1)
@@ -189,7 +195,7 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
             continue
         if is_one_row(job.ops, &job.product):  # by the whole, or the split would change the bits
             multiply_row(job.ops, &part)
-        elif multiply_tiles(job.ops, &part):
+        elif (multiply_sparse if job.skips_zeros else multiply_tiles)(job.ops, &part):
             return 1
     return 0
 

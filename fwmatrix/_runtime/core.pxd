@@ -1,4 +1,4 @@
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
 
 
 cdef extern from "fwmatrix/_simd/table.h" nogil:
@@ -12,6 +12,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_SPARSE_DEPTH
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -30,6 +31,21 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const char* begun
         const char* wanted
         fw_size wanted_row
+
+    ctypedef struct fw_sparse_strip:
+        fw_size rows, cols
+        const char* a
+        fw_size a_row
+        const uint64_t* masks
+        const char* b
+        char* sums
+        bint begun
+        char* c
+        fw_size c_row
+        const char* addend
+        fw_size addend_row
+        uintptr_t ahead
+        fw_size ahead_row
 
     ctypedef struct fw_band:
         fw_size rows, n
@@ -63,6 +79,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*strip)(const fw_strip*) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
+        void (*mark_nonzeros)(const fw_band*, uint64_t*) noexcept nogil
+        void (*sparse_strip)(const fw_sparse_strip*) noexcept nogil
         void (*quantize)(
             fw_size, const float*, const float*, fw_int8_block*, fw_size
         ) noexcept nogil

@@ -7,6 +7,7 @@
 #include "maps.h"
 #include "tile.h"
 #include "pack.h"
+#include "sparse.h"
 #include "sums.h"
 #include "softmax.h"
 #include "layer_norm.h"
@@ -24,6 +25,7 @@ const fw_table TABLE = {
     .itemsize = REAL_BYTES, .lanes = LANES, .tile_cols = TILE_COLS,
     .map = {EACH_MAP(MAP_ENTRY)},
     .strip = strip, .tiny = tiny, .pack = pack,
+    .mark_nonzeros = mark_nonzeros, .sparse_strip = sparse_strip,
     .sum = sum, .dot = dot, .largest = largest, .smallest = smallest, .find = find,
     .combine = combine,
     .softmax = softmax, .softmax_grad = softmax_grad,

@@ -30,6 +30,8 @@ enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
     FW_BAND_ROWS = 8,       /* the most rows in a band */
     FW_BEGUN_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
+    FW_SPARSE_DEPTH = 64,   /* the bits in a mask */
+    FW_SPARSE_VECTORS = 12, /* a row's sums, in 12 of 16 registers */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
@@ -56,6 +58,25 @@ typedef struct {
     const char *wanted; /* rows as wide as c's that are needed next, to prefetch; or NULL */
     fw_size wanted_row;
 } fw_strip;
+
+/* For any number of rows: sums (+)= a b, over the places of a that each row's mask names. If c is
+ * given, c = sums + addend is written instead. The rows of a are contiguous; those of b and sums
+ * are packed, each cols rounded up to whole vectors, of which there are at most FW_SPARSE_VECTORS. */
+typedef struct {
+    fw_size rows, cols;
+    const char *a;
+    fw_size a_row;
+    const uint64_t *masks;
+    const char *b;
+    char *sums;
+    int begun; /* whether to carry on from the sums */
+    char *c;
+    fw_size c_row;
+    const char *addend; /* or NULL */
+    fw_size addend_row;
+    uintptr_t ahead; /* the next slice of a, which may be anywhere, to prefetch; or 0 */
+    fw_size ahead_row;
+} fw_sparse_strip;
 
 /* A few rows of n numbers, and the results for them. Each stage of the work goes through all the
  * rows, since a short row on its own would keep the processor waiting for its sums. */
@@ -109,6 +130,9 @@ typedef struct {
     /* out[j / width][p][j % width] = source[p][j]; a last part of a vector is filled with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
+    /* Bit p of masks[r] says that x[r][p] is not zero, for any rows and n <= FW_SPARSE_DEPTH. */
+    void (*mark_nonzeros)(const fw_band *band, uint64_t *masks);
+    void (*sparse_strip)(const fw_sparse_strip *strip);
 
     /* For float32 only. x factors is rounded into out[0], out[step] and so on. */
     void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out,

@@ -52,6 +52,18 @@ static void check_products(int m, int k, int n) {
 #endif
 }
 
+static void check_sparse(int m, int k, int n) {
+    uint64_t masks[ROWS];
+    EACH(p, k) EACH(i, m) a[i][p] = whole(1);
+    EACH(p, k) EACH(j, n) b[p][j] = whole(127);
+    ops->mark_nonzeros(&(fw_band){m, k, (char *)a, sizeof a[0]}, masks);
+    EACH(i, m) EACH(p, FW_SPARSE_DEPTH) assert((masks[i] >> p & 1) == (p < k && a[i][p] != 0));
+    ops->pack(k, n, (n + LANES - 1) / LANES * LANES, (char *)b, sizeof b[0], REAL_BYTES, packed);
+    ops->sparse_strip(&(fw_sparse_strip){m, n, (char *)a, sizeof a[0], masks, (char *)packed,
+                                         (char *)packed, 0, (char *)c, sizeof c[0]});
+    expect_product(m, k, n);
+}
+
 static void check_rows(int n) {
     const struct { fw_map_op op; long double (*twin)(long double); } maps[] = {
         {FW_EXP, expl}, {FW_LOG, logl}, {FW_TANH, tanhl}, {FW_ERF, erfl}, {FW_SQRT, sqrtl}};
@@ -77,6 +89,7 @@ int main(void) {
     for (int n = 1; n <= MOST; n++) {
         check_rows(n);
         check_products(1 + n % ROWS, 1 + n * 37 % MOST, n);
+        check_sparse(1 + n % ROWS, 1 + n * 37 % FW_SPARSE_DEPTH, 1 + n % (FW_SPARSE_VECTORS * LANES));
     }
     puts(STUB " is right");
 }
