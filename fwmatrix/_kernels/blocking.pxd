@@ -64,11 +64,17 @@ cdef inline Plane transposed(Plane plane) noexcept nogil:
     return Plane(plane.data, plane.col, plane.row)
 
 
-cdef inline bint is_one_row(const fw_table* ops, const Product* p) noexcept nogil:
+cdef inline bint suits_dots(const fw_table* ops, Py_ssize_t rows, Py_ssize_t k) noexcept nogil:
+    """More rows repay packing for the tile; shorter ones do not repay the sums across lanes."""
+    return rows == 1 or (rows <= 4 and k >= 4 * rows * ops.lanes)
+
+
+cdef inline bint goes_by_rows(const fw_table* ops, const Product* p) noexcept nogil:
+    """Whether a has too few rows for tiles, in a layout that `multiply_rows` takes."""
     cdef Py_ssize_t size = ops.itemsize
     return (
-        p.m == 1 and p.a.col == size and (p.b.row == size or p.b.col == size)
-        and not p.b_is_packed and p.addend.data != p.c.data and p.b_sums == NULL
+        (suits_dots(ops, p.m, p.k) if p.b.row == size else p.m == 1 and p.b.col == size)
+        and p.a.col == size and not p.b_is_packed and p.addend.data != p.c.data and p.b_sums == NULL
     )
 
 
@@ -76,5 +82,5 @@ cdef inline bint is_one_row(const fw_table* ops, const Product* p) noexcept nogi
 cdef int multiply_here(const fw_table* ops, const Product* product) noexcept nogil
 cdef int multiply_tiles(const fw_table* ops, const Product* product) noexcept nogil
 
-cdef void multiply_row(const fw_table* ops, const Product* product) noexcept nogil
+cdef void multiply_rows(const fw_table* ops, const Product* product) noexcept nogil
 cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) noexcept nogil

@@ -5,7 +5,8 @@ A block of b is packed to stay in L2, and six rows of a at a time, in L1, sweep 
 
 from fwmatrix._kernels.grid cimport ceil_div, distance, round_up, write
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_TILE_ROWS, PACKING, fw_strip, scratch
+    FW_ADD, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_DOT_ROWS, FW_TILE_ROWS, PACKING, fw_band, fw_strip,
+    scratch
 )
 
 cdef enum:
@@ -18,6 +19,7 @@ cdef enum:
     RAGGED_ROWS = 36  # more repay packing a b whose rows end within a vector
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
     IN_PLACE_PANELS = 2  # nor does an a that meets no more of b than this
+    CLASHING_STRIDE = 8192  # unless its lines would all fall into a few sets of L2
 
 
 # What goes with one block of b.
@@ -32,8 +34,8 @@ cdef struct Block:
 
 cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
     """The product on the calling thread, for m, n, k > 0."""
-    if is_one_row(ops, p):
-        multiply_row(ops, p)
+    if goes_by_rows(ops, p):
+        multiply_rows(ops, p)
         return 0
     return multiply_tiles(ops, p)
 
@@ -47,7 +49,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         block_cols = widest // size
     cdef bint pack_a = (
         p.a.col != size and block_depth * distance(p.a.col) > IN_PLACE_BYTES
-        and p.n > IN_PLACE_PANELS * ops.tile_cols
+        and (p.n > IN_PLACE_PANELS * ops.tile_cols or p.a.col % CLASHING_STRIDE == 0)
     )
     cdef bint ragged = p.n & (ops.lanes - 1) != 0
     cdef bint pack_b = not p.b_is_packed and (
@@ -181,12 +183,12 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
         row += strip.rows
 
 
-cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
-    """One row times a matrix, which is read once, in place, in the order that it is stored."""
-    cdef Py_ssize_t j = 0, size = ops.itemsize
+cdef void multiply_rows(const fw_table* ops, const Product* p) noexcept nogil:
+    """A few rows times a matrix, which is read once, in place, in the order that it is stored."""
+    cdef Py_ssize_t i, j = 0, size = ops.itemsize
+    cdef char* c
     if p.b.row == size:
-        for j in range(p.n):
-            write(p.c.data + j * size, size, ops.dot(p.k, p.a.data, p.b.data + j * p.b.col))
+        multiply_by_dots(ops, p)
     else:
         while j < p.n:
             ops.combine(
@@ -194,7 +196,21 @@ cdef void multiply_row(const fw_table* ops, const Product* p) noexcept nogil:
                 p.c.data + j * size,
             )
             j += FW_COMBINE_WIDTH
-    if p.addend.data != NULL:
-        ops.map[<int>FW_ADD](p.n, p.c.data, False, p.addend.data, False, p.c.data)
+    for i in range(p.m if p.addend.data else 0):
+        c = moved(p.c, i, 0).data
+        ops.map[<int>FW_ADD](p.n, c, False, moved(p.addend, i, 0).data, False, c)
     if p.activation:
-        activate(p.activation, p.c, p.operand, 1, p.n)
+        activate(p.activation, p.c, p.operand, p.m, p.n)
+
+
+cdef inline void multiply_by_dots(const fw_table* ops, const Product* p) noexcept nogil:
+    cdef fw_band columns = fw_band(0, p.k, NULL, p.b.col, NULL, 0)
+    cdef double[FW_DOT_ROWS] totals
+    cdef Py_ssize_t i, j, col = 0
+    while col < p.n:
+        columns.rows, columns.x = min(FW_DOT_ROWS, p.n - col), moved(p.b, 0, col).data
+        for i in range(p.m):
+            ops.dots(&columns, moved(p.a, i, 0).data, totals)
+            for j in range(columns.rows):
+                write(moved(p.c, i, col + j).data, ops.itemsize, totals[j])
+        col += columns.rows

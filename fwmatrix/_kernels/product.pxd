@@ -8,6 +8,7 @@ cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,
 ) except -1
+cdef bint is_narrow(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, Py_ssize_t itemsize) noexcept
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
     fw_map activation, floating[:, :, :] out,

@@ -5,8 +5,8 @@ k alone, and by k alone, so no other split changes its bits.
 """
 
 from fwmatrix._kernels.blocking cimport (
-    BLOCK_ROW_BYTES, is_one_row, moved, multiply_here, multiply_row, multiply_tiles, plain_product,
-    plane_of
+    BLOCK_ROW_BYTES, goes_by_rows, moved, multiply_here, multiply_rows, multiply_tiles,
+    plain_product, plane_of, suits_dots
 )
 from fwmatrix._kernels.grid cimport Grid, boundary, ceil_div, grid_of, round_up
 from fwmatrix._kernels.sparse cimport PANEL_VECTORS, choose_sparse, multiply_sparse
@@ -20,6 +20,7 @@ cdef enum:
     TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
     TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
     PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
+    FEWEST_TO_TRANSPOSE = 64  # rows of a, which repay a transposed copy of b
 
 
 cdef struct Job:
@@ -70,6 +71,14 @@ cdef int multiply(
     return start(&job, out.shape[0])
 
 
+cdef bint is_narrow(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, Py_ssize_t itemsize) noexcept:
+    """Whether b would leave so many lanes idle that (b' a')' is quicker, with its copies."""
+    if m < FEWEST_TO_TRANSPOSE:
+        return False
+    cdef const fw_table* ops = table_for(itemsize)
+    return 1 < n <= ops.lanes // 2 and suits_dots(ops, n, k)
+
+
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
     fw_map activation, floating[:, :, :] out,
@@ -107,8 +116,8 @@ cdef int start(Job* job, Py_ssize_t sheets) except -1:
             raise MemoryError("no memory to pack an operand")
         return 0
     job.skips_zeros = choose_sparse(job.ops, &job.product, sheets == job.depth_parts)
-    if is_one_row(job.ops, p):
-        split_row(job, sheets, threads_for(cycles))
+    if goes_by_rows(job.ops, p):
+        split_across(job, sheets, threads_for(cycles))
     else:
         split(job, sheets, threads_for(cycles))
     return run(part_task, job, sheets * job.row_parts * job.col_parts, cycles)
@@ -193,13 +202,13 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
         part = part_of(job, item)
         if part.m == 0 or part.n == 0:
             continue
-        if is_one_row(job.ops, &job.product):  # by the whole, or the split would change the bits
-            multiply_row(job.ops, &part)
+        if goes_by_rows(job.ops, &job.product):  # by the whole, or the split would change the bits
+            multiply_rows(job.ops, &part)
         elif (multiply_sparse if job.skips_zeros else multiply_tiles)(job.ops, &part):
             return 1
     return 0
 
 
-cdef void split_row(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
+cdef void split_across(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
     cdef Py_ssize_t parts = ceil_div(job.product.n, FW_COMBINE_WIDTH)
     job.row_parts, job.col_parts = 1, round_up(parts, threads) if sheets == 1 else parts

@@ -78,7 +78,12 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
         return 0
     if cols(a) == 0:
         return copy_into(out, addend if add else scalar(0, out.wide))
+    cdef Matrix turned
     if not add:
+        if product.is_narrow(rows(a), cols(a), cols(b), out.grid.itemsize):
+            turned = new_matrix(3, sheets(out), cols(out), rows(out), out.wide)
+            multiply_into(turned, with_rows(transposed(b), b.wide), transposed(a), None)
+            return copy_into(out, transposed(turned))
         addend = out
     if out.wide:
         return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)

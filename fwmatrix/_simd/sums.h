@@ -15,13 +15,35 @@ static double sum(fw_size n, const void *row) {
     return add_chains(chains);
 }
 
+INLINE void short_dots(fw_band g, const real *y, double *totals) {
+    vec chains[FW_DOT_ROWS][4] = {{{0}}};
+    EACH_VECTOR_CHAINED(g.n, TOGETHER(g)
+        chains[r][chain] += load(input(g, r) + i, lanes) * load(y + i, lanes));
+    TOGETHER(g) totals[r] = add_chains(chains[r]);
+}
+
 static double dot(fw_size n, const void *x_row, const void *y_row) {
     const real *x = x_row, *y = y_row;
     const fw_size half = first_half(n);
     if (n > SHORT_ROW) return dot(half, x, y) + dot(n - half, x + half, y + half);
-    vec chains[4] = {{0}};
-    EACH_VECTOR_CHAINED(n, chains[chain] += load(x + i, lanes) * load(y + i, lanes));
-    return add_chains(chains);
+    double total;
+    short_dots((fw_band){1, n, x_row}, y, &total);
+    return total;
+}
+
+static void dots(const fw_band *band, const void *y, double *totals) {
+    const fw_band b = {FW_DOT_ROWS, band->n, band->x, band->x_row};
+    if (band->rows < b.rows) {
+        EACH_ROW(*band) totals[r] = dot(b.n, input(b, r), y);
+    } else if (b.n <= SHORT_ROW) {
+        short_dots(b, y, totals);
+    } else {
+        const fw_size half = first_half(b.n), bytes = half * REAL_BYTES;
+        double rest[FW_DOT_ROWS];
+        dots(&(fw_band){b.rows, half, b.x, b.x_row}, y, totals);
+        dots(&(fw_band){b.rows, b.n - half, b.x + bytes, b.x_row}, (const char *)y + bytes, rest);
+        EACH_ROW(b) totals[r] += rest[r];
+    }
 }
 
 /* The largest of sign x. */

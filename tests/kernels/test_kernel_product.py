@@ -6,7 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
-from kernel_inputs import LEADING, SOURCES, WIDTHS, around, special_at_each_place, whole_numbers
+from kernel_inputs import (
+    LEADING,
+    SOURCES,
+    WIDTHS,
+    around,
+    normal,
+    special_at_each_place,
+    whole_numbers,
+)
 
 from fwmatrix import Matrix, nn
 from fwmatrix.testing import LAYOUTS, with_layout
@@ -108,6 +116,12 @@ EDGES = {
     "one row": ([1], [1, 4, *around(128)], around(1024, 2048)),
     "one column": (around(1024), [1, 4, *around(128)], [1]),
     "long dots": ([1], around(256, 512, 1024, 2048), [1, 3]),
+    # Up to 4 rows go by dots, three at a time, from 4 vectors of depth for each row.
+    "few rows": ([2, 4, 5], [*around(32, 128, 256), 2100], [1, 3, 7]),
+    # So do up to 4 columns, from 64 rows on.
+    "few columns": ([63, 64, 65], [*around(32, 128, 256), 2100], [2, 3, 4, 5]),
+    # The columns of a transposed a are a multiple of 8 KB apart.
+    "clashing columns": ([2048], [5, 33], [9, 17]),
 }
 
 
@@ -130,6 +144,19 @@ def test_either_side_of_threading(dtype, threads, set_threads):
     for m in around(768, 1536):  # a part has at most 768 rows
         check_exactly(dtype, m, 5, 45)
     check_exactly(dtype, 2, 40000, 3)  # more parts than tiles
+
+
+def test_few_columns_in_any_layout_and_in_stacks(dtype):
+    a, b = whole_numbers((3, 70, 300), dtype), whole_numbers((3, 300, 2), dtype, 1)
+    for layout, left, right in itertools.product(LAYOUTS, (a, a[0]), (b, b[0])):
+        check_equal(with_layout(left, layout) * with_layout(right, layout), left @ right)
+
+
+def test_equal_rows_give_equal_dots_wherever_they_stand(dtype):
+    for k in (37, 300, 2100):
+        a, b = Matrix(np.tile(normal(k, dtype), (65, 1))), normal((k, 2), dtype, 1)
+        for found in (a * b, a @ b[:, 0].copy()):
+            assert len(np.unique(np.asarray(found), axis=0)) == 1
 
 
 def test_every_pair_of_layouts(dtype):

@@ -37,6 +37,7 @@ OPERATIONS = {
     "product": lambda x, y: [x * y[:35].T, x[:13] * y.T, x.T * y[:, :35]],
     "stacked product": lambda x, y: [x[:600].reshape(5, 120, -1) * y[:35].reshape(5, 7, -1).T],
     "one row": lambda x, y: [x[0] @ y.T, x.T[0].copy() @ y, y @ x[0], y.T @ x.T[0].copy()],
+    "few rows": lambda x, y: [x[:3] * y.T, x * y[:2].T, x.T * y[:, :2]],
     "linear": lambda x, y: [
         nn.linear(x, y[:35].T, y[0, :35]),
         *nn.linear_backward(y[:, :35], x, y[:35].T, y[0, :35]),
