@@ -29,7 +29,6 @@ cdef enum:
     SAMPLE_RUNS = 16
     SAMPLE_RUN = 32
     SAMPLE = SAMPLE_RUNS * SAMPLE_RUN
-    MOST_NONZEROS = SAMPLE * 5 // 8  # the tile is as fast at about three quarters
 
 
 # A block of b, packed in panels of nearly equal width.
@@ -45,14 +44,17 @@ cdef bint choose_sparse(const fw_table* ops, Product* p, bint may_swap) noexcept
     """Whether skipping zeros pays. If they are b's, the product becomes c' = b' a'."""
     if p.b_is_packed or <double>p.m * p.n * p.k < FEWEST_STEPS * ops.lanes:
         return False
-    if sample_nonzeros(ops, p) <= MOST_NONZEROS:
+    # The tile is as fast at about three quarters nonzero. With AVX-512 it is at under a half,
+    # since here each multiply needs a load, and loads of 64 bytes do not keep up.
+    cdef int most = SAMPLE * (3 if ops.lanes * ops.itemsize == 64 else 5) // 8
+    if sample_nonzeros(ops, p) <= most:
         return True
     if not may_swap or p.addend.data or p.activation or p.b.col != ops.itemsize:
         return False
     cdef Product swapped = plain_product(
         p.n, p.m, p.k, transposed(p.b), transposed(p.a), transposed(p.c)
     )
-    if sample_nonzeros(ops, &swapped) > MOST_NONZEROS:
+    if sample_nonzeros(ops, &swapped) > most:
         return False
     swapped.a_sums = p.b_sums
     p[0] = swapped
