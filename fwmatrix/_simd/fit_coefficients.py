@@ -45,6 +45,7 @@ def fit_tail(top: float, terms: int) -> tuple[list[Any], list[Any], Any]:
         ]
         solution = list(mp.qr_solve(rows, [1 / mp.polyval(q, s) for s in points])[0])
         p, q = solution[:terms], [*solution[terms:], 1]
+    p, q = [c / q[0] for c in p], [c / q[0] for c in q]  # a leading 1 saves a multiply
     return p, q, max(abs(mp.polyval(p, s) / mp.polyval(q, s) / f - 1) for s, f in exact)
 
 

@@ -30,10 +30,12 @@
 /* exp and its like are one long chain of dependent steps, so several vectors go side by side.
  * GCC interleaves them only if asked; before version 12, asking would drop the other flags. */
 #define SIDE_BY_SIDE 4
-#if __GNUC__ >= 12 && !defined(FW_CHECKED)
-#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
-#else
+#if __GNUC__ < 12 || defined(FW_CHECKED)
 #define INTERLEAVED
+#elif VECTOR_BYTES == 64 /* with 32 registers, sparing them would only undo the interleaving */
+#define INTERLEAVED __attribute__((optimize("schedule-insns")))
+#else
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
 #endif
 
 /* A fixed operand is read from one vector of copies, its index masked to 0. */
