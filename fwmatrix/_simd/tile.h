@@ -128,22 +128,14 @@ static void strip(const fw_strip *s) {
 static void tiny(const fw_strip *s) {
     const fw_size cols = s->cols, depth = s->depth, a_depth = s->a_depth, b_depth = s->b_depth;
     for (fw_size r = 0; r < s->rows; r++) {
-        const char *a = s->a + r * s->a_row;
+        const char *a = s->a + r * s->a_row, *b = s->b;
         real *c = (real *)(s->c + r * s->c_row);
-        fw_size col = 0;
-        for (; col + NARROW_LANES <= cols; col += NARROW_LANES) {
-            const char *b = s->b + col * REAL_BYTES;
-            narrow sum = {0};
+        EACH_VECTOR(cols, {
+            vec sum = {0};
             for (fw_size p = 0; p < depth; p++)
-                sum += *(const real *)(a + p * a_depth) * load_narrow(b + p * b_depth);
-            memcpy(c + col, &sum, sizeof sum);
-        }
-        for (; col < cols; col++) {
-            narrow sum = {0};
-            for (fw_size p = 0; p < depth; p++)
-                sum += *(const real *)(a + p * a_depth) *
-                       (narrow){((const real *)(s->b + p * b_depth))[col]};
-            c[col] = sum[0];
-        }
+                sum += splat(*(const real *)(a + p * a_depth)) *
+                       load((const real *)(b + p * b_depth) + i, lanes);
+            store(c + i, lanes, sum);
+        });
     }
 }
