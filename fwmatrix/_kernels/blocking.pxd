@@ -1,5 +1,5 @@
 from fwmatrix._kernels.grid cimport Grid, ceil_div, round_up
-from fwmatrix._runtime.core cimport fw_map, fw_strip, fw_table
+from fwmatrix._runtime.core cimport FW_DOT_COLS, fw_map, fw_strip, fw_table
 
 cdef enum:
     BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
@@ -66,7 +66,7 @@ cdef inline Plane transposed(Plane plane) noexcept nogil:
 
 cdef inline bint suits_dots(const fw_table* ops, Py_ssize_t rows, Py_ssize_t k) noexcept nogil:
     """More rows repay packing for the tile; shorter ones do not repay the sums across lanes."""
-    return rows == 1 or (rows <= 4 and k >= 4 * rows * ops.lanes)
+    return rows == 1 or (rows <= FW_DOT_COLS and k >= rows * max(2 * ops.lanes, 24))
 
 
 cdef inline bint goes_by_rows(const fw_table* ops, const Product* p) noexcept nogil:

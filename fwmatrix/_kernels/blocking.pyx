@@ -5,8 +5,8 @@ A block of b is packed to stay in L2, and six rows of a at a time, in L1, sweep 
 
 from fwmatrix._kernels.grid cimport ceil_div, distance, round_up, write
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_DOT_ROWS, FW_TILE_ROWS, PACKING, fw_band, fw_strip,
-    scratch
+    FW_ADD, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_DOT_COLS, FW_DOT_ROWS, FW_TILE_ROWS, PACKING,
+    fw_band, fw_strip, scratch
 )
 
 cdef enum:
@@ -20,6 +20,8 @@ cdef enum:
     IN_PLACE_BYTES = 32768  # an operand that spans no more than L1 gains nothing from packing
     IN_PLACE_PANELS = 2  # nor does an a that meets no more of b than this
     CLASHING_STRIDE = 8192  # unless its lines would all fall into a few sets of L2
+    SELDOM_ROWS = 4 * FW_TILE_ROWS  # of a; these read b too few times to repay packing it
+    CACHED_BYTES = 4 << 20  # a larger b is in memory, and only packing reads it in long runs
 
 
 # What goes with one block of b.
@@ -40,6 +42,13 @@ cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
     return multiply_tiles(ops, p)
 
 
+cdef inline bint is_seldom_read(const Product* p) noexcept nogil:
+    """Whether b is better read in place. A second strip must find its panel still in L2."""
+    return p.m <= SELDOM_ROWS and p.k * distance(p.b.row) <= CACHED_BYTES and (
+        p.m <= FW_TILE_ROWS or p.b.row % (CLASHING_STRIDE // 2) != 0
+    )
+
+
 cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
     cdef Py_ssize_t block_depth = depth_of_blocks(p.k), block_cols = p.n
@@ -54,7 +63,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef bint ragged = p.n & (ops.lanes - 1) != 0
     cdef bint pack_b = not p.b_is_packed and (
         p.b.col != size or (ragged and (p.m > RAGGED_ROWS or p.b.row == panel_row))
-        or block_depth * distance(p.b.row) > IN_PLACE_BYTES
+        or (block_depth * distance(p.b.row) > IN_PLACE_BYTES and not is_seldom_read(p))
     )
     cdef bint in_slices = few_rows and p.m > FW_TILE_ROWS and not pack_a
     cdef Py_ssize_t b_bytes = block_depth * round_up(block_cols * size, panel_row) if pack_b else 0
@@ -205,12 +214,13 @@ cdef void multiply_rows(const fw_table* ops, const Product* p) noexcept nogil:
 
 cdef inline void multiply_by_dots(const fw_table* ops, const Product* p) noexcept nogil:
     cdef fw_band columns = fw_band(0, p.k, NULL, p.b.col, NULL, 0)
-    cdef double[FW_DOT_ROWS] totals
+    cdef fw_band rows = fw_band(p.m, p.k, p.a.data, p.a.row, NULL, 0)
+    cdef double[FW_DOT_ROWS][FW_DOT_COLS] totals
     cdef Py_ssize_t i, j, col = 0
     while col < p.n:
         columns.rows, columns.x = min(FW_DOT_ROWS, p.n - col), moved(p.b, 0, col).data
+        ops.dots(&columns, &rows, totals)
         for i in range(p.m):
-            ops.dots(&columns, moved(p.a, i, 0).data, totals)
             for j in range(columns.rows):
-                write(moved(p.c, i, col + j).data, ops.itemsize, totals[j])
+                write(moved(p.c, i, col + j).data, ops.itemsize, totals[j][i])
         col += columns.rows

@@ -1,6 +1,7 @@
 from cython cimport floating
 
 from fwmatrix._kernels.blocking cimport Plane, Product
+from fwmatrix._kernels.grid cimport Grid
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
@@ -8,7 +9,7 @@ cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,
 ) except -1
-cdef bint is_narrow(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, Py_ssize_t itemsize) noexcept
+cdef bint is_narrow(const Grid* a, Py_ssize_t n) noexcept
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
     fw_map activation, floating[:, :, :] out,

@@ -21,6 +21,7 @@ cdef enum:
     TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
     PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
     FEWEST_TO_TRANSPOSE = 64  # rows of a, which repay a transposed copy of b
+    DEPTH_TO_TRANSPOSE = 12  # for each column of b, which repays a transposed copy of the result
 
 
 cdef struct Job:
@@ -71,12 +72,16 @@ cdef int multiply(
     return start(&job, out.shape[0])
 
 
-cdef bint is_narrow(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, Py_ssize_t itemsize) noexcept:
-    """Whether b would leave so many lanes idle that (b' a')' is quicker, with its copies."""
-    if m < FEWEST_TO_TRANSPOSE:
+cdef bint is_narrow(const Grid* a, Py_ssize_t n) noexcept:
+    """Whether n columns of b leave so many lanes idle that (b' a')' is quicker, with its copies."""
+    if a.shape[1] < FEWEST_TO_TRANSPOSE:
         return False
-    cdef const fw_table* ops = table_for(itemsize)
-    return 1 < n <= ops.lanes // 2 and suits_dots(ops, n, k)
+    cdef const fw_table* ops = table_for(a.itemsize)
+    if not 1 < n <= ops.lanes // 2:
+        return False
+    if a.strides[1] == a.itemsize:  # the tile then takes whole vectors of a's columns
+        return a.shape[2] >= DEPTH_TO_TRANSPOSE * n
+    return suits_dots(ops, n, a.shape[2])
 
 
 cdef int project(

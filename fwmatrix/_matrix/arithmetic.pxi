@@ -80,9 +80,12 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
         return copy_into(out, addend if add else scalar(0, out.wide))
     cdef Matrix turned
     if not add:
-        if product.is_narrow(rows(a), cols(a), cols(b), out.grid.itemsize):
+        if product.is_narrow(&a.grid, cols(b)):
             turned = new_matrix(3, sheets(out), cols(out), rows(out), out.wide)
-            multiply_into(turned, with_rows(transposed(b), b.wide), transposed(a), None)
+            b = transposed(b)
+            if a.grid.strides[2] == a.grid.itemsize:  # for dots
+                b = with_rows(b, b.wide)
+            multiply_into(turned, b, transposed(a), None)
             return copy_into(out, transposed(turned))
         addend = out
     if out.wide:

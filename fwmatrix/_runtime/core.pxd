@@ -12,6 +12,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_DOT_COLS
         FW_DOT_ROWS, FW_SPARSE_DEPTH
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
@@ -87,7 +88,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*int8_strip)(const fw_int8_strip*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil
-        void (*dots)(const fw_band*, const void*, double*) noexcept nogil
+        void (*dots)(const fw_band*, const fw_band*, double[][FW_DOT_COLS]) noexcept nogil
         double (*largest)(fw_size, const void*) noexcept nogil
         double (*smallest)(fw_size, const void*) noexcept nogil
         fw_size (*find)(fw_size, const void*, double) noexcept nogil

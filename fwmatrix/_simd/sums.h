@@ -15,35 +15,51 @@ static double sum(fw_size n, const void *row) {
     return add_chains(chains);
 }
 
-INLINE void short_dots(fw_band g, const real *y, double *totals) {
-    vec chains[FW_DOT_ROWS][4] = {{{0}}};
-    EACH_VECTOR_CHAINED(g.n, TOGETHER(g)
-        chains[r][chain] += load(input(g, r) + i, lanes) * load(y + i, lanes));
-    TOGETHER(g) totals[r] = add_chains(chains[r]);
+/* Each row of x has four sums, which the rows of y share out. Both counts are constants. */
+INLINE void short_dots(fw_band x, fw_band y, double totals[][FW_DOT_COLS]) {
+    const int each = FW_DOT_COLS / y.rows;
+    vec sums[FW_DOT_ROWS][FW_DOT_COLS] = {{{0}}};
+    EACH_VECTOR_CHAINED(x.n, UNROLL for (int j = 0; j < y.rows; j++) TOGETHER(x)
+        sums[r][j * each + chain % each] +=
+            load(input(x, r) + i, lanes) * load(input(y, j) + i, lanes));
+    TOGETHER(x) UNROLL for (int j = 0; j < y.rows; j++) {
+        const vec *own = sums[r] + j * each;
+        totals[r][j] = each == 4 ? add_chains(own) : add_lanes(each == 2 ? own[0] + own[1] : *own);
+    }
 }
 
 static double dot(fw_size n, const void *x_row, const void *y_row) {
     const real *x = x_row, *y = y_row;
     const fw_size half = first_half(n);
     if (n > SHORT_ROW) return dot(half, x, y) + dot(n - half, x + half, y + half);
-    double total;
-    short_dots((fw_band){1, n, x_row}, y, &total);
-    return total;
+    fw_dots total;
+    short_dots((fw_band){1, n, x_row}, (fw_band){1, n, y_row}, total);
+    return total[0][0];
 }
 
-static void dots(const fw_band *band, const void *y, double *totals) {
-    const fw_band b = {FW_DOT_ROWS, band->n, band->x, band->x_row};
-    if (band->rows < b.rows) {
-        EACH_ROW(*band) totals[r] = dot(b.n, input(b, r), y);
-    } else if (b.n <= SHORT_ROW) {
-        short_dots(b, y, totals);
-    } else {
-        const fw_size half = first_half(b.n), bytes = half * REAL_BYTES;
-        double rest[FW_DOT_ROWS];
-        dots(&(fw_band){b.rows, half, b.x, b.x_row}, y, totals);
-        dots(&(fw_band){b.rows, b.n - half, b.x + bytes, b.x_row}, (const char *)y + bytes, rest);
-        EACH_ROW(b) totals[r] += rest[r];
+INLINE fw_band columns_from(fw_band band, fw_size first, fw_size n) {
+    return (fw_band){band.rows, n, band.x + first * REAL_BYTES, band.x_row};
+}
+
+static void dots(const fw_band *x, const fw_band *y, fw_dots totals) {
+    if (x->n > SHORT_ROW) {
+        const fw_size half = first_half(x->n), rest = x->n - half;
+        const fw_band xs[] = {columns_from(*x, 0, half), columns_from(*x, half, rest)};
+        const fw_band ys[] = {columns_from(*y, 0, half), columns_from(*y, half, rest)};
+        fw_dots second;
+        dots(xs, ys, totals);
+        dots(xs + 1, ys + 1, second);
+        EACH_ROW(*x) for (int j = 0; j < y->rows; j++) totals[r][j] += second[r][j];
+        return;
     }
+#define WITH(count)                                                                              \
+    case count:                                                                                  \
+        if (x->rows == FW_DOT_ROWS)                                                              \
+            short_dots(rows_from(*x, 0, FW_DOT_ROWS), rows_from(*y, 0, count), totals);          \
+        else                                                                                     \
+            EACH_ROW(*x) short_dots(rows_from(*x, r, 1), rows_from(*y, 0, count), totals + r);   \
+        break;
+    switch (y->rows) { WITH(1) WITH(2) WITH(3) WITH(4) }
 }
 
 /* The largest of sign x. */

@@ -29,13 +29,16 @@ typedef double (*fw_loss)(fw_size n, const void *x, fw_size target, double smoot
 enum {
     FW_TILE_ROWS = 6,       /* with 2 (4) vectors across, 12 of 16 (24 of 32) registers */
     FW_BAND_ROWS = 8,       /* the most rows in a band */
-    FW_DOT_ROWS = 3,        /* with four sums each, 12 of 16 registers */
+    FW_DOT_ROWS = 3,        /* a block of dots keeps its sums in 12 of 16 registers */
+    FW_DOT_COLS = 4,
     FW_BEGUN_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
     FW_SPARSE_DEPTH = 64,   /* the bits in a mask */
     FW_SPARSE_VECTORS = 12, /* a row's sums, in 12 of 16 registers */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
+
+typedef double fw_dots[FW_DOT_ROWS][FW_DOT_COLS];
 
 /* One row of tiles: c = (begun + a b) + addend, for rows <= FW_TILE_ROWS.
  * b is cut into panels of tile_cols columns, and if b_depth is that of a packed panel, its rows
@@ -142,8 +145,8 @@ typedef struct {
 
     double (*sum)(fw_size n, const void *x);
     double (*dot)(fw_size n, const void *x, const void *y);
-    /* The dot of y with each of up to FW_DOT_ROWS rows. Memory delivers more to several. */
-    void (*dots)(const fw_band *band, const void *y, double *totals);
+    /* totals[r][j] = x[r] . y[j], for as many rows as fit it. */
+    void (*dots)(const fw_band *x, const fw_band *y, fw_dots totals);
     double (*largest)(fw_size n, const void *x); /* these three: n > 0, and NaN wins */
     double (*smallest)(fw_size n, const void *x);
     fw_size (*find)(fw_size n, const void *x, double value);

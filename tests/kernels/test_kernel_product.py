@@ -107,19 +107,22 @@ EDGES = {
     # Tiles have 6 rows and 4 to 64 columns.
     "tiles": (around(6, 12), [1, 5], around(16, 24, 32, 48, 64, 96, 128)),
     # A block of b has 128 or 256 columns, and a depth of up to 256, in steps of 8.
-    "blocks across": ([2, 7], [3, 257], around(128, 256, 512)),
-    "blocks deep": ([2, 7], around(256, 272, 512, 768), [2, 16, 33]),
+    "blocks across": ([2, 7, 25], [3, 257], around(128, 256, 512)),
+    "blocks deep": ([2, 7, 25], around(256, 272, 512, 768), [2, 16, 33]),
     # An operand is packed once it spans 32 KB, and a in blocks of 96 rows.
     "packing a": (around(64, 96, 128, 192), around(64), [3, 16]),
-    "packing b": ([7], around(64, 128), [32, 64, 128]),
+    "packing b": ([25], around(64, 128), [32, 64, 128]),
+    # Up to 24 rows read a b of up to 4 MB in place; only 6, if its stride is a multiple of 4 KB.
+    "b in place": ([6, 7, 24, 25], [70], [513, 1024]),
+    "b too large for that": ([7], [510, 512, 1020, 1024], [1025]),
     # A row goes 1024 columns at a time, and halves a sum of more than 128 rows or 128 vectors.
     "one row": ([1], [1, 4, *around(128)], around(1024, 2048)),
     "one column": (around(1024), [1, 4, *around(128)], [1]),
     "long dots": ([1], around(256, 512, 1024, 2048), [1, 3]),
-    # Up to 4 rows go by dots, three at a time, from 4 vectors of depth for each row.
-    "few rows": ([2, 4, 5], [*around(32, 128, 256), 2100], [1, 3, 7]),
-    # So do up to 4 columns, from 64 rows on.
-    "few columns": ([63, 64, 65], [*around(32, 128, 256), 2100], [2, 3, 4, 5]),
+    # Up to 4 rows go by dots, three at a time, from a depth of 24 or 32 for each row.
+    "few rows": ([2, 3, 4, 5], [*around(48, 64, 96, 128), 4200], [1, 3, 8]),
+    # So do up to 4 columns, from 64 rows on. With a transposed, up to 8 change places with it.
+    "few columns": ([63, 64, 65], [*around(24, 48, 96, 128), 2100], [2, 3, 4, 5, 8, 9]),
     # The columns of a transposed a are a multiple of 8 KB apart.
     "clashing columns": ([2048], [5, 33], [9, 17]),
 }
@@ -153,8 +156,8 @@ def test_few_columns_in_any_layout_and_in_stacks(dtype):
 
 
 def test_equal_rows_give_equal_dots_wherever_they_stand(dtype):
-    for k in (37, 300, 2100):
-        a, b = Matrix(np.tile(normal(k, dtype), (65, 1))), normal((k, 2), dtype, 1)
+    for k, n in itertools.product((37, 300, 2100), (2, 3, 4)):
+        a, b = Matrix(np.tile(normal(k, dtype), (65, 1))), normal((k, n), dtype, 1)
         for found in (a * b, a @ b[:, 0].copy()):
             assert len(np.unique(np.asarray(found), axis=0)) == 1
 
