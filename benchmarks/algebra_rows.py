@@ -6,6 +6,7 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -68,6 +69,20 @@ def products() -> Iterator[Row]:
         a, b = RANDOM.random((2, 500, 500), dtype)
         yield _product("500 x 500 x 500, A.T * B", a.T, b)
         yield _product("500 x 500 x 500, A * B.T", a, b.T)
+
+
+def awkward() -> Iterator[Row]:
+    """Products that fill the tile badly, and those whose zeros can be skipped."""
+    shapes = [(2048, 2048, 1), (2048, 2048, 4), (4, 500, 700), (257, 130, 3), (257, 3, 257)]
+    for m, k, n in [*shapes, (65, 129, 65)]:
+        a, b = RANDOM.random((m, k), "float32"), RANDOM.random((k, n), "float32")
+        yield _product(f"{m} x {k} x {n}", a, b)
+    a, b = RANDOM.random((2000, 500), "float32"), RANDOM.random((2000, 8), "float32")
+    yield _product("500 x 2000 x 8, A.T * B", a.T, b)
+    a, b = RANDOM.random((800, 500), "float32"), RANDOM.random((500, 200), "float32")
+    for zeros in (0.5, 0.7, 0.9):
+        thinned = a * (RANDOM.random(a.shape) > zeros)
+        yield replace(_product(f"800 x 500 x 200, A {zeros:.0%} zeros", thinned, b), floor=None)
 
 
 def kernels() -> Iterator[Row]:

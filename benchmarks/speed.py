@@ -26,8 +26,8 @@ def main() -> None:
 
     functions = [algebra.tiny, algebra.products, algebra.kernels, training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
-    functions += [algebra.layouts, algebra.solving, algebra.files, algebra.importing]
-    functions += [scaling.threads, scaling.sharing]
+    functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
+    functions += [algebra.importing, scaling.threads, scaling.sharing]
     groups = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
