@@ -36,7 +36,7 @@ def fit_tail(top: float, terms: int) -> tuple[list[Any], list[Any], Any]:
     ends = [4 / mp.mpf(4 + top), 1]  # the ratio is smooth in 4 / (4 + s)
     points = [4 / (ends[0] + (1 - ends[0]) * mp.sinpi(i / 200) ** 2) - 4 for i in range(101)]
     exact = [(s, mp.ncdf(-s) * mp.exp(s * s / 2)) for s in points]
-    q = [1]
+    q: list[Any] = [1]
     for _ in range(5):
         rows = [
             [s**i / f / mp.polyval(q, s) for i in range(terms - 1, -1, -1)]

@@ -65,7 +65,7 @@ typedef struct {
 
 /* For any number of rows: sums (+)= a b, over the places of a that each row's mask names. If c is
  * given, c = sums + addend is written instead. The rows of a are contiguous; those of b and sums
- * are packed, each cols rounded up to whole vectors, of which there are at most FW_SPARSE_VECTORS. */
+ * are packed, each cols rounded up to whole vectors, at most FW_SPARSE_VECTORS of them. */
 typedef struct {
     fw_size rows, cols;
     const char *a;

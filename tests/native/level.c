@@ -89,7 +89,8 @@ int main(void) {
     for (int n = 1; n <= MOST; n++) {
         check_rows(n);
         check_products(1 + n % ROWS, 1 + n * 37 % MOST, n);
-        check_sparse(1 + n % ROWS, 1 + n * 37 % FW_SPARSE_DEPTH, 1 + n % (FW_SPARSE_VECTORS * LANES));
+        check_sparse(1 + n % ROWS, 1 + n * 37 % FW_SPARSE_DEPTH,
+                     1 + n % (FW_SPARSE_VECTORS * LANES));
     }
     puts(STUB " is right");
 }
