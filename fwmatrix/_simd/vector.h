@@ -30,7 +30,6 @@ typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
 /* 16 bytes: the width at which every processor shuffles cheaply. */
 typedef real narrow __attribute__((vector_size(16)));
-#define NARROW_LANES (16 / REAL_BYTES)
 #ifdef __clang__
 /* Or of a b + c d, it may fuse one product in a loop and the other in its tail. */
 #pragma clang fp contract(on)
@@ -97,12 +96,6 @@ INLINE vec load_or(const real *p, fw_size lanes, real fill) {
 }
 
 INLINE vec load(const real *p, fw_size lanes) { return load_or(p, lanes, 0); }
-
-INLINE narrow load_narrow(const char *p) {
-    narrow v;
-    memcpy(&v, p, sizeof v);
-    return v;
-}
 
 INLINE void store(real *p, fw_size lanes, vec v) {
     if (lanes == LANES) {
