@@ -1,7 +1,7 @@
 """An LSTM's recurrence: for each step, one product with the recurrent weights u, which are packed
 once for all of them, and one pass over the gates. All operands are contiguous."""
 
-from fwmatrix._kernels.blocking cimport Plane, Product
+from fwmatrix._kernels.blocking cimport Plane, Product, plain_product
 from fwmatrix._kernels.grid cimport round_up
 from fwmatrix._kernels.product cimport multiply_shared, pack_whole
 from fwmatrix._runtime.core cimport allocate, fw_table, release, run, table_for
@@ -25,10 +25,9 @@ cdef int recur(
 ) except -1:
     """Adds h u to the gates and activates them, and fills in h and c after their first states."""
     cdef Cells cells
-    cdef Product p
     cdef Py_ssize_t t, before, now, size = sizeof(floating), row = h.shape[2] * size
     cells.ops, cells.width = table_for(size), h.shape[2]
-    p.k, p.n, p.b = cells.width, 4 * cells.width, Plane(u._data, 4 * row, size)
+    cdef Product p = product_with(cells.width, 4 * cells.width, Plane(u._data, 4 * row, size))
     cdef Py_ssize_t packed_bytes = pack(cells.ops, &p, steps)
     try:
         for t in range(steps.count):
@@ -52,10 +51,9 @@ cdef int recur_backward(
 ) except -1:
     """Adds d_gates u' to d_h, and carries d_c from each sequence's last state to its first."""
     cdef Cells cells
-    cdef Product p
     cdef Py_ssize_t t, before, now, size = sizeof(floating), row = c.shape[2] * size
     cells.ops, cells.width, cells.d_c = table_for(size), c.shape[2], d_c._data
-    p.k, p.n, p.b = 4 * cells.width, cells.width, Plane(u._data, size, 4 * row)
+    cdef Product p = product_with(4 * cells.width, cells.width, Plane(u._data, size, 4 * row))
     cdef Py_ssize_t packed_bytes = pack(cells.ops, &p, steps)
     try:
         for t in range(steps.count - 1, -1, -1):
@@ -74,10 +72,14 @@ cdef int recur_backward(
     return 0
 
 
+cdef inline Product product_with(Py_ssize_t k, Py_ssize_t n, Plane b) noexcept:
+    """Each step fills in its own rows of a and c."""
+    return plain_product(0, n, k, Plane(NULL, 0, 0), b, Plane(NULL, 0, 0))
+
+
 cdef Py_ssize_t pack(const fw_table* ops, Product* p, Steps steps) except -1:
     """Replaces b by a packed copy if several steps will use it. Returns the bytes to release."""
-    p.b_is_packed, p.activation, p.operand.data = steps.count > 1, NULL, NULL
-    p.a_sums = p.b_sums = NULL
+    p.b_is_packed = steps.count > 1
     if not p.b_is_packed:
         return 0
     cdef Py_ssize_t size = p.k * round_up(p.n, ops.tile_cols) * ops.itemsize

@@ -83,7 +83,7 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
         if product.is_narrow(&a.grid, cols(b)):
             turned = new_matrix(3, sheets(out), cols(out), rows(out), out.wide)
             b = transposed(b)
-            if a.grid.strides[2] == a.grid.itemsize:  # for dots
+            if is_dense_along(a, 2):  # for dots
                 b = with_rows(b, b.wide)
             multiply_into(turned, b, transposed(a), None)
             return copy_into(out, transposed(turned))

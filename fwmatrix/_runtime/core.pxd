@@ -12,8 +12,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
-        FW_DOT_COLS
-        FW_DOT_ROWS, FW_SPARSE_DEPTH
+        FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil

@@ -28,15 +28,6 @@ INLINE void short_dots(fw_band x, fw_band y, double totals[][FW_DOT_COLS]) {
     }
 }
 
-static double dot(fw_size n, const void *x_row, const void *y_row) {
-    const real *x = x_row, *y = y_row;
-    const fw_size half = first_half(n);
-    if (n > SHORT_ROW) return dot(half, x, y) + dot(n - half, x + half, y + half);
-    fw_dots total;
-    short_dots((fw_band){1, n, x_row}, (fw_band){1, n, y_row}, total);
-    return total[0][0];
-}
-
 INLINE fw_band columns_from(fw_band band, fw_size first, fw_size n) {
     return (fw_band){band.rows, n, band.x + first * REAL_BYTES, band.x_row};
 }
@@ -60,6 +51,12 @@ static void dots(const fw_band *x, const fw_band *y, fw_dots totals) {
             EACH_ROW(*x) short_dots(rows_from(*x, r, 1), rows_from(*y, 0, count), totals + r);   \
         break;
     switch (y->rows) { WITH(1) WITH(2) WITH(3) WITH(4) }
+}
+
+static double dot(fw_size n, const void *x, const void *y) {
+    fw_dots total;
+    dots(&(fw_band){1, n, x}, &(fw_band){1, n, y}, total);
+    return total[0][0];
 }
 
 /* The largest of sign x. */
