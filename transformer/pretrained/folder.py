@@ -1,7 +1,6 @@
 """A checkpoint's files, from a local folder or a hub."""
 
 import json
-import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -10,21 +9,22 @@ from typing import Any
 
 import fwmatrix
 from fwmatrix import Matrix
-from transformer.extras import require
 
-_FILES = [
-    *("config.json", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
+
+from .hub import Repository
+
+_SMALL_FILES = [
     *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    "*Pooling/config.json",
 ]
 
 
 class Folder:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name, self.path = name, Path(name).expanduser()
-        if not self.path.exists():
-            self.path = _download(name, revision)
+        self._repository = None if self.path.exists() else Repository(name, revision)
+        if self._repository:
+            self.path = self._repository.path
         if self.path.is_file():
             raise ValueError(
                 f"{name} is a file; give the folder that holds config.json, or open a file that "
@@ -33,8 +33,13 @@ class Folder:
         if not self.has("config.json"):
             raise FileNotFoundError(f"{name} has no config.json, so it is not a checkpoint")
         self.config: dict[str, Any] = self.settings("config.json")
+        for file in _SMALL_FILES:  # before the weights, whose presence marks a whole download
+            self.has(file)
 
     def has(self, file: str) -> bool:
+        """Whether the checkpoint has this file. One on a hub is fetched now."""
+        if self._repository:
+            self._repository.fetch(file)
         return (self.path / file).is_file()
 
     def settings(self, file: str, kind: type = dict) -> Any:
@@ -78,24 +83,7 @@ class Folder:
                 "pytorch_model.bin, can run code and are never read: if you trust them, load them "
                 "with transformers and call save_pretrained(folder), then give that folder"
             )
-        return [self.path / Path(file).name for file in files]
-
-
-def _download(name: str, revision: str | None) -> Path:
-    if name.startswith((".", "~")) or os.path.isabs(name) or name.count("/") > 1:
-        raise FileNotFoundError(f"there is no folder {name}")
-    hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
-    try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_FILES))
-    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
-        raise FileNotFoundError(
-            f"{name} is neither a folder nor a model that the hub lets you read; check the "
-            "spelling, and for a private or gated model, set HF_TOKEN"
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise FileNotFoundError(f"{name} has no revision {revision}") from error
-    except OSError as error:
-        raise OSError(
-            f"cannot download {name}, and it is not in the cache. Check the network, or download "
-            f"it elsewhere and give its folder ({error})"
-        ) from error
+        names = [Path(file).name for file in files]
+        if missing := [name for name in names if not self.has(name)]:
+            raise FileNotFoundError(f"{self.name} has no {missing[0]}, which its index names")
+        return [self.path / name for name in names]

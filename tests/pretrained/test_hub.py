@@ -1,0 +1,74 @@
+"""Fetching from a mirror of our own, which serves files and answers 404 for anything else."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from transformer import SentenceEncoder
+
+PROGRAM = """
+from transformer import SentenceEncoder
+print(SentenceEncoder.from_pretrained("some/model").encode(["the cat"]).tolist())
+"""
+
+
+@pytest.fixture
+def fetch(tmp_path):
+    """Runs PROGRAM against a mirror of a folder: (the process, the files that it asked for)."""
+
+    def fetch(folder, **environment):
+        asked = []
+
+        class Mirror(BaseHTTPRequestHandler):
+            def do_HEAD(self):
+                name = self.path.partition("/some/model/resolve/")[2].partition("/")[2]
+                asked.extend([name] * bool(name))
+                if not (folder / name).is_file():
+                    self.send_error(404)
+                    return b""
+                body = (folder / name).read_bytes()
+                self.send_response(200)
+                self.send_header("X-Repo-Commit", "a" * 40)
+                self.send_header("ETag", hashlib.sha256(body).hexdigest())
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                return body
+
+            def do_GET(self):
+                self.wfile.write(self.do_HEAD())
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+            environment |= {"HF_HOME": str(tmp_path / "cache")}
+            environment |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+            command = [sys.executable, "-c", PROGRAM]
+            run = subprocess.run(
+                command, env=os.environ | environment, capture_output=True, text=True
+            )
+            server.shutdown()
+        return run, asked
+
+    return fetch
+
+
+def test_files_come_by_name_and_then_serve_offline(publish, fetch):
+    folder, _ = publish("BertModel", saving={"max_shard_size": "20KB"})
+    expected = f"{SentenceEncoder.from_pretrained(folder).encode(['the cat']).tolist()}\n"
+    run, asked = fetch(folder)
+    assert (run.stdout, asked[0]) == (expected, "config.json"), run.stderr
+    run, asked = fetch(folder, HF_HUB_OFFLINE="1")
+    assert (run.stdout, asked) == (expected, []), run.stderr
+
+
+def test_an_unsupported_family_is_refused_before_its_weights_are_fetched(publish, fetch, edit_json):
+    folder, _ = publish("BertModel")
+    edit_json(folder / "config.json", model_type="mamba")
+    run, asked = fetch(folder)
+    assert "model_type = 'mamba'" in run.stderr
+    assert not any("safetensors" in name for name in asked)
