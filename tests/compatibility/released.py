@@ -5,6 +5,7 @@ That adds new names and missing files, and never changes one that is there.
 
 import inspect
 import json
+import pickle
 from importlib import import_module
 from pathlib import Path
 
@@ -122,6 +123,73 @@ KINDS = {
 }
 
 
+def mid_training():
+    """A model and what goes with it, each with state of its own, as a user's loop pickles them."""
+    model = t.Classifier(1, 4, 2, 6, 3, 2, dropout=0.1, seed=0)
+    model.embedding.sparse = True
+    optimizers = [
+        t.Adam(t.CosineDecay(0.1, 9, warmup_steps=2), clip_norm=1.0),
+        t.SGD(t.LinearDecay(0.1, 9), momentum=0.9),
+        t.SGD(t.InverseSqrtDecay(0.1, 2)),
+    ]
+    histories = [model.fit(X, [0, 1], epochs=1, optimizer=o, verbose=False) for o in optimizers]
+    model.forward(X)
+    model.backward(targets=[1, 0])
+    tokenizer = t.Tokenizer()
+    tokenizer.fit_on_texts(TEXTS)
+    return model, optimizers, histories, tokenizer
+
+
+def trained_on(restored):
+    model, optimizers, histories, tokenizer = restored
+    losses = [model.train_step(X, [0, 1], optimizer) for optimizer in optimizers * 2]
+    return [*losses, *histories[0]["loss"], *tokenizer.texts_to_sequences(TEXTS)[1]]
+
+
+def layers():
+    made = [t.Linear(4, 4), t.FeedForward(4, 3), t.LayerNorm(4), t.MultiHeadAttention(4, 2, True)]
+    return [*made, t.EncoderBlock(4, 2), t.PositionalEncoding(4, 3), t.Dropout(0.5)]
+
+
+def chained(layers):
+    x = Matrix.normal(3, 4, seed=0)
+    for layer in layers:
+        x = layer.forward(x)
+    for layer in reversed(layers):
+        x = layer.backward(x)
+    return x
+
+
+PICKLED = {name: kind for name, kind in KINDS.items() if kind[0]}
+PICKLED |= {"mid_training": (mid_training, trained_on), "layers": (layers, chained)}
+
+
+# A task's checkpoint must still be taken for that of the same call.
+JOBS = {
+    "text_classifier": lambda path: t.TextClassifier(**SMALL).fit(
+        TEXTS, [10, -1], epochs=2, checkpoint=path
+    ),
+    "translator": lambda path: t.Translator(**SMALL).fit(TEXTS, OTHERS, epochs=2, checkpoint=path),
+    "lstm_translator": lambda path: t.Translator("lstm", **SMALL).fit(
+        TEXTS, OTHERS, epochs=2, checkpoint=path
+    ),
+    "text_generator": lambda path: t.TextGenerator(**SMALL).fit(
+        "one cat, two dogs", epochs=2, checkpoint=path
+    ),
+    "published_classifier": lambda path: opened("published_classifier").fit(
+        TEXTS, [10, -1], epochs=2, checkpoint=path, verbose=False
+    ),
+}
+
+
+def opened(name):
+    return t.load(HERE / "version1" / f"{name}.safetensors")
+
+
+def write_outputs(path, outputs):
+    path.with_suffix(".json").write_text(json.dumps(Matrix(np.asarray(outputs)).tolist()))
+
+
 def main():
     lines = (HERE / "api.txt").read_text().splitlines() if (HERE / "api.txt").exists() else []
     (HERE / "api.txt").write_text("".join(f"{line}\n" for line in sorted({*lines, *public_api()})))
@@ -132,9 +200,17 @@ def main():
             made = make() if make else job(path)
             if make:
                 made.save(path)
-            path.with_suffix(".json").write_text(
-                json.dumps(Matrix(np.asarray(outputs(made))).tolist())
-            )
+            write_outputs(path, outputs(made))
+    (folder / "pickles").mkdir(exist_ok=True)
+    for name, (make, outputs) in PICKLED.items():
+        if not (path := folder / "pickles" / f"{name}.pickle").exists():
+            made = make()
+            path.write_bytes(pickle.dumps(made, protocol=0 if name == "layers" else None))
+            write_outputs(path, outputs(made))
+    for name, make in JOBS.items():
+        if not (path := folder / "jobs" / f"{name}.safetensors").exists():
+            path.parent.mkdir(exist_ok=True)
+            write_outputs(path, make(path).history_["loss"])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 import json
+import pickle
 import shutil
 
 import pytest
-from released import HERE, KINDS, job, public_api
+from released import HERE, JOBS, KINDS, PICKLED, job, public_api
 
 import transformer
 from fwmatrix.testing import assert_close
@@ -30,3 +31,19 @@ def test_a_saved_job_is_still_taken_for_the_same_job(folder, tmp_path):
     path = shutil.copy(folder / "job.safetensors", tmp_path)
     expected = transformer.load(path).embedding.weight.value
     assert job(path).embedding.weight.value == expected
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", PICKLED)
+def test_a_pickle_gives_what_it_gave(folder, name):
+    path = folder / "pickles" / f"{name}.pickle"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert_close(PICKLED[name][1](pickle.loads(path.read_bytes())), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", JOBS)
+def test_a_tasks_job_is_still_taken_for_the_same_job(folder, name, tmp_path):
+    path = folder / "jobs" / f"{name}.safetensors"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert JOBS[name](shutil.copy(path, tmp_path)).history_["loss"] == expected
