@@ -1,4 +1,4 @@
-"""Fused attention over packed sequences: out = softmax(q k' / sqrt(head size)) v, head by head.
+"""Fused attention: out = softmax(q k' / sqrt(head size)) v, for each sequence and head.
 
 An item is one head of one sequence, read in place by stride. Scores exist for one block of queries
 at a time, and the backward pass computes them again, so memory is linear in the length.

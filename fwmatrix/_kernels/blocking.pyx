@@ -5,7 +5,7 @@ A block of b is packed to stay in L2, and six rows of a at a time, in L1, sweep 
 
 from fwmatrix._kernels.grid cimport ceil_div, distance, round_up, write
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_DOT_COLS, FW_DOT_ROWS, FW_TILE_ROWS, PACKING,
+    FW_ADD, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_DOT_COLS, FW_DOT_ROWS, FW_TILE_ROWS, PACKING,
     fw_band, fw_strip, scratch
 )
 
@@ -29,7 +29,7 @@ cdef struct Block:
     Py_ssize_t rows
     Plane a, c, addend, operand
     char* packed_a  # room to pack a in, or NULL
-    const char* begun  # see fw_strip
+    const char* carry  # see fw_strip
     fw_map activation
     Py_ssize_t to_next, streams  # the bytes from this block to the next, and how to prefetch it
 
@@ -53,7 +53,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
     cdef Py_ssize_t block_depth = depth_of_blocks(p.k), block_cols = p.n
     cdef bint few_rows = p.b_is_packed and p.m <= FEW_ROWS
-    cdef Py_ssize_t widest = <Py_ssize_t>FW_BEGUN_ROW if few_rows else BLOCK_ROW_BYTES
+    cdef Py_ssize_t widest = <Py_ssize_t>FW_CARRY_ROW if few_rows else BLOCK_ROW_BYTES
     if p.n * size > widest:
         block_cols = widest // size
     cdef bint pack_a = (
@@ -80,7 +80,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t col = 0, level
     cdef Plane b
     cdef bint is_last
-    block.rows, block.packed_a, block.begun = p.m, packed + b_bytes if pack_a else NULL, NULL
+    block.rows, block.packed_a, block.carry = p.m, packed + b_bytes if pack_a else NULL, NULL
     block.streams = strip.ahead_step = 0
     if p.b_is_packed:
         plan_prefetch(&block, &strip, panel_row)
@@ -123,7 +123,7 @@ cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) n
     write(<char*>&one, ops.itemsize, 1)
     strip.rows, strip.a, strip.a_depth, strip.a_next = 1, <char*>&one, 0, NULL
     strip.c, strip.addend = sums, sums if adds else NULL
-    strip.begun, strip.wanted, strip.streams = NULL, NULL, 0
+    strip.carry, strip.wanted, strip.streams = NULL, NULL, 0
     ops.strip(&strip)
 
 
@@ -141,13 +141,13 @@ cdef void sweep_slices(
     bits are the same."""
     cdef Py_ssize_t cols = strip.cols, left = strip.depth, slice_bytes = SLICE_DEPTH * strip.b_depth
     cdef Block early = block
-    early.c, early.to_next = Plane(sums, FW_BEGUN_ROW, ops.itemsize), slice_bytes
+    early.c, early.to_next = Plane(sums, FW_CARRY_ROW, ops.itemsize), slice_bytes
     early.addend.data, early.activation = NULL, NULL
     strip.depth, strip.cols = SLICE_DEPTH, round_up(cols, ops.lanes)
     while left > SLICE_DEPTH:
         sweep(ops, strip, &early)
         early.a = block.a = moved(block.a, 0, SLICE_DEPTH)
-        early.begun = block.begun = sums
+        early.carry = block.carry = sums
         strip.b += slice_bytes
         block.to_next -= slice_bytes
         left -= SLICE_DEPTH
@@ -179,7 +179,7 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
         elif a.col == size and m > FEW_ROWS:
             strip.a_next = moved(a, row + FW_TILE_ROWS, 0).data if row + FW_TILE_ROWS < m else NULL
         strip.c, strip.addend = moved(block.c, row, 0).data, moved(block.addend, row, 0).data
-        strip.begun = block.begun + row * FW_BEGUN_ROW if block.begun else NULL
+        strip.carry = block.carry + row * FW_CARRY_ROW if block.carry else NULL
         strip.wanted = moved(block.operand, row, 0).data
         strip.streams = block.streams if row < FETCHING_STRIPS * FW_TILE_ROWS else 0
         ops.strip(strip)

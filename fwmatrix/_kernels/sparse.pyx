@@ -167,7 +167,7 @@ cdef void sweep(
         else:
             for i in range(s.rows):
                 masks[i] = ~<uint64_t>0 >> (FW_SPARSE_DEPTH - depth)
-        s.a, s.a_row, s.begun = a.data, a.row, done > 0
+        s.a, s.a_row, s.resumes = a.data, a.row, done > 0
         for panel in range(block.panels):
             col = boundary(panel, block.panels, p.n, ops.lanes)
             s.cols = boundary(panel + 1, block.panels, p.n, ops.lanes) - col

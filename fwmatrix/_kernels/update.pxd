@@ -20,7 +20,7 @@ cdef struct Step:
     char* v
 
 
-cdef void aim(
+cdef void set_operands(
     Step* step, floating[:, :, :] w, floating[:, :, :] dw, floating[:, :, :] m, floating[:, :, :] v
 ) noexcept
 cdef int update(const Step* steps, Py_ssize_t count) except -1

@@ -14,7 +14,7 @@ cdef struct Span:
     const char* stop
 
 
-cdef void aim(
+cdef void set_operands(
     Step* step, floating[:, :, :] w, floating[:, :, :] dw, floating[:, :, :] m, floating[:, :, :] v
 ) noexcept:
     """Fills in a step that has its rule, settings and rows."""

@@ -9,7 +9,7 @@ cdef inline Py_ssize_t broadcast(Matrix a, Matrix b, int axis) except -1:
 
 
 cdef inline int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
-    if out.wide:
+    if out.is_f64:
         return elementwise.apply(op, a.f64, b.f64, out.f64)
     return elementwise.apply(op, a.f32, b.f32, out.f32)
 
@@ -18,9 +18,9 @@ cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b):
     """op(a, b); an operation with one operand is given it twice."""
     cdef Matrix out = new_matrix(
         max(a.ndim, b.ndim), broadcast(a, b, 0), broadcast(a, b, 1), broadcast(a, b, 2),
-        a.wide or b.wide,
+        a.is_f64 or b.is_f64,
     )
-    map_into(out, op, cast(a, out.wide), cast(b, out.wide))
+    map_into(out, op, cast(a, out.is_f64), cast(b, out.is_f64))
     return out
 
 
@@ -28,10 +28,10 @@ cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
     check_writable(a)
     if b.ndim > a.ndim or not fits_into(b, a):
         raise ValueError(f"shape {b.shape} cannot be broadcast to {a.shape}, which is fixed")
-    if b.wide and not a.wide:  # rounded once, at the end
+    if b.is_f64 and not a.is_f64:  # rounded once, at the end
         copy_into(a, mapped(op, a, b))
     else:
-        map_into(a, op, a, safe_to_read(cast(b, a.wide), a))
+        map_into(a, op, a, safe_to_read(cast(b, a.is_f64), a))
     return a
 
 
@@ -39,7 +39,7 @@ cdef Matrix raised(Matrix base, Matrix exponent):
     cdef double value = read(exponent.grid.data, exponent.grid.itemsize) if not exponent.ndim else 0
     if value != 2 and value != 0.5:
         return mapped(FW_POWER, base, exponent)
-    base = cast(base, base.wide or exponent.wide)
+    base = cast(base, base.is_f64 or exponent.is_f64)
     return mapped(FW_MULTIPLY if value == 2 else FW_SQRT, base, base)
 
 
@@ -64,9 +64,9 @@ cdef Matrix stretched(Matrix m, Matrix other):
 
 
 cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan) except -1:
-    cdef bint wide = a.wide or b.wide
-    a, b = stretched(cast(a, wide), b), stretched(cast(b, wide), a)
-    if wide:
+    cdef bint is_f64 = a.is_f64 or b.is_f64
+    a, b = stretched(cast(a, is_f64), b), stretched(cast(b, is_f64), a)
+    if is_f64:
         return elementwise.all_close(a.f64, b.f64, rtol, atol, equal_nan)
     return elementwise.all_close(a.f32, b.f32, rtol, atol, equal_nan)
 
@@ -77,18 +77,18 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
     if count(out) == 0:
         return 0
     if cols(a) == 0:
-        return copy_into(out, addend if add else scalar(0, out.wide))
+        return copy_into(out, addend if add else scalar(0, out.is_f64))
     cdef Matrix turned
     if not add:
         if product.is_narrow(&a.grid, cols(b)):
-            turned = new_matrix(3, sheets(out), cols(out), rows(out), out.wide)
+            turned = new_matrix(3, sheets(out), cols(out), rows(out), out.is_f64)
             b = transposed(b)
             if is_dense_along(a, 2):  # for dots
-                b = with_rows(b, b.wide)
+                b = with_rows(b, b.is_f64)
             multiply_into(turned, b, transposed(a), None)
             return copy_into(out, transposed(turned))
         addend = out
-    if out.wide:
+    if out.is_f64:
         return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)
     return product.multiply(a.f32, b.f32, addend.f32, add, out.f32)
 
@@ -103,12 +103,12 @@ cdef Matrix matmul(Matrix a, Matrix b):
             f"{rows(right)}, differ"
         )
     cdef Matrix out = new_matrix(
-        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(right), a.wide or b.wide
+        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(right), a.is_f64 or b.is_f64
     )
     if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
-        multiply_into(as_table(out), as_table(cast(a, out.wide)), cast(b, out.wide), None)
+        multiply_into(as_table(out), as_table(cast(a, out.is_f64)), cast(b, out.is_f64), None)
     else:
-        multiply_into(out, cast(a, out.wide), cast(right, out.wide), None)
+        multiply_into(out, cast(a, out.is_f64), cast(right, out.is_f64), None)
     if a.ndim > 1 and b.ndim > 1:
         return out
     return regrouped(out, a.ndim + b.ndim - 2, 1, sheets(out), rows(out) * cols(out))
@@ -160,11 +160,11 @@ cdef Matrix matrix_power(Matrix m, exponent):
         m, remaining = m.inv(), -remaining
     cdef Matrix total = None
     if remaining == 0:
-        total = zeros(m.shape, m.wide)
-        assign(diagonal_of(total), scalar(1, m.wide))
+        total = zeros(m.shape, m.is_f64)
+        assign(diagonal_of(total), scalar(1, m.is_f64))
     while remaining:
         if remaining & 1:
-            total = copied(m, m.wide) if total is None else matmul(total, m)
+            total = copied(m, m.is_f64) if total is None else matmul(total, m)
         remaining >>= 1
         if remaining:
             m = matmul(m, m)

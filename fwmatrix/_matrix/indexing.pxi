@@ -81,7 +81,7 @@ cdef Matrix taken(Matrix m, indices, int axis):
         chosen.data[i] = position(chosen.data[i], m.grid.shape[axis], axis - (3 - m.ndim))
     cdef Grid grid = m.grid
     grid.shape[axis] = chosen.count
-    cdef Matrix out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.wide)
+    cdef Matrix out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
     for i in range(chosen.count):
         copy_into(section(out, axis, i, 1), section(m, axis, chosen.data[i], 1))
     return out

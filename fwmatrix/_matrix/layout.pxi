@@ -35,43 +35,43 @@ cdef bint overlap(Matrix a, Matrix b) noexcept:
 cdef Matrix safe_to_read(Matrix source, Matrix target):
     """`source`, copied if writing `target` element by element could change it too early."""
     if overlap(source, target) and memcmp(&source.grid, &target.grid, sizeof(Grid)):
-        return copied(source, source.wide)
+        return copied(source, source.is_f64)
     return source
 
 
 cdef int copy_into(Matrix target, Matrix source) except -1:
-    if source.wide and target.wide:
+    if source.is_f64 and target.is_f64:
         return elementwise.copy(source.f64, target.f64)
-    if source.wide:
+    if source.is_f64:
         return elementwise.copy(source.f64, target.f32)
-    if target.wide:
+    if target.is_f64:
         return elementwise.copy(source.f32, target.f64)
     return elementwise.copy(source.f32, target.f32)
 
 
-cdef Matrix copied(Matrix m, bint wide):
-    cdef Matrix out = new_matrix(m.ndim, sheets(m), rows(m), cols(m), wide)
+cdef Matrix copied(Matrix m, bint is_f64):
+    cdef Matrix out = new_matrix(m.ndim, sheets(m), rows(m), cols(m), is_f64)
     copy_into(out, m)
     return out
 
 
-cdef Matrix cast(Matrix m, bint wide):
-    return m if m.wide == wide else copied(m, wide)
+cdef Matrix cast(Matrix m, bint is_f64):
+    return m if m.is_f64 == is_f64 else copied(m, is_f64)
 
 
-cdef Matrix contiguous(Matrix m, bint wide):
-    return m if m.wide == wide and is_contiguous(m) else copied(m, wide)
+cdef Matrix contiguous(Matrix m, bint is_f64):
+    return m if m.is_f64 == is_f64 and is_contiguous(m) else copied(m, is_f64)
 
 
-cdef Matrix with_rows(Matrix m, bint wide):
+cdef Matrix with_rows(Matrix m, bint is_f64):
     """With each row contiguous, wherever the rows are."""
-    return m if m.wide == wide and is_dense_along(m, 2) else copied(m, wide)
+    return m if m.is_f64 == is_f64 and is_dense_along(m, 2) else copied(m, is_f64)
 
 
 cdef Matrix regrouped(Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols):
     """The same elements in another shape: a view if m is contiguous."""
-    m = contiguous(m, m.wide)
-    cdef Grid grid = packed_grid(m.grid.data, sheets, rows, cols, m.grid.itemsize)
+    m = contiguous(m, m.is_f64)
+    cdef Grid grid = contiguous_grid(m.grid.data, sheets, rows, cols, m.grid.itemsize)
     return view_of(m, &grid, ndim)
 
 
@@ -150,7 +150,7 @@ cdef inline bint fits_into(Matrix source, Matrix target) noexcept:
 
 
 cdef inline int check_writable(Matrix m) except -1:
-    if m.frozen:
+    if m.read_only:
         raise ValueError("the Matrix is read-only, as the memory under it is; use a copy")
     return 0
 
@@ -175,8 +175,8 @@ cdef Matrix joined(list parts, axis):
         if part.ndim != first.ndim or shape[:place] != before or shape[place + 1:] != after:
             raise ValueError(f"cannot concatenate {first.shape} and {shape} along axis {axis}")
     total = sum([part.shape[place] for part in parts])
-    wide = any([part.wide for part in parts])
-    cdef Matrix out = of_shape(read_shape((*before, total, *after)), wide)
+    is_f64 = any([part.is_f64 for part in parts])
+    cdef Matrix out = of_shape(read_shape((*before, total, *after)), is_f64)
     for part in parts:
         copy_into(section(out, along, start, part.grid.shape[along]), part)
         start += part.grid.shape[along]

@@ -8,8 +8,8 @@ from fwmatrix._runtime.core cimport fw_map_op
 cdef class Matrix:
     cdef Grid grid  # always three axes: those before the last `ndim` have length 1
     cdef readonly int ndim  # 0 only for a scalar operand, which never reaches Python
-    cdef bint wide  # float64
-    cdef bint frozen  # over read-only memory
+    cdef bint is_f64
+    cdef bint read_only
     cdef object owner  # keeps the memory alive; None where it is this Matrix's own
     # The one for its dtype describes `grid`, and is what kernels are given.
     cdef float[:, :, :] f32
@@ -37,18 +37,18 @@ cdef inline bint same_shape(Matrix a, Matrix b) noexcept:
 
 
 # storage.pxi
-cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide)
+cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64)
 cdef Matrix like(Matrix m)
-cdef bint is_wide(dtype) except -1
+cdef bint names_f64(dtype) except -1
 cdef Matrix as_matrix(data)
 
 # layout.pxi
 cdef bint is_contiguous(Matrix m) noexcept
 cdef bint overlap(Matrix a, Matrix b) noexcept
-cdef Matrix copied(Matrix m, bint wide)
-cdef Matrix cast(Matrix m, bint wide)
-cdef Matrix contiguous(Matrix m, bint wide)
-cdef Matrix with_rows(Matrix m, bint wide)
+cdef Matrix copied(Matrix m, bint is_f64)
+cdef Matrix cast(Matrix m, bint is_f64)
+cdef Matrix contiguous(Matrix m, bint is_f64)
+cdef Matrix with_rows(Matrix m, bint is_f64)
 cdef Matrix as_table(Matrix m)
 cdef Matrix transposed(Matrix m)
 cdef Matrix section(Matrix m, int axis, Py_ssize_t start, Py_ssize_t length)

@@ -64,8 +64,8 @@ cdef class Matrix:
         if data is BLANK:
             return
         cdef Matrix source = as_matrix(data)
-        cdef bint wide = source.wide if dtype is None else is_wide(dtype)
-        allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), wide)
+        cdef bint is_f64 = source.is_f64 if dtype is None else names_f64(dtype)
+        allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), is_f64)
         copy_into(self, source)
 
     def __dealloc__(self):
@@ -89,23 +89,23 @@ cdef class Matrix:
     @staticmethod
     def empty(*shape, dtype="float64"):
         """A Matrix whose elements are whatever its memory held, for the caller to fill."""
-        return of_shape(read_shape(shape), is_wide(dtype))
+        return of_shape(read_shape(shape), names_f64(dtype))
 
     @staticmethod
     def zeros(*shape, dtype="float64"):
         """All zeros, as in `Matrix.zeros(2, 3)`."""
-        return zeros(read_shape(shape), is_wide(dtype))
+        return zeros(read_shape(shape), names_f64(dtype))
 
     @staticmethod
     def ones(*shape, dtype="float64"):
         """All ones, as in `Matrix.ones(2, 3)`."""
-        return filled(read_shape(shape), 1, is_wide(dtype))
+        return filled(read_shape(shape), 1, names_f64(dtype))
 
     @staticmethod
     def identity(n, *, dtype="float64"):
         """The n x n identity."""
-        cdef Matrix m = zeros(read_shape((n, n)), is_wide(dtype))
-        assign(diagonal_of(m), scalar(1, m.wide))
+        cdef Matrix m = zeros(read_shape((n, n)), names_f64(dtype))
+        assign(diagonal_of(m), scalar(1, m.is_f64))
         return m
 
     @staticmethod
@@ -115,19 +115,19 @@ cdef class Matrix:
         if given.ndim == 3:
             raise ValueError(f"diag takes a vector or a matrix, not shape {given.shape}")
         if given.ndim == 2:
-            return copied(diagonal_of(given), given.wide)
-        m = zeros(given.shape * 2, given.wide)
+            return copied(diagonal_of(given), given.is_f64)
+        m = zeros(given.shape * 2, given.is_f64)
         assign(diagonal_of(m), given)
         return m
 
     @staticmethod
     def uniform(*shape, double low=0, double high=1, seed=None, dtype="float64"):
         """Random numbers, evenly spread over [low, high)."""
-        cdef Matrix m = of_shape(read_shape(shape), is_wide(dtype))
-        cdef double limit = DBL_MAX if m.wide else FLT_MAX
+        cdef Matrix m = of_shape(read_shape(shape), names_f64(dtype))
+        cdef double limit = DBL_MAX if m.is_f64 else FLT_MAX
         if not (-limit <= low <= high <= limit and high - low <= DBL_MAX):
             raise ValueError(f"low={low} and high={high} are not a finite range of {m.dtype}")
-        if m.wide:
+        if m.is_f64:
             random.uniform(draw_key(seed), low, high, m.f64)
         else:
             random.uniform(draw_key(seed), low, high, m.f32)
@@ -138,8 +138,8 @@ cdef class Matrix:
         """Normally distributed random numbers."""
         if not std >= 0:
             raise ValueError(f"std must be 0 or more, not {std}")
-        cdef Matrix m = of_shape(read_shape(shape), is_wide(dtype))
-        if m.wide:
+        cdef Matrix m = of_shape(read_shape(shape), names_f64(dtype))
+        if m.is_f64:
             random.normal(draw_key(seed), mean, std, m.f64)
         else:
             random.normal(draw_key(seed), mean, std, m.f32)
@@ -167,7 +167,7 @@ cdef class Matrix:
     @property
     def dtype(self):
         """NumPy's float32 or float64, which also equals its name."""
-        return FLOAT64 if self.wide else FLOAT32
+        return FLOAT64 if self.is_f64 else FLOAT32
 
     @property
     def T(self):
@@ -180,11 +180,11 @@ cdef class Matrix:
 
     def copy(self):
         """A contiguous copy."""
-        return copied(self, self.wide)
+        return copied(self, self.is_f64)
 
     def astype(self, dtype):
         """A copy, as float32 or float64."""
-        return copied(self, is_wide(dtype))
+        return copied(self, names_f64(dtype))
 
     def reshape(self, *shape):
         """The same elements in another shape, as a view if possible. One length may be -1."""
@@ -214,7 +214,7 @@ cdef class Matrix:
             check_writable(self)
             write(grid.data, grid.itemsize, value)
         elif ndim == SCATTERED:
-            np.asarray(self)[key] = result(copied(as_operand(value, self), self.wide))
+            np.asarray(self)[key] = result(copied(as_operand(value, self), self.is_f64))
         else:
             assign(view_of(self, &grid, ndim), as_operand(value, self))
 
@@ -303,7 +303,7 @@ cdef class Matrix:
         return mapped(FW_NEGATE, self, self)
 
     def __pos__(self):
-        return copied(self, self.wide)
+        return copied(self, self.is_f64)
 
     def __abs__(self):
         return mapped(FW_ABS, self, self)
@@ -471,10 +471,10 @@ cdef class Matrix:
         return Matrix, (np.ascontiguousarray(self),)
 
     def __copy__(self):
-        return copied(self, self.wide)
+        return copied(self, self.is_f64)
 
     def __deepcopy__(self, memo):
-        return copied(self, self.wide)
+        return copied(self, self.is_f64)
 
     def __repr__(self):
         return display.to_literal(self)
@@ -488,7 +488,7 @@ cdef class Matrix:
 
 def asmatrix(data, dtype=None):
     """`data` itself if it is a Matrix of that dtype; otherwise `Matrix(data, dtype)`."""
-    if type(data) is Matrix and (dtype is None or is_wide(dtype) == (<Matrix>data).wide):
+    if type(data) is Matrix and (dtype is None or names_f64(dtype) == (<Matrix>data).is_f64):
         return data
     return Matrix(data, dtype)
 

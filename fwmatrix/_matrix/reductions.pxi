@@ -14,12 +14,12 @@ cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
     cdef Grid grid = m.grid
     grid.shape[axis] = 1
     if keep:
-        out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.wide)
+        out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
     else:
-        out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.wide)
+        out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.is_f64)
     if not is_dense_along(x, 2) and not is_dense_along(x, 1):
-        x = copied(x, x.wide)
-    if m.wide:
+        x = copied(x, x.is_f64)
+    if m.is_f64:
         reduce.reduce(kind, x.f64, out.f64)
     else:
         reduce.reduce(kind, x.f32, out.f32)
@@ -55,7 +55,7 @@ cdef Py_ssize_t terms_of(Matrix m, list axes) except -1:
 
 
 cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep):
-    cdef Matrix out = m if axes else copied(m, m.wide)
+    cdef Matrix out = m if axes else copied(m, m.is_f64)
     cdef int axis, dropped = 0
     if kind != SUM:
         check_not_empty(m, terms_of(m, axes))
@@ -70,7 +70,7 @@ cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep):
 
 cdef Matrix averaged(Matrix m, list axes, bint keep, double ddof):
     cdef Matrix total = reduced(SUM, m, axes, keep)
-    return map_in_place(FW_DIVIDE, total, scalar(max(terms_of(m, axes) - ddof, 0), m.wide))
+    return map_in_place(FW_DIVIDE, total, scalar(max(terms_of(m, axes) - ddof, 0), m.is_f64))
 
 
 cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):
@@ -83,9 +83,9 @@ cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):
 cdef object located(Reduction kind, Matrix m, axis):
     cdef Matrix x = flattened(m) if axis is None else with_axis_last(m, grid_axis(m, axis))
     check_not_empty(m, cols(x))
-    x = with_rows(x, x.wide)
+    x = with_rows(x, x.is_f64)
     cdef Indices found = new_indices(sheets(x) * rows(x))
-    if x.wide:
+    if x.is_f64:
         reduce.locate(kind, x.f64, found.data)
     else:
         reduce.locate(kind, x.f32, found.data)

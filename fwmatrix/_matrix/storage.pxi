@@ -5,7 +5,7 @@ cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the
 cdef tuple ONLY_BLANK = (BLANK,)
 
 # Acquiring a memoryview costs more than a small product. So one of each dtype is acquired here,
-# and every Matrix holds a copy of it, aimed at its own memory.
+# and every Matrix holds a copy of it, pointed at its own memory.
 cdef float[:, :, :] FLOAT32_VIEW = np.empty((1, 1, 1), FLOAT32)
 cdef double[:, :, :] FLOAT64_VIEW = np.empty((1, 1, 1), FLOAT64)
 
@@ -18,10 +18,10 @@ cdef inline Matrix blank():
     return <Matrix>(<PyTypeObject*>Matrix).tp_new(Matrix, <PyObject*>ONLY_BLANK, NULL)
 
 
-cdef inline void aim(Matrix m, const Grid* grid, int ndim) noexcept:
+cdef inline void point_at(Matrix m, const Grid* grid, int ndim) noexcept:
     cdef int axis
-    m.grid, m.ndim, m.wide = grid[0], ndim, grid.itemsize == 8
-    if m.wide:
+    m.grid, m.ndim, m.is_f64 = grid[0], ndim, grid.itemsize == 8
+    if m.is_f64:
         m.f64 = FLOAT64_VIEW
         m.f64._data = grid.data
         for axis in range(3):
@@ -33,7 +33,7 @@ cdef inline void aim(Matrix m, const Grid* grid, int ndim) noexcept:
             m.f32.shape[axis], m.f32.strides[axis] = grid.shape[axis], grid.strides[axis]
 
 
-cdef inline Grid packed_grid(
+cdef inline Grid contiguous_grid(
     char* data, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t itemsize
 ) noexcept:
     cdef Grid grid
@@ -55,38 +55,38 @@ cdef inline int check_size(
 
 
 cdef inline int allocate_for(
-    Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide
+    Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64
 ) except -1:
     check_size(ndim, sheets, rows, cols)
-    cdef Py_ssize_t itemsize = 8 if wide else 4, size = sheets * rows * cols * itemsize
-    cdef Grid grid = packed_grid(allocate(size), sheets, rows, cols, itemsize)
+    cdef Py_ssize_t itemsize = 8 if is_f64 else 4, size = sheets * rows * cols * itemsize
+    cdef Grid grid = contiguous_grid(allocate(size), sheets, rows, cols, itemsize)
     if grid.data == NULL:
         shape = (sheets, rows, cols)[3 - ndim:]
         raise MemoryError(f"no memory for a Matrix of shape {shape}: {size / 1e9:.3g} GB")
-    aim(m, &grid, ndim)
+    point_at(m, &grid, ndim)
     return 0
 
 
-cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint wide):
+cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64):
     """Contiguous, and not initialised."""
     cdef Matrix m = blank()
-    allocate_for(m, ndim, sheets, rows, cols, wide)
+    allocate_for(m, ndim, sheets, rows, cols, is_f64)
     return m
 
 
 cdef Matrix like(Matrix m):
-    return new_matrix(m.ndim, sheets(m), rows(m), cols(m), m.wide)
+    return new_matrix(m.ndim, sheets(m), rows(m), cols(m), m.is_f64)
 
 
 cdef Matrix view_of(Matrix m, const Grid* grid, int ndim):
     cdef Matrix view = blank()
-    view.owner, view.frozen = m if m.owner is None else m.owner, m.frozen
-    aim(view, grid, ndim)
+    view.owner, view.read_only = m if m.owner is None else m.owner, m.read_only
+    point_at(view, grid, ndim)
     return view
 
 
-cdef Matrix scalar(double value, bint wide):
-    cdef Matrix m = new_matrix(0, 1, 1, 1, wide)
+cdef Matrix scalar(double value, bint is_f64):
+    cdef Matrix m = new_matrix(0, 1, 1, 1, is_f64)
     write(m.grid.data, m.grid.itemsize, value)
     return m
 
@@ -96,7 +96,7 @@ cdef inline object result(Matrix m):
     return m if m.ndim else read(m.grid.data, m.grid.itemsize)
 
 
-cdef bint is_wide(dtype) except -1:
+cdef bint names_f64(dtype) except -1:
     if dtype is not FLOAT32 and dtype is not FLOAT64:
         dtype = np.dtype(dtype)
         if dtype != FLOAT32 and dtype != FLOAT64:
@@ -120,23 +120,23 @@ cdef tuple read_shape(tuple args):
     return shape
 
 
-cdef Matrix of_shape(tuple shape, bint wide):
+cdef Matrix of_shape(tuple shape, bint is_f64):
     if min(shape) < 0:
         raise ValueError(f"the shape {shape} has a negative length")
     padded = (1, 1, *shape)[len(shape) - 1:]
-    return new_matrix(len(shape), padded[0], padded[1], padded[2], wide)
+    return new_matrix(len(shape), padded[0], padded[1], padded[2], is_f64)
 
 
-cdef Matrix filled(tuple shape, double value, bint wide):
-    cdef Matrix m = of_shape(shape, wide)
-    assign(m, scalar(value, wide))
+cdef Matrix filled(tuple shape, double value, bint is_f64):
+    cdef Matrix m = of_shape(shape, is_f64)
+    assign(m, scalar(value, is_f64))
     return m
 
 
-cdef Matrix zeros(tuple shape, bint wide):
+cdef Matrix zeros(tuple shape, bint is_f64):
     if LAZY_ZEROS < math.prod(shape) < 2 ** 59 and min(shape) > 0:
-        return share(np.zeros(shape, FLOAT64 if wide else FLOAT32))
-    return filled(shape, 0, wide)
+        return share(np.zeros(shape, FLOAT64 if is_f64 else FLOAT32))
+    return filled(shape, 0, is_f64)
 
 
 cdef bint can_share(array) except -1:
@@ -149,14 +149,14 @@ cdef Matrix share(array):
     cdef Py_buffer buffer
     cdef int axis, ndim
     PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
-    cdef Grid grid = packed_grid(<char*>buffer.buf, 1, 1, 1, buffer.itemsize)
-    m.frozen, ndim = buffer.readonly, min(buffer.ndim, 3)
+    cdef Grid grid = contiguous_grid(<char*>buffer.buf, 1, 1, 1, buffer.itemsize)
+    m.read_only, ndim = buffer.readonly, min(buffer.ndim, 3)
     for axis in range(ndim):
         grid.shape[3 - ndim + axis] = buffer.shape[axis]
         grid.strides[3 - ndim + axis] = buffer.strides[axis]
         # Kernels take it that an output's elements are distinct.
         if buffer.strides[axis] == 0 and buffer.shape[axis] > 1 and buffer.len:
-            m.frozen = True
+            m.read_only = True
     PyBuffer_Release(&buffer)
     check_size(ndim, grid.shape[0], grid.shape[1], grid.shape[2])
 
@@ -170,7 +170,7 @@ cdef Matrix share(array):
         m.owner = root if (<Matrix>root).owner is None else (<Matrix>root).owner
     else:
         m.owner = array
-    aim(m, &grid, ndim)
+    point_at(m, &grid, ndim)
     return m
 
 
@@ -178,10 +178,10 @@ cdef bint holds_float32(array) except -1:
     return array.dtype.kind == "f" and array.dtype.itemsize == 4
 
 
-cdef Matrix from_array(array, bint wide):
+cdef Matrix from_array(array, bint is_f64):
     """Of a real array, whose memory it shares if it can."""
-    if array.dtype != (FLOAT64 if wide else FLOAT32) or not array.flags.aligned:
-        array = array.astype(FLOAT64 if wide else FLOAT32)
+    if array.dtype != (FLOAT64 if is_f64 else FLOAT32) or not array.flags.aligned:
+        array = array.astype(FLOAT64 if is_f64 else FLOAT32)
     return share(array)
 
 
@@ -200,10 +200,10 @@ cdef Matrix as_operand(other, Matrix partner):
     if type(other) is Matrix:
         return <Matrix>other
     if type(other) is float or type(other) is int:
-        return scalar(other, partner.wide)
+        return scalar(other, partner.is_f64)
     array = real_array(other)
     if array.ndim == 0 and not isinstance(other, (np.ndarray, np.generic)):
-        return scalar(array, partner.wide)
+        return scalar(array, partner.is_f64)
     return from_array(array, np.promote_types(array.dtype, FLOAT32).itemsize > 4)
 
 
@@ -215,15 +215,15 @@ cdef bint is_operand(other) except -1:
 
 
 cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
-    if flags & PyBUF_WRITABLE and m.frozen:
+    if flags & PyBUF_WRITABLE and m.read_only:
         raise BufferError("the Matrix is read-only")
     buffer.buf, buffer.itemsize = m.grid.data, m.grid.itemsize
-    buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.frozen, m.ndim
+    buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.read_only, m.ndim
     buffer.shape, buffer.strides = &m.grid.shape[3 - m.ndim], &m.grid.strides[3 - m.ndim]
     buffer.suboffsets = buffer.internal = NULL
     buffer.format = NULL
     if flags & PyBUF_FORMAT:
-        buffer.format = <char*>"d" if m.wide else <char*>"f"
+        buffer.format = <char*>"d" if m.is_f64 else <char*>"f"
 
     cdef char order = 0
     if flags & PyBUF_STRIDES != PyBUF_STRIDES or flags & PyBUF_C_CONTIGUOUS == PyBUF_C_CONTIGUOUS:

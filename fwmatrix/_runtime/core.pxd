@@ -11,7 +11,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
 
     enum:
-        FW_TILE_ROWS, FW_BAND_ROWS, FW_BEGUN_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
         FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
@@ -28,7 +28,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size c_row
         const char* addend
         fw_size addend_row
-        const char* begun
+        const char* carry
         const char* wanted
         fw_size wanted_row
 
@@ -39,7 +39,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const uint64_t* masks
         const char* b
         char* sums
-        bint begun
+        bint resumes
         char* c
         fw_size c_row
         const char* addend

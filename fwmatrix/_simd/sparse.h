@@ -34,7 +34,7 @@ INLINE void sparse_rows(const int vectors, const fw_sparse_strip *strip) {
         real *kept = (real *)s.sums + r * vectors * LANES;
         vec sums[FW_SPARSE_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++)
-            sums[v] = s.begun ? load(kept + v * LANES, LANES) : splat(0);
+            sums[v] = s.resumes ? load(kept + v * LANES, LANES) : splat(0);
         UNROLL for (int byte = 0; byte < FW_SPARSE_DEPTH * REAL_BYTES; byte += CACHE_LINE) {
             __builtin_prefetch((const void *)((uintptr_t)a + s.a_row + byte));
             if (s.ahead) __builtin_prefetch((const void *)(s.ahead + r * s.ahead_row + byte), 0, 2);

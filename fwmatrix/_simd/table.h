@@ -31,7 +31,7 @@ enum {
     FW_BAND_ROWS = 8,       /* the most rows in a band */
     FW_DOT_ROWS = 3,        /* a block of dots keeps its sums in 12 of 16 registers */
     FW_DOT_COLS = 4,
-    FW_BEGUN_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
+    FW_CARRY_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
     FW_SPARSE_DEPTH = 64,   /* the bits in a mask */
     FW_SPARSE_VECTORS = 12, /* a row's sums, in 12 of 16 registers */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
@@ -40,7 +40,7 @@ enum {
 
 typedef double fw_dots[FW_DOT_ROWS][FW_DOT_COLS];
 
-/* One row of tiles: c = (begun + a b) + addend, for rows <= FW_TILE_ROWS.
+/* One row of tiles: c = (carry + a b) + addend, for rows <= FW_TILE_ROWS.
  * b is cut into panels of tile_cols columns, and if b_depth is that of a packed panel, its rows
  * must be readable up to a whole number of vectors. All other edges are handled here. c is never
  * read, unless it is also the addend. */
@@ -58,7 +58,7 @@ typedef struct {
     fw_size c_row;
     const char *addend; /* or NULL */
     fw_size addend_row; /* 0 for a bias */
-    const char *begun;  /* sums to carry on from, in rows of FW_BEGUN_ROW bytes; or NULL */
+    const char *carry;  /* sums to carry on from, in rows of FW_CARRY_ROW bytes; or NULL */
     const char *wanted; /* rows as wide as c's that are needed next, to prefetch; or NULL */
     fw_size wanted_row;
 } fw_strip;
@@ -73,7 +73,7 @@ typedef struct {
     const uint64_t *masks;
     const char *b;
     char *sums;
-    int begun; /* whether to carry on from the sums */
+    int resumes; /* whether to carry on from the sums */
     char *c;
     fw_size c_row;
     const char *addend; /* or NULL */

@@ -41,9 +41,9 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
     char *c = s->c + col * REAL_BYTES;
     vec sums[FW_TILE_ROWS][TILE_VECTORS];
 
-    if (s->begun) {
+    if (s->carry) {
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
-            sums[r][v] = load((const real *)(s->begun + r * FW_BEGUN_ROW) + col + v * LANES, LANES);
+            sums[r][v] = load((const real *)(s->carry + r * FW_CARRY_ROW) + col + v * LANES, LANES);
     } else UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
         UNROLL for (int byte = 0; byte < vectors * VECTOR_BYTES; byte += CACHE_LINE)

@@ -23,7 +23,7 @@ cdef class Call:
 
 cdef Call prepare(
     Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, key_starts,
-    bint causal, bint wide,
+    bint causal, bint is_f64,
 ):
     if heads < 1 or cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % heads:
         raise ValueError(
@@ -46,21 +46,21 @@ cdef Call prepare(
     if starts.count - 1 != count:
         raise ValueError(
             f"queries of shape {q.shape} hold {starts.count - 1} sequences, but keys of shape "
-            f"{k.shape} hold {count}; packed keys need key_lengths"
+            f"{k.shape} hold {count}; flat keys need key_lengths"
         )
     call.sequences = Sequences(
         count, heads, starts.data, call.key_starts.data, call.key_starts.data + 1, causal
     )
     if call.key_stops is not None:
         call.sequences.key_stops = call.key_stops.data
-    wide = wide or q.wide or k.wide or v.wide
-    call.q, call.k, call.v = table(q, wide), table(k, wide), table(v, wide)
+    is_f64 = is_f64 or q.is_f64 or k.is_f64 or v.is_f64
+    call.q, call.k, call.v = table(q, is_f64), table(k, is_f64), table(v, is_f64)
     return call
 
 
 cdef int read_spans(Call call, Matrix k, key_starts, key_lengths) except -1:
     if k.ndim != 2 or key_lengths is None:
-        raise ValueError("key_starts go with key_lengths and with packed (tokens, d) keys")
+        raise ValueError("key_starts go with key_lengths and with flat (tokens, d) keys")
     cdef Indices starts = read_indices(key_starts, "start")
     cdef Indices stops = read_indices(key_lengths, "length")
     cdef Py_ssize_t i
@@ -76,20 +76,20 @@ cdef int read_spans(Call call, Matrix k, key_starts, key_lengths) except -1:
     return 0
 
 
-cdef inline Matrix table(Matrix x, bint wide):
-    return as_table(with_rows(x, wide))
+cdef inline Matrix table(Matrix x, bint is_f64):
+    return as_table(with_rows(x, is_f64))
 
 
-cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint wide):
-    return new_matrix(x.ndim, sheets(x), rows(x), width, wide)
+cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint is_f64):
+    return new_matrix(x.ndim, sheets(x), rows(x), width, is_f64)
 
 
 cdef Matrix forward(Call c, Matrix q):
-    cdef Matrix out = shaped_like(q, cols(c.v), c.q.wide), packed = as_table(out)
-    if out.wide:
-        attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, packed.f64)
+    cdef Matrix out = shaped_like(q, cols(c.v), c.q.is_f64), flat = as_table(out)
+    if out.is_f64:
+        attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, flat.f64)
     else:
-        attend(c.sequences, c.q.f32, c.k.f32, c.v.f32, packed.f32)
+        attend(c.sequences, c.q.f32, c.k.f32, c.v.f32, flat.f32)
     return out
 
 
@@ -99,8 +99,8 @@ cdef int backward(Call c, Matrix d, Matrix d_q, Matrix d_k, Matrix d_v) except -
         or cols(d) != cols(d_v)
     ):
         wrong_gradient(d, (*d_q.shape[:d_q.ndim - 1], cols(d_v)))
-    d, d_q, d_k, d_v = table(d, d_q.wide), as_table(d_q), as_table(d_k), as_table(d_v)
-    if d.wide:
+    d, d_q, d_k, d_v = table(d, d_q.is_f64), as_table(d_q), as_table(d_k), as_table(d_v)
+    if d.is_f64:
         return attend_backward(
             c.sequences, d.f64, c.q.f64, c.k.f64, c.v.f64, d_q.f64, d_k.f64, d_v.f64
         )
@@ -119,12 +119,12 @@ def attention(
 ):
     """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
 
-    The operands are (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`, and with
+    The operands are (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`, and with
     `key_lengths` where the keys' differ. With `causal`, the last query sees every key and each
     earlier one sees one fewer. A query that sees no key gives zeros. A hidden key has
     the weight 0, so a NaN or infinity among its values can still reach that sequence's output.
 
-    For a cache, `key_starts` gives the row of packed keys at which each sequence's begin. They may
+    For a cache, `key_starts` gives the row of flat keys at which each sequence's begin. They may
     then leave gaps or be shared, and there is no backward.
     """
     cdef Matrix queries = as_matrix(q), keys = as_matrix(k), values = as_matrix(v)
@@ -143,12 +143,12 @@ def attention_backward(
     cdef Matrix values = as_matrix(v)
     cdef Indices starts = sequence_starts(queries, lengths, "lengths")
     cdef Call call = prepare(
-        queries, keys, values, n_heads, starts, key_lengths, None, causal, d.wide
+        queries, keys, values, n_heads, starts, key_lengths, None, causal, d.is_f64
     )
-    cdef bint wide = call.q.wide
-    cdef Matrix d_q = shaped_like(queries, cols(queries), wide)
-    cdef Matrix d_k = shaped_like(keys, cols(keys), wide)
-    cdef Matrix d_v = shaped_like(values, cols(values), wide)
+    cdef bint is_f64 = call.q.is_f64
+    cdef Matrix d_q = shaped_like(queries, cols(queries), is_f64)
+    cdef Matrix d_k = shaped_like(keys, cols(keys), is_f64)
+    cdef Matrix d_v = shaped_like(values, cols(values), is_f64)
     backward(call, d, d_q, d_k, d_v)
     return d_q, d_k, d_v
 
@@ -168,8 +168,8 @@ def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, b
     cdef Matrix x = as_matrix(qkv), d = as_matrix(d_out)
     cdef Indices starts = sequence_starts(x, lengths, "lengths")
     cdef Call call = prepare(
-        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, d.wide
+        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, d.is_f64
     )
-    cdef Matrix d_x = shaped_like(x, cols(x), call.q.wide)
+    cdef Matrix d_x = shaped_like(x, cols(x), call.q.is_f64)
     backward(call, d, third(d_x, 0), third(d_x, 1), third(d_x, 2))
     return d_x

@@ -26,9 +26,9 @@ cdef class DropoutMask:
         return DropoutMask, (self.key, self.rate, self.shape)
 
     cdef Matrix apply(self, Matrix x):
-        x = contiguous(x, x.wide)
+        x = contiguous(x, x.is_f64)
         cdef Matrix out = like(x)
-        if x.wide:
+        if x.is_f64:
             random.dropout(self.key, self.rate, x.f64, out.f64)
         else:
             random.dropout(self.key, self.rate, x.f32, out.f32)

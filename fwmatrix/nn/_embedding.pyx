@@ -9,7 +9,7 @@ from fwmatrix._kernels.grid cimport read, write
 from fwmatrix._kernels.positions cimport sinusoids
 from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
 from fwmatrix._matrix.matrix cimport (
-    as_matrix, as_table, cols, contiguous, is_wide, new_matrix, rows, sheets, with_rows
+    as_matrix, as_table, cols, contiguous, names_f64, new_matrix, rows, sheets, with_rows
 )
 from fwmatrix.nn._packed cimport PackedWeight
 from fwmatrix.nn.checks cimport wrong_gradient
@@ -34,8 +34,8 @@ cdef class Sparse:
             selection.ids = self.ids.data
         if self.weights is not None:
             selection.weights = self.weights.grid.data
-        source = as_table(with_rows(source, out.wide))
-        if out.wide:
+        source = as_table(with_rows(source, out.is_f64))
+        if out.is_f64:
             gather(selection, source.f64, out.f64)
         else:
             gather(selection, source.f32, out.f32)
@@ -47,7 +47,7 @@ cdef class Sparse:
         cdef Py_ssize_t* starts = other.starts.data
         cdef Py_ssize_t row, entry = 0, place, size = 0
         if self.weights is not None:
-            other.weights = new_matrix(1, 1, 1, self.entries, self.weights.wide)
+            other.weights = new_matrix(1, 1, 1, self.entries, self.weights.is_f64)
             size = self.weights.grid.itemsize
         memset(starts, 0, (width + 2) * sizeof(Py_ssize_t))
         for place in range(self.entries):
@@ -92,14 +92,14 @@ cdef Sparse sparse(Indices starts, Indices ids, Py_ssize_t height):
     return matrix
 
 
-cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
+cdef Sparse bags(Indices starts, Indices ids, combiner, bint is_f64):
     cdef Sparse matrix = sparse(starts, ids, starts.count - 1)
-    cdef Py_ssize_t bag, entry, size = 8 if wide else 4
+    cdef Py_ssize_t bag, entry, size = 8 if is_f64 else 4
     cdef double weight
     if combiner == "sum":
         return matrix
     cdef bint root = combiner == "sqrtn"
-    matrix.weights = new_matrix(1, 1, 1, matrix.entries, wide)
+    matrix.weights = new_matrix(1, 1, 1, matrix.entries, is_f64)
     for bag in range(matrix.height):
         weight = 1.0 / max(starts.data[bag + 1] - starts.data[bag], 1)
         weight = sqrt(weight) if root else weight
@@ -108,7 +108,7 @@ cdef Sparse bags(Indices starts, Indices ids, combiner, bint wide):
     return matrix
 
 
-cdef Sparse lookup(tuple shape, ids, lengths, combiner, bint wide):
+cdef Sparse lookup(tuple shape, ids, lengths, combiner, bint is_f64):
     cdef Indices chosen = read_indices(ids, "id")
     cdef Py_ssize_t i
     if combiner not in ("mean", "sum", "sqrtn"):
@@ -122,7 +122,7 @@ cdef Sparse lookup(tuple shape, ids, lengths, combiner, bint wide):
         return sparse(None, chosen, chosen.count)
     if chosen.shape is not None:
         raise ValueError(f"lengths go with a flat list of ids, not with shape {chosen.shape}")
-    return bags(read_starts(lengths, chosen.count, "lengths", "ids"), chosen, combiner, wide)
+    return bags(read_starts(lengths, chosen.count, "lengths", "ids"), chosen, combiner, is_f64)
 
 
 @cython.final
@@ -136,7 +136,7 @@ cdef class RowGradient:
 
     def __cinit__(self, ids, values, Py_ssize_t total):
         self.ids = ids if type(ids) is Indices else read_indices(ids, "id")
-        self.values, self.total = contiguous(as_matrix(values), as_matrix(values).wide), total
+        self.values, self.total = contiguous(as_matrix(values), as_matrix(values).is_f64), total
         cdef Py_ssize_t i
         if self.values.ndim != 2 or rows(self.values) != self.ids.count or total < 0:
             raise ValueError(
@@ -158,7 +158,7 @@ cdef class RowGradient:
 
     def to_dense(self):
         """As a Matrix, with zeros in the other rows."""
-        cdef Matrix out = new_matrix(2, 1, self.total, cols(self.values), self.values.wide)
+        cdef Matrix out = new_matrix(2, 1, self.total, cols(self.values), self.values.is_f64)
         return sparse(None, self.ids, self.ids.count).transposed(self.total).times(self.values, out)
 
     def __reduce__(self):
@@ -175,45 +175,46 @@ def embedding(table, ids, *, lengths=None, combiner="mean"):
     cdef bint direct = packed is not None and packed.transposed and lengths is None
     cdef Matrix source = packed.memory if direct else as_matrix(table)
     table_shape = packed.shape if direct else source.shape
-    cdef Sparse chosen = lookup(table_shape, ids, lengths, combiner, source.wide)
+    cdef Sparse chosen = lookup(table_shape, ids, lengths, combiner, source.is_f64)
     shape = chosen.ids.shape or (1, chosen.height)
     cdef int ndim = 2 if chosen.ids.shape is None else 3
-    cdef Matrix out = new_matrix(ndim, shape[0], shape[1], table_shape[1], source.wide)
+    cdef Matrix out = new_matrix(ndim, shape[0], shape[1], table_shape[1], source.is_f64)
     return packed.columns(chosen.ids, out) if direct else chosen.times(source, out)
 
 
 def embedding_backward(d_out, table, ids, *, lengths=None, combiner="mean", bint sparse=False):
     """d_table: a Matrix, or with `sparse` a RowGradient."""
     cdef Matrix source = as_matrix(table), d = as_matrix(d_out)
-    cdef bint wide = source.wide or d.wide
-    cdef Sparse chosen = lookup(source.shape, ids, lengths, combiner, wide)
+    cdef bint is_f64 = source.is_f64 or d.is_f64
+    cdef Sparse chosen = lookup(source.shape, ids, lengths, combiner, is_f64)
     shape = (*(chosen.ids.shape or (chosen.height,)), cols(source))
     if d.shape != shape:
         wrong_gradient(d, shape)
     cdef Sparse users = chosen.transposed(rows(source))
     cdef Indices used = users.drop_empty_rows() if sparse else None
-    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(source), wide))
+    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(source), is_f64))
     return RowGradient(used, values, rows(source)) if sparse else values
 
 
 def mean_pool(x, *, lengths=None):
     """The mean over each sequence, as (sequences, d); zeros for an empty one.
 
-    x is (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`.
+    x is (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`.
     """
     cdef Matrix inputs = as_matrix(x)
-    cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", inputs.wide)
-    return means.times(inputs, new_matrix(2, 1, means.height, cols(inputs), inputs.wide))
+    cdef Indices starts = sequence_starts(inputs, lengths, "lengths")
+    cdef Sparse means = bags(starts, None, "mean", inputs.is_f64)
+    return means.times(inputs, new_matrix(2, 1, means.height, cols(inputs), inputs.is_f64))
 
 
 def mean_pool_backward(d_out, x, *, lengths=None):
     """d_x: each token gets its sequence's gradient, divided by the length."""
     cdef Matrix inputs = as_matrix(x), d = as_matrix(d_out)
-    cdef bint wide = inputs.wide or d.wide
-    cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", wide)
+    cdef bint is_f64 = inputs.is_f64 or d.is_f64
+    cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", is_f64)
     if d.ndim != 2 or rows(d) != means.height or cols(d) != cols(inputs):
         wrong_gradient(d, (means.height, cols(inputs)))
-    cdef Matrix d_x = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(inputs), wide)
+    cdef Matrix d_x = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(inputs), is_f64)
     return means.transposed(means.entries).times(d, d_x)
 
 
@@ -221,8 +222,8 @@ def sinusoidal_positions(Py_ssize_t length, Py_ssize_t d_model, *, dtype="float6
     """The (length, d_model) table of sin and cos of p / 10000^(2i / d_model), interleaved."""
     if length < 0 or d_model < 0:
         raise ValueError(f"the shape {(length, d_model)} has a negative length")
-    cdef Matrix table = new_matrix(2, 1, length, d_model, is_wide(dtype))
-    if table.wide:
+    cdef Matrix table = new_matrix(2, 1, length, d_model, names_f64(dtype))
+    if table.is_f64:
         sinusoids(table.f64)
     else:
         sinusoids(table.f32)

@@ -19,13 +19,14 @@ def layer_norm(x, gamma, beta, double eps=1e-5):
     cdef Matrix inputs = as_matrix(x)
     cdef Matrix gain = feature_vector(gamma, "gamma", inputs, "an input")
     cdef Matrix shift = feature_vector(beta, "beta", inputs, "an input")
-    cdef bint wide = inputs.wide or gain.wide or shift.wide
+    cdef bint is_f64 = inputs.is_f64 or gain.is_f64 or shift.is_f64
     check_eps(eps)
-    inputs, gain, shift = with_rows(inputs, wide), with_rows(gain, wide), with_rows(shift, wide)
+    inputs = with_rows(inputs, is_f64)
+    gain, shift = with_rows(gain, is_f64), with_rows(shift, is_f64)
     cdef Matrix out = like(inputs)
     if count(out) == 0:
         return out
-    if wide:
+    if is_f64:
         kernels.layer_norm(inputs.f64, gain.f64, shift.f64, eps, out.f64)
     else:
         kernels.layer_norm(inputs.f32, gain.f32, shift.f32, eps, out.f32)
@@ -37,13 +38,13 @@ def layer_norm_backward(d_out, x, gamma, beta, double eps=1e-5):
     cdef Matrix inputs = as_matrix(x), d = gradient_for(d_out, inputs)
     cdef Matrix gain = feature_vector(gamma, "gamma", inputs, "an input")
     cdef Matrix shift = feature_vector(beta, "beta", inputs, "an input")
-    cdef bint wide = inputs.wide or gain.wide or shift.wide or d.wide
+    cdef bint is_f64 = inputs.is_f64 or gain.is_f64 or shift.is_f64 or d.is_f64
     check_eps(eps)
-    inputs, gain, d = with_rows(inputs, wide), with_rows(gain, wide), with_rows(d, wide)
+    inputs, gain, d = with_rows(inputs, is_f64), with_rows(gain, is_f64), with_rows(d, is_f64)
     cdef Py_ssize_t blocks = ceil_div(sheets(d) * rows(d), kernels.NORM_BLOCK) if cols(d) else 0
     cdef Matrix d_x = like(inputs)
-    cdef Matrix d_gammas = new_matrix(2, 1, blocks, cols(d), wide), d_betas = like(d_gammas)
-    if wide:
+    cdef Matrix d_gammas = new_matrix(2, 1, blocks, cols(d), is_f64), d_betas = like(d_gammas)
+    if is_f64:
         kernels.layer_norm_backward(
             d.f64, inputs.f64, gain.f64, eps, d_x.f64, d_gammas.f64, d_betas.f64
         )

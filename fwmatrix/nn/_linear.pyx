@@ -36,21 +36,21 @@ def linear(x, w, b=None, *, activation=None):
     `linear_backward` does not include it.
     """
     cdef Matrix inputs = as_matrix(x), bias = None if b is None else as_matrix(b), weights
-    cdef bint wide = inputs.wide or (bias is not None and bias.wide)
+    cdef bint is_f64 = inputs.is_f64 or (bias is not None and bias.is_f64)
     cdef int op = -1 if activation is None else ACTIVATIONS.get(activation, -2)
     if op == -2:
         raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r:.60}")
     cdef PackedWeight packed = w if type(w) is PackedWeight else None
-    if packed is not None and not packed.transposed and wide <= packed.memory.wide:
+    if packed is not None and not packed.transposed and is_f64 <= packed.memory.is_f64:
         return linear_packed(inputs, packed, bias, op)
 
     weights = as_matrix(w)
     check(inputs, weights)
-    wide = wide or weights.wide
+    is_f64 = is_f64 or weights.is_f64
     if bias is not None:
-        bias = contiguous(feature_vector(bias, "the bias", weights, "a weight matrix"), wide)
-    cdef Matrix out = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(weights), wide)
-    inputs, weights = as_table(cast(inputs, wide)), cast(weights, wide)
+        bias = contiguous(feature_vector(bias, "the bias", weights, "a weight matrix"), is_f64)
+    cdef Matrix out = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(weights), is_f64)
+    inputs, weights = as_table(cast(inputs, is_f64)), cast(weights, is_f64)
     if op < 0 or count(out) == 0 or count(weights) == 0:
         multiply_into(as_table(out), inputs, weights, bias)
         return out if op < 0 else mapped(<fw_map_op>op, out, out)
@@ -60,15 +60,15 @@ def linear(x, w, b=None, *, activation=None):
 
 
 cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
-    cdef bint wide = w.memory.wide
+    cdef bint is_f64 = w.memory.is_f64
     if cols(x) != w.weights.k:
         misfit(x, w.shape)
-    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), w.weights.n, wide), table
+    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), w.weights.n, is_f64), table
     if bias is not None:
-        bias = contiguous(feature_vector(bias, "the bias", out, "an output"), wide)
+        bias = contiguous(feature_vector(bias, "the bias", out, "an output"), is_f64)
     if count(out) == 0:
         return out
-    x, table = as_table(with_rows(x, wide)), as_table(out)
+    x, table = as_table(with_rows(x, is_f64)), as_table(out)
     if w.vectors is None:
         project(w.ops, x, w.panels, True, bias, op, table)
     else:
@@ -79,7 +79,7 @@ cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
 cdef int project(
     const fw_table* ops, Matrix x, Plane w, bint is_packed, Matrix bias, int op, Matrix out
 ) except -1:
-    if out.wide:
+    if out.is_f64:
         return product.project(ops, x.f64, w, is_packed, data_of(bias), map_of(ops, op), out.f64)
     return product.project(ops, x.f32, w, is_packed, data_of(bias), map_of(ops, op), out.f32)
 
@@ -100,19 +100,19 @@ def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
     With `rectified`, x came from a ReLU, and d_x is the gradient of that ReLU's input.
     """
     cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), d = as_matrix(d_out)
-    cdef bint wide = inputs.wide or weights.wide or d.wide
+    cdef bint is_f64 = inputs.is_f64 or weights.is_f64 or d.is_f64
     cdef Matrix bias = None
     check(inputs, weights)
     if b is not None:
         bias = feature_vector(b, "the bias", weights, "a weight matrix")
-        wide = wide or bias.wide
+        is_f64 = is_f64 or bias.is_f64
     if (
         d.ndim != inputs.ndim or sheets(d) != sheets(inputs) or rows(d) != rows(inputs)
         or cols(d) != cols(weights)
     ):
         wrong_gradient(d, (*inputs.shape[:inputs.ndim - 1], cols(weights)))
-    inputs = with_rows(inputs, wide) if rectified else cast(inputs, wide)
-    d, weights = as_table(cast(d, wide)), cast(weights, wide)
+    inputs = with_rows(inputs, is_f64) if rectified else cast(inputs, is_f64)
+    d, weights = as_table(cast(d, is_f64)), cast(weights, is_f64)
     cdef Matrix d_x = like(inputs), d_w = like(weights), d_b = None, d_table = as_table(d_x)
     cdef fw_map gradient = map_of(table_for(d.grid.itemsize), FW_RELU_GRAD if rectified else -1)
     inputs = as_table(inputs)
@@ -121,8 +121,8 @@ def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
         multiply_into(d_w, transposed(inputs), d, None)
         return (d_x, d_w) if b is None else (d_x, d_w, summed_rows(d, bias.ndim))
     if b is not None:
-        d_b = new_matrix(bias.ndim, 1, 1, cols(d), wide)
-    if wide:
+        d_b = new_matrix(bias.ndim, 1, 1, cols(d), is_f64)
+    if is_f64:
         kernels.input_gradient(d.f64, weights.f64, gradient, inputs.f64, d_table.f64)
         kernels.weight_gradient(d.f64, inputs.f64, d_w.f64, data_of(d_b))
     else:

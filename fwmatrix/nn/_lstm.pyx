@@ -56,7 +56,7 @@ cdef class Trace:
         return Steps(self.starts.count - 2, self.starts.data)
 
     cdef Matrix new_rows(self, Py_ssize_t height, Py_ssize_t width):
-        return new_matrix(2, 1, height, width, self.u.wide)
+        return new_matrix(2, 1, height, width, self.u.is_f64)
 
     cdef Matrix rows_at(self, Matrix source, Indices ids):
         return pick(source, ids, self.new_rows(ids.count, cols(source)))
@@ -91,8 +91,8 @@ cdef Matrix zeroed(Matrix m):
 
 cdef Matrix pick(Matrix source, Indices ids, Matrix out):
     """out = source[ids]"""
-    source = as_table(with_rows(source, out.wide))
-    if out.wide:
+    source = as_table(with_rows(source, out.is_f64))
+    if out.is_f64:
         gather(Selection(NULL, ids.data, NULL), source.f64, out.f64)
     else:
         gather(Selection(NULL, ids.data, NULL), source.f32, out.f32)
@@ -100,7 +100,7 @@ cdef Matrix pick(Matrix source, Indices ids, Matrix out):
 
 
 cdef Matrix product(Matrix a, Matrix b, Matrix bias):
-    cdef Matrix out = new_matrix(2, 1, rows(a), cols(b), a.wide)
+    cdef Matrix out = new_matrix(2, 1, rows(a), cols(b), a.is_f64)
     multiply_into(out, a, b, bias)
     return out
 
@@ -111,7 +111,7 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
     The gates [i f g o] = x w + h u + b; c = sigmoid(f) c + sigmoid(i) tanh(g); and the output is
     h = sigmoid(o) tanh(c). w is (d, 4 hidden), u is (hidden, 4 hidden) and b is (4 hidden,).
 
-    x is (seq, d), (batch, seq, d), or packed (tokens, d) with `lengths`. The first state is zeros,
+    x is (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`. The first state is zeros,
     or a pair (h, c) of (sequences, hidden); for a single (seq, d), of (hidden,). The state that is
     returned is each sequence's last. The trace is for `lstm_backward`.
     """
@@ -132,20 +132,22 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
     if inputs.ndim == 2 and lengths is None:
         t.state_shape = (hidden,)
     h, c = t.read_state(state, "state")
-    cdef bint wide = inputs.wide or weights.wide or recurrent.wide or bias.wide or h.wide or c.wide
-    t.w, t.u = contiguous(weights, wide), contiguous(recurrent, wide)
+    cdef bint is_f64 = (
+        inputs.is_f64 or weights.is_f64 or recurrent.is_f64 or bias.is_f64 or h.is_f64 or c.is_f64
+    )
+    t.w, t.u = contiguous(weights, is_f64), contiguous(recurrent, is_f64)
 
     t.x = t.rows_at(inputs, t.token)
-    t.gates = product(t.x, t.w, contiguous(bias, wide))
+    t.gates = product(t.x, t.w, contiguous(bias, is_f64))
     t.h, t.c = [t.new_rows(t.order.count + t.token.count, hidden) for _ in range(2)]
     pick(h, t.order, t.first_states(t.h))
     pick(c, t.order, t.first_states(t.c))
-    if wide:
+    if is_f64:
         recur(t.steps(), t.u.f64, t.gates.f64, t.h.f64, t.c.f64)
     else:
         recur(t.steps(), t.u.f32, t.gates.f32, t.h.f32, t.c.f32)
 
-    cdef Matrix outputs = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), hidden, wide)
+    cdef Matrix outputs = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), hidden, is_f64)
     pick(t.later_states(t.h), t.place, outputs)
     h, c = t.rows_at(t.h, t.last).reshape(t.state_shape), t.rows_at(t.c, t.last)
     return outputs, (h, c.reshape(t.state_shape)), t
@@ -165,7 +167,7 @@ def lstm_backward(d_out, trace, d_state=None):
     if d.shape != shape:
         wrong_gradient(d, shape)
     d_last, d_c = t.read_state(d_state, "d_state")
-    d_last, d_c = copied(d_last, t.u.wide), t.rows_at(d_c, t.order)
+    d_last, d_c = copied(d_last, t.u.is_f64), t.rows_at(d_c, t.order)
 
     cdef Matrix d_h = t.new_rows(rows(t.h), hidden), d_gates = t.new_rows(rows(t.x), 4 * hidden)
     zeroed(t.first_states(d_h))
@@ -173,7 +175,7 @@ def lstm_backward(d_out, trace, d_state=None):
     for s in range(t.last.count):
         row = section(d_h, 1, t.last.data[s], 1)
         row += section(d_last, 1, s, 1)
-    if d_h.wide:
+    if d_h.is_f64:
         recur_backward(t.steps(), t.u.f64, t.gates.f64, t.c.f64, d_h.f64, d_c.f64, d_gates.f64)
     else:
         recur_backward(t.steps(), t.u.f32, t.gates.f32, t.c.f32, d_h.f32, d_c.f32, d_gates.f32)

@@ -56,7 +56,7 @@ cdef class PackedWeight:
     def unpack(self):
         """The weights as a new Matrix. Floats come back exactly."""
         cdef Indices ids = even_starts(self.weights.n - 1, 1)
-        table = self.columns(ids, new_matrix(2, 1, ids.count, self.weights.k, self.memory.wide))
+        table = self.columns(ids, new_matrix(2, 1, ids.count, self.weights.k, self.memory.is_f64))
         return table if self.transposed else table.T.copy()
 
     def __array__(self, dtype=None, copy=None):
@@ -114,12 +114,12 @@ cdef int lookup_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noe
     return 0
 
 
-cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, Py_ssize_t lines, bint wide):
+cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, Py_ssize_t lines, bint is_f64):
     """With room for that many lines in each panel. A line of int8 holds four rows."""
     cdef PackedWeight packed = PackedWeight(PRIVATE)
-    packed.ops = table_for(8 if wide else 4)
+    packed.ops = table_for(8 if is_f64 else 4)
     packed.weights.k, packed.weights.n = k, n
-    packed.memory = new_matrix(2, 1, lines, round_up(n, packed.ops.tile_cols), wide)
+    packed.memory = new_matrix(2, 1, lines, round_up(n, packed.ops.tile_cols), is_f64)
     return packed
 
 
@@ -156,12 +156,12 @@ def pack(w, precision=None):
     cdef Matrix source = as_matrix(w)
     if source.ndim != 2 or count(source) == 0:
         raise ValueError(f"a weight to pack has two axes and is not empty, unlike {source.shape}")
-    if precision == "int8" and not source.wide:
+    if precision == "int8" and not source.is_f64:
         return from_quantized(quantize(np.asarray(source)), False)
     if precision is not None and precision != str(source.dtype):
-        choices = '"float64"' if source.wide else '"float32" or "int8"'
+        choices = '"float64"' if source.is_f64 else '"float32" or "int8"'
         raise ValueError(f"the precision of {source.dtype} weights is {choices}, not {precision!r}")
-    cdef PackedWeight packed = new_weight(rows(source), cols(source), rows(source), source.wide)
+    cdef PackedWeight packed = new_weight(rows(source), cols(source), rows(source), source.is_f64)
     cdef Plane plain = Plane(source.grid.data, source.grid.strides[1], source.grid.strides[2])
     packed.panels = pack_whole(
         packed.ops, rows(source), cols(source), plain, packed.memory.grid.data

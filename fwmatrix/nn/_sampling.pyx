@@ -15,7 +15,7 @@ cdef Matrix table_of(logits):
     cdef Matrix x = as_matrix(logits)
     if x.ndim != 2 or cols(x) == 0:
         raise ValueError(f"logits must have shape (rows, ids), with some ids, not {x.shape}")
-    return with_rows(x, x.wide)
+    return with_rows(x, x.is_f64)
 
 
 cdef Py_ssize_t at_most_all(k, Matrix x, str name) except -1:
@@ -43,7 +43,7 @@ def top_log_probs(logits, k):
     cdef Py_ssize_t row, width = at_most_all(k, x, "k")
     cdef Matrix log_probs = new_matrix(2, 1, rows(x), width, True)
     cdef Indices ids = new_indices(rows(x) * width)
-    if x.wide:
+    if x.is_f64:
         rank(x.f64, width, ids.data, log_probs.f64)
     else:
         rank(x.f32, width, ids.data, log_probs.f64)
@@ -69,7 +69,7 @@ def sample(logits, *, double temperature=1, top_k=None, double top_p=1, seed=Non
         filter.top_k = 1
     cdef uint64_t key = draw_key(seed) if temperature else 0
     cdef Indices ids = new_indices(rows(x))
-    if x.wide:
+    if x.is_f64:
         draw(x.f64, filter, key, ids.data)
     else:
         draw(x.f32, filter, key, ids.data)

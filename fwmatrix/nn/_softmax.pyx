@@ -17,8 +17,8 @@ def softmax(x):
     cdef Matrix inputs = as_matrix(x), out = like(inputs)
     if count(out) == 0:
         return out
-    inputs = with_rows(inputs, out.wide)
-    if out.wide:
+    inputs = with_rows(inputs, out.is_f64)
+    if out.is_f64:
         kernels.softmax(inputs.f64, out.f64)
     else:
         kernels.softmax(inputs.f32, out.f32)
@@ -28,12 +28,12 @@ def softmax(x):
 def softmax_backward(d_out, probs):
     """d_x, from the forward's output."""
     cdef Matrix p = as_matrix(probs), d = gradient_for(d_out, p)
-    p = with_rows(p, p.wide or d.wide)
-    d = with_rows(d, p.wide)
+    p = with_rows(p, p.is_f64 or d.is_f64)
+    d = with_rows(d, p.is_f64)
     cdef Matrix d_x = like(p)
     if count(d_x) == 0:
         return d_x
-    if p.wide:
+    if p.is_f64:
         kernels.softmax_backward(d.f64, p.f64, d_x.f64)
     else:
         kernels.softmax_backward(d.f32, p.f32, d_x.f32)
@@ -60,9 +60,9 @@ def cross_entropy(probs, targets, *, bint from_logits=False, double label_smooth
     cdef Py_ssize_t counted = mark_padding(classes, cols(x), pad_id)
     cdef double weight = 1.0 / max(counted, 1)
 
-    x = with_rows(x, x.wide)
+    x = with_rows(x, x.is_f64)
     cdef Matrix d_x = like(x), losses = new_matrix(1, 1, 1, total, True)
-    if x.wide:
+    if x.is_f64:
         kernels.cross_entropy(
             x.f64, from_logits, classes.data, label_smoothing, weight, losses.f64, d_x.f64
         )

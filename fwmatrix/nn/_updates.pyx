@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, hypot, pow, sqrt
 
 from fwmatrix._kernels.reduce cimport sum_of_squares
-from fwmatrix._kernels.update cimport ADAM, MOMENTUM, PLAIN, Rule, Step, aim, update
+from fwmatrix._kernels.update cimport ADAM, MOMENTUM, PLAIN, Rule, Step, set_operands, update
 from fwmatrix._matrix.matrix cimport (
     Matrix, as_matrix, assign, contiguous, copied, count, is_contiguous, overlap, same_shape
 )
@@ -33,14 +33,14 @@ cdef Matrix updated(value, str name):
         raise TypeError(
             f"{name} is updated in place, so it must be a Matrix, not {type(value).__name__}"
         )
-    if (<Matrix>value).frozen:
+    if (<Matrix>value).read_only:
         raise ValueError(f"{name} is read-only")
     return <Matrix>value
 
 
 cdef Matrix moment(value, str name, Matrix w):
     cdef Matrix state = updated(value, name)
-    if not same_shape(state, w) or state.wide != w.wide:
+    if not same_shape(state, w) or state.is_f64 != w.is_f64:
         raise ValueError(
             f"{name} is {state.dtype} of shape {state.shape}, but w is {w.dtype} of shape {w.shape}"
         )
@@ -67,21 +67,21 @@ cdef class Operands:
     cdef bint need_copies(self) noexcept:
         return not (
             is_contiguous(self.w) and is_contiguous(self.m) and is_contiguous(self.v)
-            and is_contiguous(self.dw) and self.dw.wide == self.w.wide
+            and is_contiguous(self.dw) and self.dw.is_f64 == self.w.is_f64
         ) or overlap(self.dw, self.w) or overlap(self.dw, self.m) or overlap(self.dw, self.v)
 
-    cdef Step aimed(self, Matrix w, Matrix dw, Matrix m, Matrix v) noexcept:
-        if w.wide:
-            aim(&self.step, w.f64, dw.f64, m.f64, v.f64)
+    cdef Step step_on(self, Matrix w, Matrix dw, Matrix m, Matrix v) noexcept:
+        if w.is_f64:
+            set_operands(&self.step, w.f64, dw.f64, m.f64, v.f64)
         else:
-            aim(&self.step, w.f32, dw.f32, m.f32, v.f32)
+            set_operands(&self.step, w.f32, dw.f32, m.f32, v.f32)
         return self.step
 
     cdef int step_through_copies(self) except -1:
-        cdef Matrix w = contiguous(self.w, self.w.wide), dw = copied(self.dw, w.wide)
-        cdef Matrix m = w if self.m is self.w else contiguous(self.m, w.wide)
-        cdef Matrix v = w if self.v is self.w else contiguous(self.v, w.wide)
-        self.aimed(w, dw, m, v)
+        cdef Matrix w = contiguous(self.w, self.w.is_f64), dw = copied(self.dw, w.is_f64)
+        cdef Matrix m = w if self.m is self.w else contiguous(self.m, w.is_f64)
+        cdef Matrix v = w if self.v is self.w else contiguous(self.v, w.is_f64)
+        self.step_on(w, dw, m, v)
         update(&self.step, 1)
         for target, source in [(self.w, w), (self.m, m), (self.v, v)][:1 + <int>self.step.rule]:
             if target is not source:
@@ -116,7 +116,7 @@ cdef int step_all(list checked) except -1:
                 each.step_through_copies()
                 waiting = 0
             else:
-                steps[waiting] = each.aimed(each.w, each.dw, each.m, each.v)
+                steps[waiting] = each.step_on(each.w, each.dw, each.m, each.v)
                 waiting += 1
         return update(steps, waiting)
     finally:
@@ -196,16 +196,16 @@ def sgd_update_all(
 
 
 cdef double length_of(Matrix x) except? -1:
-    x = contiguous(x, x.wide)
-    cdef double squares = sum_of_squares(x.f64) if x.wide else sum_of_squares(x.f32)
-    if count(x) == 0 or (1e-290 if x.wide else 1e-25) < squares < INFINITY:
+    x = contiguous(x, x.is_f64)
+    cdef double squares = sum_of_squares(x.f64) if x.is_f64 else sum_of_squares(x.f32)
+    if count(x) == 0 or (1e-290 if x.is_f64 else 1e-25) < squares < INFINITY:
         return sqrt(squares)
     # The squares may have overflowed or vanished.
     cdef double top = max(x.max(), -x.min())
     if not 0 < top < INFINITY:
         return top
     x = x / top
-    return top * sqrt(sum_of_squares(x.f64) if x.wide else sum_of_squares(x.f32))
+    return top * sqrt(sum_of_squares(x.f64) if x.is_f64 else sum_of_squares(x.f32))
 
 
 def global_norm(gradients):

@@ -3,11 +3,11 @@ from fwmatrix._matrix.matrix cimport Matrix, rows, sheets
 
 
 cdef inline Indices sequence_starts(Matrix x, lengths, str what):
-    """For x of shape (seq, d), (batch, seq, d), or packed (tokens, d) with lengths."""
+    """For x of shape (seq, d), (batch, seq, d), or flat (tokens, d) with lengths."""
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
     if lengths is None:
         return even_starts(sheets(x), rows(x))
     if x.ndim == 3:
-        raise ValueError(f"{what} go with a packed (tokens, d) input, not with shape {x.shape}")
+        raise ValueError(f"{what} go with a flat (tokens, d) input, not with shape {x.shape}")
     return read_starts(lengths, rows(x), what, "tokens")
