@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peers
 from limits import limits
 from timing import Row, Timer, timer
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Matrix, grad, nn
 
 RANDOM = np.random.default_rng(0)
 
@@ -38,6 +39,30 @@ def tiny() -> Iterator[Row]:
         yield Row(
             f"{work}, float64", timer(ours, **names), peer, target, headline=work * (n % 4 == 0)
         )
+
+
+def gradients() -> Iterator[Row]:
+    def loop(w: Any, x: Any) -> Any:
+        for _ in range(50):
+            x = (x @ w).tanh()
+        return x.sum()
+
+    for n in (4, 15):
+        w, x = RANDOM.normal(size=(2, n, n)) / n**0.5
+        ours = partial(grad(loop), Matrix(w), Matrix(x))
+
+        def with_torch(w: np.ndarray = w, x: np.ndarray = x, ours: Any = ours) -> Timer:
+            torch = peers.torch()
+            weights, start = torch.tensor(w, requires_grad=True), torch.tensor(x)
+
+            def theirs() -> Any:
+                return torch.autograd.grad(loop(weights, start), weights)[0]
+
+            np.testing.assert_allclose(ours(), theirs(), rtol=1e-8)
+            return timer(theirs)
+
+        work = f"the gradient of 50 products and tanhs, {n} x {n}"
+        yield Row(work, timer(ours), {"PyTorch": with_torch}, 6)
 
 
 def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:

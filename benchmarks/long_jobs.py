@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from transformer import Adam, Classifier, LanguageModel
-from transformer.monitoring import Tally
-from transformer.team import Team
+from transformer.training.losses import Tally
+from transformer.training.processes import MpiProcesses
 
 Line = tuple[str, str]  # the work, and what was measured
 
@@ -119,7 +119,7 @@ def share(width: str) -> None:
     fit(epochs=2, distributed=True)
     step = (time.perf_counter() - start) / 80
 
-    team, parameters, start = Team(), list(model.parameters().values()), time.perf_counter()
+    team, parameters, start = MpiProcesses(), list(model.parameters().values()), time.perf_counter()
     for _ in range(100):
         team.combine(parameters, Tally(count=1), 0)
     if team.rank == 0:

@@ -3,6 +3,7 @@
 Usage: python benchmarks/memory.py
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,11 +26,11 @@ for _ in range(4):
     times.append(time.perf_counter() - start)
 print(megabytes("VmHWM"), megabytes("VmHWM") - before, min(times))
 """
-_OURS = "work = partial(model.train_step, x.tolist(), y.tolist(), Adam())"
+STEP = "work = partial(model.train_step, x.tolist(), y.tolist(), Adam())"
 _TORCH = "peers.torch(); work = import_module('torch_models').step_of(model, x, y, RATE)"
 _GROWTH = {
     "The batch, from 32 to 320 rows of 64 tokens": (
-        "model, x, y = example(Classifier, (2, 128, 4, 10000, 64, 2), (32 * {}, 64)); " + _OURS
+        "model, x, y = example(Classifier, (2, 128, 4, 10000, 64, 2), (32 * {}, 64)); " + STEP
     ),
     "The data of one epoch, from 5,000 to 50,000 rows": (
         "model, x, y = example(Classifier, (2, 32, 2, 1000, 16, 2), (5000 * {}, 16))\n"
@@ -42,10 +43,12 @@ _GROWTH = {
 }
 
 
-def measure(setup: str) -> list[float]:
+def measure(setup: str, checkout: Path | None = None) -> list[float]:
     """The peak in MB, its rise during the work, and the seconds."""
     command = [sys.executable, "-c", _PROGRAM.format(setup)]
-    return list(map(float, subprocess.check_output(command, cwd=Path(__file__).parent).split()))
+    env = checkout and os.environ | {"PYTHONPATH": str(checkout)}
+    output = subprocess.check_output(command, cwd=Path(__file__).parent, env=env)
+    return list(map(float, output.split()))
 
 
 def main() -> None:
@@ -53,7 +56,7 @@ def main() -> None:
     for cls, sizes, shape, _, headline in STEPS:
         if headline:
             setup = f"model, x, y = example({cls.__name__}, {sizes}, {shape}); "
-            ours, peer = (measure(setup + side)[0] for side in (_OURS, _TORCH))
+            ours, peer = (measure(setup + side)[0] for side in (STEP, _TORCH))
             print(f"| {headline} | {ours:.0f} MB | {peer:.0f} MB | {ours / peer:.0%} |", flush=True)
     print("\n| Ten times | Memory beyond the inputs | Time |\n| --- | --- | --- |")
     for name, setup in _GROWTH.items():

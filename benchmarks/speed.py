@@ -24,7 +24,8 @@ def main() -> None:
 
     import fwmatrix
 
-    functions = [algebra.tiny, algebra.products, algebra.kernels, training.steps]
+    functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
+    functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]

@@ -25,8 +25,8 @@ RATE = 1e-5
 # one comes a neighbour whose sizes fit no tile.
 STEPS = [
     (Transformer, (1, 6, 2, 8, 5), (1, 3), 3, "Training step, tiny transformer"),
-    (Classifier, (2, 32, 2, 1000, 16, 2), (16, 16), 4, "Training step, small classifier"),
-    (Classifier, (2, 30, 2, 997, 15, 3), (17, 15), 4, ""),
+    (Classifier, (2, 32, 2, 1000, 16, 2), (16, 16), 3, "Training step, small classifier"),
+    (Classifier, (2, 30, 2, 997, 15, 3), (17, 15), 3, ""),
     (Classifier, (2, 128, 4, 10000, 64, 2), (32, 64), 1.5, "Training step, classifier"),
     (Classifier, (2, 120, 3, 9001, 57, 5), (29, 57), 1.5, ""),
     (LanguageModel, (4, 128, 4, 65, 64), (12, 64), 1.7, "Training step, language model"),

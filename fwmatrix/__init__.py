@@ -1,11 +1,27 @@
 """Fast matrix algebra on an ordinary CPU. `*` is the matrix product."""
 
-from fwmatrix import nn
+from fwmatrix import nn, tape, testing
 from fwmatrix._config import show_config
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.convert import to_numpy
 from fwmatrix._matrix.generator import Generator, seed
-from fwmatrix._matrix.matrix import Matrix, asmatrix, concatenate, outer
+from fwmatrix._matrix.matrix import (
+    Matrix,
+    Tape,
+    asmatrix,
+    concatenate,
+    cos,
+    custom_gradient,
+    detach,
+    exp,
+    grad,
+    log,
+    outer,
+    sin,
+    sqrt,
+    tanh,
+    value_and_grad,
+)
 from fwmatrix._runtime.core import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -13,10 +29,17 @@ __version__ = "0.1.0"
 __all__ = [
     "Generator",
     "Matrix",
+    "Tape",
     "asmatrix",
     "concatenate",
+    "cos",
+    "custom_gradient",
+    "detach",
+    "exp",
     "get_num_threads",
+    "grad",
     "load_matrices",
+    "log",
     "nn",
     "open_matrices",
     "outer",
@@ -24,5 +47,11 @@ __all__ = [
     "seed",
     "set_num_threads",
     "show_config",
+    "sin",
+    "sqrt",
+    "tanh",
+    "tape",
+    "testing",
     "to_numpy",
+    "value_and_grad",
 ]

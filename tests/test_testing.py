@@ -1,6 +1,5 @@
 """fwmatrix.testing: the strategies keep their promises, and assert_close can fail."""
 
-import importlib
 import itertools
 import sys
 
@@ -143,9 +142,8 @@ def test_a_failure_tells_the_layout():
 
 def test_without_hypothesis_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "hypothesis", None)
-    monkeypatch.delitem(sys.modules, "fwmatrix.testing")
     with pytest.raises(ModuleNotFoundError, match="pip install hypothesis"):
-        importlib.import_module("fwmatrix.testing")
+        from fwmatrix.testing import matrices  # noqa: F401
 
 
 def test_the_worst_element_is_shown_with_its_ulps():

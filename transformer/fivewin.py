@@ -5,7 +5,7 @@ Its other classes keep their names: import them from `transformer`. Everything c
 
 from fwmatrix.nn import cross_entropy
 
-from .optimizers import SGD, Adam
+from .training.optimizers import SGD, Adam
 
 __all__ = ["CrossEntropyLoss", "Optimizer_Adam", "Optimizer_SGD"]
 

@@ -55,7 +55,7 @@ def plot(
     With `ax`, an Axes (or one for each matrix of a stack), it draws there, shows nothing, and
     returns `ax`.
     """
-    values = np.asarray(self)
+    values = self._shown()
     stack = as_stack(values)
     if values.size == 0:
         raise ValueError(f"a Matrix of shape {values.shape} has nothing to plot")

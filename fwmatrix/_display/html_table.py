@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fwmatrix._display.excerpt import is_small
 from fwmatrix._display.table import Table, tabulate
 
@@ -21,7 +19,7 @@ BOX_STYLE = (
 
 def repr_html(self: Matrix) -> str:
     """The table that a notebook shows, with only the ends of each axis if the Matrix is large."""
-    values = np.asarray(self)
+    values = self._shown()
     return to_html(tabulate(values, None if is_small(values) else (2, 5, 4)))
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fwmatrix._display.cells import spell
 from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
 
@@ -28,7 +26,7 @@ def to_latex(self: Matrix, *, fmt: str = "") -> str:
     2.5 \times 10^{-7} & \infty
     \end{bmatrix}
     """
-    values = np.asarray(self)
+    values = self._shown()
     check_size(values, MOST_WRITTEN, "to_latex")
     texts = as_stack(spell(values, fmt))
     if values.size == 0:

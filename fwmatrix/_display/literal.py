@@ -27,7 +27,7 @@ def to_literal(self: Matrix, fmt: str = "") -> str:
             [-10.00, 0.00]])
     """
     check_format(fmt)
-    values = np.asarray(self)
+    values = self._shown()
     keywords = ['dtype="float32"'] if values.dtype == np.float32 else []
     if values.size == 0:
         return f"Matrix.zeros({', '.join([*map(str, values.shape), *keywords])})"

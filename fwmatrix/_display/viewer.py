@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fwmatrix._display.cells import check_format
 from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
 from fwmatrix._display.html_table import to_html
@@ -44,7 +42,7 @@ def view(
     0 |  19  22
     1 |  43  50
     """
-    values = np.asarray(self)
+    values = self._shown()
     names = read_labels(values.shape, stack_labels, row_labels, col_labels)
     check_format(fmt)
     if shell := notebook_shell():

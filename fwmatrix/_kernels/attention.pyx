@@ -1,18 +1,23 @@
 """Fused attention: out = softmax(q k' / sqrt(head size)) v, for each sequence and head.
 
-An item is one head of one sequence, read in place by stride. Scores exist for one block of queries
-at a time, and the backward pass computes them again, so memory is linear in the length.
+An item is one key head of one sequence, with the query heads that share it, read in place by
+stride. Scores exist for one block of queries at a time, and the backward pass computes them again,
+so memory is linear in the length.
 All operands are (tokens, features), with contiguous rows.
 """
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.math cimport sqrt
-from libc.string cimport memset
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport uint32_t
+from libc.string cimport memcpy, memset
 
 from fwmatrix._kernels.band cimport band_rows
 from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here, plain_product, transposed
-from fwmatrix._kernels.grid cimport Grid, grid_of, round_up
-from fwmatrix._runtime.core cimport SCORES, fw_band, fw_table, run, scratch, table_for
+from fwmatrix._kernels.grid cimport grid_of, round_up, write
+from fwmatrix._kernels.random cimport random_bits
+from fwmatrix._runtime.core cimport (
+    FW_ADD, FW_MULTIPLY, SCORES, fw_band, fw_table, run, scratch, table_for
+)
 
 cdef enum:
     QUERY_BLOCK = 96  # whole tiles, and enough of them to repay packing the keys
@@ -32,6 +37,7 @@ cdef struct Job:
 
 # Some queries of one head, and the keys that any of them may see.
 cdef struct Block:
+    Py_ssize_t sequence, head, first_query  # the last counts from the start of the sequence
     Py_ssize_t queries, keys
     Py_ssize_t seen_by_first  # each later query sees one key more, up to `keys`
     Plane q, k, v, out, d_q, d_k, d_v
@@ -66,8 +72,8 @@ cdef int start(Job* job, Sequences sequences) except -1:
     if job.k.shape[1] > PY_SSIZE_T_MAX // (32 * QUERY_BLOCK):  # the scores' size would overflow
         raise MemoryError(f"no memory for the scores of {job.k.shape[1]} keys")
     job.ops, job.sequences = table_for(job.q.itemsize), sequences
-    job.key_size = job.k.shape[2] // sequences.heads
-    job.value_size = job.v.shape[2] // sequences.heads
+    job.key_size = job.k.shape[2] // sequences.kv_heads
+    job.value_size = job.v.shape[2] // sequences.kv_heads
     job.scale = 1 / sqrt(job.key_size)
     cdef double scores = 0, keys = 0
     cdef Py_ssize_t s, seen
@@ -78,14 +84,14 @@ cdef int start(Job* job, Sequences sequences) except -1:
     cdef double cycles = (scores + 8 * keys) * job.q.shape[2] / job.ops.lanes + (
         (3 * scores + 100.0 * job.q.shape[1]) * sequences.heads
     )
-    return run(task, job, sequences.count * sequences.heads, cycles * (1 + job.backward))
+    return run(task, job, sequences.count * sequences.kv_heads, cycles * (1 + job.backward))
 
 
 cdef int task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Py_ssize_t item
-    for item in range(first, stop):
-        if do_head(job, item // job.sequences.heads, item % job.sequences.heads):
+    cdef Py_ssize_t item, heads = job.sequences.heads, group = heads // job.sequences.kv_heads
+    for item in range(first * group, stop * group):
+        if do_head(job, item // heads, item % heads):
             return 1
     return 0
 
@@ -96,12 +102,14 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     cdef Py_ssize_t first_key = job.sequences.key_starts[sequence]
     cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - first_key
     cdef Py_ssize_t key_column = head * job.key_size, value_column = head * job.value_size
+    cdef Py_ssize_t group = job.sequences.heads // job.sequences.kv_heads, kv_head = head // group
     cdef Block block
-    block.k = corner(&job.k, first_key, key_column)
-    block.v = corner(&job.v, first_key, value_column)
+    block.sequence, block.head = sequence, head
+    block.k = corner(&job.k, first_key, kv_head * job.key_size)
+    block.v = corner(&job.v, first_key, kv_head * job.value_size)
     if job.backward:
-        block.d_k = corner(&job.d_k, first_key, key_column)
-        block.d_v = corner(&job.d_v, first_key, value_column)
+        block.d_k = corner(&job.d_k, first_key, kv_head * job.key_size)
+        block.d_v = corner(&job.d_v, first_key, kv_head * job.value_size)
 
     # The last query lines up with the last key, so a causal surplus of queries sees nothing.
     cdef Py_ssize_t blind = queries
@@ -124,11 +132,12 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     cdef Py_ssize_t left = queries
     cdef bint is_short = job.sequences.causal and keys <= 2 * QUERY_BLOCK
     while left:
-        block.adds = left < queries
+        block.adds = left < queries or head % group > 0
         block.keys = keys - (queries - left) * job.sequences.causal
         block.queries = min(CAUSAL_BLOCK if is_short else QUERY_BLOCK, left)
         block.seen_by_first = block.keys - (block.queries - 1) * job.sequences.causal
         left -= block.queries
+        block.first_query = blind + left
         block.q = corner(&job.q, first + left, key_column)
         block.out = corner(&job.out, first + left, value_column)
         if job.backward:
@@ -139,16 +148,50 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
 
 
 cdef int weigh(const Job* job, const Block* b) noexcept nogil:
-    """probs = softmax(scale q k'), and 0 for the keys that a query may not see."""
+    """probs = softmax(scale q k' + mask), and 0 for the keys that a query may not see."""
     if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
         return 1
     cdef fw_band band
     cdef Py_ssize_t done = 0
+    if job.sequences.mask.data:
+        for done in range(b.queries):
+            weigh_masked(job, b, done)
+        return 0
     while done < b.queries:
         band = band_of(b, done, b.probs)
         job.ops.softmax(&band, b.seen_by_first + done, job.scale)
         done += band.rows
     return 0
+
+
+cdef void weigh_masked(const Job* job, const Block* b, Py_ssize_t query) noexcept nogil:
+    cdef char* scores = b.probs.data + query * b.probs.row
+    cdef char* mask = row_of(&job.sequences.mask, b.sequence, b.first_query + query)
+    cdef fw_band band = fw_band(1, b.keys, scores, 0, scores, 0)
+    cdef Py_ssize_t seen = min(b.seen_by_first + query, b.keys)
+    cdef double scale  # room for a number of either dtype
+    write(<char*>&scale, job.ops.itemsize, job.scale)
+    job.ops.map[<int>FW_MULTIPLY](b.keys, scores, False, &scale, True, scores)
+    job.ops.map[<int>FW_ADD](b.keys, scores, False, mask, False, scores)
+    if job.ops.largest(seen, mask) == -INFINITY:  # it hides every key
+        memset(scores, 0, b.keys * job.ops.itemsize)
+    else:
+        job.ops.softmax(&band, seen, 1)
+
+
+cdef Plane dropped(const Job* job, const Block* b, Plane source, Plane out) noexcept nogil:
+    """`source` after dropout, which is the same for each call; `out` is used only if need be."""
+    cdef double rate = job.sequences.dropout
+    if rate == 0:
+        return source
+    cdef Py_ssize_t query, first = job.sequences.query_starts[b.sequence] + b.first_query
+    for query in range(b.queries):
+        job.ops.dropout(
+            b.keys, source.data + query * source.row,
+            random_bits(job.sequences.dropout_key, (first + query) * job.sequences.heads + b.head),
+            <uint32_t>(rate * 2.0 ** 32), 1 / (1 - rate), out.data + query * out.row,
+        )
+    return out
 
 
 cdef inline fw_band band_of(const Block* b, Py_ssize_t query, Plane out) noexcept nogil:
@@ -160,21 +203,30 @@ cdef inline fw_band band_of(const Block* b, Py_ssize_t query, Plane out) noexcep
 
 
 cdef int forward(const Job* job, const Block* b) noexcept nogil:
-    return product(job, b.queries, job.value_size, b.keys, b.probs, b.v, b.out, False)
+    cdef Plane weights = dropped(job, b, b.probs, b.probs)
+    return product(job, b.queries, job.value_size, b.keys, weights, b.v, b.out, False)
 
 
 cdef int backward(const Job* job, const Block* b) noexcept nogil:
     """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
     cdef fw_band band
     cdef Py_ssize_t done = 0
-    if product(job, b.keys, job.value_size, b.queries, transposed(b.probs), b.out, b.d_v, b.adds):
+    cdef Plane weights = dropped(job, b, b.probs, b.d_scores)
+    if product(job, b.keys, job.value_size, b.queries, transposed(weights), b.out, b.d_v, b.adds):
         return 1
     if product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False):
         return 1
+    dropped(job, b, b.d_scores, b.d_scores)
     while done < b.queries:
         band = band_of(b, done, b.d_scores)
         job.ops.softmax_grad(&band, band.out, band.out_row, job.scale)
         done += band.rows
+    cdef Py_ssize_t query, item = b.sequence * job.sequences.heads + b.head
+    for query in range(b.queries if job.sequences.d_mask.data else 0):
+        memcpy(
+            row_of(&job.sequences.d_mask, item, b.first_query + query),
+            b.d_scores.data + query * b.d_scores.row, b.keys * job.ops.itemsize,
+        )
     return (
         product(job, b.queries, job.key_size, b.keys, b.d_scores, b.k, b.d_q, False)
         or product(job, b.keys, job.key_size, b.queries, transposed(b.d_scores), b.q, b.d_k, b.adds)
@@ -192,6 +244,10 @@ cdef inline int product(
 
 cdef inline Plane corner(const Grid* x, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
     return Plane(x.data + row * x.strides[1] + col * x.itemsize, x.strides[1], x.itemsize)
+
+
+cdef inline char* row_of(const Grid* x, Py_ssize_t sheet, Py_ssize_t row) noexcept nogil:
+    return x.data + sheet * x.strides[0] + row * x.strides[1]
 
 
 cdef inline void clear(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:

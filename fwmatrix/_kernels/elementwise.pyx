@@ -5,7 +5,8 @@ from libc.string cimport memmove
 
 from fwmatrix._kernels.grid cimport Grid, ceil_div, distance, element_count, grid_of, row_count
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_EXP, FW_POWER, FW_RELU, FW_RELU_GRAD, fw_map, run, table_for
+    FW_ADD, FW_COS, FW_EXP, FW_POWER, FW_RELU, FW_RELU2, FW_RELU_GRAD, FW_SIN, fw_map, run,
+    table_for
 )
 
 cdef enum:
@@ -73,9 +74,9 @@ cdef bint all_close(
 
 
 cdef inline double cycles_per_byte(fw_map_op op) noexcept nogil:
-    if op == FW_POWER:
+    if op in (FW_POWER, FW_SIN, FW_COS):
         return 6
-    if op < FW_EXP or op == FW_RELU or FW_ADD <= op <= FW_RELU_GRAD:
+    if op < FW_EXP or op in (FW_RELU, FW_RELU2) or FW_ADD <= op <= FW_RELU_GRAD:
         return 0.1
     return 0.5
 

@@ -6,10 +6,10 @@ cdef enum:
     NORM_BLOCK = 32
 
 cdef int layer_norm(
-    floating[:, :, :] x, floating[:, :, :] gamma, floating[:, :, :] beta, double eps,
+    floating[:, :, :] x, floating[:, :, :] gamma, const char* beta, double eps, bint centred,
     floating[:, :, :] out,
 ) except -1
 cdef int layer_norm_backward(
-    floating[:, :, :] d_out, floating[:, :, :] x, floating[:, :, :] gamma, double eps,
+    floating[:, :, :] d_out, floating[:, :, :] x, floating[:, :, :] gamma, double eps, bint centred,
     floating[:, :, :] d_x, floating[:, :, :] d_gammas, floating[:, :, :] d_betas,
 ) except -1

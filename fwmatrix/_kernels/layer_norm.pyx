@@ -1,4 +1,4 @@
-"""Layer normalisation along contiguous rows, which are not empty."""
+"""Layer and RMS normalisation along contiguous rows, which are not empty."""
 
 from libc.string cimport memset
 
@@ -11,8 +11,9 @@ cdef struct Forward:
     const fw_table* ops
     Grid x, out
     const char* gamma
-    const char* beta
+    const char* beta  # or NULL
     double eps
+    bint centred
 
 
 cdef struct Backward:
@@ -20,6 +21,7 @@ cdef struct Backward:
     Grid d_out, x, d_x, d_gammas, d_betas
     const char* gamma
     double eps
+    bint centred
 
 
 cdef inline double cycles(const Grid* x) noexcept nogil:
@@ -27,11 +29,11 @@ cdef inline double cycles(const Grid* x) noexcept nogil:
 
 
 cdef int layer_norm(
-    floating[:, :, :] x, floating[:, :, :] gamma, floating[:, :, :] beta, double eps,
+    floating[:, :, :] x, floating[:, :, :] gamma, const char* beta, double eps, bint centred,
     floating[:, :, :] out,
 ) except -1:
     cdef Forward job = Forward(
-        table_for(sizeof(floating)), grid_of(x), grid_of(out), gamma._data, beta._data, eps
+        table_for(sizeof(floating)), grid_of(x), grid_of(out), gamma._data, beta, eps, centred
     )
     return run(forward_task, &job, row_count(&job.x), cycles(&job.x))
 
@@ -41,19 +43,19 @@ cdef int forward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
     cdef fw_band band
     while first < stop:
         band = band_at(&job.x, &job.out, first, stop)
-        job.ops.layer_norm(&band, job.gamma, job.beta, job.eps)
+        job.ops.layer_norm(&band, job.gamma, job.beta, job.eps, job.centred)
         first += band.rows
     return 0
 
 
 cdef int layer_norm_backward(
-    floating[:, :, :] d_out, floating[:, :, :] x, floating[:, :, :] gamma, double eps,
+    floating[:, :, :] d_out, floating[:, :, :] x, floating[:, :, :] gamma, double eps, bint centred,
     floating[:, :, :] d_x, floating[:, :, :] d_gammas, floating[:, :, :] d_betas,
 ) except -1:
     """d_gammas and d_betas get one row for each NORM_BLOCK rows of x, for the caller to sum."""
     cdef Backward job = Backward(
         table_for(sizeof(floating)), grid_of(d_out), grid_of(x), grid_of(d_x), grid_of(d_gammas),
-        grid_of(d_betas), gamma._data, eps,
+        grid_of(d_betas), gamma._data, eps, centred,
     )
     return run(backward_task, &job, row_count(&job.d_gammas), 2 * cycles(&job.x))
 
@@ -72,8 +74,8 @@ cdef int backward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) n
         while row < end:
             band = band_at(&job.x, &job.d_x, row, end)
             job.ops.layer_norm_grad(
-                &band, row_at(&job.d_out, row), job.d_out.strides[1], job.gamma, job.eps, d_gamma,
-                d_beta,
+                &band, row_at(&job.d_out, row), job.d_out.strides[1], job.gamma, job.eps,
+                job.centred, d_gamma, d_beta,
             )
             row += band.rows
     return 0

@@ -7,5 +7,5 @@ cdef int softmax_backward(
 ) except -1
 cdef int cross_entropy(
     floating[:, :, :] x, bint from_logits, const Py_ssize_t* targets, double smoothing,
-    double weight, double[:, :, :] losses, floating[:, :, :] d_x,
+    double weight, const double* row_weights, double[:, :, :] losses, floating[:, :, :] d_x,
 ) except -1

@@ -17,6 +17,7 @@ cdef struct Loss:
     bint from_logits
     const Py_ssize_t* targets
     double smoothing, weight
+    const double* row_weights  # or NULL
     double* losses
 
 
@@ -59,13 +60,13 @@ cdef int backward_task(const void* context, Py_ssize_t first, Py_ssize_t stop) n
 
 cdef int cross_entropy(
     floating[:, :, :] x, bint from_logits, const Py_ssize_t* targets, double smoothing,
-    double weight, double[:, :, :] losses, floating[:, :, :] d_x,
+    double weight, const double* row_weights, double[:, :, :] losses, floating[:, :, :] d_x,
 ) except -1:
-    """Each row's loss, and weight times its gradient. A negative target gives zeros."""
+    """Each row's weighted loss, and `weight` times its gradient. A negative target gives zeros."""
     cdef Loss job
     job.rows.ops, job.rows.x, job.rows.out = table_for(sizeof(floating)), grid_of(x), grid_of(d_x)
     job.from_logits, job.targets, job.losses = from_logits, targets, <double*>losses._data
-    job.smoothing, job.weight = smoothing, weight
+    job.smoothing, job.weight, job.row_weights = smoothing, weight, row_weights
     return run(loss_task, &job, row_count(&job.rows.x), cycles(&job.rows.x))
 
 
@@ -74,14 +75,16 @@ cdef int loss_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef const Rows* rows = &job.rows
     cdef Py_ssize_t row, n = rows.x.shape[2]
     cdef char* d_x
+    cdef double own
     loss_of = rows.ops.loss_of_logits if job.from_logits else rows.ops.loss_of_probs
     for row in range(first, stop):
         d_x = row_at(&rows.out, row)
-        if job.targets[row] < 0:
+        own = job.row_weights[row] if job.row_weights else 1
+        if job.targets[row] < 0 or own == 0:
             job.losses[row] = 0
             memset(d_x, 0, n * rows.x.itemsize)
         else:
-            job.losses[row] = loss_of(
-                n, row_at(&rows.x, row), job.targets[row], job.smoothing, job.weight, d_x
+            job.losses[row] = own * loss_of(
+                n, row_at(&rows.x, row), job.targets[row], job.smoothing, own * job.weight, d_x
             )
     return 0

@@ -16,20 +16,28 @@ cdef inline int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1
 
 cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b):
     """op(a, b); an operation with one operand is given it twice."""
+    return mapped_with(NULL, op, a, b)
+
+
+cdef inline Matrix mapped_with(Rule rule, fw_map_op op, Matrix a, Matrix b):
+    """With a gradient rule other than the operation's own, unless it is NULL."""
     cdef Matrix out = new_matrix(
         max(a.ndim, b.ndim), broadcast(a, b, 0), broadcast(a, b, 1), broadcast(a, b, 2),
         a.is_f64 or b.is_f64,
     )
     map_into(out, op, cast(a, out.is_f64), cast(b, out.is_f64))
+    cdef Step step = record_map(out, op, a, b) if any_tape else None
+    if step is not None and rule != NULL:
+        step.rule = rule
     return out
 
 
 cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
-    check_writable(a)
+    prepare_write(a)
     if b.ndim > a.ndim or not fits_into(b, a):
         raise ValueError(f"shape {b.shape} cannot be broadcast to {a.shape}, which is fixed")
-    if b.is_f64 and not a.is_f64:  # rounded once, at the end
-        copy_into(a, mapped(op, a, b))
+    if any_tape or (b.is_f64 and not a.is_f64):  # rounded once, at the end
+        assign(a, mapped(op, a, b))
     else:
         map_into(a, op, a, safe_to_read(cast(b, a.is_f64), a))
     return a
@@ -37,7 +45,7 @@ cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
 
 cdef Matrix raised(Matrix base, Matrix exponent):
     cdef double value = read(exponent.grid.data, exponent.grid.itemsize) if not exponent.ndim else 0
-    if value != 2 and value != 0.5:
+    if (value != 2 and value != 0.5) or exponent.tag is not None:  # a tape may follow it
         return mapped(FW_POWER, base, exponent)
     base = cast(base, base.is_f64 or exponent.is_f64)
     return mapped(FW_MULTIPLY if value == 2 else FW_SQRT, base, base)
@@ -77,7 +85,7 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
     if count(out) == 0:
         return 0
     if cols(a) == 0:
-        return copy_into(out, addend if add else scalar(0, out.is_f64))
+        return copy_elements(out, addend if add else scalar(0, out.is_f64))
     cdef Matrix turned
     if not add:
         if product.is_narrow(&a.grid, cols(b)):
@@ -86,11 +94,25 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
             if is_dense_along(a, 2):  # for dots
                 b = with_rows(b, b.is_f64)
             multiply_into(turned, b, transposed(a), None)
-            return copy_into(out, transposed(turned))
+            return copy_elements(out, transposed(turned))
         addend = out
     if out.is_f64:
         return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)
     return product.multiply(a.f32, b.f32, addend.f32, add, out.f32)
+
+
+cdef Matrix product_of(Matrix a, Matrix b):
+    """Of grids whose inner lengths agree. A vector is a row."""
+    cdef Matrix out = new_matrix(
+        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(b), a.is_f64 or b.is_f64
+    )
+    if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
+        multiply_into(as_table(out), as_table(cast(a, out.is_f64)), cast(b, out.is_f64), None)
+    else:
+        multiply_into(out, cast(a, out.is_f64), cast(b, out.is_f64), None)
+    if any_tape:
+        record_product(out, a, b)
+    return out
 
 
 cdef Matrix matmul(Matrix a, Matrix b):
@@ -102,13 +124,7 @@ cdef Matrix matmul(Matrix a, Matrix b):
             f"cannot multiply shapes {a.shape} and {b.shape}: the inner lengths, {cols(a)} and "
             f"{rows(right)}, differ"
         )
-    cdef Matrix out = new_matrix(
-        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(right), a.is_f64 or b.is_f64
-    )
-    if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
-        multiply_into(as_table(out), as_table(cast(a, out.is_f64)), cast(b, out.is_f64), None)
-    else:
-        multiply_into(out, cast(a, out.is_f64), cast(right, out.is_f64), None)
+    cdef Matrix out = product_of(a, right)
     if a.ndim > 1 and b.ndim > 1:
         return out
     return regrouped(out, a.ndim + b.ndim - 2, 1, sheets(out), rows(out) * cols(out))
@@ -127,13 +143,13 @@ cdef inline Matrix times(Matrix a, Matrix b):
 
 
 cdef Matrix replace_with_product(Matrix a, Matrix new, Matrix b):
-    check_writable(a)
+    prepare_write(a)
     if not same_shape(a, new):
         raise ValueError(
             f"the product of {a.shape} and {b.shape} has shape {new.shape}, so it cannot be "
             "stored in place; write A = A * B"
         )
-    copy_into(a, new)
+    assign(a, new)
     return a
 
 

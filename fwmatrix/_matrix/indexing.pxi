@@ -83,5 +83,28 @@ cdef Matrix taken(Matrix m, indices, int axis):
     grid.shape[axis] = chosen.count
     cdef Matrix out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
     for i in range(chosen.count):
-        copy_into(section(out, axis, i, 1), section(m, axis, chosen.data[i], 1))
+        copy_elements(section(out, axis, i, 1), section(m, axis, chosen.data[i], 1))
+    cdef Step step = record(take_rule, out, (m,)) if any_tape else None
+    if step is not None:
+        step.settings = chosen, axis
     return out
+
+
+cdef Matrix gathered(Matrix m, key):
+    """m[key], for a key that is SCATTERED."""
+    cdef Matrix out = as_matrix(np.asarray(read_only_alias(m))[key])
+    cdef Step step = record(gather_rule, out, (m,)) if any_tape else None
+    if step is not None:
+        step.settings = copy.deepcopy(key)
+    return out
+
+
+cdef int scatter(Matrix m, key, Matrix values) except -1:
+    """m[key] = values, for a key that is SCATTERED."""
+    if not any_tape:
+        np.asarray(m)[key] = result(copied(values, m.is_f64))
+        return 0
+    # As a gather from both, so that where a place is named twice, only the last value counts.
+    places = np.arange(count(m)).reshape(m.shape)
+    places[key] = count(m) + np.arange(count(values)).reshape(values.shape)
+    return assign(m, gathered(joined([flattened(m), flattened(values)], 0), places))

@@ -15,31 +15,56 @@ cdef inline bint is_dense_along(Matrix m, int axis) noexcept:
     return m.grid.shape[axis] < 2 or m.grid.strides[axis] == m.grid.itemsize
 
 
-cdef (char*, char*) extent(Matrix m) noexcept:
-    cdef Py_ssize_t low = 0, high = m.grid.itemsize, reach
+cdef inline Py_ssize_t elements(const Grid* grid) noexcept:
+    return grid.shape[0] * grid.shape[1] * grid.shape[2]
+
+
+cdef bint same_strides(const Grid* a, const Grid* b) noexcept:
+    """Of two grids of one shape."""
     cdef int axis
     for axis in range(3):
-        reach = (m.grid.shape[axis] - 1) * m.grid.strides[axis]
+        if a.shape[axis] > 1 and a.strides[axis] != b.strides[axis]:
+            return False
+    return True
+
+
+cdef (char*, char*) extent(const Grid* grid) noexcept:
+    cdef Py_ssize_t low = 0, high = grid.itemsize, reach
+    cdef int axis
+    for axis in range(3):
+        reach = (grid.shape[axis] - 1) * grid.strides[axis]
         low, high = low + min(reach, 0), high + max(reach, 0)
-    return m.grid.data + low, m.grid.data + high
+    return grid.data + low, grid.data + high
 
 
 cdef bint overlap(Matrix a, Matrix b) noexcept:
     """Whether they might share memory."""
     if count(a) == 0 or count(b) == 0:
         return False
-    cdef (char*, char*) first = extent(a), second = extent(b)
+    cdef (char*, char*) first = extent(&a.grid), second = extent(&b.grid)
     return first[0] < second[1] and second[0] < first[1]
+
+
+cdef bint overlaps_itself(Matrix m) except -1:
+    """Whether two of its elements might share memory, as in NumPy's sliding windows."""
+    if is_contiguous(m):
+        return False
+    reach = m.grid.itemsize
+    for stride, length in sorted([(abs(m.grid.strides[i]), m.grid.shape[i]) for i in range(3)]):
+        if length > 1 and stride < reach:
+            return True
+        reach += (length - 1) * stride
+    return False
 
 
 cdef Matrix safe_to_read(Matrix source, Matrix target):
     """`source`, copied if writing `target` element by element could change it too early."""
     if overlap(source, target) and memcmp(&source.grid, &target.grid, sizeof(Grid)):
-        return copied(source, source.is_f64)
+        return unrecorded_copy(source)
     return source
 
 
-cdef int copy_into(Matrix target, Matrix source) except -1:
+cdef int copy_elements(Matrix target, Matrix source) except -1:
     if source.is_f64 and target.is_f64:
         return elementwise.copy(source.f64, target.f64)
     if source.is_f64:
@@ -49,9 +74,17 @@ cdef int copy_into(Matrix target, Matrix source) except -1:
     return elementwise.copy(source.f32, target.f32)
 
 
+cdef Matrix unrecorded_copy(Matrix m):
+    cdef Matrix out = like(m)
+    copy_elements(out, m)
+    return out
+
+
 cdef Matrix copied(Matrix m, bint is_f64):
     cdef Matrix out = new_matrix(m.ndim, sheets(m), rows(m), cols(m), is_f64)
-    copy_into(out, m)
+    copy_elements(out, m)
+    if any_tape:
+        record(copy_rule, out, (m,))
     return out
 
 
@@ -134,8 +167,11 @@ cdef object reshaped(Matrix m, tuple shape):
         target = tuple([count(m) // known if length == -1 else length for length in shape])
     if min(target) < 0 or math.prod(target) != count(m):
         raise ValueError(f"cannot reshape {m.shape} into {shape}")
+    cdef Matrix guess
     if not is_contiguous(m):  # NumPy knows when that can still be a view
-        return share(np.asarray(m).reshape(target))
+        guess = share(np.asarray(read_only_alias(m)).reshape(target))
+        if guess.grid.data == m.grid.data:
+            return view_of(m, &guess.grid, guess.ndim)
     padded = (1, 1, *target)[len(target) - 1:]
     check_size(len(target), padded[0], padded[1], padded[2])
     return regrouped(m, len(target), padded[0], padded[1], padded[2])
@@ -149,17 +185,18 @@ cdef inline bint fits_into(Matrix source, Matrix target) noexcept:
     return True
 
 
-cdef inline int check_writable(Matrix m) except -1:
+cdef inline int prepare_write(Matrix m) except -1:
     if m.read_only:
         raise ValueError("the Matrix is read-only, as the memory under it is; use a copy")
-    return 0
+    return preserve_saved(m)
 
 
 cdef int assign(Matrix target, Matrix source) except -1:
-    check_writable(target)
+    prepare_write(target)
     if not fits_into(source, target):
         raise ValueError(f"cannot assign shape {source.shape} to shape {target.shape}")
-    return copy_into(target, safe_to_read(source, target))
+    copy_elements(target, safe_to_read(source, target))
+    return record_write(target, source) if any_tape else 0
 
 
 cdef Matrix joined(list parts, axis):
@@ -178,6 +215,9 @@ cdef Matrix joined(list parts, axis):
     is_f64 = any([part.is_f64 for part in parts])
     cdef Matrix out = of_shape(read_shape((*before, total, *after)), is_f64)
     for part in parts:
-        copy_into(section(out, along, start, part.grid.shape[along]), part)
+        copy_elements(section(out, along, start, part.grid.shape[along]), part)
         start += part.grid.shape[along]
+    cdef Step step = record(join_rule, out, tuple(parts)) if any_tape else None
+    if step is not None:
+        step.settings = along, [part.grid.shape[along] for part in parts]
     return out

@@ -6,11 +6,13 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject, PyObject_RichCompare, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.string cimport memcmp
+from libc.math cimport M_2_SQRTPI
+from libc.string cimport memcmp, memset
 
 from fwmatrix._kernels cimport elementwise, product, random, reduce
 from fwmatrix._kernels.grid cimport read, write
@@ -20,25 +22,46 @@ from fwmatrix._kernels.reduce cimport (
 from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, new_indices, read_indices
 from fwmatrix._runtime.core cimport (
-    FW_ABS, FW_ADD, FW_DIVIDE, FW_ERF, FW_EXP, FW_LOG, FW_MAXIMUM, FW_MINIMUM, FW_MULTIPLY,
-    FW_NEGATE, FW_POWER, FW_SIGN, FW_SQRT, FW_SUBTRACT, FW_TANH, allocate, release
+    FW_ABS, FW_ADD, FW_COS, FW_DIVIDE, FW_EQUAL, FW_ERF, FW_EXP, FW_GELU, FW_GELU_GRAD,
+    FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_GREATER, FW_LOG, FW_MAXIMUM, FW_MINIMUM, FW_MULTIPLY,
+    FW_NEGATE, FW_POWER, FW_RELU, FW_RELU2, FW_RELU2_GRAD, FW_RELU_GRAD, FW_SIGMOID,
+    FW_SIGMOID_GRAD, FW_SIGN, FW_SILU, FW_SILU_GRAD, FW_SIN, FW_SQRT, FW_SUBTRACT, FW_TANH,
+    FW_TANH_GRAD, allocate, release
 )
 
+import copy
+import functools
+import itertools
 import math
 import numbers
 import operator
+import weakref
 
 import numpy as np
 
 from fwmatrix import _display as display, _linalg as linalg
 from fwmatrix._files import formats
+from fwmatrix._linalg import gradients as linalg_rules
 from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject* item)
+    void Py_SET_TYPE(PyObject* item, PyTypeObject* kind)
 
 include "storage.pxi"
 include "layout.pxi"
 include "indexing.pxi"
 include "arithmetic.pxi"
 include "reductions.pxi"
+include "../_tape/graph.pxi"
+include "../_tape/recording.pxi"
+include "../_tape/walk.pxi"
+include "../_tape/rules.pxi"
+include "../_tape/number.pxi"
+include "../_tape/nests.pxi"
+include "../_tape/tape.pxi"
+include "../_tape/custom.pxi"
+include "../_tape/layers.pxi"
 
 
 @cython.final
@@ -66,7 +89,9 @@ cdef class Matrix:
         cdef Matrix source = as_matrix(data)
         cdef bint is_f64 = source.is_f64 if dtype is None else names_f64(dtype)
         allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), is_f64)
-        copy_into(self, source)
+        copy_elements(self, source)
+        if any_tape:
+            record(copy_rule, self, (source,))
 
     def __dealloc__(self):
         if self.owner is None and self.grid.data != NULL:
@@ -198,23 +223,26 @@ cdef class Matrix:
 
     def tolist(self):
         """The elements, as nested lists of floats."""
-        return memoryview(self).tolist()
+        check_exit(self)
+        return memoryview(read_only_alias(self)).tolist()
 
     def __getitem__(self, key):
         cdef Grid grid
         cdef int ndim = select(self, key, &grid)
         if ndim == SCATTERED:
-            return as_matrix(np.asarray(self)[key])
-        return view_of(self, &grid, ndim) if ndim else read(grid.data, grid.itemsize)
+            return gathered(self, key)
+        if ndim or any_tape:
+            return result(view_of(self, &grid, ndim))
+        return read(grid.data, grid.itemsize)
 
     def __setitem__(self, key, value):
         cdef Grid grid
         cdef int ndim = select(self, key, &grid)
-        if ndim == 0 and type(value) is float:
-            check_writable(self)
+        if ndim == 0 and type(value) is float and not any_tape:
+            prepare_write(self)
             write(grid.data, grid.itemsize, value)
         elif ndim == SCATTERED:
-            np.asarray(self)[key] = result(copied(as_operand(value, self), self.is_f64))
+            scatter(self, key, as_operand(value, self))
         else:
             assign(view_of(self, &grid, ndim), as_operand(value, self))
 
@@ -228,7 +256,7 @@ cdef class Matrix:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value):
-        return with_arrays(value, Matrix) in np.asarray(self)
+        return with_arrays(detach(value), Matrix) in self._shown()
 
     # Operators
 
@@ -328,6 +356,7 @@ cdef class Matrix:
     def __float__(self):
         if count(self) != 1:
             raise TypeError(f"a Matrix of shape {self.shape} is not one number")
+        check_exit(self)
         return read(self.grid.data, self.grid.itemsize)
 
     def __int__(self):
@@ -361,8 +390,12 @@ cdef class Matrix:
 
     def clip(self, min=None, max=None):
         """Each element brought into [min, max]. Either may be None."""
-        clipped = self.copy() if min is None else self.maximum(min)
-        return clipped if max is None else clipped.minimum(max)
+        cdef Matrix clipped = self.copy() if min is None else self
+        if min is not None:
+            clipped = mapped_with(clip_rule, FW_MAXIMUM, clipped, as_operand(min, clipped))
+        if max is not None:
+            clipped = mapped_with(clip_rule, FW_MINIMUM, clipped, as_operand(max, clipped))
+        return clipped
 
     def exp(self):
         """e to the power of each element."""
@@ -375,6 +408,14 @@ cdef class Matrix:
     def tanh(self):
         """The hyperbolic tangent of each element."""
         return mapped(FW_TANH, self, self)
+
+    def sin(self):
+        """The sine of each element, in radians."""
+        return mapped(FW_SIN, self, self)
+
+    def cos(self):
+        """The cosine of each element, in radians."""
+        return mapped(FW_COS, self, self)
 
     def erf(self):
         """The error function of each element."""
@@ -405,7 +446,7 @@ cdef class Matrix:
     def std(self, axis=None, *, double ddof=0, bint keepdims=False):
         """The square root of `var`."""
         cdef Matrix spread = variance(self, grid_axes(self, axis), keepdims, ddof)
-        return result(mapped(FW_SQRT, spread, spread))
+        return result(mapped_with(deviation_rule, FW_SQRT, spread, spread))
 
     def max(self, axis=None, *, bint keepdims=False):
         """The largest element; NaN if there is one."""
@@ -425,22 +466,22 @@ cdef class Matrix:
 
     # Linear algebra
 
-    det = linalg.det
-    inv = linalg.inv
-    solve = linalg.solve
+    det = differentiable(linalg.det, linalg_rules.det)
+    inv = differentiable(linalg.inv, linalg_rules.inv)
+    solve = differentiable(linalg.solve, linalg_rules.solve)
     lstsq = linalg.lstsq
     pinv = linalg.pinv
     rank = linalg.rank
     null_space = linalg.null_space
-    trace = linalg.trace
-    norm = linalg.norm
+    trace = differentiable(linalg.trace, linalg_rules.trace)
+    norm = differentiable(linalg.norm, linalg_rules.norm)
     cond = linalg.cond
     qr = linalg.qr
     svd = linalg.svd
-    eigh = linalg.eigh
+    eigh = differentiable(linalg.eigh, linalg_rules.eigh)
     eig = linalg.eig
     eigvals = linalg.eigvals
-    cholesky = linalg.cholesky
+    cholesky = differentiable(linalg.cholesky, linalg_rules.cholesky)
 
     # Protocols
 
@@ -475,6 +516,10 @@ cdef class Matrix:
 
     def __deepcopy__(self, memo):
         return copied(self, self.is_f64)
+
+    def _shown(self):
+        """A read-only array of the elements, for display, which loses no gradient."""
+        return np.asarray(read_only_alias(self))
 
     def __repr__(self):
         return display.to_literal(self)

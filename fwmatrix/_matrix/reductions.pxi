@@ -18,7 +18,7 @@ cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
     else:
         out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.is_f64)
     if not is_dense_along(x, 2) and not is_dense_along(x, 1):
-        x = copied(x, x.is_f64)
+        x = unrecorded_copy(x)
     if m.is_f64:
         reduce.reduce(kind, x.f64, out.f64)
     else:
@@ -54,23 +54,27 @@ cdef Py_ssize_t terms_of(Matrix m, list axes) except -1:
     return math.prod([m.grid.shape[<int>axis] for axis in axes])
 
 
-cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep):
-    cdef Matrix out = m if axes else copied(m, m.is_f64)
+cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divisor=1):
+    cdef Matrix out = m if axes else unrecorded_copy(m)
     cdef int axis, dropped = 0
     if kind != SUM:
         check_not_empty(m, terms_of(m, axes))
     if len(axes) == m.ndim and is_contiguous(m):
         out = reduce_axis(kind, flattened(m), 2, False)
-        return regrouped(out, m.ndim, 1, 1, 1) if keep else out
-    for axis in axes:
-        out = reduce_axis(kind, out, axis + dropped, keep)
-        dropped += not keep
+        out.ndim = m.ndim if keep else 0
+    else:
+        for axis in axes:
+            out = reduce_axis(kind, out, axis + dropped, keep)
+            dropped += not keep
+    if divisor != 1:
+        map_into(out, FW_DIVIDE, out, scalar(divisor, m.is_f64))
+    if any_tape:
+        record_reduction(out, kind, m, axes, divisor)
     return out
 
 
 cdef Matrix averaged(Matrix m, list axes, bint keep, double ddof):
-    cdef Matrix total = reduced(SUM, m, axes, keep)
-    return map_in_place(FW_DIVIDE, total, scalar(max(terms_of(m, axes) - ddof, 0), m.is_f64))
+    return reduced(SUM, m, axes, keep, max(terms_of(m, axes) - ddof, 0))
 
 
 cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):

@@ -80,9 +80,33 @@ cdef Matrix like(Matrix m):
 
 cdef Matrix view_of(Matrix m, const Grid* grid, int ndim):
     cdef Matrix view = blank()
-    view.owner, view.read_only = m if m.owner is None else m.owner, m.read_only
+    view.owner, view.is_view, view.read_only = root_of(m), True, m.read_only
     point_at(view, grid, ndim)
     return view
+
+
+cdef inline Matrix memory_of(Matrix m):
+    """The Matrix that allocated its memory, or first shared it."""
+    while type(m.owner) is Matrix:
+        m = <Matrix>m.owner
+    return m
+
+
+cdef Matrix alias(Matrix m):
+    """The same elements as a root of their own, of which no tape knows."""
+    cdef Matrix twin = blank()
+    twin.owner, twin.read_only = memory_of(m), m.read_only
+    point_at(twin, &m.grid, m.ndim)
+    return twin
+
+
+cdef Matrix stand_in_for(Py_ssize_t rows, Py_ssize_t cols, Matrix memory):
+    """A root of that shape, for a tape to follow. It must never be read, or reach Python."""
+    cdef Matrix m = blank()
+    cdef Grid grid = contiguous_grid(memory.grid.data, 1, rows, cols, memory.grid.itemsize)
+    m.owner = memory
+    point_at(m, &grid, 2)
+    return m
 
 
 cdef Matrix scalar(double value, bint is_f64):
@@ -91,9 +115,11 @@ cdef Matrix scalar(double value, bint is_f64):
     return m
 
 
-cdef inline object result(Matrix m):
-    """What Python gets: a float where no axis is left."""
-    return m if m.ndim else read(m.grid.data, m.grid.itemsize)
+cdef object result(Matrix m):
+    """What Python gets: a number where no axis is left."""
+    if m.ndim:
+        return m
+    return as_number(m) if any_tape else read(m.grid.data, m.grid.itemsize)
 
 
 cdef bint names_f64(dtype) except -1:
@@ -166,10 +192,7 @@ cdef Matrix share(array):
         root = root.base
     if type(root) is memoryview:
         root = root.obj
-    if type(root) is Matrix:
-        m.owner = root if (<Matrix>root).owner is None else (<Matrix>root).owner
-    else:
-        m.owner = array
+    m.owner, m.is_shared = memory_of(root) if type(root) is Matrix else array, True
     point_at(m, &grid, ndim)
     return m
 
@@ -189,6 +212,8 @@ cdef Matrix as_matrix(data):
     """To be read only: it may share the memory of `data`."""
     if type(data) is Matrix:
         return <Matrix>data
+    if any_tape and is_nest(data) and holds_values(data):
+        return assembled(data)
     array = real_array(data)
     if array.ndim == 0:
         raise TypeError(f"expected a Matrix, nested lists or an array, not the number {data!r}")
@@ -201,6 +226,10 @@ cdef Matrix as_operand(other, Matrix partner):
         return <Matrix>other
     if type(other) is float or type(other) is int:
         return scalar(other, partner.is_f64)
+    if type(other) is Number:
+        return cast(matrix_of(other), partner.is_f64)
+    if any_tape and is_nest(other) and holds_values(other):
+        return assembled(other)
     array = real_array(other)
     if array.ndim == 0 and not isinstance(other, (np.ndarray, np.generic)):
         return scalar(array, partner.is_f64)
@@ -214,9 +243,20 @@ cdef bint is_operand(other) except -1:
     ) or hasattr(other, "__array__")
 
 
+cdef Matrix read_only_alias(Matrix m):
+    """For NumPy to read, where no gradient is lost by that."""
+    cdef Matrix twin = alias(m)
+    twin.read_only = True
+    return twin
+
+
 cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
     if flags & PyBUF_WRITABLE and m.read_only:
         raise BufferError("the Matrix is read-only")
+    check_exit(m)
+    if not m.read_only:
+        memory_of(m).is_shared = True
+        preserve_saved(m)
     buffer.buf, buffer.itemsize = m.grid.data, m.grid.itemsize
     buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.read_only, m.ndim
     buffer.shape, buffer.strides = &m.grid.shape[3 - m.ndim], &m.grid.strides[3 - m.ndim]

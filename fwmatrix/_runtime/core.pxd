@@ -6,8 +6,9 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     ctypedef enum fw_map_op:
         FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF
-        FW_RELU, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU
+        FW_RELU, FW_RELU2, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU, FW_SIN, FW_COS
         FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM
+        FW_GREATER, FW_EQUAL, FW_TANH_GRAD, FW_RELU2_GRAD
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
 
     enum:
@@ -97,9 +98,9 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*softmax)(const fw_band*, fw_size, double) noexcept nogil
         void (*softmax_grad)(const fw_band*, const char*, fw_size, double) noexcept nogil
         fw_loss loss_of_logits, loss_of_probs
-        void (*layer_norm)(const fw_band*, const void*, const void*, double) noexcept nogil
+        void (*layer_norm)(const fw_band*, const void*, const void*, double, bint) noexcept nogil
         void (*layer_norm_grad)(
-            const fw_band*, const char*, fw_size, const void*, double, void*, void*
+            const fw_band*, const char*, fw_size, const void*, double, bint, void*, void*
         ) noexcept nogil
         void (*lstm_cell)(fw_size, void*, const void*, void*, void*) noexcept nogil
         void (*lstm_cell_grad)(

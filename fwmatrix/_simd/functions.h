@@ -133,3 +133,6 @@ INLINE vec power(vec base, vec exponent) {
         base[lane] = BY_DTYPE(powf, pow)(base[lane], exponent[lane]);
     return base;
 }
+
+INLINE vec sine(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sinf, sin)(a)); }
+INLINE vec cosine(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(cosf, cos)(a)); }

@@ -10,10 +10,13 @@
     X(FW_TANH, hyperbolic_tangent(a))                                                            \
     X(FW_ERF, error_function(a))                                                                 \
     X(FW_RELU, zero_where(a <= 0, a))                                                            \
+    X(FW_RELU2, zero_where(a <= 0, a * a))                                                       \
     X(FW_GELU, gelu(a))                                                                          \
     X(FW_GELU_TANH, gelu_tanh(a))                                                                \
     X(FW_SIGMOID, sigmoid(a))                                                                    \
     X(FW_SILU, silu(a))                                                                          \
+    X(FW_SIN, sine(a))                                                                           \
+    X(FW_COS, cosine(a))                                                                         \
     X(FW_ADD, a + b)                                                                             \
     X(FW_SUBTRACT, a - b)                                                                        \
     X(FW_MULTIPLY, a * b)                                                                        \
@@ -21,6 +24,10 @@
     X(FW_POWER, power(a, b))                                                                     \
     X(FW_MAXIMUM, maximum(a, b))                                                                 \
     X(FW_MINIMUM, minimum(a, b))                                                                 \
+    X(FW_GREATER, zero_where(~(a > b), splat(1)))                                                \
+    X(FW_EQUAL, zero_where(a != b, splat(1)))                                                    \
+    X(FW_TANH_GRAD, a * ((1 - b) * (1 + b)))                                                     \
+    X(FW_RELU2_GRAD, zero_where(b <= 0, 2 * a * b))                                              \
     X(FW_RELU_GRAD, zero_where(b <= 0, a))                                                       \
     X(FW_GELU_GRAD, a * gelu_slope(b))                                                           \
     X(FW_GELU_TANH_GRAD, a * gelu_tanh_slope(b))                                                 \

@@ -12,9 +12,12 @@ typedef ptrdiff_t fw_size;
 /* out = f(a) or f(a, b). A gradient's operands are (d_out, x). */
 typedef enum {
     FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF,
-    FW_RELU, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU,
+    FW_RELU, FW_RELU2, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU, FW_SIN, FW_COS,
     FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM,
-    FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD,
+    FW_GREATER, FW_EQUAL, /* 1 or 0 */
+    FW_TANH_GRAD,         /* of (d_out, the output) */
+    FW_RELU2_GRAD, FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD,
+    FW_SILU_GRAD,
     FW_MAP_COUNT
 } fw_map_op;
 
@@ -161,10 +164,13 @@ typedef struct {
     void (*softmax_grad)(const fw_band *band, const char *d_out, fw_size d_out_row, double scale);
     fw_loss loss_of_logits, loss_of_probs;
 
-    void (*layer_norm)(const fw_band *band, const void *gamma, const void *beta, double eps);
+    /* Unless it is `centred`, the mean is taken to be 0, which makes it the RMS norm. */
+    void (*layer_norm)(const fw_band *band, const void *gamma, const void *beta, double eps,
+                       int centred);
     /* Writes d_x as the band's out, and adds to d_gamma and d_beta. */
     void (*layer_norm_grad)(const fw_band *band, const char *d_out, fw_size d_out_row,
-                            const void *gamma, double eps, void *d_gamma, void *d_beta);
+                            const void *gamma, double eps, int centred, void *d_gamma,
+                            void *d_beta);
 
     /* The 4 n gates are replaced by their activations, which the gradient takes. It replaces d_c
      * by the gradient of c_before. */

@@ -1,13 +1,18 @@
 """Fused kernels for neural networks, for writing layers with.
 
-`f_backward(d_out, ...)` takes the gradient of `f`'s output and then `f`'s own arguments, and
-returns one gradient for each Matrix among them. Operands of mixed dtypes are promoted.
+A tape records them. For a backward by hand, `f_backward(d_out, ...)` takes the gradient of `f`'s
+output and then `f`'s own arguments, and returns one gradient for each Matrix among them.
+Operands of mixed dtypes are promoted.
 """
 
 from fwmatrix.nn._activations import (
+    gated,
+    gated_backward,
     gelu,
     gelu_backward,
     relu,
+    relu2,
+    relu2_backward,
     relu_backward,
     sigmoid,
     sigmoid_backward,
@@ -27,12 +32,12 @@ from fwmatrix.nn._embedding import (
     embedding_backward,
     mean_pool,
     mean_pool_backward,
-    sinusoidal_positions,
 )
-from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward
+from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from fwmatrix.nn._linear import linear, linear_backward
 from fwmatrix.nn._lstm import lstm, lstm_backward
 from fwmatrix.nn._packed import PackedWeight, pack
+from fwmatrix.nn._positions import rotary, rotary_backward, sinusoidal_positions
 from fwmatrix.nn._sampling import sample, top_log_probs
 from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
 from fwmatrix.nn._updates import (
@@ -55,6 +60,8 @@ __all__ = [
     "dropout_backward",
     "embedding",
     "embedding_backward",
+    "gated",
+    "gated_backward",
     "gelu",
     "gelu_backward",
     "global_norm",
@@ -68,7 +75,13 @@ __all__ = [
     "mean_pool_backward",
     "pack",
     "relu",
+    "relu2",
+    "relu2_backward",
     "relu_backward",
+    "rms_norm",
+    "rms_norm_backward",
+    "rotary",
+    "rotary_backward",
     "sample",
     "self_attention",
     "self_attention_backward",

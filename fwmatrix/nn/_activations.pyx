@@ -1,11 +1,21 @@
 """Element-wise activations. Each backward takes the forward's input, x."""
 
-from fwmatrix._matrix.matrix cimport Matrix, as_matrix, mapped
-from fwmatrix._runtime.core cimport (
-    FW_GELU, FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_RELU, FW_RELU_GRAD, FW_SIGMOID,
-    FW_SIGMOID_GRAD, FW_SILU, FW_SILU_GRAD, fw_map_op
+from fwmatrix._kernels.gate cimport gate, gate_backward
+from fwmatrix._matrix.matrix cimport (
+    Matrix, Step, any_tape, as_constant, as_matrix, cols, count, like, mapped, new_matrix, record,
+    rows, sheets, with_rows
 )
-from fwmatrix.nn.checks cimport gradient_for
+from fwmatrix._runtime.core cimport (
+    FW_GELU, FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_RELU, FW_RELU2, FW_RELU2_GRAD,
+    FW_RELU_GRAD, FW_SIGMOID, FW_SIGMOID_GRAD, FW_SILU, FW_SILU_GRAD, fw_map_op
+)
+from fwmatrix.nn.checks cimport gradient_for, wrong_gradient
+
+cdef dict GATES = {
+    "silu": (FW_SILU, FW_SILU_GRAD), "gelu": (FW_GELU, FW_GELU_GRAD),
+    "gelu_tanh": (FW_GELU_TANH, FW_GELU_TANH_GRAD), "relu": (FW_RELU, FW_RELU_GRAD),
+    "sigmoid": (FW_SIGMOID, FW_SIGMOID_GRAD),
+}
 
 
 cdef Matrix forward(fw_map_op op, x):
@@ -14,7 +24,7 @@ cdef Matrix forward(fw_map_op op, x):
 
 
 cdef Matrix backward(fw_map_op op, d_out, x):
-    cdef Matrix inputs = as_matrix(x)
+    cdef Matrix inputs = as_constant(x)
     return mapped(op, gradient_for(d_out, inputs), inputs)
 
 
@@ -26,6 +36,16 @@ def relu(x):
 def relu_backward(d_out, x):
     """d_out, and 0 where x <= 0. The forward's output serves as x too."""
     return backward(FW_RELU_GRAD, d_out, x)
+
+
+def relu2(x):
+    """max(0, x) squared."""
+    return forward(FW_RELU2, x)
+
+
+def relu2_backward(d_out, x):
+    """d_x."""
+    return backward(FW_RELU2_GRAD, d_out, x)
 
 
 def gelu(x, *, bint approximate=False):
@@ -56,3 +76,59 @@ def silu(x):
 def silu_backward(d_out, x):
     """d_x."""
     return backward(FW_SILU_GRAD, d_out, x)
+
+
+def gated(x, activation="silu"):
+    """activation(a) b, where a and b are the halves of each row: (..., 2 d) becomes (..., d).
+
+    "silu" makes it SwiGLU, and "gelu" or "gelu_tanh" GEGLU; "relu" and "sigmoid" work too.
+    """
+    cdef Matrix inputs = as_matrix(x), out = half_of(inputs)
+    cdef tuple maps = gate_maps(activation)
+    cdef fw_map_op op = maps[0]
+    inputs = with_rows(inputs, out.is_f64)
+    if count(out) and out.is_f64:
+        gate(op, inputs.f64, out.f64)
+    elif count(out):
+        gate(op, inputs.f32, out.f32)
+    cdef Step step = record(gated_rule, out, (inputs,)) if any_tape else None
+    if step is not None:
+        step.settings = maps
+        step.save((inputs,))
+    return out
+
+
+def gated_backward(d_out, x, activation="silu"):
+    """d_x."""
+    cdef Matrix inputs = as_constant(x), d = as_constant(d_out)
+    if d.shape != half_of(inputs).shape:
+        wrong_gradient(d, half_of(inputs).shape)
+    return gated_gradient(d, inputs, gate_maps(activation))
+
+
+cdef tuple gated_rule(Step step, Matrix d):
+    return (gated_gradient(d, step.value(0), step.settings),)
+
+
+cdef Matrix gated_gradient(Matrix d, Matrix x, tuple maps):
+    x = with_rows(x, x.is_f64 or d.is_f64)
+    d = with_rows(d, x.is_f64)
+    cdef Matrix d_x = like(x)
+    cdef fw_map_op op = maps[0], gradient = maps[1]
+    if count(x) and x.is_f64:
+        gate_backward(op, gradient, d.f64, x.f64, d_x.f64)
+    elif count(x):
+        gate_backward(op, gradient, d.f32, x.f32, d_x.f32)
+    return d_x
+
+
+cdef tuple gate_maps(activation):
+    if activation not in GATES:
+        raise ValueError(f"activation must be one of {list(GATES)}, not {activation!r:.60}")
+    return GATES[activation]
+
+
+cdef Matrix half_of(Matrix x):
+    if cols(x) % 2:
+        raise ValueError(f"the rows of shape {x.shape} cannot be split into two halves")
+    return new_matrix(x.ndim, sheets(x), rows(x), cols(x) // 2, x.is_f64)

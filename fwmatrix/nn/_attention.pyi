@@ -1,3 +1,4 @@
+from fwmatrix._matrix.generator import _Seed
 from fwmatrix._matrix.matrix import Matrix, _Data
 from fwmatrix.nn._embedding import _Integers
 
@@ -11,6 +12,10 @@ def attention(
     key_lengths: _Integers | None = None,
     key_starts: _Integers | None = None,
     causal: bool = False,
+    kv_heads: int | None = None,
+    mask: _Data | None = None,
+    dropout: float = 0,
+    seed: _Seed = None,
 ) -> Matrix: ...
 def attention_backward(
     d_out: _Data,
@@ -22,9 +27,19 @@ def attention_backward(
     lengths: _Integers | None = None,
     key_lengths: _Integers | None = None,
     causal: bool = False,
+    kv_heads: int | None = None,
+    mask: _Data | None = None,
 ) -> tuple[Matrix, Matrix, Matrix]: ...
 def self_attention(
-    qkv: _Data, n_heads: int = 1, *, lengths: _Integers | None = None, causal: bool = False
+    qkv: _Data,
+    n_heads: int = 1,
+    *,
+    lengths: _Integers | None = None,
+    causal: bool = False,
+    kv_heads: int | None = None,
+    mask: _Data | None = None,
+    dropout: float = 0,
+    seed: _Seed = None,
 ) -> Matrix: ...
 def self_attention_backward(
     d_out: _Data,
@@ -33,4 +48,6 @@ def self_attention_backward(
     *,
     lengths: _Integers | None = None,
     causal: bool = False,
+    kv_heads: int | None = None,
+    mask: _Data | None = None,
 ) -> Matrix: ...

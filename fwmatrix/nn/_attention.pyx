@@ -1,64 +1,82 @@
 """Scaled dot-product attention over several heads."""
 
 cimport cython
+from libc.math cimport sqrt
 
 from fwmatrix._kernels.attention cimport Sequences, attend, attend_backward
+from fwmatrix._kernels.grid cimport Grid, grid_of
+from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, as_table, cols, new_matrix, rows, section, sheets, with_rows
+    Matrix, Rule, Step, any_tape, as_constant, as_matrix, as_table, cols, new_matrix, record,
+    record_fault, rows, section, sheets, with_rows
 )
 from fwmatrix.nn.checks cimport wrong_gradient
 from fwmatrix.nn.sequences cimport sequence_starts
 
+import numpy as np
+
+cdef str CACHE = "attention with key_starts, as over a decoding cache, which has no gradient rule"
+
 
 @cython.final
 @cython.internal
-cdef class Call:
-    """Checked operands, in one dtype and with contiguous rows."""
+@cython.no_gc
+cdef class Layout:
+    """All but the operands' values, checked against their shapes."""
 
-    cdef Matrix q, k, v
     cdef Indices query_starts, key_starts, key_stops
     cdef Sequences sequences
+    cdef Py_ssize_t most_queries, most_keys  # in a sequence; known only if there is a mask
+    cdef bint is_f64
 
 
-cdef Call prepare(
-    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Indices starts, key_lengths, key_starts,
-    bint causal, bint is_f64,
+cdef Layout read_layout(
+    Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Py_ssize_t kv_heads, lengths, key_lengths,
+    key_starts, bint causal,
 ):
-    if heads < 1 or cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % heads:
+    cdef Layout layout = Layout.__new__(Layout)
+    cdef Indices starts = sequence_starts(q, lengths, "lengths")
+    if cols(q) == 0 or cols(v) == 0 or cols(q) % heads or cols(v) % kv_heads:
         raise ValueError(
             f"queries of shape {q.shape} and values of shape {v.shape} cannot be split evenly "
-            f"into {heads} heads"
+            f"into {heads} heads" + f" and {kv_heads} key heads" * (kv_heads != heads)
         )
-    if q.ndim != k.ndim or cols(q) != cols(k):
+    if q.ndim != k.ndim or cols(q) // heads * kv_heads != cols(k):
         raise ValueError(f"queries of shape {q.shape} do not fit keys of shape {k.shape}")
     if k.ndim != v.ndim or sheets(k) != sheets(v) or rows(k) != rows(v):
         raise ValueError(f"keys of shape {k.shape} do not fit values of shape {v.shape}")
-    cdef Call call = Call.__new__(Call)
-    call.query_starts = starts
+    layout.query_starts = starts
     if key_starts is not None:
-        read_spans(call, k, key_starts, key_lengths)
+        read_spans(layout, k, key_starts, key_lengths)
     elif key_lengths is None and sheets(q) == sheets(k) and rows(q) == rows(k):
-        call.key_starts = call.query_starts
+        layout.key_starts = layout.query_starts
     else:
-        call.key_starts = sequence_starts(k, key_lengths, "key_lengths")
-    cdef Py_ssize_t count = call.key_starts.count - (call.key_stops is None)
+        layout.key_starts = sequence_starts(k, key_lengths, "key_lengths")
+    cdef Py_ssize_t count = layout.key_starts.count - (layout.key_stops is None)
     if starts.count - 1 != count:
         raise ValueError(
             f"queries of shape {q.shape} hold {starts.count - 1} sequences, but keys of shape "
             f"{k.shape} hold {count}; flat keys need key_lengths"
         )
-    call.sequences = Sequences(
-        count, heads, starts.data, call.key_starts.data, call.key_starts.data + 1, causal
-    )
-    if call.key_stops is not None:
-        call.sequences.key_stops = call.key_stops.data
-    is_f64 = is_f64 or q.is_f64 or k.is_f64 or v.is_f64
-    call.q, call.k, call.v = table(q, is_f64), table(k, is_f64), table(v, is_f64)
-    return call
+    cdef Sequences* s = &layout.sequences
+    s.count, s.heads, s.kv_heads, s.causal = count, heads, kv_heads, causal
+    s.query_starts, s.key_starts = starts.data, layout.key_starts.data
+    s.key_stops = layout.key_starts.data + 1 if layout.key_stops is None else layout.key_stops.data
+    layout.is_f64 = q.is_f64 or k.is_f64 or v.is_f64
+    return layout
 
 
-cdef int read_spans(Call call, Matrix k, key_starts, key_lengths) except -1:
+cdef Py_ssize_t key_heads(Py_ssize_t n_heads, kv_heads) except -1:
+    cdef Py_ssize_t shared = n_heads if kv_heads is None else kv_heads
+    if n_heads < 1:
+        raise ValueError(f"the columns cannot be split evenly into {n_heads} heads")
+    if shared < 1 or n_heads % shared:
+        raise ValueError(f"kv_heads ({shared}) must divide n_heads ({n_heads})")
+    return shared
+
+
+cdef int read_spans(Layout layout, Matrix k, key_starts, key_lengths) except -1:
     if k.ndim != 2 or key_lengths is None:
         raise ValueError("key_starts go with key_lengths and with flat (tokens, d) keys")
     cdef Indices starts = read_indices(key_starts, "start")
@@ -72,8 +90,45 @@ cdef int read_spans(Call call, Matrix k, key_starts, key_lengths) except -1:
                 f"{stops.data[i]} keys from row {starts.data[i]} do not fit in shape {k.shape}"
             )
         stops.data[i] += starts.data[i]
-    call.key_starts, call.key_stops = starts, stops
+    layout.key_starts, layout.key_stops = starts, stops
     return 0
+
+
+cdef int read_dropout(Layout layout, double rate, seed) except -1:
+    if not 0 <= rate < 1:
+        raise ValueError(f"the dropout rate must be at least 0 and below 1, not {rate}")
+    layout.sequences.dropout = rate
+    layout.sequences.dropout_key = draw_key(seed) if rate else 0
+    return 0
+
+
+cdef Matrix read_mask(Layout layout, mask):
+    """What is added to the scores: in the layout's dtype, with a contiguous row of every key."""
+    if mask is None:
+        return None
+    if type(mask) is not Matrix:
+        given = np.asarray(mask)
+        if given.dtype.kind in "iu" and np.isin(given, (0, 1)).all() and given.any():
+            raise TypeError(
+                "a mask of ones and zeros is ambiguous: give booleans, True where a query may "
+                "attend, or floats to add to the scores"
+            )
+        mask = np.where(given, 0.0, -np.inf) if given.dtype == bool else given
+    cdef Matrix added = as_matrix(mask)
+    cdef const Sequences* s = &layout.sequences
+    cdef Py_ssize_t i
+    for i in range(s.count):
+        layout.most_queries = max(layout.most_queries, s.query_starts[i + 1] - s.query_starts[i])
+        layout.most_keys = max(layout.most_keys, s.key_stops[i] - s.key_starts[i])
+    shape = s.count, layout.most_queries, layout.most_keys
+    if any([added.grid.shape[i] not in (1, shape[i]) for i in range(3 if s.count else 0)]):
+        raise ValueError(
+            f"a mask of shape {added.shape} does not broadcast to (sequences, queries, keys), "
+            f"which is {shape}"
+        )
+    if cols(added) == 1:
+        added = added + Matrix.zeros(layout.most_keys, dtype=added.dtype)
+    return with_rows(added, layout.is_f64)
 
 
 cdef inline Matrix table(Matrix x, bint is_f64):
@@ -84,92 +139,177 @@ cdef inline Matrix shaped_like(Matrix x, Py_ssize_t width, bint is_f64):
     return new_matrix(x.ndim, sheets(x), rows(x), width, is_f64)
 
 
-cdef Matrix forward(Call c, Matrix q):
-    cdef Matrix out = shaped_like(q, cols(c.v), c.q.is_f64), flat = as_table(out)
-    if out.is_f64:
-        attend(c.sequences, c.q.f64, c.k.f64, c.v.f64, flat.f64)
+cdef inline Py_ssize_t output_width(Layout layout, Matrix v) noexcept:
+    return cols(v) // layout.sequences.kv_heads * layout.sequences.heads
+
+
+cdef inline Grid broadcasting(Matrix m) noexcept:
+    return grid_of(m.f64) if m.is_f64 else grid_of(m.f32)
+
+
+cdef Matrix forward(Layout layout, Matrix q, Matrix k, Matrix v, Matrix mask):
+    cdef Sequences sequences = layout.sequences
+    cdef bint is_f64 = layout.is_f64
+    cdef Matrix out = shaped_like(q, output_width(layout, v), is_f64), flat = as_table(out)
+    q, k, v = table(q, is_f64), table(k, is_f64), table(v, is_f64)
+    if mask is not None:
+        sequences.mask = broadcasting(mask)
+    if is_f64:
+        attend(sequences, q.f64, k.f64, v.f64, flat.f64)
     else:
-        attend(c.sequences, c.q.f32, c.k.f32, c.v.f32, flat.f32)
+        attend(sequences, q.f32, k.f32, v.f32, flat.f32)
     return out
 
 
-cdef int backward(Call c, Matrix d, Matrix d_q, Matrix d_k, Matrix d_v) except -1:
-    if (
-        d.ndim != d_q.ndim or sheets(d) != sheets(d_q) or rows(d) != rows(d_q)
-        or cols(d) != cols(d_v)
-    ):
-        wrong_gradient(d, (*d_q.shape[:d_q.ndim - 1], cols(d_v)))
-    d, d_q, d_k, d_v = table(d, d_q.is_f64), as_table(d_q), as_table(d_k), as_table(d_v)
+cdef Matrix backward(Layout layout, Matrix d, tuple qkv, tuple d_qkv, Matrix mask, bint of_mask):
+    """Fills in `d_qkv`. With `of_mask`, it returns the gradient of each sequence's mask."""
+    cdef Sequences sequences = layout.sequences
+    cdef Matrix q, k, v, d_q, d_k, d_v, d_scores = None
+    q, k, v = [table(x, layout.is_f64) for x in qkv]
+    d_q, d_k, d_v = [as_table(x) for x in d_qkv]
+    d = table(d, layout.is_f64)
+    if mask is not None:
+        mask = with_rows(mask, layout.is_f64)
+        sequences.mask = broadcasting(mask)
+    scores = layout.most_queries, layout.most_keys
+    if of_mask:
+        d_scores = Matrix.zeros(sequences.count * sequences.heads, *scores, dtype=d.dtype)
+        sequences.d_mask = d_scores.grid
     if d.is_f64:
-        return attend_backward(
-            c.sequences, d.f64, c.q.f64, c.k.f64, c.v.f64, d_q.f64, d_k.f64, d_v.f64
-        )
-    return attend_backward(c.sequences, d.f32, c.q.f32, c.k.f32, c.v.f32, d_q.f32, d_k.f32, d_v.f32)
+        attend_backward(sequences, d.f64, q.f64, k.f64, v.f64, d_q.f64, d_k.f64, d_v.f64)
+    else:
+        attend_backward(sequences, d.f32, q.f32, k.f32, v.f32, d_q.f32, d_k.f32, d_v.f32)
+    if not of_mask:
+        return None
+    by_head = d_scores.reshape(sequences.count, sequences.heads, scores[0] * scores[1])
+    return by_head.sum(axis=1).reshape(sequences.count, *scores) * sqrt(cols(q) // sequences.heads)
 
 
-cdef Matrix third(Matrix qkv, int which):
-    if cols(qkv) % 3:
-        raise ValueError(f"shape {qkv.shape} cannot be split into queries, keys and values")
-    return section(qkv, 2, which * (cols(qkv) // 3), cols(qkv) // 3)
+cdef int check_gradient(Layout layout, Matrix d, Matrix q, Matrix v) except -1:
+    shape = (*q.shape[:q.ndim - 1], output_width(layout, v))
+    if d.shape != shape:
+        wrong_gradient(d, shape)
+    layout.is_f64 = layout.is_f64 or d.is_f64
+    return 0
 
 
 def attention(
     q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
-    bint causal=False,
+    bint causal=False, kv_heads=None, mask=None, double dropout=0, seed=None,
 ):
     """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
 
     The operands are (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`, and with
-    `key_lengths` where the keys' differ. With `causal`, the last query sees every key and each
-    earlier one sees one fewer. A query that sees no key gives zeros. A hidden key has
-    the weight 0, so a NaN or infinity among its values can still reach that sequence's output.
+    `key_lengths` where the keys' differ. With `kv_heads`, k and v have only that many heads, each
+    shared by consecutive heads of q. `dropout` is the rate at which weights are dropped.
+
+    With `causal`, the last query sees every key and each earlier one sees one fewer. A `mask`
+    broadcasts to (sequences, queries, keys), of the longest where they differ. It holds booleans,
+    True where a query may attend, or floats to add to the scores. A query that sees no key gives
+    zeros. A hidden key has the weight 0, so a NaN or infinity among its values can still reach
+    that sequence's output.
 
     For a cache, `key_starts` gives the row of flat keys at which each sequence's begin. They may
-    then leave gaps or be shared, and there is no backward.
+    then leave gaps or be shared, and there is no gradient.
     """
     cdef Matrix queries = as_matrix(q), keys = as_matrix(k), values = as_matrix(v)
-    cdef Indices starts = sequence_starts(queries, lengths, "lengths")
-    cdef Call call = prepare(
-        queries, keys, values, n_heads, starts, key_lengths, key_starts, causal, False
+    cdef Layout layout = read_layout(
+        queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths,
+        key_starts, causal,
     )
-    return forward(call, queries)
+    cdef Matrix added = read_mask(layout, mask)
+    read_dropout(layout, dropout, seed)
+    cdef Matrix out = forward(layout, queries, keys, values, added)
+    if any_tape and key_starts is not None:
+        record_fault(out, (queries, keys, values, added), CACHE)
+    elif any_tape:
+        record_attention(attention_rule, out, layout, (queries, keys, values, added))
+    return out
 
 
 def attention_backward(
-    d_out, q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False
+    d_out, q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False,
+    kv_heads=None, mask=None,
 ):
-    """(d_q, d_k, d_v)."""
-    cdef Matrix d = as_matrix(d_out), queries = as_matrix(q), keys = as_matrix(k)
-    cdef Matrix values = as_matrix(v)
-    cdef Indices starts = sequence_starts(queries, lengths, "lengths")
-    cdef Call call = prepare(
-        queries, keys, values, n_heads, starts, key_lengths, None, causal, d.is_f64
+    """(d_q, d_k, d_v). Only a tape goes back through dropout, or gives a mask's gradient."""
+    cdef Matrix d = as_constant(d_out), queries = as_constant(q), keys = as_constant(k)
+    cdef Matrix values = as_constant(v)
+    cdef Layout layout = read_layout(
+        queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths, None,
+        causal,
     )
-    cdef bint is_f64 = call.q.is_f64
-    cdef Matrix d_q = shaped_like(queries, cols(queries), is_f64)
-    cdef Matrix d_k = shaped_like(keys, cols(keys), is_f64)
-    cdef Matrix d_v = shaped_like(values, cols(values), is_f64)
-    backward(call, d, d_q, d_k, d_v)
-    return d_q, d_k, d_v
+    check_gradient(layout, d, queries, values)
+    return separate_gradients(layout, d, (queries, keys, values), constant_mask(layout, mask))[:3]
 
 
-def self_attention(qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
-    """`attention`, with the queries, keys and values side by side in one (..., 3 d) Matrix."""
-    cdef Matrix x = as_matrix(qkv)
-    cdef Indices starts = sequence_starts(x, lengths, "lengths")
-    cdef Call call = prepare(
-        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, False
-    )
-    return forward(call, x)
+cdef Matrix constant_mask(Layout layout, mask):
+    return read_mask(layout, as_constant(mask) if type(mask) is Matrix else mask)
 
 
-def self_attention_backward(d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False):
+cdef int record_attention(Rule rule, Matrix out, Layout layout, tuple operands) except -1:
+    cdef Step step = record(rule, out, operands)
+    if step is not None:
+        step.settings = layout
+        step.save(operands)
+    return 0
+
+
+cdef tuple attention_rule(Step step, Matrix d):
+    qkv = step.value(0), step.value(1), step.value(2)
+    return separate_gradients(step.settings, d, qkv, step.value(3), step.wants(3))
+
+
+cdef tuple separate_gradients(Layout layout, Matrix d, tuple qkv, Matrix mask, bint of_mask=False):
+    d_qkv = tuple([shaped_like(x, cols(x), layout.is_f64) for x in qkv])
+    return (*d_qkv, backward(layout, d, qkv, d_qkv, mask, of_mask))
+
+
+def self_attention(
+    qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, mask=None,
+    double dropout=0, seed=None,
+):
+    """`attention`, with the queries, keys and values side by side in one Matrix."""
+    cdef Matrix x = as_matrix(qkv), q, k, v
+    cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
+    q, k, v = split(x, n_heads, shared)
+    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
+    cdef Matrix added = read_mask(layout, mask)
+    read_dropout(layout, dropout, seed)
+    cdef Matrix out = forward(layout, q, k, v, added)
+    if any_tape:
+        record_attention(self_attention_rule, out, layout, (x, added))
+    return out
+
+
+def self_attention_backward(
+    d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, mask=None
+):
     """d_qkv."""
-    cdef Matrix x = as_matrix(qkv), d = as_matrix(d_out)
-    cdef Indices starts = sequence_starts(x, lengths, "lengths")
-    cdef Call call = prepare(
-        third(x, 0), third(x, 1), third(x, 2), n_heads, starts, None, None, causal, d.is_f64
+    cdef Matrix x = as_constant(qkv), d = as_constant(d_out), q, k, v
+    cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
+    q, k, v = split(x, n_heads, shared)
+    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
+    check_gradient(layout, d, q, v)
+    return joint_gradients(layout, d, x, constant_mask(layout, mask), False)[0]
+
+
+cdef tuple self_attention_rule(Step step, Matrix d):
+    return joint_gradients(step.settings, d, step.value(0), step.value(1), step.wants(1))
+
+
+cdef tuple joint_gradients(Layout layout, Matrix d, Matrix x, Matrix mask, bint of_mask):
+    cdef Py_ssize_t heads = layout.sequences.heads, kv_heads = layout.sequences.kv_heads
+    cdef Matrix d_x = shaped_like(x, cols(x), layout.is_f64)
+    qkv, d_qkv = split(x, heads, kv_heads), split(d_x, heads, kv_heads)
+    return d_x, backward(layout, d, qkv, d_qkv, mask, of_mask)
+
+
+cdef tuple split(Matrix qkv, Py_ssize_t heads, Py_ssize_t kv_heads):
+    cdef Py_ssize_t group = heads // kv_heads
+    if group > cols(qkv) + 1 or cols(qkv) % (group + 2):
+        raise ValueError(f"shape {qkv.shape} cannot be split into queries, keys and values")
+    cdef Py_ssize_t width = cols(qkv) // (group + 2), start = group * width
+    return (
+        section(qkv, 2, 0, start), section(qkv, 2, start, width),
+        section(qkv, 2, start + width, width),
     )
-    cdef Matrix d_x = shaped_like(x, cols(x), call.q.is_f64)
-    backward(call, d, third(d_x, 0), third(d_x, 1), third(d_x, 2))
-    return d_x

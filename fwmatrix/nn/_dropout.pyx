@@ -5,7 +5,9 @@ from libc.stdint cimport uint64_t
 
 from fwmatrix._kernels cimport random
 from fwmatrix._matrix.generator cimport draw_key
-from fwmatrix._matrix.matrix cimport Matrix, as_matrix, contiguous, like
+from fwmatrix._matrix.matrix cimport (
+    Matrix, Step, any_tape, as_constant, as_matrix, contiguous, like, record
+)
 from fwmatrix.nn.checks cimport wrong_gradient
 
 
@@ -39,12 +41,20 @@ def dropout(x, double rate, *, seed=None):
     """Zero each element with probability `rate`, and divide the rest by 1 - rate: (out, mask)."""
     cdef Matrix inputs = as_matrix(x)
     cdef DropoutMask mask = DropoutMask(draw_key(seed), rate, inputs.shape)
-    return mask.apply(inputs), mask
+    cdef Matrix out = mask.apply(inputs)
+    cdef Step step = record(dropout_rule, out, (inputs,)) if any_tape else None
+    if step is not None:
+        step.settings = mask
+    return out, mask
+
+
+cdef tuple dropout_rule(Step step, Matrix d):
+    return ((<DropoutMask>step.settings).apply(d),)
 
 
 def dropout_backward(d_out, DropoutMask mask not None):
     """d_x, from the forward's mask."""
-    cdef Matrix d = as_matrix(d_out)
+    cdef Matrix d = as_constant(d_out)
     if d.shape != mask.shape:
         wrong_gradient(d, mask.shape)
     return mask.apply(d)

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fwmatrix._matrix.matrix import Matrix, _Data
 
@@ -18,7 +18,12 @@ class RowGradient:
     def to_dense(self) -> Matrix: ...
 
 def embedding(
-    table: _Data, ids: _Ids, *, lengths: _Integers | None = None, combiner: str = "mean"
+    table: _Data,
+    ids: _Ids,
+    *,
+    lengths: _Integers | None = None,
+    combiner: str = "mean",
+    sparse: bool = False,
 ) -> Matrix: ...
 @overload
 def embedding_backward(
@@ -52,4 +57,3 @@ def embedding_backward(
 ) -> Matrix | RowGradient: ...
 def mean_pool(x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...
 def mean_pool_backward(d_out: _Data, x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...
-def sinusoidal_positions(length: int, d_model: int, *, dtype: DTypeLike = "float64") -> Matrix: ...

@@ -6,12 +6,12 @@ from libc.string cimport memset
 
 from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.grid cimport read, write
-from fwmatrix._kernels.positions cimport sinusoids
 from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
 from fwmatrix._matrix.matrix cimport (
-    as_matrix, as_table, cols, contiguous, names_f64, new_matrix, rows, sheets, with_rows
+    Edge, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, new_matrix, record,
+    rows, sheets, with_rows
 )
-from fwmatrix.nn._packed cimport PackedWeight
+from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport wrong_gradient
 from fwmatrix.nn.sequences cimport sequence_starts
 
@@ -126,17 +126,18 @@ cdef Sparse lookup(tuple shape, ids, lengths, combiner, bint is_f64):
 
 
 @cython.final
-cdef class RowGradient:
+cdef class RowGradient(SparseGradient):
     """RowGradient(ids, values, total)\n--\n
     An embedding table's gradient, holding only the rows that were used.
 
-    It comes from `embedding_backward(..., sparse=True)`. The optimiser updates take it in place of
-    a Matrix, and then leave the other rows, and their moments, alone.
+    It comes from an embedding with `sparse=True`. The optimiser updates take it in place of a
+    Matrix, and then leave the other rows, and their moments, alone.
     """
 
     def __cinit__(self, ids, values, Py_ssize_t total):
         self.ids = ids if type(ids) is Indices else read_indices(ids, "id")
-        self.values, self.total = contiguous(as_matrix(values), as_matrix(values).is_f64), total
+        cdef Matrix given = as_constant(values)
+        self.values, self.total = contiguous(given, given.is_f64), total
         cdef Py_ssize_t i
         if self.values.ndim != 2 or rows(self.values) != self.ids.count or total < 0:
             raise ValueError(
@@ -158,6 +159,9 @@ cdef class RowGradient:
 
     def to_dense(self):
         """As a Matrix, with zeros in the other rows."""
+        return self.dense()
+
+    cdef Matrix dense(self):
         cdef Matrix out = new_matrix(2, 1, self.total, cols(self.values), self.values.is_f64)
         return sparse(None, self.ids, self.ids.count).transposed(self.total).times(self.values, out)
 
@@ -165,35 +169,59 @@ cdef class RowGradient:
         return RowGradient, (*self.rows(), self.total)
 
 
-def embedding(table, ids, *, lengths=None, combiner="mean"):
+def embedding(table, ids, *, lengths=None, combiner="mean", bint sparse=False):
     """The rows of `table` at `ids`: (tokens, d), or (batch, seq, d) for ids on two axes.
 
     With `lengths`, the ids form consecutive bags, and each bag gives one row: its rows' "mean",
-    their "sum", or their sum over the square root of their number ("sqrtn").
+    their "sum", or their sum over the square root of their number ("sqrtn"). With `sparse`, a tape
+    gives a Parameter's gradient as a RowGradient.
     """
     cdef PackedWeight packed = table if type(table) is PackedWeight else None
     cdef bint direct = packed is not None and packed.transposed and lengths is None
-    cdef Matrix source = packed.memory if direct else as_matrix(table)
+    cdef Matrix source = packed.memory if direct else as_weights(table)
     table_shape = packed.shape if direct else source.shape
     cdef Sparse chosen = lookup(table_shape, ids, lengths, combiner, source.is_f64)
     shape = chosen.ids.shape or (1, chosen.height)
     cdef int ndim = 2 if chosen.ids.shape is None else 3
     cdef Matrix out = new_matrix(ndim, shape[0], shape[1], table_shape[1], source.is_f64)
-    return packed.columns(chosen.ids, out) if direct else chosen.times(source, out)
+    out = packed.columns(chosen.ids, out) if direct else chosen.times(source, out)
+    if any_tape:
+        record_gather(out, packed.stand_in if direct else source, chosen, sparse)
+    return out
+
+
+cdef int record_gather(Matrix out, Matrix source, Sparse chosen, bint by_rows) except -1:
+    cdef Step step = record(gather_rule, out, (source,))
+    if step is not None:
+        step.settings = chosen, by_rows
+    return 0
+
+
+cdef tuple gather_rule(Step step, Matrix d):
+    cdef Edge source = step.inputs[0]
+    cdef Py_ssize_t stack = source.grid.shape[0], height = source.grid.shape[1]
+    chosen, by_rows = step.settings
+    gradient = spread(chosen, d, stack * height, d.is_f64, by_rows)
+    return (gradient.reshape(stack, height, cols(d)) if source.ndim == 3 else gradient,)
+
+
+cdef object spread(Sparse chosen, Matrix d, Py_ssize_t height, bint is_f64, bint by_rows):
+    """chosen' d, for a source of that many rows."""
+    cdef Sparse users = chosen.transposed(height)
+    cdef Indices used = users.drop_empty_rows() if by_rows else None
+    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(d), is_f64))
+    return RowGradient(used, values, height) if by_rows else values
 
 
 def embedding_backward(d_out, table, ids, *, lengths=None, combiner="mean", bint sparse=False):
     """d_table: a Matrix, or with `sparse` a RowGradient."""
-    cdef Matrix source = as_matrix(table), d = as_matrix(d_out)
+    cdef Matrix source = as_constant(table), d = as_constant(d_out)
     cdef bint is_f64 = source.is_f64 or d.is_f64
     cdef Sparse chosen = lookup(source.shape, ids, lengths, combiner, is_f64)
     shape = (*(chosen.ids.shape or (chosen.height,)), cols(source))
     if d.shape != shape:
         wrong_gradient(d, shape)
-    cdef Sparse users = chosen.transposed(rows(source))
-    cdef Indices used = users.drop_empty_rows() if sparse else None
-    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(source), is_f64))
-    return RowGradient(used, values, rows(source)) if sparse else values
+    return spread(chosen, d, rows(source), is_f64, sparse)
 
 
 def mean_pool(x, *, lengths=None):
@@ -204,27 +232,19 @@ def mean_pool(x, *, lengths=None):
     cdef Matrix inputs = as_matrix(x)
     cdef Indices starts = sequence_starts(inputs, lengths, "lengths")
     cdef Sparse means = bags(starts, None, "mean", inputs.is_f64)
-    return means.times(inputs, new_matrix(2, 1, means.height, cols(inputs), inputs.is_f64))
+    cdef Matrix out = new_matrix(2, 1, means.height, cols(inputs), inputs.is_f64)
+    means.times(inputs, out)
+    if any_tape:
+        record_gather(out, inputs, means, False)
+    return out
 
 
 def mean_pool_backward(d_out, x, *, lengths=None):
     """d_x: each token gets its sequence's gradient, divided by the length."""
-    cdef Matrix inputs = as_matrix(x), d = as_matrix(d_out)
+    cdef Matrix inputs = as_constant(x), d = as_constant(d_out)
     cdef bint is_f64 = inputs.is_f64 or d.is_f64
     cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", is_f64)
     if d.ndim != 2 or rows(d) != means.height or cols(d) != cols(inputs):
         wrong_gradient(d, (means.height, cols(inputs)))
     cdef Matrix d_x = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(inputs), is_f64)
     return means.transposed(means.entries).times(d, d_x)
-
-
-def sinusoidal_positions(Py_ssize_t length, Py_ssize_t d_model, *, dtype="float64"):
-    """The (length, d_model) table of sin and cos of p / 10000^(2i / d_model), interleaved."""
-    if length < 0 or d_model < 0:
-        raise ValueError(f"the shape {(length, d_model)} has a negative length")
-    cdef Matrix table = new_matrix(2, 1, length, d_model, names_f64(dtype))
-    if table.is_f64:
-        sinusoids(table.f64)
-    else:
-        sinusoids(table.f32)
-    return table

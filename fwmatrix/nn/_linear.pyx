@@ -3,19 +3,20 @@
 from fwmatrix._kernels cimport int8, linear as kernels, product
 from fwmatrix._kernels.blocking cimport Plane
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, as_table, cast, cols, contiguous, count, like, mapped, multiply_into,
-    new_matrix, rows, sheets, summed_rows, transposed, with_rows
+    Edge, Matrix, Step, any_tape, as_constant, as_matrix, as_table, cast, cols, contiguous,
+    count, mapped, multiply_into, new_matrix, record, relu_rule, rows, send,
+    sheets, summed_rows, transposed, with_rows
 )
 from fwmatrix._runtime.core cimport (
-    FW_GELU, FW_GELU_TANH, FW_RELU, FW_RELU_GRAD, FW_SIGMOID, FW_SILU, FW_TANH, fw_map, fw_map_op,
-    fw_table, table_for
+    FW_GELU, FW_GELU_TANH, FW_RELU, FW_RELU2, FW_RELU_GRAD, FW_SIGMOID, FW_SILU, FW_TANH, fw_map,
+    fw_map_op, fw_table, table_for
 )
-from fwmatrix.nn._packed cimport PackedWeight
+from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
 
 cdef dict ACTIVATIONS = {
-    "relu": FW_RELU, "gelu": FW_GELU, "gelu_tanh": FW_GELU_TANH, "sigmoid": FW_SIGMOID,
-    "silu": FW_SILU, "tanh": FW_TANH,
+    "relu": FW_RELU, "relu2": FW_RELU2, "gelu": FW_GELU, "gelu_tanh": FW_GELU_TANH,
+    "sigmoid": FW_SIGMOID, "silu": FW_SILU, "tanh": FW_TANH,
 }
 
 
@@ -32,30 +33,46 @@ cdef int misfit(Matrix x, tuple shape) except -1:
 def linear(x, w, b=None, *, activation=None):
     """activation(x w + b), for x (..., d_in), w (d_in, d_out) or packed, and b (d_out,).
 
-    The activation is None, "relu", "gelu", "gelu_tanh", "sigmoid", "silu" or "tanh".
+    The activation is None, "relu", "relu2", "gelu", "gelu_tanh", "sigmoid", "silu" or "tanh".
     `linear_backward` does not include it.
     """
-    cdef Matrix inputs = as_matrix(x), bias = None if b is None else as_matrix(b), weights
+    cdef Matrix inputs = as_matrix(x), bias = None if b is None else as_matrix(b)
     cdef bint is_f64 = inputs.is_f64 or (bias is not None and bias.is_f64)
     cdef int op = -1 if activation is None else ACTIVATIONS.get(activation, -2)
     if op == -2:
         raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r:.60}")
     cdef PackedWeight packed = w if type(w) is PackedWeight else None
-    if packed is not None and not packed.transposed and is_f64 <= packed.memory.is_f64:
-        return linear_packed(inputs, packed, bias, op)
+    if packed is not None and (packed.transposed or is_f64 > packed.memory.is_f64):
+        packed = None
+    cdef Matrix weights = as_weights(w) if packed is None else packed.stand_in, out
 
-    weights = as_matrix(w)
-    check(inputs, weights)
-    is_f64 = is_f64 or weights.is_f64
+    # A rule needs what the activation was given, which the fused product never writes.
+    cdef int fused = -1 if any_tape else op
+    if packed is None:
+        out = linear_plain(inputs, weights, bias, fused, is_f64 or weights.is_f64)
+    else:
+        out = linear_packed(inputs, packed, bias, fused)
+    cdef Step step = record(linear_rule, out, (inputs, weights, bias)) if any_tape else None
+    if step is not None:
+        step.settings = packed
+        step.save((
+            inputs if step.wants(1) or step.producer(0, relu_rule) is not None else None,
+            weights if step.wants(0) and packed is None else None,
+        ))
+    return out if op == fused else mapped(<fw_map_op>op, out, out)
+
+
+cdef Matrix linear_plain(Matrix x, Matrix w, Matrix bias, int op, bint is_f64):
+    check(x, w)
     if bias is not None:
-        bias = contiguous(feature_vector(bias, "the bias", weights, "a weight matrix"), is_f64)
-    cdef Matrix out = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), cols(weights), is_f64)
-    inputs, weights = as_table(cast(inputs, is_f64)), cast(weights, is_f64)
-    if op < 0 or count(out) == 0 or count(weights) == 0:
-        multiply_into(as_table(out), inputs, weights, bias)
+        bias = contiguous(feature_vector(bias, "the bias", w, "a weight matrix"), is_f64)
+    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), cols(w), is_f64)
+    x, w = as_table(cast(x, is_f64)), cast(w, is_f64)
+    if op < 0 or count(out) == 0 or count(w) == 0:
+        multiply_into(as_table(out), x, w, bias)
         return out if op < 0 else mapped(<fw_map_op>op, out, out)
-    cdef Plane plain = Plane(weights.grid.data, weights.grid.strides[1], weights.grid.strides[2])
-    project(table_for(out.grid.itemsize), inputs, plain, False, bias, op, as_table(out))
+    cdef Plane plain = Plane(w.grid.data, w.grid.strides[1], w.grid.strides[2])
+    project(table_for(out.grid.itemsize), x, plain, False, bias, op, as_table(out))
     return out
 
 
@@ -99,33 +116,72 @@ def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
 
     With `rectified`, x came from a ReLU, and d_x is the gradient of that ReLU's input.
     """
-    cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), d = as_matrix(d_out)
+    cdef Matrix inputs = as_constant(x), weights = as_constant(w), d = as_constant(d_out)
     cdef bint is_f64 = inputs.is_f64 or weights.is_f64 or d.is_f64
     cdef Matrix bias = None
     check(inputs, weights)
     if b is not None:
-        bias = feature_vector(b, "the bias", weights, "a weight matrix")
+        bias = feature_vector(as_constant(b), "the bias", weights, "a weight matrix")
         is_f64 = is_f64 or bias.is_f64
     if (
         d.ndim != inputs.ndim or sheets(d) != sheets(inputs) or rows(d) != rows(inputs)
         or cols(d) != cols(weights)
     ):
         wrong_gradient(d, (*inputs.shape[:inputs.ndim - 1], cols(weights)))
-    inputs = with_rows(inputs, is_f64) if rectified else cast(inputs, is_f64)
-    d, weights = as_table(cast(d, is_f64)), cast(weights, is_f64)
-    cdef Matrix d_x = like(inputs), d_w = like(weights), d_b = None, d_table = as_table(d_x)
-    cdef fw_map gradient = map_of(table_for(d.grid.itemsize), FW_RELU_GRAD if rectified else -1)
-    inputs = as_table(inputs)
-    if count(d) == 0 or count(d_w) == 0:
-        multiply_into(d_table, d, transposed(weights), None)
-        multiply_into(d_w, transposed(inputs), d, None)
-        return (d_x, d_w) if b is None else (d_x, d_w, summed_rows(d, bias.ndim))
-    if b is not None:
-        d_b = new_matrix(bias.ndim, 1, 1, cols(d), is_f64)
-    if is_f64:
-        kernels.input_gradient(d.f64, weights.f64, gradient, inputs.f64, d_table.f64)
-        kernels.weight_gradient(d.f64, inputs.f64, d_w.f64, data_of(d_b))
-    else:
-        kernels.input_gradient(d.f32, weights.f32, gradient, inputs.f32, d_table.f32)
-        kernels.weight_gradient(d.f32, inputs.f32, d_w.f32, data_of(d_b))
+    d = cast(d, is_f64)
+    cdef Matrix d_b = None if b is None else new_matrix(bias.ndim, 1, 1, cols(d), is_f64)
+    d_x, d_w = input_gradient(d, inputs, weights, rectified), weight_gradient(d, inputs, d_b)
     return (d_x, d_w) if b is None else (d_x, d_w, d_b)
+
+
+cdef tuple linear_rule(Step step, Matrix d):
+    """Where x came from a ReLU, that is undone within the product."""
+    cdef Matrix x = step.value(0), w = step.value(1), d_x = None, d_w = None, d_b = None
+    cdef Step relu = step.producer(0, relu_rule)
+    cdef Edge weights = step.inputs[1]
+    if step.wants(0):
+        w = step.settings.unpack() if w is None else w
+        d_x = input_gradient(d, x, w, relu is not None)
+    if weights is not None and weights.grid.strides[2] > weights.grid.strides[1]:
+        d_w = transposed(weight_gradient(cast(x, d.is_f64), d, None))  # laid out as a tied table is
+    elif weights is not None:
+        d_b = new_matrix(1, 1, 1, cols(d), d.is_f64) if step.wants(2) else None
+        d_w = weight_gradient(d, x, d_b)
+    if d_b is None and step.wants(2):
+        d_b = summed_rows(as_table(d), 1)
+    if relu is None:
+        return d_x, d_w, d_b
+    send(relu.inputs[0], d_x)
+    return None, d_w, d_b
+
+
+cdef Matrix input_gradient(Matrix d, Matrix x, Matrix w, bint rectified):
+    """d w', in d's dtype. x may be None unless it is `rectified`."""
+    cdef Matrix d_x = new_matrix(d.ndim, sheets(d), rows(d), rows(w), d.is_f64)
+    cdef Matrix table = as_table(d_x)
+    cdef fw_map gradient = map_of(table_for(d.grid.itemsize), FW_RELU_GRAD if rectified else -1)
+    if x is not None:
+        x = as_table(with_rows(x, d.is_f64) if rectified else cast(x, d.is_f64))
+    d, w, x = as_table(d), cast(w, d.is_f64), table if x is None else x
+    if count(d) == 0 or count(w) == 0:
+        multiply_into(table, d, transposed(w), None)
+    elif d.is_f64:
+        kernels.input_gradient(d.f64, w.f64, gradient, x.f64, table.f64)
+    else:
+        kernels.input_gradient(d.f32, w.f32, gradient, x.f32, table.f32)
+    return d_x
+
+
+cdef Matrix weight_gradient(Matrix d, Matrix x, Matrix d_b):
+    """x' d, in d's dtype. Unless `d_b` is None, it gets the sum of d's rows."""
+    cdef Matrix d_w = new_matrix(2, 1, cols(x), cols(d), d.is_f64)
+    d, x = as_table(d), as_table(cast(x, d.is_f64))
+    if count(d) == 0 or count(d_w) == 0:
+        multiply_into(d_w, transposed(x), d, None)
+        if d_b is not None:
+            d_b[...] = summed_rows(d, 1)
+    elif d.is_f64:
+        kernels.weight_gradient(d.f64, x.f64, d_w.f64, data_of(d_b))
+    else:
+        kernels.weight_gradient(d.f32, x.f32, d_w.f32, data_of(d_b))
+    return d_w

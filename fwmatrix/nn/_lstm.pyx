@@ -7,8 +7,9 @@ from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.lstm cimport Steps, recur, recur_backward
 from fwmatrix._matrix.indices cimport Indices, new_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, as_table, cols, contiguous, copied, count, multiply_into, new_matrix, rows,
-    section, sheets, summed_rows, transposed, with_rows
+    Matrix, Step, alias, any_tape, as_constant, as_matrix, as_table, cols, contiguous, copied,
+    count, multiply_into, new_matrix, record_results, rows, section, sheets, summed_rows,
+    transposed, with_rows
 )
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
 from fwmatrix.nn.sequences cimport sequence_starts
@@ -20,6 +21,7 @@ cdef class Trace:
     """What the backward pass needs. The states' rows are laid out as `Steps` describes."""
 
     cdef Matrix x, w, u, gates, h, c
+    cdef Matrix witness  # one more result, through which a tape sees the trace being used
     cdef tuple x_shape, state_shape
     cdef int bias_ndim
     cdef Indices starts  # of each step's rows
@@ -54,6 +56,9 @@ cdef class Trace:
 
     cdef Steps steps(self) noexcept:
         return Steps(self.starts.count - 2, self.starts.data)
+
+    cdef tuple output_shape(self):
+        return (*self.x_shape[:len(self.x_shape) - 1], rows(self.u))
 
     cdef Matrix new_rows(self, Py_ssize_t height, Py_ssize_t width):
         return new_matrix(2, 1, height, width, self.u.is_f64)
@@ -136,6 +141,7 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
         inputs.is_f64 or weights.is_f64 or recurrent.is_f64 or bias.is_f64 or h.is_f64 or c.is_f64
     )
     t.w, t.u = contiguous(weights, is_f64), contiguous(recurrent, is_f64)
+    cdef tuple operands = (inputs, weights, recurrent, bias) + (() if state is None else (h, c))
 
     t.x = t.rows_at(inputs, t.token)
     t.gates = product(t.x, t.w, contiguous(bias, is_f64))
@@ -149,8 +155,24 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
 
     cdef Matrix outputs = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), hidden, is_f64)
     pick(t.later_states(t.h), t.place, outputs)
-    h, c = t.rows_at(t.h, t.last).reshape(t.state_shape), t.rows_at(t.c, t.last)
-    return outputs, (h, c.reshape(t.state_shape)), t
+    h, c = t.rows_at(t.h, t.last), t.rows_at(t.c, t.last)
+    t.witness = t.new_rows(0, 0)
+    results = [outputs, h, c, t.witness]
+    cdef Step step = record_results(lstm_rule, results, operands) if any_tape else None
+    if step is not None:
+        step.settings = t
+        step.save((t.w, t.u))
+    return outputs, (h.reshape(t.state_shape), c.reshape(t.state_shape)), t
+
+
+cdef tuple lstm_rule(Step step, Matrix _):
+    cdef Trace t = step.settings
+    d_out, d_h, d_c = step.parts[:3]
+    if d_out is None:
+        d_out = Matrix.zeros(t.output_shape(), dtype=t.u.dtype)
+    d_state = [None if d is None else d.reshape(t.state_shape) for d in (d_h, d_c)]
+    *gradients, d_first = lstm_gradients(d_out, t, step.value(0), step.value(1), d_state)
+    return (*gradients, *d_first)[:len(step.inputs)]
 
 
 def lstm_backward(d_out, trace, d_state=None):
@@ -158,16 +180,22 @@ def lstm_backward(d_out, trace, d_state=None):
 
     `d_state` is the gradient of the state that `lstm` returned; either part may be None.
     """
-    if type(trace) is not Trace or (<Trace>trace).c is None:
+    if type(trace) is not Trace or (<Trace>trace).witness is None:
         raise TypeError(f"expected the trace that lstm returned, not {trace!r:.60}")
     cdef Trace t = trace
-    cdef Matrix d = as_matrix(d_out), d_last, d_c
-    cdef Py_ssize_t s, hidden = rows(t.u)
-    shape = (*t.x_shape[:len(t.x_shape) - 1], hidden)
-    if d.shape != shape:
-        wrong_gradient(d, shape)
+    cdef Matrix d = as_constant(d_out)
+    if d.shape != t.output_shape():
+        wrong_gradient(d, t.output_shape())
+    d_state = [as_constant(part) for part in t.read_state(d_state, "d_state")]
+    as_constant(t.witness)
+    return lstm_gradients(d, t, alias(t.w), alias(t.u), d_state)
+
+
+cdef tuple lstm_gradients(Matrix d, Trace t, Matrix w, Matrix u, d_state):
+    cdef Py_ssize_t s, hidden = rows(u)
+    cdef Matrix d_last, d_c
     d_last, d_c = t.read_state(d_state, "d_state")
-    d_last, d_c = copied(d_last, t.u.is_f64), t.rows_at(d_c, t.order)
+    d_last, d_c = copied(d_last, u.is_f64), t.rows_at(d_c, t.order)
 
     cdef Matrix d_h = t.new_rows(rows(t.h), hidden), d_gates = t.new_rows(rows(t.x), 4 * hidden)
     zeroed(t.first_states(d_h))
@@ -176,12 +204,12 @@ def lstm_backward(d_out, trace, d_state=None):
         row = section(d_h, 1, t.last.data[s], 1)
         row += section(d_last, 1, s, 1)
     if d_h.is_f64:
-        recur_backward(t.steps(), t.u.f64, t.gates.f64, t.c.f64, d_h.f64, d_c.f64, d_gates.f64)
+        recur_backward(t.steps(), u.f64, t.gates.f64, t.c.f64, d_h.f64, d_c.f64, d_gates.f64)
     else:
-        recur_backward(t.steps(), t.u.f32, t.gates.f32, t.c.f32, d_h.f32, d_c.f32, d_gates.f32)
+        recur_backward(t.steps(), u.f32, t.gates.f32, t.c.f32, d_h.f32, d_c.f32, d_gates.f32)
 
     return (
-        t.rows_at(product(d_gates, transposed(t.w), None), t.place).reshape(t.x_shape),
+        t.rows_at(product(d_gates, transposed(w), None), t.place).reshape(t.x_shape),
         product(transposed(t.x), d_gates, None),
         product(transposed(t.rows_at(t.h, t.before)), d_gates, None),
         summed_rows(d_gates, t.bias_ndim),

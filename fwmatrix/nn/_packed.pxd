@@ -15,5 +15,10 @@ cdef class PackedWeight:
     cdef Weights weights  # k and n; the rest only for int8
     cdef tuple vectors  # what `weights` points to, or None for floats
     cdef readonly bint transposed
+    cdef Matrix stand_in  # for a Parameter's weights, what tapes follow: a shape with no elements
 
     cdef Matrix columns(self, Indices ids, Matrix out)
+    cdef PackedWeight twin(self)
+
+
+cdef Matrix as_weights(w)

@@ -5,7 +5,10 @@ cimport cython
 from fwmatrix._kernels.grid cimport Grid, ceil_div, read, round_up, row_at, write
 from fwmatrix._kernels.product cimport pack_whole
 from fwmatrix._matrix.indices cimport even_starts
-from fwmatrix._matrix.matrix cimport as_matrix, cols, count, new_matrix, rows
+from fwmatrix._matrix.matrix cimport (
+    any_tape, as_constant, as_matrix, cols, copy_rule, count, new_matrix, owned_by, record, rows,
+    stand_in_for, transposed
+)
 from fwmatrix._runtime.core cimport run, table_for
 
 import numpy as np
@@ -47,17 +50,19 @@ cdef class PackedWeight:
 
     @property
     def T(self):
-        cdef PackedWeight twin = PackedWeight(PRIVATE)
-        twin.ops, twin.memory, twin.panels = self.ops, self.memory, self.panels
-        twin.weights, twin.vectors = self.weights, self.vectors
+        cdef PackedWeight twin = self.twin()
         twin.transposed = not self.transposed
+        twin.stand_in = None if self.stand_in is None else transposed(self.stand_in)
         return twin
 
     def unpack(self):
         """The weights as a new Matrix. Floats come back exactly."""
         cdef Indices ids = even_starts(self.weights.n - 1, 1)
         table = self.columns(ids, new_matrix(2, 1, ids.count, self.weights.k, self.memory.is_f64))
-        return table if self.transposed else table.T.copy()
+        table = table if self.transposed else table.T.copy()
+        if any_tape:
+            record(copy_rule, table, (self.stand_in,))
+        return table
 
     def __array__(self, dtype=None, copy=None):
         return np.asarray(self.unpack(), dtype)
@@ -79,11 +84,32 @@ cdef class PackedWeight:
         values = from_panels(byte_panels(self), self.weights.k, self.weights.n)
         return Quantized(values, *[np.array(vector) for vector in self.vectors])
 
+    def _owned_by(self, parameter):
+        """See `fwmatrix.tape.own`. Copies of a model share the panels, so each gets a twin."""
+        cdef PackedWeight twin = self.twin()
+        if parameter is not None:
+            height, width = self.shape
+            twin.stand_in = owned_by(stand_in_for(height, width, self.memory), parameter)
+        elif self.stand_in is not None:
+            owned_by(self.stand_in, None)
+        return twin
+
+    cdef PackedWeight twin(self):
+        cdef PackedWeight twin = PackedWeight(PRIVATE)
+        twin.ops, twin.memory, twin.panels = self.ops, self.memory, self.panels
+        twin.weights, twin.vectors, twin.transposed = self.weights, self.vectors, self.transposed
+        return twin
+
     cdef Matrix columns(self, Indices ids, Matrix out):
         """Row i of out is column ids[i] of the weights as they were packed."""
         cdef Lookup job = Lookup(self.ops, self.panels, self.weights, ids.data, out.grid)
         run(lookup_task, &job, ids.count, 3.0 * ids.count * self.weights.k)
         return out
+
+
+cdef Matrix as_weights(w):
+    """`as_matrix`, through which a tape can still follow a PackedWeight."""
+    return w.unpack() if type(w) is PackedWeight else as_matrix(w)
 
 
 cdef struct Lookup:
@@ -153,7 +179,7 @@ def pack(w, precision=None):
     `precision` is w's own dtype, or "int8". That takes a quarter of float32's memory, and `linear`
     then rounds its input to 8 bits too, in blocks of 128.
     """
-    cdef Matrix source = as_matrix(w)
+    cdef Matrix source = as_constant(w)
     if source.ndim != 2 or count(source) == 0:
         raise ValueError(f"a weight to pack has two axes and is not empty, unlike {source.shape}")
     if precision == "int8" and not source.is_f64:

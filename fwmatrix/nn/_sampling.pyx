@@ -6,7 +6,9 @@ from libc.stdint cimport uint64_t
 from fwmatrix._kernels.sampling cimport Filter, draw, rank
 from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, new_indices
-from fwmatrix._matrix.matrix cimport Matrix, as_matrix, cols, new_matrix, rows, with_rows
+from fwmatrix._matrix.matrix cimport (
+    Matrix, as_constant, as_matrix, cols, new_matrix, rows, with_rows
+)
 
 import operator
 
@@ -39,7 +41,7 @@ def top_log_probs(logits, k):
 
     The lower id wins a tie. A k above the number of ids means all of them.
     """
-    cdef Matrix x = table_of(logits)
+    cdef Matrix x = table_of(as_constant(logits))
     cdef Py_ssize_t row, width = at_most_all(k, x, "k")
     cdef Matrix log_probs = new_matrix(2, 1, rows(x), width, True)
     cdef Indices ids = new_indices(rows(x) * width)

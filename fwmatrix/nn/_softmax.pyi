@@ -10,4 +10,5 @@ def cross_entropy(
     from_logits: bool = False,
     label_smoothing: float = 0,
     pad_id: int | None = None,
+    weights: _Data | None = None,
 ) -> tuple[float, Matrix]: ...

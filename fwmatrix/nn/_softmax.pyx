@@ -1,81 +1,152 @@
 """Softmax and cross-entropy, along the last axis."""
 
-from libc.math cimport isnan
+cimport cython
+from libc.math cimport INFINITY, isnan
 
 from fwmatrix._kernels cimport softmax as kernels
 from fwmatrix._matrix.indices cimport Indices, check_index, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, cols, count, like, new_matrix, rows, sheets, with_rows
+    Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, like, new_matrix,
+    record, record_fault, result, rows, scalar, send, sheets, with_rows
 )
 from fwmatrix.nn.checks cimport gradient_for
 
 import operator
 
+cdef str SECOND_DERIVATIVE = "the gradient that cross_entropy returns, which has none of its own"
+
 
 def softmax(x):
     """exp(x) / sum(exp(x)) for each row. A row with NaN, +inf, or only -inf gives NaN."""
     cdef Matrix inputs = as_matrix(x), out = like(inputs)
-    if count(out) == 0:
-        return out
     inputs = with_rows(inputs, out.is_f64)
-    if out.is_f64:
+    if count(out) and out.is_f64:
         kernels.softmax(inputs.f64, out.f64)
-    else:
+    elif count(out):
         kernels.softmax(inputs.f32, out.f32)
+    cdef Step step = record(softmax_rule, out, (inputs,)) if any_tape else None
+    if step is not None:
+        step.save((out,))
     return out
 
 
 def softmax_backward(d_out, probs):
     """d_x, from the forward's output."""
-    cdef Matrix p = as_matrix(probs), d = gradient_for(d_out, p)
+    cdef Matrix p = as_constant(probs)
+    return softmax_gradient(gradient_for(d_out, p), p)
+
+
+cdef tuple softmax_rule(Step step, Matrix d):
+    return (softmax_gradient(d, step.value(0)),)
+
+
+cdef Matrix softmax_gradient(Matrix d, Matrix p):
     p = with_rows(p, p.is_f64 or d.is_f64)
     d = with_rows(d, p.is_f64)
     cdef Matrix d_x = like(p)
-    if count(d_x) == 0:
-        return d_x
-    if p.is_f64:
+    if count(p) and p.is_f64:
         kernels.softmax_backward(d.f64, p.f64, d_x.f64)
-    else:
+    elif count(p):
         kernels.softmax_backward(d.f32, p.f32, d_x.f32)
     return d_x
 
 
-def cross_entropy(probs, targets, *, bint from_logits=False, double label_smoothing=0, pad_id=None):
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Targets:
+    """Checked against the predictions. A class of -1 does not count."""
+
+    cdef Indices classes
+    cdef Matrix weights  # a contiguous float64 for each row, or None
+    cdef double smoothing
+    cdef double share  # of one row, in the mean
+
+    cdef Matrix gradient(self, Matrix x, bint from_logits, Matrix losses):
+        """It also writes each row's loss."""
+        cdef Matrix d_x = like(x)
+        cdef const double* own = NULL if self.weights is None else <double*>self.weights.grid.data
+        cdef Py_ssize_t* classes = self.classes.data
+        if x.is_f64:
+            kernels.cross_entropy(
+                x.f64, from_logits, classes, self.smoothing, self.share, own, losses.f64, d_x.f64
+            )
+        else:
+            kernels.cross_entropy(
+                x.f32, from_logits, classes, self.smoothing, self.share, own, losses.f64, d_x.f32
+            )
+        return d_x
+
+    cdef Matrix new_losses(self):
+        return new_matrix(1, 1, 1, self.classes.count, True)
+
+
+def cross_entropy(
+    probs, targets, *, bint from_logits=False, double label_smoothing=0, pad_id=None, weights=None
+):
     """The mean of -log(probs[target]) over the rows, and its gradient: (loss, d_probs).
 
     `targets` has a class for each row; rows whose target is `pad_id` do not count. With
     `from_logits`, the softmax is fused in. `label_smoothing` spreads that share of each target
-    evenly over all classes. A loss of NaN raises FloatingPointError.
+    evenly over all classes. `weights` multiplies each row's loss, before the same mean. A loss of
+    NaN raises FloatingPointError.
     """
     cdef Matrix x = as_matrix(probs)
+    cdef Targets given = read_targets(x, targets, label_smoothing, pad_id, weights)
+    x = with_rows(x, x.is_f64)
+    cdef Matrix losses = given.new_losses(), d_x = given.gradient(x, from_logits, losses)
+    cdef double total = 0
+    cdef Py_ssize_t row
+    for row in range(cols(losses)):
+        if isnan(losses.f64[0, 0, row]):
+            refuse(alias(x).reshape(cols(losses), cols(x))[row], row, from_logits)
+        total += losses.f64[0, 0, row]
+    if not any_tape:
+        return total * given.share, d_x
+    cdef Matrix loss = scalar(total * given.share, True)
+    cdef Step step = record(cross_entropy_rule, loss, (x,))
+    if step is not None:
+        step.settings = None if from_logits else given
+        step.save((d_x,))
+    record_fault(d_x, (x,), SECOND_DERIVATIVE)
+    return result(loss), d_x
+
+
+cdef tuple cross_entropy_rule(Step step, Matrix d):
+    """After a softmax it goes straight to the logits, where no probability can have underflowed."""
+    cdef Targets given = step.settings
+    cdef Step softmax = None if given is None else step.producer(0, softmax_rule)
+    cdef double factor = d.f64[0, 0, 0]
+    cdef Matrix d_x = step.value(0)
+    if softmax is not None:
+        d_x = given.gradient(softmax.value(0).log(), True, given.new_losses())
+    d_x = d_x if factor == 1 else d_x * factor
+    if softmax is None:
+        return (d_x,)
+    send(softmax.inputs[0], d_x)
+    return ()
+
+
+cdef Targets read_targets(Matrix x, targets, double smoothing, pad_id, weights):
+    cdef Targets given = Targets.__new__(Targets)
     cdef Indices classes = read_indices(targets, "target")
-    cdef Py_ssize_t row, total = sheets(x) * rows(x)
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    cdef Py_ssize_t total = sheets(x) * rows(x)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {smoothing}")
     if classes.count != total or classes.shape not in (None, (sheets(x), rows(x)), (total, 1)):
         raise ValueError(
             f"predictions of shape {x.shape} need one class number for each row, but the "
             f"targets have shape {classes.shape or (classes.count,)}"
         )
-    cdef Py_ssize_t counted = mark_padding(classes, cols(x), pad_id)
-    cdef double weight = 1.0 / max(counted, 1)
-
-    x = with_rows(x, x.is_f64)
-    cdef Matrix d_x = like(x), losses = new_matrix(1, 1, 1, total, True)
-    if x.is_f64:
-        kernels.cross_entropy(
-            x.f64, from_logits, classes.data, label_smoothing, weight, losses.f64, d_x.f64
-        )
-    else:
-        kernels.cross_entropy(
-            x.f32, from_logits, classes.data, label_smoothing, weight, losses.f64, d_x.f32
-        )
-    cdef double loss = 0
-    for row in range(total):
-        if isnan(losses.f64[0, 0, row]):
-            refuse(x.reshape(total, cols(x))[row], row, from_logits)
-        loss += losses.f64[0, 0, row]
-    return loss * weight, d_x
+    given.classes, given.smoothing = classes, smoothing
+    given.share = 1.0 / max(mark_padding(classes, cols(x), pad_id), 1)
+    if weights is not None:
+        given.weights = copied(as_constant(weights), True)
+        if count(given.weights) != total:
+            raise ValueError(f"there are {total} targets, but {count(given.weights)} weights")
+        if total and not (given.weights.min() >= 0 and given.weights.max() < INFINITY):
+            raise ValueError("each weight must be at least 0 and finite")
+    return given
 
 
 cdef Py_ssize_t mark_padding(Indices classes, Py_ssize_t limit, pad_id) except -1:

@@ -6,7 +6,8 @@ from libc.math cimport INFINITY, hypot, pow, sqrt
 from fwmatrix._kernels.reduce cimport sum_of_squares
 from fwmatrix._kernels.update cimport ADAM, MOMENTUM, PLAIN, Rule, Step, set_operands, update
 from fwmatrix._matrix.matrix cimport (
-    Matrix, as_matrix, assign, contiguous, copied, count, is_contiguous, overlap, same_shape
+    Matrix, as_constant, assign, contiguous, copied, count, is_contiguous, overlap, preserve_saved,
+    same_shape
 )
 from fwmatrix._runtime.core cimport allocate, fw_update, release
 from fwmatrix.nn._embedding cimport RowGradient
@@ -35,7 +36,8 @@ cdef Matrix updated(value, str name):
         )
     if (<Matrix>value).read_only:
         raise ValueError(f"{name} is read-only")
-    return <Matrix>value
+    preserve_saved(value)
+    return as_constant(value)
 
 
 cdef Matrix moment(value, str name, Matrix w):
@@ -96,7 +98,7 @@ cdef Operands operands(Rule rule, fw_update settings, Matrix w, dw, Matrix m, Ma
         each.sparse = dw
         each.dw, each.step.rows = each.sparse.values, each.sparse.ids.data
     else:
-        dw = each.dw = as_matrix(dw)
+        dw = each.dw = as_constant(dw)
     if not same_shape(each.dw, w) if each.sparse is None else dw.shape != w.shape:
         raise ValueError(f"dw has shape {dw.shape}, but w has shape {w.shape}")
     return each
@@ -212,6 +214,6 @@ def global_norm(gradients):
     """The Euclidean length of all the gradients together; not finite if any element is not."""
     cdef double total = 0
     for each in gradients:
-        values = (<RowGradient>each).values if type(each) is RowGradient else as_matrix(each)
+        values = (<RowGradient>each).values if type(each) is RowGradient else as_constant(each)
         total = hypot(total, length_of(values))
     return total

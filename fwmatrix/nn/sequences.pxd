@@ -9,5 +9,5 @@ cdef inline Indices sequence_starts(Matrix x, lengths, str what):
     if lengths is None:
         return even_starts(sheets(x), rows(x))
     if x.ndim == 3:
-        raise ValueError(f"{what} go with a flat (tokens, d) input, not with shape {x.shape}")
+        raise ValueError(f"{what} go with sequences packed as (tokens, d), not with {x.shape}")
     return read_starts(lengths, rows(x), what, "tokens")

@@ -7,7 +7,7 @@ from released import HERE, JOBS, KINDS, PICKLED, job, public_api
 
 import transformer
 from fwmatrix.testing import assert_close
-from transformer.checkpoint import FORMAT_VERSION
+from transformer.core.checkpoint import FORMAT_VERSION
 
 VERSIONS = [HERE / f"version{number}" for number in range(1, FORMAT_VERSION + 1)]
 

@@ -20,11 +20,10 @@ from transformer import (
     Model,
     Transformer,
     inference,
-    job,
-    monitoring,
     stratified_split,
 )
-from transformer.data import RowBatches
+from transformer.training import job, monitoring
+from transformer.training.data import RowBatches
 
 # Float64 results of size 1, through a few thousand roundings of 1e-16 in another order.
 ROUNDING = 1e-12
@@ -284,9 +283,9 @@ def test_batches_by_length_hold_every_row_once_and_about_that_many_tokens(shuffl
     x = [[1] * (1 + i * 7 % 20) for i in range(500)]
     source = RowBatches(x, list(range(500)), 32, tokens=200)
     batches = list(source.epoch(shuffler))
-    assert sorted(row for _, rows in batches for row in rows) == list(range(500))
+    assert sorted(row for _, rows, _ in batches for row in rows) == list(range(500))
     assert len(batches) == source.count == 27
-    assert all(abs(sum(map(len, rows)) - 200) < 26 for rows, _ in batches)
+    assert all(abs(sum(map(len, rows)) - 200) < 26 for rows, _, _ in batches)
 
 
 def test_a_time_budget_ends_training_and_hurries_the_schedule(monkeypatch):

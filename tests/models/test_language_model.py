@@ -5,9 +5,9 @@ import transformer
 from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
 from transformer import SGD, LanguageModel, gradcheck
-from transformer.data import WindowBatches
 from transformer.layers.pooling import MODES, Pooling
 from transformer.layers.positions import LearnedPositions
+from transformer.training.data import WindowBatches
 
 PROMPTS = [[1, 2, 3], [4], [5, 5, 1, 2, 3, 4, 6, 1], [2, 6]]
 
@@ -119,12 +119,12 @@ def test_saving(build, tmp_path):
 def test_windows_cover_the_text_once_or_start_anywhere():
     source = WindowBatches(range(12), 4, 2)
     expected = [
-        ([[0, 1, 2, 3], [4, 5, 6, 7]], [[1, 2, 3, 4], [5, 6, 7, 8]]),
-        ([[8, 9, 10]], [[9, 10, 11]]),
+        ([[0, 1, 2, 3], [4, 5, 6, 7]], [[1, 2, 3, 4], [5, 6, 7, 8]], None),
+        ([[8, 9, 10]], [[9, 10, 11]], None),
     ]
     assert list(source.epoch()) == expected
     shuffler = Generator(0)
-    rows = {tuple(row) for _ in range(30) for _, y in source.epoch(shuffler) for row in y}
+    rows = {tuple(row) for _ in range(30) for _, y, _ in source.epoch(shuffler) for row in y}
     assert rows == {tuple(range(start, start + 4)) for start in range(1, 9)}
 
 
@@ -140,7 +140,7 @@ def test_windows_cover_the_text_once_or_start_anywhere():
         (lambda m: m.generate([[1]], top_p=2), "top_p"),
         (lambda m: m.generate([[1]], repetition_penalty=0), "repetition_penalty"),
         (lambda m: m.generate([[1]], beam_size=2, temperature=1), "a beam takes neither"),
-        (lambda m: LanguageModel(1, 4, 2, 5, 5, positions="rotary"), "rotary"),
+        (lambda m: LanguageModel(1, 4, 2, 5, 5, positions="alibi"), "alibi"),
     ],
 )
 def test_bad_input(build, call, message):

@@ -165,7 +165,7 @@ def test_a_failed_forward_does_not_mix_with_an_earlier_one():
     out = layer(normal(4, 6))
     with pytest.raises(ValueError, match="lengths add up to 9"):
         layer(normal(4, 6, seed=5), lengths=[9])
-    with pytest.raises(ValueError, match="lengths add up to 9"):
+    with pytest.raises(RuntimeError, match="needs a forward"):
         layer.backward(out)
 
 

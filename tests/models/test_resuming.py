@@ -21,9 +21,8 @@ from transformer import (
     TextClassifier,
     TextGenerator,
     Translator,
-    job,
-    loop,
 )
+from transformer.training import job, loop
 
 X = [[1 + i % 7, 1 + i % 5, 3][: 1 + i % 3] for i in range(23)]
 Y = [i % 3 for i in range(23)]

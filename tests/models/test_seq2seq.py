@@ -17,11 +17,11 @@ from transformer import (
     DecoderBlock,
     LSTMSeq2Seq,
     TransformerSeq2Seq,
-    decoding,
     gradcheck,
     pad_sequences,
 )
-from transformer.models.states import Uncached
+from transformer.decoding import search as decoding
+from transformer.decoding.states import Uncached
 
 START, END = 1, 2
 SOURCES = [[3, 4, 5, 3, 4], [5], [], [4, 4, 3], [3, 5], [1, 2, 3, 4, 5, 5, 5]]
@@ -253,8 +253,9 @@ def test_attention_weights(build):
 
 def test_validation_holds_out_the_fraction_even_where_targets_repeat(build):
     x, y = [[3]] * 40, [[1, 3 + i % 3, 3 + i % 2, *[4] * (i % 5), 2] for i in range(40)]
-    (kept, _), (held, _) = build()._split(x, y, 0.1, Generator(0))
-    assert (len(kept), len(held)) == (36, 4)
+    optimizer = Adam()
+    build().fit(x, y, validation=0.1, epochs=1, batch_size=1, optimizer=optimizer, verbose=False)
+    assert optimizer.steps == 36
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ static void check_rows(int n) {
     const fw_band row = {1, n, (char *)x, 0, (char *)out, 0};
     ops->softmax(&row, n, 1);
     EACH(i, n) assert(fabsl(out[i] * total / expl(x[i]) - 1) <= (n + 12) * EPS);
-    ops->layer_norm(&row, ones, zeros, 1);
+    ops->layer_norm(&row, ones, zeros, 1, 1);
     EACH(i, n) assert(fabsl(out[i] - (x[i] - mean) / sqrtl(variance + 1)) <= (n + 12) * EPS);
     x[n / 2] = NAN;
     assert(isnan(ops->largest(n, x)) && ops->find(n, x, -1) == n / 2);

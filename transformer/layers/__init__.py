@@ -1,4 +1,5 @@
-"""Parameters, and a `forward` and `backward` of a few kernel calls each.
+"""Parameters, and a `forward` of a few kernel calls each. The tape does the rest.
 
-Every layer takes `lengths=`, for packed input. Those that treat each position alone ignore it.
+Every layer takes `lengths=`, for flat (tokens, d) input. Those that treat each position alone
+ignore it.
 """

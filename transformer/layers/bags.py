@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from fwmatrix import Matrix, asmatrix, nn
-
-from .module import Module, check_sizes
-from .parameter import Parameter
+from fwmatrix import Matrix, nn
+from transformer.core.checks import check_sizes
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
 
 class BagEmbedding(Module):
@@ -16,6 +16,8 @@ class BagEmbedding(Module):
     The weights start as zeros, so a rare id adds no noise, and only the rows that a batch uses are
     stepped. Under Adam, `scale` multiplies the rate at which they learn.
     """
+
+    _input_count = 0
 
     def __init__(
         self, vocab_size: int, d_model: int, *, scale: float = 1.0, dtype: Any = "float32"
@@ -27,14 +29,5 @@ class BagEmbedding(Module):
 
     def forward(self, bags: Sequence[Sequence[int]], *, lengths: Any = None) -> Matrix:
         ids, sizes = list(chain.from_iterable(bags)), list(map(len, bags))
-        self._keep(ids, sizes)
-        return self.scale * nn.embedding(self.weight.stored, ids, lengths=sizes, combiner="sqrtn")
-
-    def backward(self, d_out: Any) -> None:
-        ids, sizes = self._take()
-        d_sums = self.scale * asmatrix(d_out, self.dtype)
-        self.weight._accumulate(
-            nn.embedding_backward(
-                d_sums, self.weight.stored, ids, lengths=sizes, combiner="sqrtn", sparse=True
-            )
-        )
+        sums = nn.embedding(self.weight.stored, ids, lengths=sizes, combiner="sqrtn", sparse=True)
+        return self.scale * sums

@@ -1,23 +1,63 @@
 """The encoder and decoder blocks."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from fwmatrix import Generator, Matrix, asmatrix
+from transformer.core.checks import Seed, check_choice
+from transformer.core.module import Module
 
 from .attention import MultiHeadAttention
-from .cache import KeyValueCache, with_cache
+from .cache import KeyValueCache, given
 from .cross_attention import CrossAttention
 from .dropout import Dropout
 from .linear import FeedForward
-from .module import Module, Seed
-from .norm import LayerNorm
+from .norm import LayerNorm, RMSNorm
 
 
-class EncoderBlock(Module):
+@dataclass(frozen=True, kw_only=True)
+class BlockOptions:
+    """The further keywords of a block, and of a model that is made of blocks."""
+
+    norm: str = "layer"  # or "rms"
+    eps: float = 1e-5  # of each norm
+    bias: bool = True  # in each Linear and LayerNorm
+    positions: str | None = None  # "rotary"; any other kind is added before the first block
+    kv_heads: int | None = None  # heads of keys and values, where the queries' share them
+    attention_dropout: float = 0.0  # of the attention weights
+
+    def new_norm(self, d_model: int, dtype: Any) -> Module:
+        check_choice("norm", self.norm, ("layer", "rms"))
+        if self.norm == "rms":
+            return RMSNorm(d_model, eps=self.eps, dtype=dtype)
+        return LayerNorm(d_model, eps=self.eps, bias=self.bias, dtype=dtype)
+
+    def of_attention(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("kv_heads", "bias", "attention_dropout")}
+
+    def is_rotary(self) -> bool:
+        if self.positions is not None:
+            check_choice("a block's positions", self.positions, ["rotary"])
+        return self.positions is not None
+
+
+class Block(Module):
+    norm_first: bool
+
+    def _step(self, x: Any, norm: Module, f: Module, dropout: Module, *args: Any, **kw: Any) -> Any:
+        """One residual step. `args` and `kw` go to f."""
+        if self.norm_first:
+            return x + dropout(f(norm(x), *args, **kw))
+        return norm(x + dropout(f(x, *args, **kw)))
+
+
+class EncoderBlock(Block):
     """Self-attention, then a feed-forward network. Each step f is x = norm(x + dropout(f(x))),
     or with `norm_first`, x = x + dropout(f(norm(x))).
 
-    `d_ff` is 4 d_model by default. Any part can be replaced by a Module of the same shapes.
+    `d_ff` is 4 d_model by default. The further options are `norm="rms"`, `positions="rotary"`,
+    `kv_heads`, `bias=False`, `attention_dropout` and the norms' `eps`. Any part can be replaced by
+    a Module of the same shapes. `forward`'s keywords are MultiHeadAttention's.
     """
 
     def __init__(
@@ -32,52 +72,40 @@ class EncoderBlock(Module):
         causal: bool = False,
         dtype: Any = "float32",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         super().__init__(dtype=dtype)
-        seed = Generator(seed)
-        d_ff = 4 * d_model if d_ff is None else d_ff
+        chosen, d_ff = BlockOptions(**options), 4 * d_model if d_ff is None else d_ff
+        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
         self.norm_first = norm_first
         self.attention: Module = MultiHeadAttention(
-            d_model, n_heads, causal, dtype=dtype, seed=seed
+            d_model, n_heads, causal, rotary=chosen.is_rotary(), **chosen.of_attention(), **drawn
         )
-        self.dropout1: Module = Dropout(dropout, dtype=dtype, seed=seed)
-        self.norm1: Module = LayerNorm(d_model, dtype=dtype)
+        self.dropout1: Module = Dropout(dropout, **drawn)
+        self.norm1 = chosen.new_norm(d_model, dtype)
         self.feed_forward: Module = FeedForward(
-            d_model, d_ff, activation=activation, dtype=dtype, seed=seed
+            d_model, d_ff, activation=activation, bias=chosen.bias, **drawn
         )
-        self.dropout2: Module = Dropout(dropout, dtype=dtype, seed=seed)
-        self.norm2: Module = LayerNorm(d_model, dtype=dtype)
+        self.dropout2: Module = Dropout(dropout, **drawn)
+        self.norm2 = chosen.new_norm(d_model, dtype)
 
-    def forward(self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None) -> Matrix:
-        x, layout = asmatrix(x, self.dtype), with_cache(cache, lengths=lengths)
-        if self.norm_first:
-            attended = self.attention.forward(self.norm1.forward(x), **layout)
-            x = x + self.dropout1.forward(attended)
-            x = x + self.dropout2.forward(self.feed_forward._consume(self.norm2._consume(x)))
-        else:
-            attended = self.attention.forward(x, **layout)
-            x = self.norm1._consume(x + self.dropout1.forward(attended))
-            x = self.norm2._consume(x + self.dropout2.forward(self.feed_forward._consume(x)))
+    def forward(
+        self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None, **options: Any
+    ) -> Matrix:
+        x, options = asmatrix(x, self.dtype), given(cache=cache, **options)
+        x = self._step(x, self.norm1, self.attention, self.dropout1, lengths=lengths, **options)
+        x = self._step(x, self.norm2, self.feed_forward, self.dropout2)
         return asmatrix(x, self.dtype)
 
-    def backward(self, d_out: Any) -> Matrix:
-        d = asmatrix(d_out, self.dtype)
-        if self.norm_first:
-            d = d + self.norm2.backward(self.feed_forward.backward(self.dropout2.backward(d)))
-            d = d + self.norm1.backward(self.attention.backward(self.dropout1.backward(d)))
-        else:
-            d = self.norm2.backward(d)
-            d = self.norm1.backward(d + self.feed_forward.backward(self.dropout2.backward(d)))
-            d = d + self.attention.backward(self.dropout1.backward(d))
-        return asmatrix(d, self.dtype)
 
-
-class DecoderBlock(Module):
+class DecoderBlock(Block):
     """Causal self-attention, attention to the encoder's `memory`, then a feed-forward network.
 
-    The steps, the options and the replacing of parts are as in EncoderBlock. Packed input takes
+    The steps, the options and the replacing of parts are as in EncoderBlock. Flat input takes
     `lengths` and `memory_lengths`. While decoding, `cache` is a pair, one for each attention.
     """
+
+    _input_count = 2
 
     def __init__(
         self,
@@ -90,20 +118,26 @@ class DecoderBlock(Module):
         activation: str = "relu",
         dtype: Any = "float32",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         super().__init__(dtype=dtype)
+        chosen, d_ff = BlockOptions(**options), 4 * d_model if d_ff is None else d_ff
         drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
-        d_ff = 4 * d_model if d_ff is None else d_ff
+        heads = chosen.of_attention() | drawn
         self.norm_first = norm_first
-        self.attention: Module = MultiHeadAttention(d_model, n_heads, True, **drawn)
+        self.attention: Module = MultiHeadAttention(
+            d_model, n_heads, True, rotary=chosen.is_rotary(), **heads
+        )
         self.dropout1: Module = Dropout(dropout, **drawn)
-        self.norm1: Module = LayerNorm(d_model, dtype=dtype)
-        self.cross_attention: Module = CrossAttention(d_model, n_heads, **drawn)
+        self.norm1 = chosen.new_norm(d_model, dtype)
+        self.cross_attention: Module = CrossAttention(d_model, n_heads, **heads)
         self.dropout2: Module = Dropout(dropout, **drawn)
-        self.norm2: Module = LayerNorm(d_model, dtype=dtype)
-        self.feed_forward: Module = FeedForward(d_model, d_ff, activation=activation, **drawn)
+        self.norm2 = chosen.new_norm(d_model, dtype)
+        self.feed_forward: Module = FeedForward(
+            d_model, d_ff, activation=activation, bias=chosen.bias, **drawn
+        )
         self.dropout3: Module = Dropout(dropout, **drawn)
-        self.norm3: Module = LayerNorm(d_model, dtype=dtype)
+        self.norm3 = chosen.new_norm(d_model, dtype)
 
     def forward(
         self,
@@ -113,34 +147,12 @@ class DecoderBlock(Module):
         lengths: Any = None,
         memory_lengths: Any = None,
         cache: tuple[KeyValueCache, KeyValueCache] | None = None,
+        **options: Any,
     ) -> Matrix:
         x, (own_cache, memory_cache) = asmatrix(x, self.dtype), cache or (None, None)
-        own = with_cache(own_cache, lengths=lengths)
-        cross = with_cache(memory_cache, lengths=lengths, memory_lengths=memory_lengths)
-        if self.norm_first:
-            x = x + self.dropout1.forward(self.attention.forward(self.norm1.forward(x), **own))
-            recalled = self.cross_attention.forward(self.norm2._consume(x), memory, **cross)
-            x = x + self.dropout2.forward(recalled)
-            x = x + self.dropout3.forward(self.feed_forward._consume(self.norm3._consume(x)))
-        else:
-            x = self.norm1._consume(x + self.dropout1.forward(self.attention.forward(x, **own)))
-            recalled = self.cross_attention.forward(x, memory, **cross)
-            x = self.norm2._consume(x + self.dropout2.forward(recalled))
-            x = self.norm3._consume(x + self.dropout3.forward(self.feed_forward._consume(x)))
+        own = {"lengths": lengths, **given(cache=own_cache, **options)}
+        cross = {"lengths": lengths, "memory_lengths": memory_lengths, **given(cache=memory_cache)}
+        x = self._step(x, self.norm1, self.attention, self.dropout1, **own)
+        x = self._step(x, self.norm2, self.cross_attention, self.dropout2, memory, **cross)
+        x = self._step(x, self.norm3, self.feed_forward, self.dropout3)
         return asmatrix(x, self.dtype)
-
-    def backward(self, d_out: Any) -> tuple[Matrix, Matrix]:
-        """(d_x, d_memory)"""
-        d = asmatrix(d_out, self.dtype)
-        if self.norm_first:
-            d = d + self.norm3.backward(self.feed_forward.backward(self.dropout3.backward(d)))
-            d_query, d_memory = self.cross_attention.backward(self.dropout2.backward(d))
-            d = d + self.norm2.backward(d_query)
-            d = d + self.norm1.backward(self.attention.backward(self.dropout1.backward(d)))
-        else:
-            d = self.norm3.backward(d)
-            d = self.norm2.backward(d + self.feed_forward.backward(self.dropout3.backward(d)))
-            d_query, d_memory = self.cross_attention.backward(self.dropout2.backward(d))
-            d = self.norm1.backward(d + d_query)
-            d = d + self.attention.backward(self.dropout1.backward(d))
-        return asmatrix(d, self.dtype), asmatrix(d_memory, self.dtype)

@@ -17,7 +17,7 @@ class KeyValueCache:
         self._hold(Matrix.zeros(0, 0, 0))
 
     def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
-        """Append packed (tokens, 2 d) keys and values, of which row i has lengths[i]."""
+        """Append flat (tokens, 2 d) keys and values, of which row i has lengths[i]."""
         rows, width = len(lengths), keys_values.shape[-1]
         if not self.lengths:
             self.lengths = [0] * rows
@@ -43,12 +43,19 @@ class KeyValueCache:
             self._store[row, start : start + length] = keys_values[done : done + length]
             done += length
 
-    def attend(self, queries: Matrix, n_heads: int, lengths: list[int], causal: bool) -> Matrix:
-        """`nn.attention` of packed queries over what each row has seen."""
-        capacity = self._store.shape[1]
+    def next_positions(self, lengths: list[int]) -> list[int]:
+        """Those of the tokens that `extend` would append."""
+        starts = self.lengths or [0] * len(lengths)
+        return [start + i for start, n in zip(starts, lengths, strict=True) for i in range(n)]
+
+    def attend(
+        self, queries: Matrix, n_heads: int, lengths: Any, causal: bool = False, **options: Any
+    ) -> Matrix:
+        """`nn.attention` of flat queries over what each row has seen."""
         return nn.attention(
             queries, self._keys, self._values, n_heads, lengths=lengths, key_lengths=self.lengths,
-            key_starts=[sheet * capacity for sheet in self._sheets], causal=causal,
+            key_starts=[sheet * self._store.shape[1] for sheet in self._sheets], causal=causal,
+            **options,
         )  # fmt: skip
 
     def select(self, rows: list[int]) -> None:
@@ -69,6 +76,6 @@ class KeyValueCache:
         self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
 
 
-def with_cache(cache: Any, **options: Any) -> dict[str, Any]:
-    """Keywords for a part's `forward`. A user's part need not take `cache` unless it decodes."""
-    return options if cache is None else {**options, "cache": cache}
+def given(**options: Any) -> dict[str, Any]:
+    """Those that are not None, so that a user's part need not take a keyword that is not in use."""
+    return {name: value for name, value in options.items() if value is not None}

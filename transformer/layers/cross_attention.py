@@ -1,4 +1,4 @@
-"""Attention from one sequence to another. Packed inputs take `lengths` for the queries' sequences,
+"""Attention from one sequence to another. Flat inputs take `lengths` for the queries' sequences,
 and `key_lengths` or `memory_lengths` for the other side's.
 
 While decoding, an empty `cache` is filled with the keys and values, and a filled one stands in for
@@ -8,20 +8,22 @@ them.
 from typing import Any
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
+from transformer.core.checks import Seed, check_sizes
+from transformer.core.module import Module
 
-from .attention import check_heads
+from .attention import Heads
 from .cache import KeyValueCache
-from .embedding import copied_integers
 from .inspection import is_watched, report_attention, watch_attention
 from .linear import Linear, glorot
-from .module import Module, Seed, check_sizes
 
 
 class Attention(Module):
     """y = softmax(q k' / sqrt(d_model)) v, where q = query Wq, k = key Wk and v = value Wv.
 
-    It has one head and no bias. The inputs are (seq, d_model), (batch, seq, d_model) or packed.
+    It has one head and no bias. The inputs are (seq, d_model), (batch, seq, d_model) or flat.
     """
+
+    _input_count = 3
 
     def __init__(self, d_model: int, *, dtype: Any = "float32", seed: Seed = None) -> None:
         super().__init__(dtype=dtype)
@@ -39,49 +41,42 @@ class Attention(Module):
         key_lengths: Any = None,
         cache: KeyValueCache | None = None,
     ) -> Matrix:
-        query = self._private(query)
-        q = nn.linear(query, self.Wq.stored)
+        q = nn.linear(asmatrix(query, self.dtype), self.Wq.stored)
         if cache is None or not cache.lengths:
-            key, value = self._private(key), self._private(value)
-            k, v = nn.linear(key, self.Wk.stored), nn.linear(value, self.Wv.stored)
+            k = nn.linear(asmatrix(key, self.dtype), self.Wk.stored)
+            v = nn.linear(asmatrix(value, self.dtype), self.Wv.stored)
             if cache is None:
-                layout = _layout(lengths, key_lengths)
-                self._keep((query, key, value), (q, k, v), layout)
-                if is_watched():
-                    report_attention(q, k, 1, False)
-                return nn.attention(q, k, v, **layout)
+                return _attend(q, k, v, lengths=lengths, key_lengths=key_lengths)
             cache.extend(concatenate([k, v], axis=-1), key_lengths)
-        return cache.attend(q, 1, lengths, False)
+        return cache.attend(q, 1, lengths)
 
     def attention_weights(self, query: Any, key: Any) -> Matrix:
         """For one sequence, the (1, queries, keys) weights."""
         return watch_attention(self.forward, query, key, key)[0]
 
-    def backward(self, d_out: Any) -> tuple[Matrix, ...]:
-        """(d_query, d_key, d_value)"""
-        inputs, projected, layout = self._take()
-        gradients = nn.attention_backward(asmatrix(d_out, self.dtype), *projected, **layout)
-        d_inputs = []
-        for d, x, weight in zip(gradients, inputs, (self.Wq, self.Wk, self.Wv), strict=True):
-            d_x, d_weight = nn.linear_backward(d, x, weight.stored)
-            weight._accumulate(d_weight)
-            d_inputs.append(d_x)
-        return tuple(d_inputs)
 
-
-class CrossAttention(Module):
+class CrossAttention(Heads):
     """q = query(x); [k v] = key_value(memory); y = output(attention(q, k, v)), head by head."""
 
+    _input_count = 2
+
     def __init__(
-        self, d_model: int, n_heads: int, *, dtype: Any = "float32", seed: Seed = None
+        self,
+        d_model: int,
+        n_heads: int,
+        *,
+        kv_heads: int | None = None,
+        bias: bool = True,
+        attention_dropout: float = 0.0,
+        dtype: Any = "float32",
+        seed: Seed = None,
     ) -> None:
-        super().__init__(dtype=dtype)
-        check_heads(d_model, n_heads)
         seed = Generator(seed)
-        self.n_heads = n_heads
-        self.query = Linear(d_model, d_model, dtype=dtype, seed=seed)
-        self.key_value = Linear(d_model, 2 * d_model, dtype=dtype, seed=seed)
-        self.output = Linear(d_model, d_model, dtype=dtype, seed=seed)
+        super().__init__(d_model, n_heads, kv_heads, attention_dropout, dtype, seed)
+        linear: dict[str, Any] = {"bias": bias, "dtype": dtype, "seed": seed}
+        self.query = Linear(d_model, d_model, **linear)
+        self.key_value = Linear(d_model, 2 * self._key_width(d_model), **linear)
+        self.output = Linear(d_model, d_model, **linear)
 
     def forward(
         self,
@@ -91,26 +86,18 @@ class CrossAttention(Module):
         lengths: Any = None,
         memory_lengths: Any = None,
         cache: KeyValueCache | None = None,
-    ) -> Matrix:
-        q = self.query.forward(x)
+    ) -> Any:
+        q, options = self.query(x), self._kernel_options(lengths=lengths)
         if cache is not None:
             if not cache.lengths:
-                cache.extend(self.key_value.forward(memory), memory_lengths)
-            return self.output._consume(cache.attend(q, self.n_heads, lengths, False))
-        keys_values, d = self.key_value.forward(memory), q.shape[-1]
-        k, v, layout = keys_values[..., :d], keys_values[..., d:], _layout(lengths, memory_lengths)
-        self._keep(q, k, v, layout)
-        if is_watched():
-            report_attention(q, k, self.n_heads, False)
-        return self.output._consume(nn.attention(q, k, v, self.n_heads, **layout))
-
-    def backward(self, d_out: Any) -> tuple[Matrix, Matrix]:
-        """(d_x, d_memory)"""
-        q, k, v, layout = self._take()
-        d_context = self.output.backward(d_out)
-        d_q, d_k, d_v = nn.attention_backward(d_context, q, k, v, self.n_heads, **layout)
-        return self.query.backward(d_q), self.key_value.backward(concatenate([d_k, d_v], axis=-1))
+                cache.extend(self.key_value(memory), memory_lengths)
+            return self.output(cache.attend(q, **options))
+        keys_values, d = self.key_value(memory), self._key_width(q.shape[-1])
+        k, v = keys_values[..., :d], keys_values[..., d:]
+        return self.output(_attend(q, k, v, key_lengths=memory_lengths, **options))
 
 
-def _layout(lengths: Any, key_lengths: Any) -> dict[str, Any]:
-    return {"lengths": copied_integers(lengths), "key_lengths": copied_integers(key_lengths)}
+def _attend(q: Matrix, k: Matrix, v: Matrix, **options: Any) -> Matrix:
+    if is_watched():
+        report_attention(q, k, **options)
+    return nn.attention(q, k, v, **options)

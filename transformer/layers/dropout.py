@@ -3,8 +3,8 @@
 from typing import Any
 
 from fwmatrix import Generator, Matrix, asmatrix, nn
-
-from .module import Module, Seed
+from transformer.core.checks import Seed
+from transformer.core.module import Module
 
 
 class Dropout(Module):
@@ -18,13 +18,7 @@ class Dropout(Module):
         self.generator = Generator(seed)
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        out, mask = asmatrix(x, self.dtype), None
-        if self.rate and self.training:
-            out, mask = nn.dropout(out, self.rate, seed=self.generator)
-        self._keep(mask)
-        return out
-
-    def backward(self, d_out: Any) -> Matrix:
-        (mask,) = self._take()
-        d_x = asmatrix(d_out, self.dtype)
-        return d_x if mask is None else nn.dropout_backward(d_x, mask)
+        inputs = asmatrix(x, self.dtype)
+        if not (self.rate and self.training):
+            return inputs
+        return nn.dropout(inputs, self.rate, seed=self.generator)[0]

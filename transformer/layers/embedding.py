@@ -3,9 +3,9 @@
 from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
-
-from .module import Module, Seed, check_sizes
-from .parameter import Parameter
+from transformer.core.checks import Seed, check_sizes
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
 
 class Embedding(Module):
@@ -14,6 +14,8 @@ class Embedding(Module):
     The weights start as normal numbers of size `std`. With `sparse`, an optimiser steps only the
     rows that were used, which is much faster for a large table.
     """
+
+    _input_count = 0
 
     def __init__(
         self,
@@ -34,22 +36,12 @@ class Embedding(Module):
         )
 
     def forward(self, ids: Any, *, lengths: Any = None) -> Matrix:
-        self._keep(copied_integers(ids))
-        return self._scaled(nn.embedding(self.weight.stored, ids))
-
-    def backward(self, d_out: Any) -> None:
-        (ids,) = self._take()
-        d_out = self._scaled(asmatrix(d_out, self.dtype))
-        self.weight._accumulate(
-            nn.embedding_backward(d_out, self.weight.stored, ids, sparse=self.sparse)
-        )
+        rows = nn.embedding(self.weight.stored, ids, sparse=self.sparse)
+        return rows if self.scale == 1 else self.scale * rows
 
     def _pack(self, precision: str | None) -> None:
         if precision == "int8":  # a lookup is no faster for it, but the table is smaller
             self.weight._pack(precision, transposed=True)
-
-    def _scaled(self, x: Matrix) -> Matrix:
-        return x if self.scale == 1 else self.scale * x
 
 
 class TiedProjection(Module):
@@ -65,30 +57,7 @@ class TiedProjection(Module):
         return projection
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        return TiedProjection._consume(self, self._private(x))
-
-    def _consume(self, x: Any) -> Matrix:
-        x = asmatrix(x, self.dtype)
-        self._keep(x)
-        return nn.linear(x, self.weight.stored.T)
-
-    def backward(self, d_out: Any) -> Matrix:
-        (x,) = self._take()
-        d_out = asmatrix(d_out, self.dtype)
-        self.weight._accumulate(d_out.T * x)
-        return nn.linear(d_out, self.weight.stored)
+        return nn.linear(asmatrix(x, self.dtype), self.weight.stored.T)
 
     def _pack(self, precision: str | None) -> None:
         self.weight._pack(precision, transposed=True)
-
-
-def copied_integers(values: Any) -> Any:
-    """Ids or lengths on one axis or two, safe from a caller who refills them before `backward`."""
-    if values is None:
-        return None
-    if isinstance(values, (list, tuple)):
-        nested = values and hasattr(values[0], "__len__")
-        return list(map(copied_integers, values)) if nested else list(values)
-    if hasattr(values, "copy"):
-        return values.copy()
-    return values.tolist() if hasattr(values, "tolist") else values

@@ -5,8 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fwmatrix import Matrix, concatenate, nn
-
-from .module import inference
+from transformer.core.calls import inference
 
 _REPORTS: ContextVar[list[Matrix] | None] = ContextVar("attention weights", default=None)
 
@@ -27,15 +26,15 @@ def is_watched() -> bool:
     return _REPORTS.get() is not None
 
 
-def report_attention(q: Matrix, k: Matrix, n_heads: int, causal: bool) -> None:
-    """With the identity for each head's values, the kernel's output is its weights."""
+def report_attention(q: Matrix, k: Matrix, n_heads: int = 1, **options: Any) -> None:
+    """With the identity for each head's values, `nn.attention` gives its weights."""
     if q.ndim == 3 and q.shape[0] != 1:
         raise ValueError(f"attention weights are for one sequence, not a batch of {q.shape[0]}")
     q, k = (x[0] if x.ndim == 3 else x for x in (q, k))
     weights = Matrix.zeros(n_heads, len(q), len(k), dtype=q.dtype)
     if weights.size:
-        values = concatenate([Matrix.identity(len(k), dtype=q.dtype)] * n_heads, axis=1)
-        side_by_side = nn.attention(q, k, values, n_heads, causal=causal)
+        identities = [Matrix.identity(len(k), dtype=q.dtype)] * (options.get("kv_heads") or n_heads)
+        side_by_side = nn.attention(q, k, concatenate(identities, axis=1), n_heads, **options)
         for head in range(n_heads):
             weights[head] = side_by_side[:, head * len(k) : (head + 1) * len(k)]
     reports = _REPORTS.get()

@@ -1,23 +1,29 @@
-"""The affine map, and the two-layer network made of it."""
+"""The affine map, the activations, and the two-layer network made of them."""
 
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import fwmatrix
 from fwmatrix import Generator, Matrix, asmatrix, nn
+from transformer.core.checks import Seed, check_choice, check_sizes
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
-from .module import Module, Seed, check_sizes
-from .parameter import Parameter
-
-ACTIVATIONS: dict[str, tuple[Callable[..., Matrix], Callable[..., Matrix]]] = {
-    "relu": (nn.relu, nn.relu_backward),
-    "gelu": (nn.gelu, nn.gelu_backward),
-    "gelu_tanh": (partial(nn.gelu, approximate=True), partial(nn.gelu_backward, approximate=True)),
-    "silu": (nn.silu, nn.silu_backward),
-    "tanh": (Matrix.tanh, lambda d_out, x: d_out.hadamard(1 - x.tanh().power(2))),
+ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
+    "relu": nn.relu,
+    "relu2": nn.relu2,
+    "gelu": nn.gelu,
+    "gelu_tanh": partial(nn.gelu, approximate=True),
+    "silu": nn.silu,
+    "tanh": fwmatrix.tanh,
+    "sigmoid": nn.sigmoid,
+    "softmax": nn.softmax,
+    "swiglu": partial(nn.gated, activation="silu"),
+    "geglu": partial(nn.gated, activation="gelu"),
 }
-_PASSES = frozenset(["forward", "backward"])
+GATED = ("swiglu", "geglu")  # which halve the width
 NARROWEST_PACKED = 16  # a head of a few classes would be mostly padding, and is best left exact
 
 
@@ -41,36 +47,33 @@ class Linear(Module):
         self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        return Linear._consume(self, self._private(x))
-
-    def _consume(self, x: Any, activation: str | None = None) -> Matrix:
-        x, bias = asmatrix(x, self.dtype), self.bias.stored if self.bias else None
-        self._keep(x)
-        return nn.linear(x, self.weight.stored, bias, activation=activation)
-
-    def backward(self, d_out: Any, *, rectified: bool = False) -> Matrix:
-        """With `rectified`, x came from a ReLU, and the gradient goes back through that too."""
-        (x,) = self._take()
-        d_out, weight, bias = asmatrix(d_out, self.dtype), self.weight, self.bias
-        if bias is None:
-            d_x, d_weight = nn.linear_backward(d_out, x, weight.stored, rectified=rectified)
-        else:
-            d_x, d_weight, d_bias = nn.linear_backward(
-                d_out, x, weight.stored, bias.stored, rectified=rectified
-            )
-            bias._accumulate(d_bias)
-        weight._accumulate(d_weight)
-        return d_x
+        bias = self.bias.stored if self.bias else None
+        return nn.linear(asmatrix(x, self.dtype), self.weight.stored, bias)
 
     def _pack(self, precision: str | None) -> None:
         if min(self.weight.shape) >= NARROWEST_PACKED:
             self.weight._pack(precision)
 
 
+class Activation(Module):
+    """y = function(x). One of ACTIVATIONS, given by its name, can be saved."""
+
+    def __init__(self, function: str | Callable[[Matrix], Any], *, dtype: Any = "float32") -> None:
+        super().__init__(dtype=dtype)
+        if not callable(function):
+            check_choice("a layer that is not a Module or a function", function, ACTIVATIONS)
+        self.function = function
+
+    def forward(self, x: Any, *, lengths: Any = None) -> Any:
+        function = self.function if callable(self.function) else ACTIVATIONS[self.function]
+        return function(asmatrix(x, self.dtype))
+
+
 class FeedForward(Module):
     """y = activation(x W1 + b1) W2 + b2 at each position, through `d_ff` hidden units.
 
-    The activation is "relu", "gelu", "gelu_tanh", "silu" or "tanh".
+    The activation is "relu", "relu2", "gelu", "gelu_tanh", "silu" or "tanh". With "swiglu" or
+    "geglu", W1 is twice as wide, and SiLU or GELU of its first half gates the second.
     """
 
     def __init__(
@@ -79,42 +82,17 @@ class FeedForward(Module):
         d_ff: int,
         *,
         activation: str = "relu",
+        bias: bool = True,
         dtype: Any = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model, d_ff=d_ff)
-        if activation not in ACTIVATIONS:
-            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r}")
-        generator = Generator(seed)
+        check_choice("activation", activation, ACTIVATIONS)
+        seed, width = Generator(seed), 2 * d_ff if activation in GATED else d_ff
         self.activation = activation
-        self.linear1 = Linear(d_model, d_ff, dtype=dtype, seed=generator)
-        self.linear2 = Linear(d_ff, d_model, dtype=dtype, seed=generator)
+        self.linear1 = Linear(d_model, width, bias=bias, dtype=dtype, seed=seed)
+        self.linear2 = Linear(d_ff, d_model, bias=bias, dtype=dtype, seed=seed)
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        return FeedForward._consume(self, self._private(x))
-
-    def _consume(self, x: Any) -> Matrix:
-        first = self.linear1
-        # ReLU's output is all that its gradient needs. The others need their input, in training.
-        fusable = self.activation == "relu" or not self.training
-        if fusable and _is_plain(first):
-            hidden = active = first._consume(x, self.activation)
-        else:
-            hidden = first._consume(x)
-            active = ACTIVATIONS[self.activation][0](hidden)
-        self._keep(hidden)
-        return self.linear2._consume(active)
-
-    def backward(self, d_out: Any) -> Matrix:
-        (hidden,) = self._take()
-        if self.activation == "relu" and _is_plain(self.linear2):
-            d_hidden = self.linear2.backward(d_out, rectified=True)
-        else:
-            d_hidden = ACTIVATIONS[self.activation][1](self.linear2.backward(d_out), hidden)
-        return self.linear1.backward(d_hidden)
-
-
-def _is_plain(layer: Module) -> bool:
-    """Whether it is a Linear that a user has neither subclassed nor patched."""
-    return type(layer) is Linear and _PASSES.isdisjoint(layer.__dict__)
+    def forward(self, x: Any, *, lengths: Any = None) -> Any:
+        return self.linear2(ACTIVATIONS[self.activation](self.linear1(x)))

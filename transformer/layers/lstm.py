@@ -3,10 +3,11 @@
 from typing import Any
 
 from fwmatrix import Generator, Matrix, asmatrix, nn
+from transformer.core.checks import Seed, check_sizes
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
 from .linear import glorot
-from .module import Module, Seed, check_sizes
-from .parameter import Parameter
 
 State = tuple[Matrix, Matrix]
 
@@ -15,7 +16,7 @@ class LSTM(Module):
     """[i f g o] = x weight + h recurrent_weight + bias; c = sigmoid(f) c + sigmoid(i) tanh(g);
     and each step's output is h = sigmoid(o) tanh(c).
 
-    x is (seq, d_in), (batch, seq, d_in), or packed (tokens, d_in) with `lengths`. A state is a pair
+    x is (seq, d_in), (batch, seq, d_in), or flat (tokens, d_in) with `lengths`. A state is a pair
     (h, c), each (sequences, d_hidden), or (d_hidden,) for a single (seq, d_in). The weights have
     Keras's layout and start as its do: Glorot's, orthogonal, and a forget bias of one.
     """
@@ -35,26 +36,14 @@ class LSTM(Module):
 
     def forward(self, x: Any, state: Any = None, *, lengths: Any = None) -> tuple[Matrix, State]:
         """Every step's output, and each sequence's last state. The first is zeros by default."""
-        outputs, last, trace = nn.lstm(
-            asmatrix(x, self.dtype), self.weight.stored, self.recurrent_weight.stored,
-            self.bias.stored, self._cast(state), lengths=lengths,
-        )  # fmt: skip
-        self._keep(trace, state is not None)
-        return outputs, last
+        weights = self.weight.stored, self.recurrent_weight.stored, self.bias.stored
+        x, state = self._as_inputs((x, state))
+        return nn.lstm(x, *weights, state, lengths=lengths)[:2]
 
-    def backward(self, d_outputs: Any, d_state: Any = None) -> Any:
-        """d_x; or (d_x, (d_h, d_c)), if `forward` was given a state."""
-        trace, had_state = self._take()
-        d_x, d_weight, d_recurrent, d_bias, d_first = nn.lstm_backward(d_outputs, trace, d_state)
-        self.weight._accumulate(d_weight)
-        self.recurrent_weight._accumulate(d_recurrent)
-        self.bias._accumulate(d_bias)
-        return (d_x, d_first) if had_state else d_x
-
-    def _cast(self, state: Any) -> Any:
-        if not isinstance(state, tuple | list):
-            return state  # None, or a mistake that the kernel names
-        return [part if part is None else asmatrix(part, self.dtype) for part in state]
+    def _as_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(args) == 2 and isinstance(args[1], tuple | list):  # the kernel names any mistake
+            args = args[0], tuple(x if x is None else asmatrix(x, self.dtype) for x in args[1])
+        return super()._as_inputs(args)
 
 
 def _orthonormal_rows(rows: int, cols: int, dtype: Any, seed: Seed) -> Matrix:

@@ -4,14 +4,13 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
-
-from .module import Module
+from transformer.core.module import Module
 
 MODES = ("mean", "sqrtn", "first", "last", "max")
 
 
 class Pooling(Module):
-    """From packed (tokens, d) to (sequences, d): the "mean", the sum over the root of the length
+    """From flat (tokens, d) to (sequences, d): the "mean", the sum over the root of the length
     ("sqrtn"), the "first" or "last" token, or each feature's "max". An empty one gives zeros."""
 
     def __init__(self, mode: str = "mean", *, dtype: Any = "float32") -> None:
@@ -22,7 +21,6 @@ class Pooling(Module):
 
     def forward(self, x: Any, *, lengths: list[int]) -> Matrix:
         x = asmatrix(x, self.dtype)
-        self._keep(x, lengths)
         if self.mode == "mean":
             return nn.mean_pool(x, lengths=lengths)
         if self.mode != "max":
@@ -31,17 +29,6 @@ class Pooling(Module):
         for row, span in _spans(lengths):
             out[row] = x[span].max(axis=0)
         return out
-
-    def backward(self, d_out: Any) -> Matrix:
-        (x, lengths), d = self._take(), asmatrix(d_out, self.dtype)
-        if self.mode == "mean":
-            return nn.mean_pool_backward(d, x, lengths=lengths)
-        if self.mode != "max":
-            return asmatrix(nn.embedding_backward(d, x, **self._bags(lengths)))
-        d_x = Matrix.zeros(x.shape, dtype=x.dtype)
-        for row, span in _spans(lengths):
-            d_x[span][x[span].argmax(axis=0), list(range(x.shape[1]))] = d[row]
-        return d_x
 
     def _bags(self, lengths: list[int]) -> dict[str, Any]:
         if self.mode == "sqrtn":

@@ -1,13 +1,14 @@
-"""Adding each token's position to its vector."""
+"""Adding each token's position to its vector, or turning its queries and keys by it."""
 
+import sys
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
-
-from .embedding import copied_integers
-from .module import Module, Seed, check_sizes
-from .parameter import Parameter
+from transformer.core.checks import Seed, check_sizes
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
 KEPT_ELEMENTS = 1 << 21  # of the sinusoids; a longer sequence has its own worked out
 
@@ -28,16 +29,10 @@ class PositionalEncoding(Module):
 
     def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
         x, table = asmatrix(x, self.dtype), self.table
-        positions, needed = _positions_of(x, lengths, positions, self.max_seq_len)
+        positions, needed = checked_positions(x, lengths, positions, self.max_seq_len)
         if needed > len(table):
             table = nn.sinusoidal_positions(needed, table.shape[1], dtype=self.dtype)
-        out = _added(x, table, positions)
-        self._keep()
-        return out
-
-    def backward(self, d_out: Any) -> Matrix:
-        self._take()
-        return asmatrix(d_out, self.dtype)
+        return _added(x, table, positions)
 
     def _set_dtype(self, dtype: Any) -> None:
         super()._set_dtype(dtype)
@@ -65,21 +60,26 @@ class LearnedPositions(Module):
 
     def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
         x = asmatrix(x, self.dtype)
-        positions, _ = _positions_of(x, lengths, copied_integers(positions), self.weight.shape[0])
-        out = _added(x, self.weight.stored, positions)
-        self._keep(positions)
-        return out
-
-    def backward(self, d_out: Any) -> Matrix:
-        (positions,) = self._take()
-        d_x = asmatrix(d_out, self.dtype)
-        shared = d_x.ndim == 3 and not (len(positions) and hasattr(positions[0], "__len__"))
-        d_rows = d_x.sum(axis=0) if shared else d_x
-        self.weight._accumulate(nn.embedding_backward(d_rows, self.weight.stored, positions))
-        return d_x
+        positions, _ = checked_positions(x, lengths, positions, self.weight.shape[0])
+        return _added(x, self.weight.stored, positions)
 
 
-def _positions_of(x: Matrix, lengths: Any, positions: Any, limit: int) -> tuple[Any, int]:
+def rotated(x: Matrix, n_heads: int, head_size: int, lengths: Any, positions: Any) -> Matrix:
+    """`nn.rotary` of x's first heads, with the positions of PositionalEncoding."""
+    positions, needed = checked_positions(x, lengths, positions, sys.maxsize)
+    angles = nn.embedding(_angles(1 << needed.bit_length(), head_size, x.dtype), positions)
+    if angles.ndim == 2:
+        return nn.rotary(x, angles, n_heads)
+    flat = nn.rotary(x.reshape(-1, x.shape[-1]), angles.reshape(-1, head_size), n_heads)
+    return flat.reshape(x.shape)
+
+
+@lru_cache(16)
+def _angles(length: int, head_size: int, dtype: Any) -> Matrix:
+    return nn.sinusoidal_positions(length, head_size, dtype=dtype)
+
+
+def checked_positions(x: Matrix, lengths: Any, positions: Any, limit: int) -> tuple[Any, int]:
     """Each token's position, and one more than the highest."""
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")

@@ -1,37 +1,37 @@
 """The encoder-only Transformer, and the Classifier made of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from fwmatrix import Generator, Matrix, asmatrix, nn
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
+from fwmatrix import Generator, Matrix, detach, nn
+from transformer.core.calls import has_own_backward, traced
+from transformer.core.checks import Seed, as_rows, check_sizes
+from transformer.core.module import Module
 from transformer.layers.inspection import watch_attention
-from transformer.layers.linear import Linear
-from transformer.layers.module import Module, Seed, check_sizes
-from transformer.layers.norm import LayerNorm
 from transformer.layers.pooling import Pooling
-from transformer.layers.positions import PositionalEncoding, check_length
-from transformer.monitoring import Outcome
-from transformer.text.inputs import as_rows
-from transformer.training import Model
+from transformer.layers.positions import check_length
+from transformer.training.losses import Objective, Prediction
 
-from .packing import Packed, check_ids, check_pad_id, pack, warn_if_zero_padded
+from .batch import TokenBatch, check_ids, flatten, warn_if_zero_padded
+from .stack import Stack, StackConfig
+from .tokens import IdModel
 
 
-class Transformer(Model):
+class Transformer(IdModel):
     """Embedding plus positions, encoder blocks, the mean over each sequence, a projection to the
     vocabulary, and a softmax.
 
     A batch is a list of id lists of any lengths, or a 2-D integer array. With `pad_id`, padding at
     either end is dropped. `vocab` lists the tokens by id, and `embeddings` maps some of them to
     their starting vectors. `d_ff` is 4 d_model by default. With `norm_first`, the blocks are
-    pre-norm and one more norm follows them.
+    pre-norm and one more norm follows them. `positions` is "sinusoidal", "learned" or "rotary",
+    and the other options are EncoderBlock's.
     """
 
+    embedding: Any
     _outputs: int | None = None  # where it is not the vocabulary's size
-    _last_batch: Packed | None = None
+    _stack_options: ClassVar[dict[str, Any]] = {}  # a subclass's own defaults
+    _last_batch: tuple[TokenBatch, Matrix] | None = None  # and its logits
 
     def __init__(
         self,
@@ -50,27 +50,19 @@ class Transformer(Model):
         pad_id: int | None = None,
         dtype: Any = "float32",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
-        super().__init__(dtype=dtype)
-        check_sizes(num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size)
-        check_pad_id(pad_id)
+        super().__init__(pad_id, dtype)
+        config = StackConfig(
+            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size,
+            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
+            activation=activation, dtype=dtype, **self._stack_options | options,
+        )  # fmt: skip
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        self.vocab_size, self.max_seq_len, self.pad_id = vocab_size, max_seq_len, pad_id
-        self._vocab = _checked_vocab(vocab, vocab_size)
-
+        self.vocab_size, self._vocab = vocab_size, _checked_vocab(vocab, vocab_size)
         seed = Generator(seed)
-        options: dict[str, Any] = {"norm_first": norm_first, "activation": activation}
-        self.embedding: Any = self._make_embedding(seed)
-        self.positions: Module = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
-        self.embedding_norm: Module | None = None
-        self.embedding_dropout = Dropout(dropout, dtype=dtype, seed=seed)
-        self.blocks = [
-            EncoderBlock(d_model, n_heads, d_ff, dropout=dropout, dtype=dtype, seed=seed, **options)
-            for _ in range(num_layers)
-        ]
-        self.final_norm: Module | None = LayerNorm(d_model, dtype=dtype) if norm_first else None
-        self.pooling: Module = Pooling(dtype=dtype)
-        self.projection: Any = Linear(d_model, self._outputs or vocab_size, dtype=dtype, seed=seed)
+        Stack.build(config, seed).give_to(self)
+        self.pooling, self.projection = self._new_head(config, seed)
         self._shuffler = Generator(seed)
         if embeddings is not None:
             self._start_embeddings(embeddings)
@@ -86,11 +78,16 @@ class Transformer(Model):
 
     def forward(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
         """A row of probabilities for each sequence."""
-        return nn.softmax(self._run(pack(src_indices, pos_indices, self.pad_id), softmax=True))
+        return nn.softmax(Transformer.logits(self, src_indices, pos_indices))
 
+    @traced
     def logits(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
         """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        return self._run(pack(src_indices, pos_indices, self.pad_id), softmax=False).copy()
+        batch = flatten(src_indices, pos_indices, self.pad_id)
+        logits = self._logits(batch)
+        if self.training:
+            self.__dict__["_last_batch"] = batch, detach(logits)
+        return logits
 
     def backward(
         self,
@@ -107,87 +104,51 @@ class Transformer(Model):
             raise TypeError("backward needs d_output, the output's gradient, or targets")
         if src_indices is not None or pos_indices is not None:
             self._rerun_if_other(src_indices, pos_indices)
-        logits, softmax = record = self._take()
-        try:
-            if d_output is None:
-                d_logits = nn.cross_entropy(logits, targets, from_logits=True)[1]
-            elif softmax:
-                d_logits = nn.softmax_backward(asmatrix(d_output, self.dtype), nn.softmax(logits))
-            elif (d_logits := asmatrix(d_output, self.dtype)).shape != logits.shape:
-                raise ValueError(f"d_output has shape {d_logits.shape}, not {logits.shape}")
-        except (TypeError, ValueError):
-            self._keep(*record)  # so that a corrected call can follow
-            raise
-        self._run_backward(d_logits)
+        if d_output is not None:
+            super().backward(d_output)
+        elif (of_logits := self._recorded()[0]) and self._last_batch:
+            of_logits.backward(nn.cross_entropy(self._last_batch[1], targets, from_logits=True)[1])
 
     def attention_weights(self, ids: Any) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.logits, [ids])
 
-    def _make_embedding(self, seed: Seed) -> Module:
-        return Embedding(self.vocab_size, self.d_model, dtype=self.dtype, seed=seed)
+    def _new_head(self, config: StackConfig, seed: Generator) -> tuple[Module, Any]:
+        width = self._outputs or config.vocab_size
+        return Pooling(dtype=config.dtype), config.new_projection(width, seed)
 
-    def _run(self, batch: Packed, *, softmax: bool) -> Matrix:
-        if self.training:  # a failure below must not leave an older record beside newer ones
-            self.__dict__.pop("_kept", None)
-            self.__dict__["_last_batch"] = batch
-        logits: Matrix = self.projection.forward(self._pooled(batch))
-        self._keep(logits, softmax)
+    def _pooled(self, batch: TokenBatch) -> Any:
+        check_length(max(batch.lengths, default=0), self.max_seq_len)
+        return self.pooling(Stack.of(self).run(batch), lengths=batch.lengths)
+
+    def _logits(self, batch: TokenBatch) -> Matrix:
+        logits: Matrix = self.projection(self._pooled(batch))
         return logits
 
-    def _pooled(self, batch: Packed) -> Matrix:
-        check_length(max(batch.lengths, default=0), self.max_seq_len)
-        x = self.embedding.forward(batch.ids)
-        x = self.positions.forward(x, lengths=batch.lengths, positions=batch.positions)
-        if self.embedding_norm is not None:
-            x = self.embedding_norm._consume(x)
-        x = self.embedding_dropout.forward(x)
-        for block in self.blocks:
-            x = block.forward(x, lengths=batch.lengths)
-        if self.final_norm is not None:
-            x = self.final_norm.forward(x)
-        pooled: Matrix = self.pooling.forward(x, lengths=batch.lengths)
-        return pooled
-
-    def _run_backward(self, d_logits: Matrix) -> None:
-        d = self.pooling.backward(self.projection.backward(d_logits))
-        if self.final_norm is not None:
-            d = self.final_norm.backward(d)
-        for block in reversed(self.blocks):
-            d = block.backward(d)
-        d = self.embedding_dropout.backward(d)
-        if self.embedding_norm is not None:
-            d = self.embedding_norm.backward(d)
-        self.embedding.backward(self.positions.backward(d))
-
     def _rerun_if_other(self, src_indices: Any, pos_indices: Any) -> None:
-        last = self._last_batch
         if src_indices is None:
             raise TypeError("pos_indices needs src_indices beside it")
-        batch = pack(src_indices, pos_indices, self.pad_id)
-        if last is None or not last.holds(batch):
-            self._run(batch, softmax=self.__dict__.get("_kept", (None, True))[1])
+        batch = flatten(src_indices, pos_indices, self.pad_id)
+        if self._last_batch is None or not self._last_batch[0].holds(batch):
+            spans = self.__dict__.get("_spans", [])
+            was_logits = len(spans) == 1 and not spans[0].is_spent
+            run = Transformer.logits if was_logits else Transformer.forward
+            run(self, src_indices, pos_indices)
 
-    def _loss(self, x: Any, y: Any, label_smoothing: float = 0.0) -> Outcome:
-        if self._is_customised():
-            return super()._loss(x, y, label_smoothing)
-        logits = self._run(pack(x, None, self.pad_id), softmax=False)
-        loss, d_logits = nn.cross_entropy(
-            logits, y, from_logits=True, label_smoothing=label_smoothing
-        )
-        if self.training:
-            self._take()
-            self._run_backward(d_logits)
-        return Outcome(loss, logits, y)
+    def _prediction(self, x: Any, y: Any) -> Prediction:
+        if not self._has_built_in_forward() or has_own_backward(self):
+            return super()._prediction(x, y)
+        return Prediction(self._logits(flatten(x, None, self.pad_id)), y, are_logits=True)
 
-    def _check_data(self, x: list[Any], y: list[Any]) -> None:
-        if self._is_customised():  # its rows and classes may be anything
+    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
+        if not self._has_built_in_forward():  # its rows and classes may be anything
             return
-        batch = pack(x, None, self.pad_id)
+        batch = flatten(x, None, self.pad_id)
         check_length(max(batch.lengths), self.max_seq_len)
         check_ids("id", batch.ids, self.vocab_size)
-        classes = [c for row in y for c in (row if isinstance(row, list) else [row])]  # a column
-        check_ids("target", classes, self._outputs or self.vocab_size)
+        if objective.loss == "cross_entropy":  # y may be a column
+            classes = [c for row in y for c in (row if isinstance(row, list) else [row])]
+            check_ids("target", classes, self._outputs or self.vocab_size)
         if self.pad_id is None:
             warn_if_zero_padded(x)
 

@@ -1,33 +1,35 @@
 """The causal language model."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from fwmatrix import Generator, Matrix
-from transformer import decoding
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.cache import KeyValueCache, with_cache
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding, TiedProjection
+from fwmatrix import Generator, Matrix, nn
+from transformer.core.calls import traced
+from transformer.core.checks import Seed, check_sizes
+from transformer.decoding import search as searches
+from transformer.decoding.states import Sliding
+from transformer.layers.cache import KeyValueCache
 from transformer.layers.inspection import watch_attention
-from transformer.layers.linear import Linear
-from transformer.layers.module import Module, Seed, check_sizes
-from transformer.layers.norm import LayerNorm
-from transformer.layers.positions import LearnedPositions, PositionalEncoding, check_length
+from transformer.layers.positions import check_length
+from transformer.training.losses import Objective
 
-from .packing import Packed, check_ids, check_pad_id, id_lists, unpadded, warn_if_zero_padded
-from .states import Cached, Sliding, Uncached
-from .tokens import TokenModel, check_pairs
+from .batch import TokenBatch, check_ids, id_lists, unpadded, warn_if_zero_padded
+from .stack import Stack, StackConfig
+from .tokens import Features, TokenModel, check_pairs
 
 
 class LanguageModel(TokenModel):
     """Embeddings times sqrt(d_model), plus positions; causal blocks; and at each position, a
     projection to the vocabulary. For training, y has the id that follows each one of x.
 
-    `positions` is "learned" or "sinusoidal". With `tie_embeddings`, the projection uses the
-    embedding's weight. The other keywords are Transformer's.
+    With `tie_embeddings`, the projection uses the embedding's weight. The other keywords are
+    Transformer's.
     """
+
+    embedding: Any
+    blocks: list[Any]
 
     def __init__(
         self,
@@ -46,41 +48,30 @@ class LanguageModel(TokenModel):
         pad_id: int | None = None,
         dtype: Any = "float32",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
-        super().__init__(dtype=dtype)
-        check_sizes(num_layers=num_layers, d_model=d_model)
-        check_pad_id(pad_id)
-        if positions not in ("learned", "sinusoidal"):
-            raise ValueError(f'positions must be "learned" or "sinusoidal", not {positions!r}')
+        super().__init__(pad_id, dtype)
+        config = StackConfig(
+            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size,
+            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
+            activation=activation, positions=positions, causal=True, dtype=dtype,
+            **{"embedding": "scaled", **options},
+        )  # fmt: skip
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        self.vocab_size, self.max_seq_len, self.pad_id = vocab_size, max_seq_len, pad_id
-
-        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
-        block = {"dropout": dropout, "norm_first": norm_first, "activation": activation, **drawn}
-        self.embedding = Embedding(
-            vocab_size, d_model, std=d_model**-0.5, scale=d_model**0.5, **drawn
-        )
-        self.positions: Module = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
-        if positions == "learned":
-            self.positions = LearnedPositions(d_model, max_seq_len, **drawn)
-        self.embedding_dropout = Dropout(dropout, **drawn)
-        self.blocks = [
-            EncoderBlock(d_model, n_heads, d_ff, causal=True, **block) for _ in range(num_layers)
-        ]
-        self.final_norm: Module | None = LayerNorm(d_model, dtype=dtype) if norm_first else None
-        if tie_embeddings:
-            self.projection = TiedProjection.of(self.embedding)
-        else:
-            self.projection = Linear(d_model, vocab_size, **drawn)
-        self._shuffler = Generator(drawn["seed"])
+        self.vocab_size, seed = vocab_size, Generator(seed)
+        Stack.build(config, seed).give_to(self)
+        tied_to = self.embedding if tie_embeddings else None
+        self.projection = config.new_projection(vocab_size, seed, tied_to)
+        self._shuffler = Generator(seed)
 
     def forward(self, x: Any) -> Matrix:
         """(batch, seq, vocab_size): the probabilities of the token after each one of x."""
-        return self._padded([x], softmax=True)
+        return nn.softmax(self._padded([x]))
 
+    @traced
     def logits(self, x: Any) -> Matrix:
         """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        return self._padded([x], softmax=False)
+        return self._padded([x])
 
     def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
         """What `forward` gives, without dropout, and a batch at a time."""
@@ -112,7 +103,7 @@ class LanguageModel(TokenModel):
         if [] in prompts:
             raise ValueError(f"prompt {prompts.index([])} is empty, and needs at least one id")
         check_length(max(map(len, prompts), default=0), self.max_seq_len)
-        search: decoding.Search = decoding.Sampling(
+        search: searches.Search = searches.Sampling(
             prompts, max_new_tokens, end_id, repetition_penalty, seed,
             temperature=temperature, top_k=top_k, top_p=top_p,
         )  # fmt: skip
@@ -120,35 +111,22 @@ class LanguageModel(TokenModel):
             if temperature or repetition_penalty != 1:
                 raise ValueError("a beam takes neither a temperature nor a repetition_penalty")
             limits = [max_new_tokens] * len(prompts)
-            search = decoding.likeliest(limits, end_id, beam_size, length_penalty)
-        return decoding.decode(self._start(len(prompts), use_cache), prompts, search)
+            search = searches.likeliest(limits, end_id, beam_size, length_penalty)
+        return searches.decode(self._start(len(prompts), use_cache), prompts, search)
 
     def attention_weights(self, ids: Any) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.logits, [ids])
 
-    def _features(self, *batches: Packed, caches: list[KeyValueCache] | None = None) -> Matrix:
-        (batch,) = batches
-        x = self.embedding.forward(batch.ids)
-        x = self.positions.forward(x, lengths=batch.lengths, positions=batch.positions)
-        x = self.embedding_dropout.forward(x)
-        for i, block in enumerate(self.blocks):
-            x = block.forward(x, **with_cache(caches and caches[i], lengths=batch.lengths))
-        return x if self.final_norm is None else self.final_norm._consume(x)
+    def _features(self, *batches: TokenBatch) -> Any:
+        return Stack.of(self).run(*batches)
 
-    def _features_backward(self, d_features: Matrix) -> None:
-        d = d_features if self.final_norm is None else self.final_norm.backward(d_features)
-        for block in reversed(self.blocks):
-            d = block.backward(d)
-        self.embedding.backward(self.positions.backward(self.embedding_dropout.backward(d)))
-
-    def _start(self, count: int, use_cache: bool = True) -> decoding.State:
-        def window(rows: int) -> decoding.State:
-            if not use_cache or self._is_customised():
-                return Uncached(lambda _, ids: self._decoding_logits(ids), rows)
+    def _start(self, count: int, use_cache: bool = True) -> searches.State:
+        def cached() -> tuple[Features, list[KeyValueCache]]:
             caches = [KeyValueCache() for _ in self.blocks]
-            return Cached(lambda new: self._features(new, caches=caches), self.projection, caches)
+            return partial(Stack.of(self).run, caches=caches), caches
 
+        window = partial(self._decoder, [], cached=cached if use_cache else None)
         return Sliding(window, count, self.max_seq_len)
 
     def _examples(self, x: Any, y: Any) -> tuple[list[list[Any]], list[Any]]:
@@ -168,7 +146,7 @@ class LanguageModel(TokenModel):
                 inputs[i], targets[i] = ids[span], answers[span]
         return [inputs], targets
 
-    def _check_data(self, x: list[Any], y: list[Any]) -> None:
+    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
         (inputs,), targets = self._examples(x, y)
         check_length(max(map(len, inputs)), self.max_seq_len)
         check_ids("id", list(chain.from_iterable(inputs)), self.vocab_size)

@@ -3,19 +3,18 @@
 from typing import Any
 
 from fwmatrix import Generator, Matrix, concatenate
-from transformer import decoding
-from transformer.layers.cache import KeyValueCache, with_cache
+from transformer.core.checks import Seed
+from transformer.core.parameter import Parameter
+from transformer.layers.cache import KeyValueCache, given
 from transformer.layers.cross_attention import Attention
 from transformer.layers.dropout import Dropout
 from transformer.layers.embedding import Embedding
 from transformer.layers.linear import Linear
 from transformer.layers.lstm import LSTM, State
-from transformer.layers.module import Seed
-from transformer.layers.parameter import Parameter
 
-from .packing import Packed
+from .batch import TokenBatch
 from .seq2seq import Seq2Seq
-from .states import Cached
+from .tokens import Features
 
 
 class LSTMSeq2Seq(Seq2Seq):
@@ -51,32 +50,25 @@ class LSTMSeq2Seq(Seq2Seq):
         self.projection = Linear(2 * d_model, tgt_vocab_size, **drawn)
         self._shuffler = Generator(drawn["seed"])
 
-    def _features(self, *batches: Packed) -> Matrix:
+    def _features(self, *batches: TokenBatch) -> Any:
         source, target = batches
         return self._decode(target, self._encode(source), None)
 
-    def _encode(self, source: Packed) -> "_Reading":
-        x = self.source_dropout.forward(self.source_embedding.forward(source.ids))
-        return _Reading(*self.encoder.forward(x, lengths=source.lengths), source.lengths)
+    def _encode(self, source: TokenBatch) -> "_Reading":
+        x = self.source_dropout(self.source_embedding(source.ids))
+        outputs, state = self.encoder(x, lengths=source.lengths)
+        return _Reading(outputs, state, source.lengths)
 
-    def _decode(self, target: Packed, read: "_Reading", cache: KeyValueCache | None) -> Matrix:
-        x = self.target_dropout.forward(self.target_embedding.forward(target.ids))
-        outputs, read.state = self.decoder.forward(x, read.state, lengths=target.lengths)
-        layout = with_cache(cache, lengths=target.lengths, key_lengths=read.lengths)
-        context = self.attention.forward(outputs, read.memory, read.memory, **layout)
-        return self.output_dropout.forward(concatenate([outputs, context], axis=1))
+    def _decode(self, target: TokenBatch, read: "_Reading", cache: KeyValueCache | None) -> Any:
+        x = self.target_dropout(self.target_embedding(target.ids))
+        outputs, read.state = self.decoder(x, read.state, lengths=target.lengths)
+        layout = given(cache=cache, lengths=target.lengths, key_lengths=read.lengths)
+        context = self.attention(outputs, read.memory, read.memory, **layout)
+        return self.output_dropout(concatenate([outputs, context], axis=1))
 
-    def _features_backward(self, d_features: Matrix) -> None:
-        d = self.output_dropout.backward(d_features)
-        d_query, d_key, d_value = self.attention.backward(d[:, self.d_model :])
-        d_target, d_state = self.decoder.backward(d[:, : self.d_model] + d_query)
-        self.target_embedding.backward(self.target_dropout.backward(d_target))
-        d_source = self.encoder.backward(d_key + d_value, d_state)
-        self.source_embedding.backward(self.source_dropout.backward(d_source))
-
-    def _cached(self, source: Packed) -> decoding.State:
+    def _cached(self, source: TokenBatch) -> tuple[Features, list[Any]]:
         read, cache = self._encode(source), KeyValueCache()
-        return Cached(lambda new: self._decode(new, read, cache), self.projection, [read, cache])
+        return lambda new: self._decode(new, read, cache), [read, cache]
 
 
 class _Reading:

@@ -1,17 +1,19 @@
 """What the two translation networks share: shifted targets, and generation."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from fwmatrix import Matrix
-from transformer import decoding
+from fwmatrix import Matrix, nn
+from transformer.core.calls import traced
+from transformer.core.checks import check_sizes
+from transformer.decoding.search import State, decode, likeliest
 from transformer.layers.inspection import watch_attention
-from transformer.layers.module import check_sizes, inference
 from transformer.layers.positions import check_length
+from transformer.training.losses import Objective
 
-from .packing import Packed, check_ids, check_pad_id, id_lists, pack, unpadded, warn_if_zero_padded
-from .states import Uncached
-from .tokens import TokenModel, check_pairs
+from .batch import TokenBatch, check_ids, flatten, id_lists, unpadded, warn_if_zero_padded
+from .tokens import Features, TokenModel, check_pairs
 
 
 class Seq2Seq(TokenModel):
@@ -23,19 +25,18 @@ class Seq2Seq(TokenModel):
     def __init__(
         self, src_vocab_size: int, tgt_vocab_size: int, pad_id: int | None, dtype: Any
     ) -> None:
-        super().__init__(dtype=dtype)
+        super().__init__(pad_id, dtype)
         check_sizes(src_vocab_size=src_vocab_size, tgt_vocab_size=tgt_vocab_size)
-        check_pad_id(pad_id)
         self.src_vocab_size, self.tgt_vocab_size = src_vocab_size, tgt_vocab_size
-        self.pad_id = pad_id
 
     def forward(self, x: Any, y: Any) -> Matrix:
         """(batch, seq, tgt_vocab_size): the probabilities of the token after each one of y."""
-        return self._padded(_paired(x, y), softmax=True)
+        return nn.softmax(self._padded(_paired(x, y)))
 
+    @traced
     def logits(self, x: Any, y: Any) -> Matrix:
         """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        return self._padded(_paired(x, y), softmax=False)
+        return self._padded(_paired(x, y))
 
     def predict(
         self, x: Iterable[Any], y: Iterable[Any] | None = None, *, batch_size: int = 64
@@ -94,24 +95,17 @@ class Seq2Seq(TokenModel):
         outputs: dict[int, list[int]] = {}
         for first in range(0, len(order), batch_size):
             rows = order[first : first + batch_size]
-            search = decoding.likeliest(
-                [limits[i] for i in rows], end_id, beam_size, length_penalty
-            )
+            search = likeliest([limits[i] for i in rows], end_id, beam_size, length_penalty)
             state = self._start([sources[i] for i in rows], use_cache)
-            found = decoding.decode(state, [[start_id]] * len(rows), search)
+            found = decode(state, [[start_id]] * len(rows), search)
             outputs.update(zip(rows, found, strict=True))
         return [outputs[row] for row in range(len(sources))]
 
-    def _start(self, sources: list[Any], use_cache: bool) -> decoding.State:
-        if use_cache and not self._is_customised():
-            with inference():
-                return self._cached(pack(sources, None, self.pad_id))
-        return Uncached(
-            lambda numbers, rows: self._decoding_logits([sources[i] for i in numbers], rows),
-            len(sources),
-        )
+    def _start(self, sources: list[Any], use_cache: bool) -> State:
+        cached = partial(self._cached, flatten(sources, None, self.pad_id))
+        return self._decoder([sources], len(sources), cached if use_cache else None)
 
-    def _cached(self, source: Packed) -> decoding.State:
+    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Any]]:
         raise NotImplementedError
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
@@ -124,8 +118,8 @@ class Seq2Seq(TokenModel):
         )
         return [sources, [row[:-1] for row in targets]], [row[1:] for row in targets]
 
-    def _check_data(self, x: list[Any], y: list[Any]) -> None:
-        source, target = (pack(side, None, self.pad_id) for side in (x, y))
+    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
+        source, target = (flatten(side, None, self.pad_id) for side in (x, y))
         check_ids("source id", source.ids, self.src_vocab_size)
         check_ids("target id", target.ids, self.tgt_vocab_size)
         if min(target.lengths) < 2:

@@ -1,82 +1,97 @@
-"""The base of the models that predict a token at each position."""
+"""The bases of the models that read ids, and of those that predict a token at each position."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
 import fwmatrix
-from fwmatrix import Generator, Matrix, asmatrix, nn
-from transformer.data import Rows, random_split
-from transformer.layers.module import Module, check_sizes, inference
-from transformer.monitoring import Outcome
+from fwmatrix import Matrix, nn
+from transformer.core.calls import has_own_backward, inference
+from transformer.core.checks import check_sizes
+from transformer.decoding.search import State
+from transformer.decoding.states import Cached, Uncached, warn_of_lost_cache
 from transformer.training import Model
+from transformer.training.losses import Prediction
 
-from .packing import Packed, id_lists, pack, unpadded
+from .batch import TokenBatch, flatten, id_lists, unpadded
+
+Features = Callable[[TokenBatch], Matrix]
 
 
-class TokenModel(Model):
-    """A subclass gives `_features` of packed batches, the last of which is the one that is being
-    predicted from, with its backward; a `projection` of those to logits; and `_examples`.
+class IdModel(Model):
+    """`pad_id` is dropped from both ends of each row."""
 
-    Only `forward` and `backward` see padding. Training and decoding stay packed.
+    max_seq_len: Any
+    projection: Any
+
+    def __init__(self, pad_id: int | None, dtype: Any) -> None:
+        super().__init__(dtype=dtype)
+        if pad_id is not None and not hasattr(pad_id, "__index__"):
+            raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
+        self.pad_id = pad_id
+
+
+class TokenModel(IdModel):
+    """A subclass gives `_features` of flat batches, the last of which is the one that is being
+    predicted from; a `projection` of those to logits; and `_examples`.
+
+    Only `forward` sees padding. Training and decoding stay flat.
     """
 
-    pad_id: int | None
-    projection: Module
+    _has_classes = False
 
-    def backward(self, d_output: Any) -> None:
-        """Add to every gradient, from that of what `forward` or `logits` returned."""
-        logits, softmax, shape, places = record = self._take()
-        d_output = asmatrix(d_output, self.dtype)
-        if d_output.shape != shape:
-            self._keep(*record)  # so that a corrected call can follow
-            raise ValueError(f"d_output has shape {d_output.shape}, not {shape}")
-        d = d_output.reshape(shape[0] * shape[1], shape[2]).take(places, axis=0)
-        d_logits = nn.softmax_backward(d, nn.softmax(logits)) if softmax else d
-        self._features_backward(self.projection.backward(d_logits))
-
-    def _features(self, *batches: Packed) -> Matrix:
-        raise NotImplementedError
-
-    def _features_backward(self, d_features: Matrix) -> None:
+    def _features(self, *batches: TokenBatch) -> Matrix:
         raise NotImplementedError
 
     def _examples(self, x: Any, y: Any) -> tuple[list[list[Any]], list[Any]]:
         """Without padding: `forward`'s arguments, and a row of targets for each of the last's."""
         raise NotImplementedError
 
-    def _run(self, *batches: Packed) -> Matrix:
-        if self.training:  # a failure below must not leave an older record beside newer ones
-            self.__dict__.pop("_kept", None)
-        logits: Matrix = self.projection._consume(self._features(*batches))
-        return logits
-
-    def _padded(self, inputs: list[Any], *, softmax: bool, drop_padding: bool = True) -> Matrix:
-        """(batch, longest, vocabulary), laid out as the last input is. Padding has logits of 0."""
+    def _padded(self, inputs: list[Any], *, drop_padding: bool = True) -> Matrix:
+        """(batch, longest, vocabulary) logits, laid out as the last input is, and 0 for padding."""
         rows, pad_id = id_lists(inputs[-1], "the batch"), self.pad_id if drop_padding else None
-        others = [pack(batch, None, self.pad_id) for batch in inputs[:-1]]
-        logits = self._run(*others, pack(rows, None, pad_id))
+        others = [flatten(batch, None, self.pad_id) for batch in inputs[:-1]]
+        logits = self.projection(self._features(*others, flatten(rows, None, pad_id)))
         width = max(map(len, rows), default=0)
         places = [
             i * width + j
             for i, row in enumerate(rows)
             for j in range(len(row))[unpadded(row, pad_id)]
         ]
-        shape = len(rows), width, logits.shape[1]
-        self._keep(logits, softmax, shape, places)
         sources = [len(places)] * (len(rows) * width)
         for token, place in enumerate(places):
             sources[place] = token
-        blank = Matrix.zeros(1, shape[2], dtype=logits.dtype)
-        padded = fwmatrix.concatenate([logits, blank]).take(sources, axis=0).reshape(shape)
-        return nn.softmax(padded) if softmax else padded
+        blank = Matrix.zeros(1, logits.shape[1], dtype=logits.dtype)
+        padded = nn.embedding(fwmatrix.concatenate([logits, blank]), sources)
+        return padded.reshape(len(rows), width, logits.shape[1])
 
-    def _decoding_logits(self, *inputs: list[Any]) -> Matrix:
-        """As `logits`, but a `pad_id` that was generated counts as a token, as in a cache."""
-        if self._is_customised():
-            probs: Matrix = self.forward(*inputs)
-            return probs.log()
-        return self._padded(list(inputs), softmax=False, drop_padding=False)
+    def _decoder(
+        self,
+        sources: list[list[Any]],
+        count: int,
+        cached: Callable[[], tuple[Features, Iterable[Any]]] | None,
+    ) -> State:
+        """For `count` rows. `sources` are the arguments of `forward` before the rows themselves.
+
+        `cached` starts some caches, and gives them with the function that reads new tokens.
+        """
+
+        def logits(numbers: list[int], rows: list[list[int]]) -> Any:
+            inputs = [*([side[i] for i in numbers] for side in sources), rows]
+            if self._has_built_in_forward():  # a `pad_id` that was generated counts as a token
+                return self._padded(inputs, drop_padding=False)
+            return self.forward(*inputs).log()
+
+        if cached is not None and self._has_built_in_forward():
+            with inference():
+                features, caches = cached()
+            return Cached(
+                lambda *new: features(TokenBatch.following(*new)), self.projection, caches,
+                Uncached(logits, count),
+            )  # fmt: skip
+        if cached is not None:
+            warn_of_lost_cache(f"{type(self).__name__}'s forward is not the built-in one")
+        return Uncached(logits, count)
 
     def _predict(self, inputs: list[Iterable[Any]], batch_size: int) -> Matrix:
         check_sizes(batch_size=batch_size)
@@ -94,28 +109,17 @@ class TokenModel(Model):
             out[i * batch_size : (i + 1) * batch_size, : part.shape[1]] = part
         return out
 
-    def _loss(self, x: Any, y: Any, label_smoothing: float = 0.0) -> Outcome:
+    def _prediction(self, x: Any, y: Any) -> Prediction:
         inputs, rows = self._examples(x, y)
-        padding = -1 if self.pad_id is None else self.pad_id
-        if fused := not self._is_customised():
-            output = self._run(*(pack(batch, None, None) for batch in inputs))
+        if are_logits := self._has_built_in_forward() and not has_own_backward(self):
+            batches = [flatten(batch, None, None) for batch in inputs]
+            output, pad_id = self.projection(self._features(*batches)), self.pad_id
         else:
-            output = self.forward(*inputs)
-            rows = [[*row, *[padding] * (output.shape[1] - len(row))] for row in rows]
+            output, pad_id = self.forward(*inputs), -1 if self.pad_id is None else self.pad_id
+            rows = [[*row, *[pad_id] * (output.shape[1] - len(row))] for row in rows]
+            output = output.reshape(len(rows) * output.shape[1], output.shape[2])
         targets = list(chain.from_iterable(rows))
-        loss, gradient = nn.cross_entropy(
-            output, targets, from_logits=fused, label_smoothing=label_smoothing,
-            pad_id=self.pad_id if fused else padding,
-        )  # fmt: skip
-        if self.training and fused:
-            self._features_backward(self.projection.backward(gradient))
-        elif self.training:
-            self.backward(gradient)
-        counted = [None if target == padding else target for target in targets]
-        return Outcome(loss, output.reshape(len(targets), output.shape[-1]), counted)
-
-    def _hold_out(self, x: Any, y: Any, fraction: float, seed: Generator) -> tuple[Rows, Rows]:
-        return random_split(x, y, fraction, seed=seed)
+        return Prediction(output, targets, are_logits, pad_id, list(map(len, rows)))
 
 
 def check_pairs(x: list[Any], y: list[Any] | None = None) -> None:

@@ -1,32 +1,37 @@
 """Translation by the encoder-decoder Transformer."""
 
+import dataclasses
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
 from fwmatrix import Generator, Matrix
-from transformer import decoding
-from transformer.layers.blocks import DecoderBlock, EncoderBlock
-from transformer.layers.cache import KeyValueCache, with_cache
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding, TiedProjection
-from transformer.layers.linear import Linear
-from transformer.layers.module import Module, Seed, check_sizes
-from transformer.layers.norm import LayerNorm
-from transformer.layers.positions import PositionalEncoding
+from transformer.core.checks import Seed
+from transformer.layers.cache import KeyValueCache
 
-from .packing import Packed
+from .batch import TokenBatch
 from .seq2seq import Seq2Seq
-from .states import Cached
+from .stack import Stack, StackConfig
+from .tokens import Features
+
+# The attributes that hold each stack's parts.
+ENCODER = "source_embedding source_positions source_norm source_dropout encoder encoder_norm"
+DECODER = "target_embedding target_positions target_norm target_dropout decoder decoder_norm"
 
 
 class TransformerSeq2Seq(Seq2Seq):
-    """On each side, embeddings times sqrt(d_model), plus sinusoidal positions, and `num_layers`
+    """On each side, embeddings times sqrt(d_model), plus positions, and `num_layers`
     blocks. The decoder's blocks attend to the encoder's output.
 
     With `tie_embeddings`, the projection to the vocabulary uses the target's embedding. With
     `share_embeddings`, so does the source, which needs one vocabulary for both sides. The other
     keywords are Transformer's.
     """
+
+    source_embedding: Any
+    target_embedding: Any
+    encoder: list[Any]
+    decoder: list[Any]
 
     def __init__(
         self,
@@ -46,82 +51,42 @@ class TransformerSeq2Seq(Seq2Seq):
         pad_id: int | None = 0,
         dtype: Any = "float32",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         super().__init__(src_vocab_size, tgt_vocab_size, pad_id, dtype)
-        check_sizes(num_layers=num_layers, d_model=d_model)
         if share_embeddings and src_vocab_size != tgt_vocab_size:
             raise ValueError(
                 f"share_embeddings needs one vocabulary, but src_vocab_size is {src_vocab_size} "
                 f"and tgt_vocab_size is {tgt_vocab_size}"
             )
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        self.max_seq_len = max_seq_len
-
-        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
-        block = {"dropout": dropout, "norm_first": norm_first, "activation": activation, **drawn}
-        # Small as the projection's weights, and of size 1 as inputs.
-        embedding = {"std": d_model**-0.5, "scale": d_model**0.5, **drawn}
-        self.source_embedding = Embedding(src_vocab_size, d_model, **embedding)
-        self.source_positions = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
-        self.source_dropout = Dropout(dropout, **drawn)
-        self.encoder = [EncoderBlock(d_model, n_heads, d_ff, **block) for _ in range(num_layers)]
-        self.encoder_norm: Module | None = LayerNorm(d_model, dtype=dtype) if norm_first else None
-        self.target_embedding = Embedding(tgt_vocab_size, d_model, **embedding)
-        self.target_positions = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
-        self.target_dropout = Dropout(dropout, **drawn)
-        self.decoder = [DecoderBlock(d_model, n_heads, d_ff, **block) for _ in range(num_layers)]
-        self.decoder_norm: Module | None = LayerNorm(d_model, dtype=dtype) if norm_first else None
+        config = StackConfig(
+            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=src_vocab_size,
+            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
+            activation=activation, dtype=dtype, **{"embedding": "scaled", **options},
+        )  # fmt: skip
+        seed = Generator(seed)
+        Stack.build(config, seed).give_to(self, ENCODER)
+        config = dataclasses.replace(config, vocab_size=tgt_vocab_size)
+        Stack.build(config, seed, attends_to_memory=True).give_to(self, DECODER)
         if share_embeddings:
             self.target_embedding.weight = self.source_embedding.weight
-        if tie_embeddings:
-            self.projection = TiedProjection.of(self.target_embedding)
-        else:
-            self.projection = Linear(d_model, tgt_vocab_size, **drawn)
-        self._shuffler = Generator(drawn["seed"])
+        tied_to = self.target_embedding if tie_embeddings else None
+        self.projection = config.new_projection(tgt_vocab_size, seed, tied_to)
+        self._shuffler = Generator(seed)
 
-    def _features(self, *batches: Packed) -> Matrix:
+    def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
-        return self._decode(target, self._encode(source), source, [None] * len(self.decoder))
+        return self._reading(source)(target)
 
-    def _encode(self, source: Packed) -> Matrix:
-        x = self.source_embedding.forward(source.ids)
-        x = self.source_dropout.forward(self.source_positions.forward(x, lengths=source.lengths))
-        for block in self.encoder:
-            x = block.forward(x, lengths=source.lengths)
-        return x if self.encoder_norm is None else self.encoder_norm.forward(x)
+    def _reading(self, source: TokenBatch, caches: Any = None) -> Features:
+        """Encodes the source, and gives the decoder that attends to it."""
+        memory, decoder = Stack.of(self, ENCODER).run(source), Stack.of(self, DECODER)
+        return lambda new: decoder.run(new, memory, caches=caches, memory_lengths=source.lengths)
 
-    def _decode(self, target: Packed, memory: Matrix, source: Packed, caches: list[Any]) -> Matrix:
-        x = self.target_embedding.forward(target.ids)
-        x = self.target_positions.forward(x, lengths=target.lengths, positions=target.positions)
-        x = self.target_dropout.forward(x)
-        for block, cache in zip(self.decoder, caches, strict=True):
-            layout = with_cache(cache, lengths=target.lengths, memory_lengths=source.lengths)
-            x = block.forward(x, memory, **layout)
-        return x if self.decoder_norm is None else self.decoder_norm.forward(x)
-
-    def _features_backward(self, d_features: Matrix) -> None:
-        d = d_features if self.decoder_norm is None else self.decoder_norm.backward(d_features)
-        d_memories = []
-        for decoder_block in reversed(self.decoder):
-            d, d_memory = decoder_block.backward(d)
-            d_memories.append(d_memory)
-        self.target_embedding.backward(
-            self.target_positions.backward(self.target_dropout.backward(d))
-        )
-        d = sum(d_memories[1:], d_memories[0])
-        d = d if self.encoder_norm is None else self.encoder_norm.backward(d)
-        for block in reversed(self.encoder):
-            d = block.backward(d)
-        self.source_embedding.backward(
-            self.source_positions.backward(self.source_dropout.backward(d))
-        )
-
-    def _cached(self, source: Packed) -> decoding.State:
-        memory = self._encode(source)
+    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Any]]:
         caches = [(KeyValueCache(), KeyValueCache()) for _ in self.decoder]
-        return Cached(
-            lambda new: self._decode(new, memory, source, caches), self.projection, chain(*caches)
-        )
+        return self._reading(source, caches), chain(*caches)
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
         return weights[len(self.encoder) + 1 :: 2]

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fwmatrix import Matrix, concatenate
+from transformer.core.module import Module
+from transformer.core.parameter import weights_to_be_loaded
+from transformer.core.structure import Contents
 from transformer.layers.linear import FeedForward, Linear
-from transformer.layers.module import Contents, Module
-from transformer.layers.norm import LayerNorm
-from transformer.layers.parameter import weights_to_be_loaded
 from transformer.models.bert import Bert
 from transformer.models.language import LanguageModel
 
@@ -152,9 +152,8 @@ def load_language_model(folder: Folder, precision: str) -> LanguageModel:
     family = _family(folder, {"gpt2": GPT2})
     with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
         model: LanguageModel = _build(
-            LanguageModel, folder, family, norm_first=True, tie_embeddings=True
+            LanguageModel, folder, family, norm_first=True, tie_embeddings=True, embedding="plain"
         )
-        model.embedding.scale = 1.0
         _fill(model, folder, family, weights, precision)
     return model
 
@@ -193,15 +192,11 @@ def _build(cls: Any, folder: Folder, family: Family, **options: Any) -> Any:
         numeric = isinstance(value, int | float if ours == "eps" else int) and value > 0
         if ours != "activation" and value != default and not numeric:
             raise folder.unsupported(str(theirs), value, "a positive number")
-    eps, found["activation"] = found.pop("eps"), _ACTIVATIONS[found["activation"]]
+    found["activation"] = _ACTIVATIONS[found["activation"]]
     try:
-        model = cls(**found, **options)
+        return cls(**found, **options)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{folder.name}: {error}") from None
-    for part in Contents(model).modules.values():
-        if isinstance(part, LayerNorm):
-            part.eps = eps
-    return model
 
 
 def _fill(

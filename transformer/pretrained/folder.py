@@ -10,7 +10,6 @@ from typing import Any
 import fwmatrix
 from fwmatrix import Matrix
 
-
 from .hub import Repository
 
 _SMALL_FILES = [

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from transformer.extras import require
+from transformer.core.extras import require
 
 
 class Repository:

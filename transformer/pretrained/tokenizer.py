@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from transformer.extras import require
+from transformer.core.extras import require
 from transformer.text.pieces import EncoderInput, Pieces
 
 from .folder import Folder

@@ -8,21 +8,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Generator, Matrix, to_numpy
-from transformer.data import RowBatches, paired_rows, stratified_split
-from transformer.history import History
-from transformer.job import Job
+from transformer.core.checks import Seed, check_precision, check_sizes
 from transformer.layers.linear import Linear
-from transformer.layers.module import Seed, check_precision, check_sizes
-from transformer.loop import Plan
 from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
-from transformer.optimizers import Adam
 from transformer.pretrained import Folder, load_encoder, load_encoder_input
-from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
 from transformer.text.pieces import EncoderInput
 from transformer.text.subwords import SubwordVocabulary
-from transformer.training import as_pair
+from transformer.training.data import RowBatches, paired_rows, stratified_split
+from transformer.training.history import History
+from transformer.training.job import Job
+from transformer.training.loop import Plan
+from transformer.training.losses import Objective
+from transformer.training.model import as_pair
+from transformer.training.optimizers import Adam
+from transformer.training.schedules import LinearDecay
 
 from .estimator import NotFittedError
 from .published import Published
@@ -130,7 +131,7 @@ class TextClassifier(Published):
             batches=RowBatches(x[:count], y[:count], self.batch_size),
             held_out=RowBatches(x[count:], y[count:], self.batch_size) if held_out else None,
             optimizer=optimizer, shuffler=Generator(generator), epochs=epochs,
-            label_smoothing=self.label_smoothing,
+            objective=Objective(label_smoothing=self.label_smoothing),
         )  # fmt: skip
         learned = {"_reader": reader, "_loaded_as": None, "classes_": _label_array(classes)}
         self._train(plan, job, trained, _model=model, **learned)

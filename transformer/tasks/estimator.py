@@ -5,13 +5,14 @@ import inspect
 import os
 from typing import Any, TypeVar
 
-from transformer import checkpoint
-from transformer.history import History
-from transformer.job import Job
-from transformer.layers.module import Module, Seed
-from transformer.layers.plain import decode, encode
-from transformer.loop import Loop, Plan
+from transformer.core import checkpoint
+from transformer.core.checks import Seed
+from transformer.core.plain import decode, encode
+from transformer.core.structure import Part
 from transformer.training import Model
+from transformer.training.history import History
+from transformer.training.job import Job
+from transformer.training.loop import Loop, Plan
 
 Same = TypeVar("Same", bound="Estimator")
 
@@ -106,7 +107,7 @@ class Estimator(checkpoint.Task):
         return defaults
 
     @classmethod
-    def _restore(cls, model: Module, state: dict[str, Any]) -> "Estimator":
+    def _restore(cls, model: Part, state: dict[str, Any]) -> "Estimator":
         if not isinstance(model, Model):
             raise ValueError(f"a {cls.__name__} cannot use a {type(model).__name__}")
         task = cls(**{name: decode(value) for name, value in state["params"].items()})

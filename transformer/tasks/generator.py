@@ -7,20 +7,20 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from transformer import decoding
-from transformer.data import WindowBatches
-from transformer.history import History
-from transformer.job import Job
-from transformer.layers.module import Seed, check_precision, check_sizes
-from transformer.loop import Plan
+from transformer.core.checks import Seed, check_precision, check_sizes
+from transformer.decoding.search import Sampling, steps
 from transformer.models.language import LanguageModel
-from transformer.monitoring import check_minutes
-from transformer.optimizers import Adam
 from transformer.pretrained import Folder, load_language_model, load_tokenizer
-from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
 from transformer.text.pieces import Pieces
 from transformer.text.stops import until_stop
+from transformer.training.data import WindowBatches
+from transformer.training.history import History
+from transformer.training.job import Job
+from transformer.training.loop import Plan
+from transformer.training.monitoring import check_minutes
+from transformer.training.optimizers import Adam
+from transformer.training.schedules import LinearDecay
 
 from .published import Published
 
@@ -121,8 +121,8 @@ class TextGenerator(Published):
             usual = MOST_EPOCHS if minutes else defaults["epochs"]
             epochs = max(usual, math.ceil(defaults["fewest_steps"] / batches.count))
         check_sizes(epochs=epochs)
-        steps = epochs * batches.count
-        rate = LinearDecay(self._setting("lr"), steps, warmup_steps=steps // 16)
+        total = epochs * batches.count
+        rate = LinearDecay(self._setting("lr"), total, warmup_steps=total // 16)
         checked = None if held_out is None else _at_least_two(pieces, held_out)
         plan = Plan(
             batches=batches, held_out=WindowBatches(checked, width, size) if checked else None,
@@ -162,12 +162,12 @@ class TextGenerator(Published):
         if len(ids) > (limit := model.max_seq_len):
             warnings.warn(f"the prompt was cut to its last {limit} tokens", stacklevel=2)
             ids = ids[-limit:]
-        search = decoding.Sampling(
+        search = Sampling(
             [ids], max_new_tokens, end, repetition_penalty, seed, choices=self._pieces.writable,
             temperature=temperature, top_k=top_k, top_p=top_p,
         )  # fmt: skip
-        steps = enumerate(decoding.steps(model._start(1), [ids], search))
-        tokens = (token for step, _ in steps for token in search.outputs[0][step:])
+        taken = enumerate(steps(model._start(1), [ids], search))
+        tokens = (token for step, _ in taken for token in search.outputs[0][step:])
         return until_stop(self._pieces.decode_as_they_come(tokens), stops)
 
     def loss(self, text: str, *, per: str = "character") -> float:

@@ -5,8 +5,9 @@ import os
 from typing import Any, TypeVar
 
 from fwmatrix import Generator
+from transformer.core.checks import check_precision
+from transformer.core.structure import Contents
 from transformer.layers.dropout import Dropout
-from transformer.layers.module import Contents, check_precision
 from transformer.pretrained import Folder
 
 from .estimator import Estimator

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Matrix
-from transformer.layers.module import check_sizes
+from transformer.core.checks import check_sizes
 from transformer.layers.pooling import Pooling
 from transformer.pretrained import Folder, load_encoder, load_encoder_input, read_sentence_settings
 from transformer.text.inputs import as_texts

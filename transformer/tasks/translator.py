@@ -9,21 +9,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Generator, Matrix
-from transformer.data import RowBatches, Rows, pick, random_split
-from transformer.extras import require
-from transformer.history import History
-from transformer.job import Job
-from transformer.layers.module import Seed, check_precision, check_sizes
-from transformer.loop import Plan
+from transformer.core.checks import Seed, check_precision, check_sizes
+from transformer.core.extras import require
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.monitoring import check_minutes
-from transformer.optimizers import Adam
-from transformer.schedules import LinearDecay
 from transformer.text.inputs import as_texts
 from transformer.text.pieces import Pieces
-from transformer.training import as_pair
+from transformer.training.data import RowBatches, Rows, pick, split_rows
+from transformer.training.history import History
+from transformer.training.job import Job
+from transformer.training.loop import Plan
+from transformer.training.losses import Objective
+from transformer.training.model import as_pair
+from transformer.training.monitoring import check_minutes
+from transformer.training.optimizers import Adam
+from transformer.training.schedules import LinearDecay
 
 from .estimator import Estimator
 
@@ -127,7 +128,8 @@ class Translator(Estimator):
             batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
             optimizer=Adam(rate, beta2=0.98, weight_decay=0.05, clip_norm=1.0),
             shuffler=job.generator, epochs=epochs, minutes=minutes,
-            keep_best="val_accuracy" if checked else None, label_smoothing=self.label_smoothing,
+            keep_best="val_accuracy" if checked else None,
+            objective=Objective(label_smoothing=self.label_smoothing),
         )  # fmt: skip
         limit = _fit_limit(x, y, self.max_seq_len)
         self._train(plan, job, _model=model, _pieces=pieces, _limit=limit)
@@ -239,7 +241,8 @@ class Translator(Estimator):
             warnings.warn(
                 f"{len(x) - len(kept)} pairs are left out: they are {cause}", stacklevel=4
             )
-        return pick(x, y, kept)
+        rows: Rows = pick((x, y), kept)
+        return rows
 
     def _state(self) -> dict[str, Any]:
         history = self.history_.history
@@ -290,7 +293,8 @@ def _split(pairs: Rows, validation: Any, generator: Generator) -> tuple[Rows, Ro
     if not validation and not isinstance(validation, tuple | list):
         return pairs, None
     if isinstance(validation, numbers.Real):
-        return random_split(*pairs, float(validation), seed=generator)
+        kept, held = split_rows(len(pairs[0]), float(validation), generator)
+        return pick(pairs, kept), pick(pairs, held)
     return pairs, _pairs(*as_pair(validation), "validation ")
 
 

@@ -1,26 +1,9 @@
 """Checks on the collections of texts that users pass in."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable
 
-Item = TypeVar("Item")
-
-
-def as_rows(rows: Iterable[Item], *, name: str) -> list[Item]:
-    """List `rows` by position, refusing what iterates over something other than its rows."""
-    if isinstance(rows, (str, bytes)):
-        raise TypeError(
-            f"{name} must be a list, not a single string; for one, pass [{reprlib.repr(rows)}]"
-        )
-    # A DataFrame yields its column names and a mapping its keys.
-    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
-        raise TypeError(f"{name} must be a list or one column, not a whole {type(rows).__name__}")
-    try:
-        iterator = iter(rows)
-    except TypeError:
-        raise TypeError(f"{name} must be a list, not {type(rows).__name__}") from None
-    return list(iterator)
+from transformer.core.checks import as_rows
 
 
 def as_text(value: object, *, name: str, row: int) -> str:

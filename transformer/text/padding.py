@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from fwmatrix import to_numpy
-
-from .inputs import as_rows
+from transformer.core.checks import as_rows
 
 
 def pad_sequences(

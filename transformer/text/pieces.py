@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from transformer.extras import require
+from transformer.core.extras import require
 
 BYTES = 256
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .inputs import as_rows, as_text
+from transformer.core.checks import as_rows
+
+from .inputs import as_text
 
 DEFAULT_FILTERS = string.punctuation.replace("'", "") + "\t\n"
 

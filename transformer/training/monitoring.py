@@ -1,59 +1,18 @@
-"""What the training loop keeps track of: scores, time, and the best weights."""
+"""What the training loop keeps track of: time, and the best weights."""
 
 import math
-import operator
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from fwmatrix import Matrix
+from transformer.core.checks import check_sizes
+from transformer.core.parameter import Parameter
 
-from .layers.module import check_sizes
-from .layers.parameter import Parameter
-
-if TYPE_CHECKING:
-    from .job import Job
+from .job import Job
 
 _BAR = "{desc}{percentage:3.0f}% {bar:16} {elapsed}<{remaining}{postfix}"
 _FOR_TRAINING = 0.99  # of a time budget; the rest is for the last validation
-
-
-@dataclass
-class Tally:
-    """Sums over targets, not over batches, so that a short batch counts for what it holds."""
-
-    loss: float = 0.0
-    right: int = 0
-    count: int = 0
-
-    @classmethod
-    def of(cls, parts: Iterable["Tally"]) -> "Tally":
-        whole = cls()
-        for part in parts:
-            whole.loss += part.loss
-            whole.right += part.right
-            whole.count += part.count
-        return whole
-
-    def scores(self) -> dict[str, float]:
-        if not self.count:
-            raise ValueError("there is nothing to predict: every target is padding")
-        return {"loss": self.loss / self.count, "accuracy": self.right / self.count}
-
-
-class Outcome(NamedTuple):
-    """Of one batch."""
-
-    loss: float  # the mean over the targets that count
-    output: Matrix  # a row of scores for each target
-    targets: Any  # None where one does not count
-
-    def tally(self) -> Tally:
-        targets = [t[0] if isinstance(t, list) else t for t in self.targets]  # a column
-        count = len(targets) - targets.count(None)
-        right = sum(map(operator.eq, self.output.argmax(axis=1), targets))
-        return Tally(self.loss * count, int(right), count)
 
 
 class Progress:
@@ -63,7 +22,7 @@ class Progress:
     """
 
     def __init__(
-        self, total: int, minutes: float | None, job: "Job", steps: int, seconds: float
+        self, total: int, minutes: float | None, job: Job, steps: int, seconds: float
     ) -> None:
         from tqdm.auto import tqdm  # slow to import, and not needed to predict
 
@@ -72,7 +31,7 @@ class Progress:
         self._total, self._start, self._budget = total, now - seconds, math.inf
         if minutes:
             budget = max(_FOR_TRAINING * 60 * minutes - (now - job.started), 1e-9)
-            self._budget = job.team.from_leader(lambda: budget)
+            self._budget = job.processes.from_leader(lambda: budget)
         self._scores: dict[str, float] = {}
         self._bar = tqdm(
             total=total, initial=self._place(steps, seconds), disable=not job.verbose,
@@ -92,16 +51,16 @@ class Progress:
         """The share of the time budget, which is 0 if there is none."""
         return min(seconds / self._budget, 1)
 
-    def advance(self, steps: int, seconds: float, epoch: int, epochs: int, tally: Tally) -> None:
+    def advance(self, steps: int, seconds: float, epoch: int, epochs: int) -> bool:
+        """Returns whether the bar was drawn, and so would show new scores."""
         if not self._bar.disable:
             title = f"epoch {epoch + 1}" + f"/{epochs}" * (self._budget == math.inf)
             self._bar.set_description(title, refresh=False)
-            if self._bar.update(self._place(steps, seconds) - self._bar.n) and tally.count:
-                self.show(self._scores | tally.scores())
+        return bool(self._bar.update(self._place(steps, seconds) - self._bar.n))
 
     def show(self, scores: dict[str, float]) -> None:
-        self._scores = scores
-        self._bar.set_postfix(scores, refresh=False)
+        self._scores |= scores
+        self._bar.set_postfix(self._scores, refresh=False)
 
     def _place(self, steps: int, seconds: float) -> int:
         return max(steps, int(self.spent(seconds) * self._total))

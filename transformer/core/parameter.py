@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from fwmatrix import Matrix, asmatrix, nn
+from fwmatrix import Matrix, asmatrix, nn, tape
 
 Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
 _SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as long as those
@@ -42,15 +42,26 @@ def check_allowance(elements: int, *, spend: bool = False) -> None:
         loading.allowance -= spend * max(elements, _SMALLEST_COST)
 
 
+class _Stored:
+    """Tells tapes whose weights these are. With no `__get__`, reading them costs no call."""
+
+    def __set__(self, parameter: "Parameter", weights: Matrix | nn.PackedWeight) -> None:
+        if "stored" in vars(parameter):
+            tape.own(parameter.stored, None)
+        vars(parameter)["stored"] = tape.own(weights, parameter)
+
+
 class Parameter:
     """A Matrix that optimisers step and checkpoints save, with its gradient.
 
-    It copies `value`, and takes the dtype of the first module that holds it. Optimisers leave it
-    alone unless it is `trainable`.
+    It copies `value`, and takes the dtype of the first module that holds it. Tapes and optimisers
+    leave it alone unless it is `trainable`.
     """
 
+    stored: Matrix | nn.PackedWeight = _Stored()  # type: ignore[assignment]
+
     def __init__(self, value: Any, *, trainable: bool = True) -> None:
-        self.stored: Matrix | nn.PackedWeight = Matrix(value)  # what layers hand to kernels
+        self.stored = Matrix(value)  # what layers hand to kernels
         check_allowance(self.stored.size, spend=True)
         self.trainable = trainable
         self._grad: Matrix | nn.RowGradient | None = None  # None stands for zeros
@@ -78,10 +89,9 @@ class Parameter:
 
         Reading them unpacks a packed weight for good, as the caller may go on to change them.
         """
-        stored = self.stored
-        if not isinstance(stored, Matrix):
-            self.stored = stored = stored.unpack()
-        return stored
+        if not isinstance(self.stored, Matrix):
+            self.stored = self.stored.unpack()
+        return self.stored
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -103,6 +113,17 @@ class Parameter:
     def zero_grad(self) -> None:
         self._grad = None
 
+    def accumulate(self, gradient: Matrix | nn.RowGradient) -> None:
+        """`grad += gradient`, of one that nothing else holds. The first is kept, not added."""
+        if self._grad is None:
+            self._grad = gradient
+        else:
+            self.grad += gradient if isinstance(gradient, Matrix) else gradient.to_dense()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self.stored.dtype})"
 
@@ -111,15 +132,6 @@ class Parameter:
         if self._grad is None:
             return Matrix.zeros(self.shape, dtype=self.stored.dtype)
         return self._grad
-
-    def _accumulate(self, gradient: Matrix | nn.RowGradient) -> None:
-        """`grad += gradient`, for a kernel's fresh result. The first one is kept, not added."""
-        if self._grad is not None:
-            self.grad += gradient if type(gradient) is Matrix else gradient.to_dense()
-        elif type(gradient) is Matrix and gradient.dtype is not self.stored.dtype:
-            self._grad = asmatrix(gradient, self.stored.dtype)
-        else:
-            self._grad = gradient
 
     def _adopt(self, value: Matrix | nn.PackedWeight) -> None:
         """Assign, without copying, what nothing else holds."""

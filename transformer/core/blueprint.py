@@ -8,15 +8,16 @@ from typing import Any
 
 from fwmatrix import Matrix
 
-from .layers.module import Contents, Module, is_built_in, structure_changed
-from .layers.parameter import Parameter, weights_to_be_loaded
-from .layers.plain import decode, encode
+from .parameter import Parameter, weights_to_be_loaded
+from .plain import decode, encode
+from .structure import Contents, Part, is_built_in, structure_changed
 
 ADVICE = "build the model yourself and call its load_weights"
+PACKAGE = "transformer"  # stands for the module of any built-in class, which is then free to move
 PACKINGS = ("weight", "table")
 
 
-def describe(model: Module) -> dict[str, Any]:
+def describe(model: Part) -> dict[str, Any]:
     """Every part is listed, since any may have been replaced or changed after it was built."""
     contents = Contents(model)
     return {
@@ -42,10 +43,10 @@ def describe(model: Module) -> dict[str, Any]:
     }
 
 
-def build(description: dict[str, Any], sizes: list[int]) -> Module:
+def build(description: dict[str, Any], sizes: list[int]) -> Part:
     """The model that was described, but for the values of its weights, which have these sizes."""
     # A user's constructor may compute something from its layers' first weights.
-    all_ours = all(part["module"] == __package__ for part in description["parts"].values())
+    all_ours = all(part["module"] == PACKAGE for part in description["parts"].values())
     with weights_to_be_loaded(sizes, unset=all_ours):
         model = _build_parts(description["parts"])
     if (
@@ -78,13 +79,13 @@ def build(description: dict[str, Any], sizes: list[int]) -> Module:
     return model
 
 
-def _recipe(part: Module) -> dict[str, Any]:
+def _recipe(part: Part) -> dict[str, Any]:
     cls = type(part)
-    module = __package__ if is_built_in(cls) else cls.__module__
+    module = PACKAGE if is_built_in(cls) else cls.__module__
     return {"class": cls.__name__, "module": module, **part._arguments}
 
 
-def _attributes(part: Module) -> Iterator[tuple[str, Any]]:
+def _attributes(part: Part) -> Iterator[tuple[str, Any]]:
     """The public ones, with each property that can be set and keeps its value in `_name`."""
     for stored in list(vars(part)):
         name = stored.removeprefix("_")
@@ -94,7 +95,7 @@ def _attributes(part: Module) -> Iterator[tuple[str, Any]]:
             yield name, getattr(part, name)
 
 
-def _settings(part: Module) -> dict[str, Any]:
+def _settings(part: Part) -> dict[str, Any]:
     """The attributes that are plain data."""
     settings = {}
     for name, value in _attributes(part):
@@ -104,18 +105,18 @@ def _settings(part: Module) -> dict[str, Any]:
     return settings
 
 
-def _unsaved(part: Module) -> dict[str, str]:
+def _unsaved(part: Part) -> dict[str, str]:
     """Enough of a user's matrices and functions to tell whether building gave the same again."""
     marks = {}
     for name, value in () if is_built_in(type(part)) else _attributes(part):
         if isinstance(value, Matrix):
             marks[name] = f"{value.shape} {abs(value).sum():.4g}"
-        elif callable(value) and not isinstance(value, Module):
+        elif callable(value) and not isinstance(value, Part):
             marks[name] = str(getattr(value, "__name__", type(value).__name__))
     return marks
 
 
-def _build_parts(parts: dict[str, Any]) -> Module:
+def _build_parts(parts: dict[str, Any]) -> Part:
     model = _build_part(parts[""])
     present = Contents(model).modules
     for name, saved in parts.items():  # parents come before their parts
@@ -138,19 +139,17 @@ def _build_parts(parts: dict[str, Any]) -> Module:
     return model
 
 
-def _is_built_as(part: Module, saved: dict[str, Any]) -> bool:
+def _is_built_as(part: Part, saved: dict[str, Any]) -> bool:
     recipe = _recipe(part)
     modules = recipe["module"], saved["module"]
-    if "__main__" in modules and __package__ not in modules:
+    if "__main__" in modules and PACKAGE not in modules:
         del recipe["module"]  # a script's classes have another module's name once it is imported
     return all(saved[key] == value for key, value in recipe.items())
 
 
-def _build_part(part: dict[str, Any]) -> Module:
-    ours = part["module"] == __package__
-    named = [
-        c for c in _subclasses(Module) if c.__name__ == part["class"] and is_built_in(c) == ours
-    ]
+def _build_part(part: dict[str, Any]) -> Part:
+    ours = part["module"] == PACKAGE
+    named = [c for c in _subclasses(Part) if c.__name__ == part["class"] and is_built_in(c) == ours]
     if not named:
         advice = "upgrade fwmatrix" if ours else f"define or import it first, or {ADVICE}"
         raise ValueError(f"it needs the class {part['class']}; {advice}")
@@ -163,13 +162,13 @@ def _build_part(part: dict[str, Any]) -> Module:
     return cls(*args, **kwargs)
 
 
-def _subclasses(cls: type[Module]) -> Iterator[type[Module]]:
+def _subclasses(cls: type[Part]) -> Iterator[type[Part]]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _subclasses(subclass)
 
 
-def _place(root: Module, name: str, item: Module | Parameter) -> None:
+def _place(root: Part, name: str, item: Part | Parameter) -> None:
     holder, key = _slot(root, name)
     if isinstance(holder, dict):
         holder[key] = item
@@ -178,13 +177,13 @@ def _place(root: Module, name: str, item: Module | Parameter) -> None:
     structure_changed()
 
 
-def _slot(root: Module, name: str) -> tuple[list[Any] | dict[Any, Any], Any]:
+def _slot(root: Part, name: str) -> tuple[list[Any] | dict[Any, Any], Any]:
     """The list or dict, perhaps a module's attributes, that a dotted name ends in, and the key."""
     holder: Any = None
     item: Any = root
     key: Any = None
     for step in name.split("."):
-        holder = vars(item) if isinstance(item, Module) else item
+        holder = vars(item) if isinstance(item, Part) else item
         if isinstance(holder, dict):
             key = next((key for key in holder if str(key) == step), step)
             item = holder.get(key)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import fwmatrix
 
 from .blueprint import PACKINGS, build, describe
-from .layers.module import Module
+from .structure import Contents, Part
 
 FORMAT_VERSION = 1
 _TRAINING = "training/"  # begins the name of each tensor that only resuming needs
@@ -33,7 +33,7 @@ class Task:
         Task._by_name.setdefault(cls.__name__, cls)
 
     @classmethod
-    def _restore(cls, model: Module, state: dict[str, Any]) -> "Task":
+    def _restore(cls, model: Part, state: dict[str, Any]) -> "Task":
         raise NotImplementedError
 
 
@@ -46,14 +46,14 @@ class Unfinished(NamedTuple):
 
 
 def save(
-    model: Module,
+    model: Part,
     path: str | os.PathLike[str],
     task: dict[str, Any] | None = None,
     training: Unfinished | None = None,
 ) -> None:
     """`task` holds a Task's "class" name, and the state that its `_restore` takes."""
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model))}
-    weights = {name: parameter.stored for name, parameter in model.parameters().items()}
+    weights = {name: parameter.stored for name, parameter in Contents(model).parameters.items()}
     if task is not None:
         metadata["task"] = json.dumps(task)
     if training is not None:
@@ -72,7 +72,7 @@ def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
         if "model" not in file.metadata:
             raise ValueError("it holds matrices but no model; fwmatrix.load_matrices reads those")
         description = json.loads(file.metadata["model"])
-        model = build(description, [matrix.size for matrix in weights.values()])
+        model: Any = build(description, [matrix.size for matrix in weights.values()])
         assign(model, weights)
         for name, parameter in model.parameters().items():
             if packing := description["parameters"][name]["packed"]:
@@ -91,7 +91,7 @@ def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
         return Task._by_name[task["class"]]._restore(model, task)
 
 
-def load_weights(module: Module, path: str | os.PathLike[str]) -> None:
+def load_weights(module: Part, path: str | os.PathLike[str]) -> None:
     with _opened(path) as (_, weights):
         assign(module, weights)
 
@@ -134,8 +134,8 @@ def _check_version(metadata: dict[str, str]) -> None:
         )
 
 
-def assign(module: Module, weights: dict[str, Any]) -> None:
-    parameters = module.parameters()
+def assign(module: Part, weights: dict[str, Any]) -> None:
+    parameters = Contents(module).parameters
     faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
     for name, matrix in weights.items():
         if name not in parameters:

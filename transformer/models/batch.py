@@ -1,18 +1,26 @@
 """A batch of id lists as one list of tokens and their lengths, with no padding."""
 
+import operator
 import warnings
 from itertools import chain
 from typing import Any, NamedTuple
 
-from transformer.data import plain_rows
+from transformer.training.data import plain_rows
 
 
-class Packed(NamedTuple):
+class TokenBatch(NamedTuple):
     ids: list[Any]
     lengths: list[int]
     positions: list[int] | None  # None: from 0 in each sequence
 
-    def holds(self, other: "Packed") -> bool:
+    @classmethod
+    def following(cls, rows: list[list[int]], starts: list[int]) -> "TokenBatch":
+        """Of rows whose first tokens have these positions."""
+        lengths = list(map(len, rows))
+        positions = chain.from_iterable(map(range, starts, map(operator.add, starts, lengths)))
+        return cls(list(chain.from_iterable(rows)), lengths, list(positions))
+
+    def holds(self, other: "TokenBatch") -> bool:
         """Whether `other` is this batch; positions that it leaves out are taken to be these."""
         if (self.ids, self.lengths) != (other.ids, other.lengths):
             return False
@@ -20,7 +28,7 @@ class Packed(NamedTuple):
         return other.positions is None or other.positions == (self.positions or list(counted))
 
 
-def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
+def flatten(batch: Any, positions: Any, pad_id: int | None) -> TokenBatch:
     rows = id_lists(batch, "the batch")
     places = None if positions is None else id_lists(positions, "pos_indices")
     if places is not None and list(map(len, places)) != list(map(len, rows)):
@@ -33,7 +41,7 @@ def pack(batch: Any, positions: Any, pad_id: int | None) -> Packed:
         rows = [row[span] for row, span in zip(rows, spans, strict=True)]
         if places is not None:
             places = [row[span] for row, span in zip(places, spans, strict=True)]
-    return Packed(
+    return TokenBatch(
         list(chain.from_iterable(rows)),
         list(map(len, rows)),
         None if places is None else list(chain.from_iterable(places)),
@@ -61,11 +69,6 @@ def unpadded(row: Any, pad_id: int | None) -> slice:
     while start < stop and row[start] == pad_id:
         start += 1
     return slice(start, stop)
-
-
-def check_pad_id(pad_id: Any) -> None:
-    if pad_id is not None and not hasattr(pad_id, "__index__"):
-        raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
 
 
 def check_ids(what: str, values: list[Any], limit: int) -> None:

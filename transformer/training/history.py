@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .extras import require
+from transformer.core.extras import require
 
 
 class History(Mapping[str, list[float]]):
     """A value for each epoch under "loss" and "accuracy", and with validation, "val_loss" and
-    "val_accuracy". `.history` is the same as a plain dict.
+    "val_accuracy"; only a cross-entropy has accuracies. `.history` is the same as a plain dict.
 
     `best_epoch`, counted from 0, is the one whose weights early stopping kept.
     """
@@ -39,8 +39,9 @@ class History(Mapping[str, list[float]]):
             else require("matplotlib.pyplot").figure
         )
         figure = new(figsize=(9, 3.5), layout="constrained")
-        for place, measure in enumerate(["loss", "accuracy"], start=1):
-            axes = figure.add_subplot(1, 2, place, xlabel="epoch", title=measure)
+        measures = ["loss", "accuracy"] if "accuracy" in self else ["loss"]
+        for place, measure in enumerate(measures, start=1):
+            axes = figure.add_subplot(1, len(measures), place, xlabel="epoch", title=measure)
             for name, label in [(measure, "training"), (f"val_{measure}", "validation")]:
                 if values := self.get(name):
                     axes.plot(range(1, len(values) + 1), values, marker=".", label=label)

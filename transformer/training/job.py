@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fwmatrix import Generator
+from transformer.core import checkpoint
+from transformer.core.checks import Seed
 
-from . import checkpoint
-from .layers.module import Seed
-from .team import Alone, Team
+from .fingerprint import comparable
+from .processes import MpiProcesses, SingleProcess
 
 
 class Job:
@@ -23,34 +24,37 @@ class Job:
         self, seed: Seed, path: str | os.PathLike[str] | None, distributed: bool, verbose: bool
     ) -> None:
         self.started = time.monotonic()
-        self.team = Team() if distributed else Alone()
+        self.processes = MpiProcesses() if distributed else SingleProcess()
         self.path = None if path is None else Path(path)
-        self.verbose = verbose and self.team.rank == 0
+        self.verbose = verbose and self.processes.rank == 0
         self._seed = seed
 
     def __enter__(self) -> "Job":
         try:
             self.generator = Generator(self._seed)
-            self.saved = self.team.from_leader(self._read)
+            self.saved = self.processes.from_leader(self._read)
             own = self.saved.state["root"] if self.saved else self.generator.state
-            self.root = self.generator.state = self.team.from_leader(lambda: own)
+            self.root = self.generator.state = self.processes.from_leader(lambda: own)
         except BaseException as error:
-            self.team.abort(error)
+            self.processes.abort(error)
             raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
-            self.team.abort(error)
+            self.processes.abort(error)
 
     def check_same(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Refuses other ranks, or a checkpoint, with other settings. Returns them, with its own."""
         seed = int(self._seed.__index__()) if hasattr(self._seed, "__index__") else None  # type: ignore[union-attr]
-        for rank, theirs in enumerate(self.team.gather(settings)):
+        for rank, theirs in enumerate(self.processes.gather(settings)):
             if found := _differences(theirs, settings):
-                raise ValueError(f"rank {rank} has another job than rank {self.team.rank}: {found}")
-        settings = settings | {"seed": seed, "processes": self.team.size}
-        if self.saved and (found := _differences(self.saved.state["settings"], settings)):
+                raise ValueError(
+                    f"rank {rank} has another job than rank {self.processes.rank}: {found}"
+                )
+        settings = settings | {"seed": seed, "processes": self.processes.size}
+        theirs = self.saved.state["settings"] if self.saved else settings
+        if found := _differences(*comparable(theirs, settings)):
             raise ValueError(
                 f"{self.path} is the checkpoint of another job: {found}. Delete it, or give "
                 "another path, to start afresh"
@@ -59,7 +63,7 @@ class Job:
 
     def check_room(self, size: int) -> None:
         """For a checkpoint of that many bytes, and the next one beside it."""
-        if self.path is None or self.team.rank:
+        if self.path is None or self.processes.rank:
             return
         needed = 2 * size - (self.path.stat().st_size if self.saved else 0)
         free = shutil.disk_usage(self.path.resolve().parent).free

@@ -1,43 +1,61 @@
 """How a model answers the decoder: from caches, or by reading each row again."""
 
+import warnings
 from collections.abc import Callable, Iterable
-from itertools import accumulate, chain
-from typing import Protocol
+from itertools import accumulate
+from typing import Any
 
 from fwmatrix import Matrix
-from transformer.decoding import State
-from transformer.layers.module import Module
+from transformer.core.module import Module
 
-from .packing import Packed
-
-
-class Cache(Protocol):
-    def select(self, rows: list[int]) -> None: ...
+from .search import State
 
 
 class Cached:
-    """`features(batch)` reads only the new tokens, and keeps what it needs in `caches`."""
+    """`features(tokens, starts)` reads only each row's new tokens, from those positions, and keeps
+    what it needs in `caches`. If a user's part does not fill its cache, `uncached` takes over."""
 
     def __init__(
-        self, features: Callable[[Packed], Matrix], projection: Module, caches: Iterable[Cache]
+        self,
+        features: Callable[[list[list[int]], list[int]], Matrix],
+        projection: Module,
+        caches: Iterable[Any],
+        uncached: State,
     ) -> None:
         self._features, self._projection, self._caches = features, projection, list(caches)
+        self._uncached, self._is_lost = uncached, False
         self._lengths: list[int] = []
 
     def feed(self, tokens: list[list[int]]) -> Matrix:
         lengths, starts = list(map(len, tokens)), self._lengths or [0] * len(tokens)
+        if self._is_lost:
+            return self._uncached.feed(tokens)
+        x = self._features(tokens, starts)
+        if not self._lengths and not all(cache.lengths for cache in self._caches):
+            warn_of_lost_cache("a part's forward does not pass `cache` on")
+            self._is_lost = True
+            return self._uncached.feed(tokens)
         self._lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
-        positions = list(chain.from_iterable(map(range, starts, self._lengths)))
-        x = self._features(Packed(list(chain.from_iterable(tokens)), lengths, positions))
         if len(x) > len(tokens):
             x = x.take([end - 1 for end in accumulate(lengths)], axis=0)
-        logits: Matrix = self._projection.forward(x)
+        logits: Matrix = self._projection(x)
         return logits
 
     def select(self, rows: list[int]) -> None:
+        if self._is_lost:
+            self._uncached.select(rows)
+            return
         self._lengths = [self._lengths[row] for row in rows]
         for cache in self._caches:
             cache.select(rows)
+
+
+def warn_of_lost_cache(cause: str) -> None:
+    warnings.warn(
+        f"{cause}, so decoding reads the whole text again for each token, which is far slower; "
+        "use_cache=False does that without this warning",
+        stacklevel=4,
+    )
 
 
 class Uncached:

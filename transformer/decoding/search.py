@@ -1,13 +1,12 @@
-"""The one decoder. A state gives logits, a search chooses how each row goes on, and a row that
-does not go on leaves the batch."""
+"""A state gives logits, a search chooses how each row goes on, and a row that ends is dropped."""
 
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 from fwmatrix import Generator, Matrix, nn
-
-from .layers.module import Seed, inference
+from transformer.core.calls import inference
+from transformer.core.checks import Seed
 
 # For each row of the next step: the row of this one that it continues, and its new token.
 Moves = list[tuple[int, int]]

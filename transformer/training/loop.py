@@ -2,26 +2,30 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fwmatrix import Generator, Matrix
+from transformer.core import checkpoint
+from transformer.core.calls import inference
+from transformer.core.checks import check_sizes
+from transformer.core.module import Module
+from transformer.core.structure import Contents
 
-from . import checkpoint, fingerprint
-from .data import Batches
+from . import fingerprint
+from .data import Batch, Batches, pick
 from .history import History
 from .interrupts import Interrupts
 from .job import Job
-from .layers.module import Contents, Module, check_sizes, inference
-from .monitoring import BestWeights, Progress, Tally
+from .losses import Objective, Tally
+from .monitoring import BestWeights, Progress
 from .optimizers import Optimizer
-from .team import Alone
-
-if TYPE_CHECKING:
-    from .training import Model
+from .processes import SingleProcess
+from .step import Predictor, add_gradients
 
 SECONDS_BETWEEN_SAVES = 180
+Callback = Callable[[int, dict[str, float]], Any]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -34,7 +38,8 @@ class Plan:
     minutes: float | None = None
     patience: int | None = None
     keep_best: str | None = None
-    label_smoothing: float = 0.0
+    objective: Objective = dataclasses.field(default_factory=Objective)
+    callbacks: Sequence[Callback] = ()
 
 
 @dataclasses.dataclass
@@ -53,7 +58,7 @@ class Loop:
 
     def __init__(
         self,
-        model: "Model",
+        model: Predictor,
         plan: Plan,
         job: Job,
         whole: Module | None = None,
@@ -69,6 +74,8 @@ class Loop:
         self._tally, self._interrupts, self._best = Tally(), Interrupts(), None
         if plan.patience is not None or plan.keep_best is not None:
             score, validates = plan.keep_best or "val_loss", plan.held_out is not None
+            if score == "val_accuracy" and not plan.objective.has_accuracy:
+                raise ValueError('this loss has no accuracy, so keep_best must be "val_loss"')
             self._best = BestWeights(self._trained, score, plan.patience, validates)
         self._generators = {
             f"{name}.{key}": value
@@ -97,15 +104,15 @@ class Loop:
         return self.history
 
     def _train_epoch(self, progress: Progress) -> None:
-        plan, team, place, model = self._plan, self._job.team, self._place, self._model
+        plan, processes, place, model = self._plan, self._job.processes, self._place, self._model
         parameters = list(self._trained.values())
         if plan.shuffler is not None:
             plan.shuffler.state = place.shuffler
-        for x, y in islice(plan.batches.epoch(plan.shuffler), place.batch, None):
-            if team.size > 1:
+        for batch in islice(plan.batches.epoch(plan.shuffler), place.batch, None):
+            if processes.size > 1:
                 self._deal_generators()
-            own = _share_of(model, x, y, team, plan.label_smoothing)
-            tally, seconds = team.combine(parameters, own, progress.seconds())
+            own = _share_of(model, batch, plan.objective, processes)
+            tally, seconds = processes.combine(parameters, own, progress.seconds())
             with self._interrupts:
                 plan.optimizer.step(model)
                 model.zero_grad()
@@ -115,19 +122,24 @@ class Loop:
                     total = getattr(plan.optimizer.lr, "total_steps", 0)
                     hurried = int(progress.spent(seconds) * total)
                     plan.optimizer.steps = max(self._earlier_steps + place.steps, hurried)
-                if self._job.path and team.size == 1:
+                if self._job.path and processes.size == 1:
                     self._drawn = self._generator_states()
-            progress.advance(place.steps, seconds, place.epoch, plan.epochs, self._tally)
+            if progress.advance(place.steps, seconds, place.epoch, plan.epochs) and tally.count:
+                progress.show(self._tally.scores(plan.objective.has_accuracy))
             if progress.spent(seconds) == 1:
                 return
             if seconds - self._saved_at > SECONDS_BETWEEN_SAVES:
                 self._save()
 
     def _end_epoch(self, progress: Progress) -> None:
-        plan, place, scores = self._plan, self._place, self._tally.scores()
+        plan, place = self._plan, self._place
+        scores = self._tally.scores(plan.objective.has_accuracy)
         if plan.held_out is not None:
-            checked = evaluate(self._model, plan.held_out, self._job.team)
+            checked = evaluate(self._model, plan.held_out, plan.objective, self._job.processes)
             scores |= {f"val_{name}": value for name, value in checked.items()}
+        answers = [callback(place.epoch, dict(scores)) for callback in plan.callbacks]
+        # Only a true bool, NumPy's too: a callback that logs may return a count of bytes.
+        stopped = any(self._job.processes.gather("True" in map(str, answers)))
         with self._interrupts:
             for name, value in scores.items():
                 self.history.history.setdefault(name, []).append(value)
@@ -135,7 +147,7 @@ class Loop:
             place.epoch, place.batch, self._tally = place.epoch + 1, 0, Tally()
             place.shuffler = plan.shuffler and plan.shuffler.state
             out_of_time = progress.spent(place.seconds) == 1
-            place.finished = stalled or out_of_time or place.epoch == plan.epochs
+            place.finished = stopped or stalled or out_of_time or place.epoch == plan.epochs
             if place.finished and self._best is not None:
                 self.history.best_epoch = self._best.restore()
         progress.show(scores)
@@ -148,12 +160,12 @@ class Loop:
         """Each rank and step gets a stream of its own, whatever the ranks have drawn so far."""
         for name, generator in self._generators.items():
             key, drawn = self._drawn[name]
-            stream = self._place.steps * self._job.team.size + self._job.team.rank
+            stream = self._place.steps * self._job.processes.size + self._job.processes.rank
             generator.state = key, (drawn + (stream << 16)) % 2**64
 
     def _start_or_resume(self) -> None:
         job, self._drawn, self._saved_at = self._job, self._generator_states(), 0.0
-        if job.path is None and job.team.size == 1:
+        if job.path is None and job.processes.size == 1:
             return
         self._settings = job.check_same(self._fingerprint())
         copies = 1 + len(self._plan.optimizer._moments(Matrix.zeros(0))) + (self._best is not None)
@@ -165,8 +177,8 @@ class Loop:
         )
         if job.saved is not None:
             self._restore(job.saved)
-        elif job.team.size > 1:
-            leader = job.team.from_leader(self._snapshot)
+        elif job.processes.size > 1:
+            leader = job.processes.from_leader(self._snapshot)
             self._restore(leader)
         job.saved = None  # as large as the model and its optimiser
         self._save()  # so that a folder that cannot be written fails now
@@ -175,10 +187,14 @@ class Loop:
         plan, task = self._plan, self._task()
         params = task.get("params", {})
         learned = [value for name, value in task.items() if name not in ("params", "history")]
-        names = ("epochs", "minutes", "patience", "keep_best", "label_smoothing")
+        names = ("epochs", "minutes", "patience", "keep_best")
+        loss = getattr(plan.objective.loss, "__name__", "a function")
+        loss = loss if callable(plan.objective.loss) else plan.objective.loss
         return {
             **{name: str(params[name]) for name in params if name not in ("verbose", "seed")},
             **{name: str(getattr(plan, name)) for name in names},
+            "label_smoothing": str(plan.objective.label_smoothing),
+            "loss": None if loss == "cross_entropy" else loss,
             "shuffle": plan.shuffler is not None,
             **plan.batches.settings,
             "training data": fingerprint.digest(plan.batches.contents()),
@@ -220,17 +236,29 @@ class Loop:
 
     def _save(self) -> None:
         self._saved_at = self._place.seconds if self._job.path else math.inf
-        if self._job.path and self._job.team.rank == 0:
+        if self._job.path and self._job.processes.rank == 0:
             checkpoint.save(self._whole, self._job.path, self._task() or None, self._snapshot())
 
 
-def evaluate(model: "Model", batches: Batches, team: Alone) -> dict[str, float]:
+def evaluate(
+    model: Predictor, batches: Batches, objective: Objective, processes: SingleProcess
+) -> dict[str, float]:
+    unsmoothed = Objective(objective.loss)
     with inference():
-        own = Tally.of(_share_of(model, x, y, team, 0.0) for x, y in batches.epoch())
-    return Tally.of(team.gather(own)).scores()
+        own = Tally.of(_share_of(model, batch, unsmoothed, processes) for batch in batches.epoch())
+    return Tally.of(processes.gather(own)).scores(objective.has_accuracy)
 
 
-def _share_of(model: "Model", x: list[Any], y: list[Any], team: Alone, smoothing: float) -> Tally:
+def _share_of(
+    model: Predictor, batch: Batch, objective: Objective, processes: SingleProcess
+) -> Tally:
     """Runs this rank's rows of a batch, of which a short one may leave it none."""
-    x, y = x[team.rank :: team.size], y[team.rank :: team.size]
-    return model._loss(x, y, smoothing).tally() if x else Tally()
+    if processes.size > 1:
+        batch = pick(batch, range(processes.rank, len(batch[0]), processes.size))
+    x, y, weights = batch
+    if not len(x):
+        return Tally()
+    if model.training:
+        return objective.tally(*add_gradients(model, x, y, objective, weights))
+    prediction = model._prediction(x, y)
+    return objective.tally(prediction, float(objective(prediction)))

@@ -3,12 +3,16 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from .blueprint import describe
-from .layers.module import Module
+from transformer.core.blueprint import PACKAGE, describe
+from transformer.core.module import Module
+
 from .optimizers import Optimizer
+
+VERSION = "2"
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -20,11 +24,11 @@ def digest(parts: Iterable[Any]) -> str:
 
 def of_model(model: Module) -> dict[str, Any]:
     """Its structure. A user's own attributes are left out, as training may change them."""
-    description, found = describe(model), {}
+    description, found = describe(model), {"version": VERSION}
     for name, part in description["parts"].items():
         prefix = f"model.{name}".rstrip(".")
         found[prefix] = f"{part['class']}{part['args']}{part['kwargs'] or ''}, {part['dtype']}"
-        if part["module"] == __package__:
+        if part["module"] == PACKAGE:
             found |= {f"{prefix}.{key}": str(value) for key, value in part["settings"].items()}
     for name, parameter in description["parameters"].items():
         found[f"model.{name}"] = f"{parameter['shape']}{', frozen' * (not parameter['trainable'])}"
@@ -39,6 +43,17 @@ def of_optimizer(optimizer: Optimizer) -> dict[str, Any]:
         if not name.startswith("_") and name != "steps":
             found[f"optimizer.{name}"] = str(value)
     return found
+
+
+def comparable(saved: dict[str, Any], ours: dict[str, Any]) -> list[dict[str, Any]]:
+    """Both, without what version 1 spelled otherwise: parts had fewer arguments and settings."""
+    if "version" in saved:
+        return [saved, ours]
+    shared = {k: v for k, v in ours.items() if k in saved or not k.startswith(("model.", "vers"))}
+    return [
+        {k: re.sub(r"(?<=\w)\[.*,", "", v) if k.startswith("model") else v for k, v in side.items()}
+        for side in (saved, shared)
+    ]
 
 
 def _plain(value: Any) -> Any:

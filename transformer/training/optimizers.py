@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, nn
-
-from .layers.module import Module
-from .layers.parameter import Parameter
+from transformer.core.module import Module
+from transformer.core.parameter import Parameter
 
 Rate: TypeAlias = float | Callable[[int], float]
 Gradient: TypeAlias = Matrix | nn.RowGradient

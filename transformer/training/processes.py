@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fwmatrix import Matrix, concatenate, nn
+from transformer.core.extras import require
+from transformer.core.parameter import Parameter
 
-from .extras import require
-from .layers.parameter import Parameter
-from .monitoring import Tally
+from .losses import Tally
 
 Value = TypeVar("Value")
 
 
-class Alone:
-    """A team of one."""
+class SingleProcess:
+    """A job that is not shared."""
 
     rank, size = 0, 1
 
@@ -35,7 +35,7 @@ class Alone:
         """End the other ranks, which would wait for this one for ever."""
 
 
-class Team(Alone):
+class MpiProcesses(SingleProcess):
     def __init__(self) -> None:
         self._mpi = require("mpi4py.MPI")
         self._world = self._mpi.COMM_WORLD

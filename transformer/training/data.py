@@ -4,15 +4,14 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Protocol
 
-from fwmatrix import Generator, Matrix
-
-from .layers.module import Seed
-from .text.inputs import as_rows
+from fwmatrix import Generator, Matrix, asmatrix
+from transformer.core.checks import Seed, as_rows
 
 Rows = tuple[list[Any], list[Any]]
+Batch = tuple[Any, Any, list[float] | None]  # x, y and the examples' weights
 
 # Rows are sorted by length among this many batches' worth of them.
 POOL_BATCHES = 8
@@ -25,11 +24,22 @@ def plain_rows(rows: Iterable[Any], name: str) -> list[Any]:
     return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
 
 
-def paired_rows(x: Iterable[Any], y: Iterable[Any], names: tuple[str, str] = ("x", "y")) -> Rows:
-    inputs, targets = plain_rows(x, names[0]), plain_rows(y, names[1])
+def holds_floats(rows: Any) -> bool:
+    return getattr(getattr(rows, "dtype", None), "kind", "") == "f" and 1 <= rows.ndim <= 3
+
+
+def matrix_or_rows(rows: Any, name: str) -> Any:
+    """A Matrix for an array of floats, and a list for anything else."""
+    return asmatrix(rows) if holds_floats(rows) else plain_rows(rows, name)
+
+
+def paired_rows(
+    x: Any, y: Any, names: tuple[str, str] = ("x", "y"), read: Any = plain_rows
+) -> tuple[Any, Any]:
+    inputs, targets = read(x, names[0]), read(y, names[1])
     if len(inputs) != len(targets):
         raise ValueError(f"{names[0]} has {len(inputs)} rows, but {names[1]} has {len(targets)}")
-    if not inputs:
+    if not len(inputs):
         raise ValueError(f"{names[0]} has no rows")
     return inputs, targets
 
@@ -41,38 +51,34 @@ def stratified_split(
 
     A class of two rows or more is on both sides. One of a single row is trained on.
     """
-    inputs, targets = paired_rows(x, y)
-    order = Generator(seed).permutation(len(inputs))
-    classes = defaultdict(list)
-    for row in order:
-        classes[repr(targets[row])].append(row)
-    # Where no class has two rows, there is nothing to balance.
-    groups = list(classes.values()) if len(classes) < len(order) else [order]
-    return _split(inputs, targets, groups, fraction)
+    pair = paired_rows(x, y)
+    kept, held = split_rows(len(pair[0]), fraction, seed, pair[1])
+    return pick(pair, kept), pick(pair, held)
 
 
-def random_split(
-    x: Iterable[Any], y: Iterable[Any], fraction: float, *, seed: Seed = None
-) -> tuple[Rows, Rows]:
-    inputs, targets = paired_rows(x, y)
-    return _split(inputs, targets, [Generator(seed).permutation(len(inputs))], fraction)
-
-
-def _split(
-    x: list[Any], y: list[Any], groups: list[list[int]], fraction: float
-) -> tuple[Rows, Rows]:
+def split_rows(
+    count: int, fraction: float, seed: Seed, classes: list[Any] | None = None
+) -> tuple[list[int], list[int]]:
+    """The numbers of the rows to train on, and of those held out."""
     if not 0 < fraction < 1:
         raise ValueError(f"the fraction to hold out must be between 0 and 1, not {fraction}")
-    held = set()
-    for rows in groups:
+    order, groups, held = Generator(seed).permutation(count), defaultdict(list), set()
+    for row in order:
+        groups[classes and repr(classes[row])].append(row)
+    # Where no class has two rows, there is nothing to balance.
+    for rows in groups.values() if len(groups) < count else [order]:
         held.update(rows[: min(max(round(fraction * len(rows)), 1), len(rows) - 1)])
     if not held:
         raise ValueError("one row cannot be split")
-    return pick(x, y, [row for row in range(len(x)) if row not in held]), pick(x, y, sorted(held))
+    return [row for row in range(count) if row not in held], sorted(held)
 
 
-def pick(x: list[Any], y: list[Any], rows: Sequence[int]) -> Rows:
-    return [x[row] for row in rows], [y[row] for row in rows]
+def pick(columns: Iterable[Any], rows: Sequence[int]) -> Any:
+    """Those rows of each list or Matrix, as a tuple. None stays None."""
+    return tuple(
+        each.take(rows, axis=0) if isinstance(each, Matrix) else each and [each[i] for i in rows]
+        for each in columns
+    )
 
 
 class Batches(Protocol):
@@ -84,14 +90,16 @@ class Batches(Protocol):
     def contents(self) -> Iterable[Any]:
         """All the data, in parts."""
 
-    def epoch(self, shuffler: Generator | None = None) -> Iterable[Rows]: ...
+    def epoch(self, shuffler: Generator | None = None) -> Iterable[Batch]: ...
 
 
 class RowBatches:
     """Batches of `size` rows, or if `tokens` is given, of rows that hold about that many ids."""
 
-    def __init__(self, x: list[Any], y: list[Any], size: int, tokens: int | None = None) -> None:
-        self._x, self._y, self._size = x, y, size
+    def __init__(
+        self, x: Any, y: Any, size: int, tokens: int | None = None, weights: Any = None
+    ) -> None:
+        self._x, self._y, self._weights, self._size = x, y, weights, size
         self.settings = {"batch_size": str(size), "batch_tokens": str(tokens)}
         self._lengths = None if tokens is None else list(map(_token_count, x, y))
         self.count = math.ceil(
@@ -99,9 +107,9 @@ class RowBatches:
         )
 
     def contents(self) -> Iterable[Any]:
-        return zip(self._x, self._y, strict=True)
+        return chain(zip(self._x, self._y, strict=True), self._weights or [])
 
-    def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
+    def epoch(self, shuffler: Generator | None = None) -> Iterator[Batch]:
         rows, lengths = len(self._x), self._lengths
         order = list(range(rows)) if shuffler is None else shuffler.permutation(rows)
         if lengths is None:
@@ -114,7 +122,7 @@ class RowBatches:
             order = [row for part in pools for row in sorted(part, key=lengths.__getitem__)]
             batches = cut_evenly(order, lengths, self.count)
             batches = [batches[i] for i in shuffler.permutation(len(batches))]
-        return (pick(self._x, self._y, batch) for batch in batches)
+        return (pick((self._x, self._y, self._weights), batch) for batch in batches)
 
 
 class WindowBatches:
@@ -131,7 +139,7 @@ class WindowBatches:
     def contents(self) -> Iterable[Any]:
         return (self._ids[start : start + 4096] for start in range(0, len(self._ids), 4096))
 
-    def epoch(self, shuffler: Generator | None = None) -> Iterator[Rows]:
+    def epoch(self, shuffler: Generator | None = None) -> Iterator[Batch]:
         ids, width, size = self._ids, self._width, self._size
         starts: Sequence[int] = range(0, len(ids) - 1, width)
         if shuffler is not None:
@@ -139,7 +147,7 @@ class WindowBatches:
             starts = list(map(int, places.tolist()))
         for first in range(0, len(starts), size):
             rows = [list(ids[start : start + width + 1]) for start in starts[first : first + size]]
-            yield [row[:-1] for row in rows], [row[1:] for row in rows]
+            yield [row[:-1] for row in rows], [row[1:] for row in rows], None
 
 
 def cut_evenly(order: list[int], lengths: list[int], count: int) -> list[list[int]]:

@@ -1,9 +1,9 @@
 """A model as a table."""
 
-from .layers.module import Contents, Module
+from .structure import Contents, Part
 
 
-def summary(model: Module) -> str:
+def summary(model: Part) -> str:
     """A row for each module that holds parameters of its own, and the totals."""
     contents = Contents(model)
     shapes: dict[str, list[str]] = {}

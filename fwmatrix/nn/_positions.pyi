@@ -1,0 +1,11 @@
+from numpy.typing import DTypeLike
+
+from fwmatrix._matrix.matrix import Matrix, _Data
+
+def sinusoidal_positions(
+    length: int, d_model: int, *, base: float = 10000, dtype: DTypeLike = "float64"
+) -> Matrix: ...
+def rotary(x: _Data, angles: _Data, n_heads: int | None = None) -> Matrix: ...
+def rotary_backward(
+    d_out: _Data, x: _Data, angles: _Data, n_heads: int | None = None
+) -> Matrix: ...

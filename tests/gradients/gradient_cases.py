@@ -1,0 +1,450 @@
+"""One table of every differentiable operation: ours, PyTorch's, and the inputs to try.
+
+An input is a shape, to be filled with normal numbers, or a function from a generator to an array.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+import fwmatrix as fw
+from fwmatrix import Matrix, nn
+
+LENGTHS = [3, 0, 2]
+IDS = [4, 0, 4, 2, 1]
+ALLOWED = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 1, 1]], bool)
+ANGLES = nn.sinusoidal_positions(5, 4, base=100)
+
+
+def positive(*shape):
+    return lambda rng: rng.uniform(0.5, 2, shape)
+
+
+def definite(*shape):
+    def make(rng):
+        a = rng.normal(size=shape)
+        return a @ a.mT + np.eye(shape[-1])
+
+    return make
+
+
+def exactly(values):
+    return lambda rng: np.array(values, float)
+
+
+def heads(x, count):
+    return x.unflatten(-1, (count, -1)).transpose(-3, -2)
+
+
+def attention(q, k, v, n_heads, kv_heads=None, mask=None, causal=False):
+    group = n_heads // (kv_heads or n_heads)
+    k, v = (heads(x, kv_heads or n_heads).repeat_interleave(group, -3) for x in (k, v))
+    q = heads(q, n_heads)
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    if mask is not None:
+        scores = scores + (mask.unsqueeze(-3) if mask.ndim == 3 else mask)
+    if causal:
+        seen = torch.ones(scores.shape[-2:], dtype=bool).tril(k.shape[-2] - q.shape[-2])
+        scores = scores.masked_fill(~seen, -math.inf)
+    return (scores.softmax(-1) @ v).transpose(-3, -2).flatten(-2)
+
+
+def by_sequence(function, x):
+    return torch.cat([function(part) for part in x.split(LENGTHS) if len(part)])
+
+
+def rotary(x, n_heads):
+    sin, cos = torch.tensor(np.array(ANGLES)).unflatten(-1, (-1, 2)).unbind(-1)
+    a, b = heads(x[..., : 4 * n_heads], n_heads).chunk(2, -1)
+    turned = torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
+    return torch.cat([turned.transpose(-3, -2).flatten(-2), x[..., 4 * n_heads :]], -1)
+
+
+def lstm(x, w, u, b, h, c):
+    outputs = []
+    for step in x.unbind(1):
+        i, f, g, o = (step @ w + h @ u + b).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        outputs.append(h)
+    return torch.stack(outputs, 1), h, c
+
+
+def flat_lstm(x, w, u, b, h, c):
+    outputs, state, _ = nn.lstm(x, w, u, b, (h, c))
+    return outputs, *state
+
+
+def kept_by_dropout(shape):
+    return torch.tensor(np.array(nn.dropout(Matrix.ones(shape), 0.4, seed=3)[0]))
+
+
+def attention_after_dropout(q, k, v):
+    """With the identity for values, equal scores show which weights the seed drops."""
+    zeros = Matrix.zeros(4, 2)
+    kept = 4 * nn.attention(zeros[:3], zeros, Matrix.identity(4), dropout=0.4, seed=3)
+    return (q @ k.T / math.sqrt(2)).softmax(-1) * torch.tensor(np.array(kept)) @ v
+
+
+def written(key):
+    def write(a, b):
+        a = a * 1
+        a[key] = b
+        return a
+
+    return write
+
+
+def added_to_a_view(a, b):
+    a = a * 1
+    view = a[1:, ::-1] if isinstance(a, Matrix) else None
+    if view is None:
+        a[1:] += b.flip(-1)
+    else:
+        view += b
+    return a
+
+
+def projector(eigh):
+    """Free of the eigenvectors' signs."""
+    return eigh[0], eigh[1][..., :1] @ swapped(eigh[1][..., :1])
+
+
+def swapped(a):
+    return a.T if isinstance(a, Matrix) else a.mT
+
+
+def same(function, *inputs):
+    return function, function, *inputs
+
+
+CASES = {
+    # Arithmetic
+    "add": same(lambda a, b: a + b, (2, 3, 4), (3, 1)),
+    "subtract": same(lambda a, b: (a - b, 2 - a, -b), (4,), (3, 4)),
+    "scale": same(lambda a: (3 * a, a / 7), (3, 4)),
+    "hadamard": (Matrix.hadamard, torch.mul, (3, 1), (2, 1, 4)),
+    "divide": (Matrix.divide, torch.div, (3, 4), positive(4)),
+    "power": (Matrix.power, torch.pow, positive(3, 4), (4,)),
+    "powers": (
+        lambda a: tuple(a.power(p) for p in (2, 0.5, 3, -1, 0, 1)),
+        lambda a: tuple(a**p for p in (2, 0.5, 3, -1, 0, 1)),
+        positive(5),
+    ),
+    "powers of zero": (Matrix.power, torch.pow, exactly([0, 0, 0, 2]), exactly([0, 1, 2, 0])),
+    "maximum": same(lambda a, b: (a.maximum(b), 2 * a.minimum(b)), (3, 4), (4,)),
+    "tied maximum": same(
+        lambda a, b: (a.maximum(b), 2 * a.minimum(b)), exactly([1, 2, 3]), exactly([2])
+    ),
+    "clip": same(lambda a: a.clip(-1, 1), exactly([-2, -1, 0, 1, 2])),
+    "clip by matrices": same(lambda a, b: a.clip(-b, b), (3, 4), positive(4)),
+    "abs": same(abs, exactly([-2, 0, 3])),
+    "sign": (lambda a: a.sign().hadamard(a), lambda a: a.sign() * a, (4,)),
+    **{
+        name: same(lambda a, name=name: getattr(a, name)(), positive(3, 4))
+        for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos")
+    },
+    "cast": (lambda a: Matrix(a.astype("float64").copy()), torch.clone, (3, 4)),
+    # Products
+    **{
+        f"product of {a} and {b}": same(lambda a, b: a @ b, a, b)
+        for a, b in [
+            ((3, 4), (4, 2)),
+            ((4,), (4, 2)),
+            ((3, 4), (4,)),
+            ((4,), (4,)),
+            ((2, 3, 4), (4, 5)),
+            ((3, 4), (2, 4, 5)),
+            ((2, 3, 4), (2, 4, 5)),
+            ((2, 3, 4), (4,)),
+            ((4,), (2, 4, 5)),
+            ((1, 3, 4), (2, 4, 5)),
+            ((3, 0), (0, 2)),
+            ((70, 50), (50, 3)),
+        ]
+    },
+    "star": (lambda a: a * a.T * a, lambda a: a @ a.T @ a, (3, 4)),
+    "outer": (fw.outer, torch.outer, (3,), (4,)),
+    **{
+        f"matrix power {n}": (lambda a, n=n: a**n, lambda a, n=n: a.matrix_power(n), definite(3, 3))
+        for n in (1, 5, -2)
+    },
+    # Reductions
+    **{
+        f"{ours} over {axis}{', kept' * keep}": (
+            lambda a, ours=ours, axis=axis, keep=keep: getattr(a, ours)(axis, keepdims=keep),
+            lambda a, theirs=theirs, axis=axis, keep=keep: theirs(
+                a, (0, 1, 2) if axis is None else axis, keepdim=keep
+            ),
+            (2, 3, 4),
+        )
+        for ours, theirs in {
+            "sum": torch.sum,
+            "mean": torch.mean,
+            "max": torch.amax,
+            "min": torch.amin,
+            "var": lambda *a, **k: torch.var(*a, **k, correction=0),
+            "std": lambda *a, **k: torch.std(*a, **k, correction=0),
+        }.items()
+        for axis, keep in [(None, False), (None, True), (1, False), (0, True), ((0, 2), False)]
+    },
+    "var with ddof": (lambda a: a.T.var(1, ddof=1), lambda a: a.var(0), (3, 4)),
+    "tied max": (lambda a: a.max(1), lambda a: a.amax(1), exactly([[1, 3, 3], [2, 2, 2]])),
+    "std of a constant": (lambda a: a.std(), lambda a: a.std(correction=0), exactly([2, 2, 2])),
+    # Views, gathers and writes
+    "slices": same(lambda a: (a[1], a[:, 1:3], a[..., ::2], a[None, 0, 1], a[1, 2, 3]), (2, 3, 4)),
+    "reversed": (lambda a: a[::-1, ::-2], lambda a: a.flip(0, 1)[:, ::2], (3, 4)),
+    "reshape": same(
+        lambda a: (a.reshape(2, 6), a.T.reshape(12), a[:, :2].reshape(3, 2, 1)), (3, 4)
+    ),
+    "rows": same(lambda a: tuple(a), (3, 4)),
+    "take": (
+        lambda a: (a.take([2, 0, 2], 1), a.take([-1, 5])),
+        lambda a: (a[:, [2, 0, 2]], a.take(torch.tensor([-1, 5]))),
+        (3, 4),
+    ),
+    "gather": same(lambda a: (a[[0, 0, 2], [1, 1, 3]], a[ALLOWED], a[:, [3, 3]]), (3, 4)),
+    "concatenate": (
+        lambda a, b: fw.concatenate([a, b, a], 1),
+        lambda a, b: torch.cat([a, b, a], 1),
+        (2, 3),
+        (2, 1),
+    ),
+    "diag": (
+        lambda a, v: (Matrix.diag(a), Matrix.diag(v)),
+        lambda a, v: (a.diag(), v.diag()),
+        (3, 4),
+        (3,),
+    ),
+    "lists": (
+        lambda a: Matrix([[a[0], 1], [a[1] * a[2], a[0]]]).hadamard([a[:2], a[1:]]),
+        lambda a: torch.stack([a[0], a[0] ** 0, a[1] * a[2], a[0]]).view(2, 2) * a.unfold(0, 2, 1),
+        (3,),
+    ),
+    "write": same(written(np.s_[1:, :2]), (3, 4), (2,)),
+    "scatter": same(written(([0, 2], [1, 3])), (3, 4), (2,)),
+    "add to a view": same(added_to_a_view, (3, 4), (4,)),
+    # Numbers
+    "numbers": same(
+        lambda a: (
+            (a[0] + 1) * a[1] / (2 - a[2]) ** 2
+            + 2 ** a[0]
+            - abs(-a[1]) ** a[2]
+            + 1 / a[0]
+            + a[1] % 0.3
+        ),
+        positive(3),
+    ),
+    "number and matrix": same(
+        lambda a: (a.sum() * a - a[0, 0]) / a.mean() + a[1, 1], positive(2, 3)
+    ),
+    **{
+        f"{name} of a number": (
+            lambda a, name=name: getattr(fw, name)(a[0]) * getattr(fw, name)(a),
+            lambda a, name=name: getattr(torch, name)(a[0]) * getattr(torch, name)(a),
+            positive(2),
+        )
+        for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")
+    },
+    # Linear algebra
+    **{
+        f"solve {a} for {b}": (Matrix.solve, torch.linalg.solve, a, b)
+        for a, b in [
+            ((3, 3), (3,)),
+            ((3, 3), (3, 2)),
+            ((2, 3, 3), (3,)),
+            ((2, 3, 3), (3, 4)),
+            ((3, 3), (2, 3, 1)),
+            ((2, 3, 3), (2, 3, 2)),
+        ]
+    },
+    **{
+        f"{name} of {shape}": (getattr(Matrix, name), getattr(torch.linalg, name), make(*shape))
+        for name, make in [("inv", positive), ("det", positive), ("cholesky", definite)]
+        for shape in [(3, 3), (2, 3, 3)]
+    },
+    "singular det": (
+        Matrix.det,
+        lambda a: a[0] @ torch.linalg.cross(a[1], a[2]),
+        exactly([[1, 2, 3], [2, 4, 6], [1, 0, 1]]),
+    ),
+    "upper cholesky": (
+        lambda a: a.cholesky(upper=True),
+        lambda a: torch.linalg.cholesky(a).mT,
+        definite(3, 3),
+    ),
+    "trace": (
+        lambda a: (a[0].trace(), a.trace(1)),
+        lambda a: (a[0].trace(), a.diagonal(1, 1, 2).sum(1)),
+        (2, 3, 4),
+    ),
+    **{
+        f"eigh of {shape}": (
+            lambda a: projector(a.eigh()),
+            lambda a: projector(torch.linalg.eigh(a)),
+            definite(*shape),
+        )
+        for shape in [(3, 3), (2, 3, 3)]
+    },
+    **{
+        f"norm {order} over {axis}": (
+            lambda a, order=order, axis=axis: a.norm(order, axis),
+            lambda a, order=order, axis=axis: torch.linalg.norm(a, order, axis),
+            (2, 3, 4),
+        )
+        for axis, orders in [
+            (None, [None]),
+            (1, [None, 1, 2, 3, 0.5, -1, math.inf, -math.inf]),
+            ((2, 1), ["fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf]),
+        ]
+        for order in orders
+    },
+    "norm of zeros": (Matrix.norm, torch.linalg.norm, exactly([0, 0])),
+    # nn
+    "relu": (nn.relu, F.relu, exactly([-1, 0, 2])),
+    "relu2": (nn.relu2, lambda x: x.relu() ** 2, (3, 4)),
+    "gelu": (nn.gelu, F.gelu, (3, 4)),
+    "gelu by tanh": (
+        lambda x: nn.gelu(x, approximate=True),
+        lambda x: F.gelu(x, approximate="tanh"),
+        (3, 4),
+    ),
+    "sigmoid": (nn.sigmoid, F.sigmoid, (3, 4)),
+    "silu": (nn.silu, F.silu, (3, 4)),
+    "gated": (
+        lambda x: (nn.gated(x), nn.gated(x, "gelu")),
+        lambda x: tuple(f(x[..., :3]) * x[..., 3:] for f in (F.silu, F.gelu)),
+        (2, 2, 6),
+    ),
+    "softmax": (nn.softmax, lambda x: x.softmax(-1), (2, 3, 4)),
+    "dropout": (
+        lambda x: nn.dropout(x, 0.4, seed=3)[0],
+        lambda x: x * kept_by_dropout((3, 4)),
+        (3, 4),
+    ),
+    "linear": (nn.linear, lambda x, w, b: x @ w + b, (2, 3, 4), (4, 5), (5,)),
+    "linear, tied": (lambda x, w, b: nn.linear(x, w.T, b), F.linear, (3, 4), (5, 4), (1, 5)),
+    "linear with activations": (
+        lambda x, w: nn.linear(nn.linear(x, w, activation="relu"), w, activation="gelu"),
+        lambda x, w: F.gelu((x @ w).relu() @ w),
+        (3, 4),
+        (4, 4),
+    ),
+    "layer_norm": (
+        nn.layer_norm,
+        lambda x, g, b: F.layer_norm(x, (4,), g, b),
+        (2, 3, 4),
+        (4,),
+        (4,),
+    ),
+    "layer_norm, unshifted": (
+        lambda x, g: nn.layer_norm(x, g, None),
+        lambda x, g: F.layer_norm(x, (4,), g),
+        (3, 4),
+        (4,),
+    ),
+    "rms_norm": (nn.rms_norm, lambda x, g: F.rms_norm(x, (4,), g, 1e-5), (2, 3, 4), (4,)),
+    "rotary": (lambda x: nn.rotary(x, ANGLES, 2), lambda x: rotary(x, 2), (2, 5, 11)),
+    "embedding": (
+        lambda w: (nn.embedding(w, IDS), nn.embedding(w, [IDS, IDS], sparse=True)),
+        lambda w: (w[IDS], w[torch.tensor([IDS, IDS])]),
+        (6, 3),
+    ),
+    "embedding of bags": (
+        lambda w: nn.embedding(w, IDS, lengths=LENGTHS, combiner="sqrtn"),
+        lambda w: torch.stack(
+            [bag.sum(0) / max(len(bag), 1) ** 0.5 for bag in w[IDS].split(LENGTHS)]
+        ),
+        (6, 3),
+    ),
+    "mean_pool": (nn.mean_pool, lambda x: x.mean(1), (2, 3, 4)),
+    "mean_pool with lengths": (
+        lambda x: nn.mean_pool(x, lengths=LENGTHS),
+        lambda x: torch.stack([part.sum(0) / max(len(part), 1) for part in x.split(LENGTHS)]),
+        (5, 4),
+    ),
+    "cross_entropy": (
+        lambda x: 3 * nn.cross_entropy(x, IDS, from_logits=True, label_smoothing=0.1, pad_id=0)[0],
+        lambda x: 3 * F.cross_entropy(x, torch.tensor(IDS), label_smoothing=0.1, ignore_index=0),
+        (5, 6),
+    ),
+    "cross_entropy after a softmax": (
+        lambda x: nn.cross_entropy(nn.softmax(x), IDS, label_smoothing=0.1, weights=IDS)[0],
+        lambda x: (
+            F.cross_entropy(x, torch.tensor(IDS), label_smoothing=0.1, reduction="none")
+            .mul(torch.tensor(IDS))
+            .mean()
+        ),
+        (5, 6),
+    ),
+    "cross_entropy of other probabilities": (
+        lambda x: nn.cross_entropy(x.divide(x.sum(1, keepdims=True)), IDS)[0],
+        lambda x: F.cross_entropy(x.log(), torch.tensor(IDS)),
+        positive(5, 6),
+    ),
+    "attention": (
+        lambda *a: nn.attention(*a, 2, causal=True),
+        lambda *a: attention(*a, 2, causal=True),
+        (2, 3, 4),
+        (2, 5, 4),
+        (2, 5, 6),
+    ),
+    "attention, grouped": (
+        lambda *a: nn.attention(*a, 4, kv_heads=2),
+        lambda *a: attention(*a, 4, 2),
+        (3, 8),
+        (5, 4),
+        (5, 6),
+    ),
+    "attention, masked": (
+        lambda *a: nn.attention(*a, 2, mask=ALLOWED),
+        lambda *a: attention(*a, 2, mask=torch.tensor(ALLOWED).double().log()),
+        (2, 3, 4),
+        (2, 4, 4),
+        (2, 4, 4),
+    ),
+    **{
+        f"attention with a learned mask of {shape}": (
+            lambda q, k, v, mask: nn.attention(q, k, v, 2, mask=mask, causal=True),
+            lambda q, k, v, mask: attention(q, k, v, 2, mask=mask, causal=True),
+            (2, 3, 4),
+            (2, 5, 4),
+            (2, 5, 4),
+            shape,
+        )
+        for shape in [(5,), (3, 5), (2, 1, 5), (2, 3, 5), (3, 1)]
+    },
+    "attention with dropout": (
+        lambda *a: nn.attention(*a, dropout=0.4, seed=3),
+        attention_after_dropout,
+        (3, 2),
+        (4, 2),
+        (4, 3),
+    ),
+    "self_attention": (
+        lambda x: nn.self_attention(x, 4, kv_heads=1, lengths=LENGTHS, causal=True),
+        lambda x: by_sequence(
+            lambda part: attention(*part.split([8, 2, 2], -1), 4, 1, causal=True), x
+        ),
+        (5, 12),
+    ),
+    "long self_attention": (
+        lambda x, mask: nn.self_attention(x, 2, kv_heads=1, mask=mask, causal=True),
+        lambda x, mask: attention(*x.split([8, 4, 4], -1), 2, 1, mask, True),
+        (210, 16),
+        (210, 210),
+    ),
+    "lstm": (flat_lstm, lstm, (2, 3, 4), (4, 8), (2, 8), (8,), (2, 2), (2, 2)),
+    "lstm's last cell": (
+        lambda *a: flat_lstm(*a)[2],
+        lambda *a: lstm(*a)[2],
+        (2, 3, 4),
+        (4, 8),
+        (2, 8),
+        (8,),
+        (2, 2),
+        (2, 2),
+    ),
+}

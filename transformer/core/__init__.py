@@ -1,0 +1,1 @@
+"""Module and Parameter, and how they are saved."""

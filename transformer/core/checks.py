@@ -1,0 +1,49 @@
+"""Checks on arguments that many classes take."""
+
+import reprlib
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from fwmatrix import Generator
+
+from .parameter import check_allowance
+
+Seed: TypeAlias = int | Generator | None
+Item = TypeVar("Item")
+
+
+def check_sizes(**sizes: Any) -> None:
+    """Each must be a positive integer."""
+    for name, size in sizes.items():
+        if isinstance(size, bool) or not hasattr(size, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {size!r}")
+        if size < 1:
+            raise ValueError(f"{name} must be at least 1, not {size}")
+        if name != "max_seq_len":  # which needs no weights where positions are sinusoids
+            check_allowance(size)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_precision(precision: str | None, dtype: Any = "float32") -> None:
+    if precision is not None:
+        check_choice("precision", precision, [str(dtype), *["int8"] * (dtype == "float32")])
+
+
+def as_rows(rows: Iterable[Item], *, name: str) -> list[Item]:
+    """List `rows` by position, refusing what iterates over something other than its rows."""
+    if isinstance(rows, (str, bytes)):
+        raise TypeError(
+            f"{name} must be a list, not a single string; for one, pass [{reprlib.repr(rows)}]"
+        )
+    # A DataFrame yields its column names and a mapping its keys.
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        raise TypeError(f"{name} must be a list or one column, not a whole {type(rows).__name__}")
+    try:
+        iterator = iter(rows)
+    except TypeError:
+        raise TypeError(f"{name} must be a list, not {type(rows).__name__}") from None
+    return list(iterator)

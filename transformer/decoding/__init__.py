@@ -1,0 +1,1 @@
+"""The one decoder: a search that chooses tokens, and the states that answer it."""

@@ -1,0 +1,125 @@
+"""The one stack: embedding, positions, blocks. Every model but the LSTM puts a head on it."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from fwmatrix import Generator
+from transformer.core.checks import check_choice, check_sizes
+from transformer.core.module import Module
+from transformer.layers.bags import BagEmbedding
+from transformer.layers.blocks import BlockOptions, DecoderBlock, EncoderBlock
+from transformer.layers.cache import given
+from transformer.layers.dropout import Dropout
+from transformer.layers.embedding import Embedding, TiedProjection
+from transformer.layers.linear import Linear
+from transformer.layers.positions import LearnedPositions, PositionalEncoding, checked_positions
+
+from .batch import TokenBatch
+
+# A feature in a bag is seen far less often than a block's weight, so it must learn faster.
+BAG_SCALE = 30.0
+NAMES = "embedding positions embedding_norm embedding_dropout blocks final_norm"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StackConfig(BlockOptions):
+    num_layers: int
+    d_model: int
+    n_heads: int
+    vocab_size: int
+    max_seq_len: int
+    dtype: Any
+    d_ff: int | None = None
+    dropout: float = 0.0
+    norm_first: bool = False
+    activation: str = "relu"
+    causal: bool = False
+    positions: str = "sinusoidal"  # or "learned", or "rotary"
+    embedding: str = "plain"  # or "scaled" by sqrt(d_model), stepped "sparse"ly, or of "bags"
+    embedding_norm: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = "num_layers", "d_model", "n_heads", "vocab_size", "max_seq_len"
+        check_sizes(**{name: getattr(self, name) for name in sizes})
+        check_choice("positions", self.positions, ("learned", "sinusoidal", "rotary"))
+        check_choice("embedding", self.embedding, ("plain", "scaled", "sparse", "bags"))
+
+    def new_embedding(self, seed: Generator) -> Module:
+        vocab_size, d, dtype = self.vocab_size, self.d_model, self.dtype
+        if self.embedding == "bags":
+            return BagEmbedding(vocab_size, d, scale=BAG_SCALE, dtype=dtype)
+        if self.embedding == "scaled":  # small as a projection's weights, and of size 1 as inputs
+            return Embedding(vocab_size, d, std=d**-0.5, scale=d**0.5, dtype=dtype, seed=seed)
+        return Embedding(vocab_size, d, sparse=self.embedding == "sparse", dtype=dtype, seed=seed)
+
+    def new_positions(self, seed: Generator) -> Module | None:
+        if self.positions == "learned":
+            return LearnedPositions(self.d_model, self.max_seq_len, dtype=self.dtype, seed=seed)
+        if self.positions == "sinusoidal":
+            return PositionalEncoding(self.d_model, self.max_seq_len, dtype=self.dtype)
+        return None
+
+    def new_block(self, seed: Generator, attends_to_memory: bool) -> Module:
+        shared = [field.name for field in dataclasses.fields(BlockOptions)]
+        names = [*shared, "dropout", "norm_first", "activation", "dtype"]
+        options: dict[str, Any] = {"seed": seed, **{name: getattr(self, name) for name in names}}
+        options["positions"] = "rotary" if self.positions == "rotary" else None
+        if attends_to_memory:
+            return DecoderBlock(self.d_model, self.n_heads, self.d_ff, **options)
+        return EncoderBlock(self.d_model, self.n_heads, self.d_ff, causal=self.causal, **options)
+
+    def new_projection(self, width: int, seed: Generator, tied_to: Any = None) -> Module:
+        """The usual head: to `width` scores, or with an embedding's own weight."""
+        if tied_to is not None:
+            return TiedProjection.of(tied_to)
+        return Linear(self.d_model, width, bias=self.bias, dtype=self.dtype, seed=seed)
+
+
+class Stack(NamedTuple):
+    """A model keeps these as attributes of its own, where they can be replaced, under the names
+    that its saved weights have."""
+
+    embedding: Module
+    positions: Module | None
+    embedding_norm: Module | None
+    embedding_dropout: Module
+    blocks: list[Module]
+    final_norm: Module | None
+    max_seq_len: int
+
+    @classmethod
+    def build(
+        cls, config: StackConfig, seed: Generator, attends_to_memory: bool = False
+    ) -> "Stack":
+        return cls(
+            config.new_embedding(seed),
+            config.new_positions(seed),
+            config.new_norm(config.d_model, config.dtype) if config.embedding_norm else None,
+            Dropout(config.dropout, dtype=config.dtype, seed=seed),
+            [config.new_block(seed, attends_to_memory) for _ in range(config.num_layers)],
+            config.new_norm(config.d_model, config.dtype) if config.norm_first else None,
+            config.max_seq_len,
+        )
+
+    def give_to(self, model: Module, names: str = NAMES) -> None:
+        for name, part in zip([*names.split(), "max_seq_len"], self, strict=True):
+            setattr(model, name, part)
+
+    @classmethod
+    def of(cls, model: Module, names: str = NAMES) -> "Stack":
+        return cls._make([getattr(model, name, None) for name in [*names.split(), "max_seq_len"]])
+
+    def run(self, batch: TokenBatch, *memory: Any, caches: Any = None, **options: Any) -> Any:
+        """(tokens, d_model) features. A decoder's `memory`, and the options, go to each block."""
+        x, lengths = self.embedding(batch.ids), batch.lengths
+        if self.positions is not None:
+            x = self.positions(x, lengths=lengths, positions=batch.positions)
+        else:  # they are rotary
+            checked_positions(x, lengths, batch.positions, self.max_seq_len)
+            options |= given(positions=None if caches else batch.positions)
+        if self.embedding_norm is not None:
+            x = self.embedding_norm(x)
+        x = self.embedding_dropout(x)
+        for i, block in enumerate(self.blocks):
+            x = block(x, *memory, lengths=lengths, **options, **given(cache=caches and caches[i]))
+        return x if self.final_norm is None else self.final_norm(x)

@@ -1,0 +1,5 @@
+"""The one training loop, with its losses, optimisers, checkpoints and processes."""
+
+from .model import Model
+
+__all__ = ["Model"]

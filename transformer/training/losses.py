@@ -1,0 +1,157 @@
+"""What training minimises, and the weights that examples have in it."""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any, NamedTuple, TypeAlias
+
+from fwmatrix import Matrix, asmatrix, nn
+from transformer.core.checks import check_choice
+
+from .data import plain_rows
+
+Loss: TypeAlias = str | Callable[[Matrix, Any], Any]
+NEAREST_TO_CERTAIN = 1e-7  # a probability is kept this far from 0 and 1, so that its log is finite
+
+
+class Prediction(NamedTuple):
+    """A model's answer to a batch."""
+
+    output: Matrix  # a row for each target
+    targets: Any
+    are_logits: bool = False  # the model's last softmax was left to the loss
+    pad_id: int | None = None  # a target that does not count
+    lengths: list[int] | None = None  # each example's number of targets, if it may not be 1
+
+
+@dataclass
+class Tally:
+    """Sums over targets, not over batches, so that a short batch counts for what it holds."""
+
+    loss: float = 0.0
+    right: float = 0
+    count: int = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+        whole = cls()
+        for part in parts:
+            whole.loss += part.loss
+            whole.right += part.right
+            whole.count += part.count
+        return whole
+
+    def scores(self, with_accuracy: bool = True) -> dict[str, float]:
+        if not self.count:
+            raise ValueError("there is nothing to predict: every target is padding")
+        accuracy = {"accuracy": self.right / self.count} if with_accuracy else {}
+        return {"loss": self.loss / self.count, **accuracy}
+
+
+def _binary_cross_entropy(probs: Matrix, targets: Matrix) -> Matrix:
+    if probs.min() < 0 or probs.max() > 1 or targets.min() < 0 or targets.max() > 1:
+        raise ValueError(
+            "binary_cross_entropy needs targets and outputs from 0 to 1; end the model with "
+            "nn.sigmoid"
+        )
+    yes, no = (p.maximum(NEAREST_TO_CERTAIN).log() for p in (probs, 1 - probs))
+    return -targets.hadamard(yes) - (1 - targets).hadamard(no)
+
+
+ELEMENTWISE: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
+    "mse": lambda output, targets: (output - targets).power(2),
+    "mae": lambda output, targets: abs(output - targets),
+    "binary_cross_entropy": _binary_cross_entropy,
+}
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Loss = "cross_entropy"
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.loss != "cross_entropy" and not callable(self.loss):
+            check_choice("loss, if not a function,", self.loss, ["cross_entropy", *ELEMENTWISE])
+        if self.loss != "cross_entropy" and self.label_smoothing:
+            raise ValueError('label_smoothing is for the loss "cross_entropy"')
+
+    @property
+    def has_accuracy(self) -> bool:
+        return self.loss in ("cross_entropy", "binary_cross_entropy")
+
+    def __call__(self, prediction: Prediction, weights: list[float] | None = None) -> Any:
+        """The mean loss, in which each example's is multiplied by its weight."""
+        output, targets, are_logits, pad_id, lengths = prediction
+        if weights is not None and lengths is not None:
+            weights = list(chain.from_iterable(map(repeat, weights, lengths)))
+        if self.loss == "cross_entropy":
+            if isinstance(targets, Matrix):
+                raise TypeError('each target must be an integer; for floats, try loss="mse"')
+            return nn.cross_entropy(
+                output, targets, from_logits=are_logits, label_smoothing=self.label_smoothing,
+                pad_id=pad_id, weights=weights,
+            )[0]  # fmt: skip
+        output = nn.softmax(output) if are_logits else asmatrix(output)
+        if pad_id is not None:
+            rows = [row for row, target in enumerate(targets) if target != pad_id]
+            output, targets = output.take(rows, axis=0), [targets[row] for row in rows]
+            weights = weights and [weights[row] for row in rows]
+        if not callable(self.loss):
+            each = ELEMENTWISE[self.loss](output, _shaped_like(output, targets))
+            by_row = each.reshape(len(each), -1)
+            return (by_row if weights is None else by_row.T.hadamard(weights)).mean()
+        if weights is None:
+            return self.loss(output, targets)
+        losses = (self.loss(output[i : i + 1], targets[i : i + 1]) for i in range(len(output)))
+        return sum(map(operator.mul, weights, losses)) / len(output)
+
+    def tally(self, prediction: Prediction, loss: float) -> Tally:
+        output, targets, right = asmatrix(prediction.output), prediction.targets, 0.0
+        count = len(targets) - (prediction.pad_id is not None and targets.count(prediction.pad_id))
+        if self.loss == "cross_entropy":
+            best = output.reshape(len(targets), output.shape[-1]).argmax(axis=1)
+            counted = [None if t == prediction.pad_id else t for t in _classes(targets)]
+            right = sum(map(operator.eq, best, counted))
+        elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
+            sides = (output - 0.5).hadamard(_shaped_like(output, targets) - 0.5).sign()
+            right = sides.maximum(0).mean() * count
+        return Tally(loss * count, right, count)
+
+
+def example_weights(y: Any, class_weight: Any, sample_weight: Any) -> list[float] | None:
+    """The product of both kinds, scaled to a mean of 1."""
+    if class_weight is None and sample_weight is None:
+        return None
+    weights = sample_weight or [1] * len(y)
+    if class_weight is not None:
+        classes = _classes(plain_rows(y, "y"))
+        if not all(isinstance(c, int | float) and c % 1 == 0 for c in classes):
+            raise ValueError("class_weight needs one class number for each row of y")
+        if class_weight == "balanced":
+            class_weight = {c: 1 / count for c, count in Counter(classes).items()}
+        if not isinstance(class_weight, Mapping) or not class_weight.keys() & set(classes):
+            raise ValueError(
+                f'class_weight is "balanced" or a dict by class number, not {class_weight!r:.60}'
+            )
+        weights = [w * class_weight.get(c, 1) for w, c in zip(weights, classes, strict=True)]
+    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise ValueError("each weight must be at least 0 and finite, and one above 0")
+    mean = sum(weights) / len(weights)
+    return [weight / mean for weight in weights]
+
+
+def _classes(targets: Any) -> list[Any]:
+    """They may be a column."""
+    return [t[0] if isinstance(t, list) and len(t) == 1 else t for t in targets]
+
+
+def _shaped_like(output: Matrix, targets: Any) -> Matrix:
+    """A vector may stand for a column. Anything else would broadcast into a wrong loss."""
+    wanted = asmatrix(targets, output.dtype)
+    if (*output.shape, 1, 1)[:3] != (*wanted.shape, 1, 1)[:3]:
+        raise ValueError(f"the output has shape {output.shape}, but the targets {wanted.shape}")
+    return wanted.reshape(output.shape)

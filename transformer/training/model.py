@@ -1,0 +1,182 @@
+"""The base class of the models: training, evaluation, prediction and saving."""
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import fwmatrix
+from fwmatrix import Generator, Matrix
+from transformer.core.calls import inference
+from transformer.core.checkpoint import save
+from transformer.core.checks import Seed, check_sizes
+from transformer.core.summary import summary
+
+from .data import (
+    Batches,
+    RowBatches,
+    holds_floats,
+    matrix_or_rows,
+    paired_rows,
+    pick,
+    plain_rows,
+    split_rows,
+)
+from .history import History
+from .job import Job
+from .loop import Callback, Loop, Plan, evaluate
+from .losses import Loss, Objective, example_weights
+from .optimizers import Optimizer, as_optimizer
+from .processes import SingleProcess
+from .step import Predictor, add_gradients
+
+
+class Model(Predictor):
+    """A Module that gets training, evaluation, prediction and saving from its `forward`.
+
+    `forward` takes a batch: a Matrix if x is one or is an array of floats, and otherwise a list of
+    rows. It returns a row for each example, which for the default loss holds probabilities.
+    """
+
+    _shuffler: Generator | None = None  # a seeded model's own, so that its seed fixes `fit` too
+    _has_classes = True  # whether a row of y can be one class
+
+    def train_step(
+        self,
+        x: Any,
+        y: Any,
+        optimizer: Optimizer,
+        *,
+        loss: Loss = "cross_entropy",
+        label_smoothing: float = 0.0,
+    ) -> float:
+        """Forward, loss, backward, step and zero_grad on one batch. Returns the loss."""
+        self._check_training()
+        y = fwmatrix.asmatrix(y) if holds_floats(y) else y
+        try:
+            _, value = add_gradients(self, x, y, Objective(loss, label_smoothing))
+            optimizer.step(self)
+        finally:
+            self.zero_grad()
+        return value
+
+    def fit(
+        self,
+        x: Iterable[Any],
+        y: Iterable[Any],
+        *,
+        epochs: int = 10,
+        batch_size: int = 32,
+        batch_tokens: int | None = None,
+        minutes: float | None = None,
+        optimizer: Optimizer | str = "adam",
+        loss: Loss = "cross_entropy",
+        class_weight: str | Mapping[int, float] | None = None,
+        sample_weight: Iterable[float] | None = None,
+        callbacks: Iterable[Callback] = (),
+        validation: float | tuple[Iterable[Any], Iterable[Any]] | None = None,
+        patience: int | None = None,
+        keep_best: str | None = None,
+        label_smoothing: float = 0.0,
+        shuffle: bool = True,
+        seed: Seed = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
+        verbose: bool = True,
+    ) -> History:
+        """Train on from the present weights.
+
+        `loss` is "cross_entropy", "binary_cross_entropy", "mse", "mae", or a function from (output,
+        targets) to their mean loss. Each example counts by its `sample_weight`, times its class's
+        in `class_weight`, a dict or "balanced". After each epoch, each of `callbacks` gets (epoch,
+        scores), and one that returns True stops the training.
+
+        With `batch_tokens`, a batch is rows of like length that hold about that many ids. Training
+        stops after `minutes`, and a decay schedule is hurried to end then too.
+
+        `validation` is a pair (x, y), or the fraction, of each class, to hold out. The weights that
+        are kept are those of the epoch with the best `keep_best`, "val_loss" or "val_accuracy".
+        With `patience`, that is "val_loss" by default, and training stops after that many epochs
+        without a new best. `seed` fixes the split and the shuffling, which otherwise follow from
+        the model's seed.
+
+        With a `checkpoint` path, the same call carries on from where it was stopped. With
+        `distributed`, the ranks of an MPI job share each batch.
+        """
+        with Job(self._shuffler if seed is None else seed, checkpoint, distributed, verbose) as job:
+            check_sizes(epochs=epochs, batch_size=batch_size)
+            if batch_tokens is not None:
+                check_sizes(batch_tokens=batch_tokens)
+            stepper, objective = as_optimizer(optimizer), Objective(loss, label_smoothing)
+            examples, held_out = self._split(x, y, sample_weight, validation, objective, job)
+            for each in [examples, held_out] if held_out else [examples]:
+                self._check_data(each[0], each[1], objective)
+            x, y, sample_weight = examples
+            weights = example_weights(y, class_weight, sample_weight)
+            batches_of = partial(RowBatches, size=batch_size, tokens=batch_tokens)
+            plan = Plan(
+                batches=batches_of(x, y, weights=weights),
+                held_out=held_out and batches_of(*held_out),
+                optimizer=stepper, shuffler=job.generator if shuffle else None, epochs=epochs,
+                minutes=minutes, patience=patience, keep_best=keep_best, objective=objective,
+                callbacks=list(callbacks),
+            )  # fmt: skip
+            return Loop(self, plan, job).run()
+
+    def evaluate(
+        self,
+        x: Iterable[Any],
+        y: Iterable[Any],
+        *,
+        batch_size: int = 64,
+        loss: Loss = "cross_entropy",
+    ) -> dict[str, float]:
+        """The mean "loss" over the targets, and a cross-entropy's "accuracy". Not of padding."""
+        check_sizes(batch_size=batch_size)
+        x, y = paired_rows(x, y, read=matrix_or_rows)
+        return self._evaluate(RowBatches(x, y, batch_size), loss)
+
+    def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
+        """What `forward` gives, without dropout, and a batch at a time."""
+        check_sizes(batch_size=batch_size)
+        rows = matrix_or_rows(x, "x")
+        batches = (rows[i : i + batch_size] for i in range(0, max(len(rows), 1), batch_size))
+        with inference():
+            return fwmatrix.concatenate([self.forward(self._as_batch(each)) for each in batches])
+
+    def summary(self) -> None:
+        """Print each part with its weights' shapes and their number."""
+        print(summary(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which `transformer.load` opens."""
+        save(self, path)
+
+    def _evaluate(self, batches: Batches, loss: Loss = "cross_entropy") -> dict[str, float]:
+        return evaluate(self, batches, Objective(loss), SingleProcess())
+
+    def _split(
+        self, x: Any, y: Any, weights: Any, validation: Any, objective: Objective, job: Job
+    ) -> tuple[Any, Any]:
+        """(x, y, weights) to train on, and None or (x, y, ...) to validate on."""
+        x, y = paired_rows(x, y, read=matrix_or_rows)
+        if weights is not None:
+            weights = paired_rows(y, weights, ("y", "sample_weight"))[1]
+        if isinstance(validation, numbers.Real):
+            classes = plain_rows(y, "y") if self._has_classes and objective.has_accuracy else None
+            kept, held = split_rows(len(y), float(validation), job.generator, classes)
+            return pick((x, y, weights), kept), pick((x, y), held)
+        if validation is None:
+            return (x, y, weights), None
+        names = "validation x", "validation y"
+        return (x, y, weights), paired_rows(*as_pair(validation), names, matrix_or_rows)
+
+    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
+        """Finds before training what would otherwise stop it part of the way through."""
+
+
+def as_pair(validation: Any) -> tuple[Any, Any]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise TypeError(f"validation must be a fraction or a pair (x, y), not {validation!r:.60}")
+    return validation[0], validation[1]
