@@ -39,7 +39,7 @@ cdef (char*, char*) extent(const Grid* grid) noexcept:
 
 cdef bint overlap(Matrix a, Matrix b) noexcept:
     """Whether they might share memory."""
-    if count(a) == 0 or count(b) == 0:
+    if (a is not b and a.owner is None and b.owner is None) or count(a) == 0 or count(b) == 0:
         return False
     cdef (char*, char*) first = extent(&a.grid), second = extent(&b.grid)
     return first[0] < second[1] and second[0] < first[1]

@@ -2,6 +2,7 @@
 # where no axis is left, as in `v @ w`, without making every caller test for that.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from types import EllipsisType
 from typing import Any, ClassVar, Literal, SupportsIndex, TypeAlias, TypeVar, final, overload
 
@@ -335,12 +336,13 @@ class Span:
     def backward(self, *d_outputs: Any) -> list[Any]: ...
 
 def own(value: _Value, parameter: object) -> _Value: ...
-def is_recording() -> bool: ...
-def is_implicit() -> bool: ...
-def running_layer() -> object: ...
-def call_layer(
-    layer: object, forward: Callable[..., _Value], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> _Value: ...
+def traced(
+    forward: Any,
+    training: ContextVar[bool],
+    tape_backwards: set[Any],
+    as_one_step: Callable[..., Any],
+    with_span: Callable[..., Any],
+) -> Callable[..., Any]: ...
 def call_with_rule(
     function: Callable[..., Any],
     args: tuple[Any, ...],

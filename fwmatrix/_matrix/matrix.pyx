@@ -6,7 +6,7 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
-from cpython.object cimport PyObject, PyObject_RichCompare, PyTypeObject
+from cpython.object cimport PyObject, PyObject_Call, PyObject_RichCompare, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.slice cimport PySlice_GetIndicesEx
@@ -46,6 +46,7 @@ from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject* item)
+    object PyObject_GenericGetDict(object item, void* context)
     void Py_SET_TYPE(PyObject* item, PyTypeObject* kind)
 
 include "storage.pxi"

@@ -5,7 +5,8 @@
 def own(value, parameter):
     """Makes `value` the weights of `parameter`, or with None of nothing, and returns what to keep.
 
-    While `parameter.trainable`, a Tape follows them and calls `parameter.accumulate(gradient)`.
+    While `parameter.trainable`, a Tape follows them, and adds to `parameter.grad`. The first
+    gradient, while `parameter._grad` is None, is put there as it is, and may be a RowGradient.
     """
     if type(value) is not Matrix:
         return value._owned_by(parameter)  # a PackedWeight
@@ -29,21 +30,38 @@ cdef Matrix followed_alias(Matrix m):
     return twin
 
 
-def is_recording():
-    """Whether a tape is recording on this thread."""
-    return recording_tape() is not None
-
-
-cpdef bint is_implicit() except -1:
+cdef bint is_implicit() except -1:
     """Whether the tape that is recording was opened by `Span.record`."""
     cdef Tape tape = recording_tape()
     return tape is not None and tape.is_implicit
 
 
-def running_layer():
-    """The innermost layer that the recording tape is in, or None."""
-    cdef Tape tape = recording_tape()
-    return None if tape is None else tape.frame.layer
+def traced(forward, training, set tape_backwards not None, as_one_step, with_span):
+    """Wraps a layer's `forward`, which is called far too often to do that in Python.
+
+    On a tape, a layer whose `backward` is not among `tape_backwards` goes to `as_one_step`. Outside
+    any Tape, while the ContextVar `training` is true, it goes to `with_span`, which keeps what it
+    records in the layer's `_spans`. Each is given (a forward, the layer, args, kwargs).
+    """
+
+    def call(*args, **kwargs):
+        cdef Tape tape = recording_tape()
+        if tape is None and not training.get():
+            return PyObject_Call(forward, args, kwargs)
+        if not args:
+            raise TypeError("forward is a method, and needs its layer")
+        layer = args[0]
+        cdef dict state = PyObject_GenericGetDict(layer, NULL)
+        if tape is not None and tape.frame.layer is not layer:
+            if "backward" in state or type(layer).backward not in tape_backwards:
+                return as_one_step(call, layer, args[1:], kwargs)
+        if tape is None or (tape.is_implicit and training.get()):
+            return with_span(forward, layer, args[1:], kwargs)
+        if not tape.is_implicit and "_spans" in state:  # they are not of this call
+            del state["_spans"]
+        return call_layer(tape, forward, args, kwargs)
+
+    return call
 
 
 @cython.final
@@ -81,22 +99,19 @@ cdef bint may_hold_leak(Tape tape, item) except -1:
     return False
 
 
-def call_layer(layer, forward, tuple args not None, dict kwargs not None):
-    """forward(layer, *args, **kwargs), in which a leak is noted rather than raised.
+cdef object call_layer(Tape tape, forward, tuple args, dict kwargs):
+    """forward(*args, **kwargs) of the layer args[0], in which a leak is noted rather than raised.
 
     It becomes an error if a gradient reaches anything that the layer then computed with a constant,
     or returned without its being recorded.
     """
-    cdef Tape tape = recording_tape()
-    if tape is None:
-        return forward(layer, *args, **kwargs)
     cdef Frame outer = tape.frame, frame = Frame.__new__(Frame)
-    frame.layer, frame.args = layer, args
+    frame.layer, frame.args = args[0], args
     if outer.leak is not None and any([may_hold_leak(tape, a) for a in (*args, *kwargs.values())]):
         frame.leak, frame.args = outer.leak, None
     tape.frame = frame
     try:
-        output = forward(layer, *args, **kwargs)
+        output = PyObject_Call(forward, args, kwargs)
         if frame.leak is not None:
             output = without_leak(tape, output, outer)
     finally:
@@ -133,7 +148,7 @@ cdef class Span:
         self.entries, self.inputs = [], []
 
     def record(self, layer, forward, tuple args not None, dict kwargs not None):
-        """`call_layer`, on an implicit tape that it opens unless one is recording.
+        """forward(layer, *args, **kwargs), on an implicit tape, which it opens if need be.
 
         Its inputs are the matrices among `args`, and in tuples there.
         """
@@ -153,7 +168,7 @@ cdef class Span:
         twins = tuple([self.enter(tape, arg, entered) for arg in args])
         self.inputs = [self.entries_in(tape, arg) for arg in twins if has_matrices(arg)]
         self.start = len(tape.steps)
-        output = call_layer(layer, forward, twins, kwargs)
+        output = call_layer(tape, forward, (layer, *twins), kwargs)
         self.leak = tape.frame.leak
         self.outputs = map_leaves(lambda leaf: edge_to(tape, tape.matrix_for(leaf)), output)
         self.stop, self.tape = len(tape.steps), tape

@@ -134,8 +134,13 @@ cdef class Tape:
     cdef int add_to_parameters(self) except -1:
         cdef Step source
         for source in list(self.sources.values()):
-            if source.gradient is not None and source.settings is not None:
-                source.settings.accumulate(taken_gradient(source))
+            parameter = source.settings
+            if source.gradient is None or parameter is None:
+                continue
+            if parameter._grad is None:
+                parameter._grad = taken_gradient(source)
+            else:
+                parameter.grad += dense(taken_gradient(source))
         return 0
 
 

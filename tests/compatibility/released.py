@@ -79,6 +79,36 @@ def published(cls, kind, **options):
     return task
 
 
+class RMSNorm(t.Module):
+    """A user's, with the name that the first manual suggested and a built-in class now has."""
+
+    def __init__(self, d_model):
+        super().__init__()
+        self.gain = t.Parameter(Matrix.normal(d_model, seed=0))
+
+    def forward(self, x):
+        return x.hadamard(self.gain.value)
+
+
+def with_own_norm():
+    model = t.Classifier(1, 4, 2, 6, 3, 2, seed=0)
+    model.blocks[0].norm1 = RMSNorm(4)
+    return model
+
+
+def seeded():
+    """A seed's weights, dropout and shuffling, as they show in training."""
+    options = {"dropout": 0.3, "dtype": "float64", "seed": 5}
+    models = [
+        (t.Classifier(2, 4, 2, 6, 3, 2, **options), [0, 1]),
+        (t.LanguageModel(2, 4, 2, 6, 3, norm_first=True, **options), X),
+        (t.TransformerSeq2Seq(2, 4, 2, 6, 6, 3, tie_embeddings=False, **options), Y),
+        (t.LSTMSeq2Seq(6, 6, 4, **options), Y),
+    ]
+    fit = {"epochs": 3, "batch_size": 1, "optimizer": "sgd", "verbose": False}
+    return [model.fit(X, y, **fit)["loss"] for model, y in models]
+
+
 # How to make each, and the numbers that it must give.
 KINDS = {
     "transformer": (lambda: t.Transformer(1, 4, 2, 6, 3, seed=0), lambda m: m.predict(X)),
@@ -119,6 +149,7 @@ KINDS = {
         lambda: published(t.TextClassifier, "BertForSequenceClassification"),
         lambda m: m.predict_proba(TEXTS),
     ),
+    "own_norm": (with_own_norm, lambda m: m.predict(X)),
     "job": (None, lambda m: m.predict(X)),
 }
 
@@ -160,7 +191,7 @@ def chained(layers):
     return x
 
 
-PICKLED = {name: kind for name, kind in KINDS.items() if kind[0]}
+PICKLED = {name: kind for name, kind in KINDS.items() if kind[0] and name != "own_norm"}
 PICKLED |= {"mid_training": (mid_training, trained_on), "layers": (layers, chained)}
 
 
@@ -201,6 +232,8 @@ def main():
             if make:
                 made.save(path)
             write_outputs(path, outputs(made))
+    if not (folder / "seeded.json").exists():
+        write_outputs(folder / "seeded", seeded())
     (folder / "pickles").mkdir(exist_ok=True)
     for name, (make, outputs) in PICKLED.items():
         if not (path := folder / "pickles" / f"{name}.pickle").exists():

@@ -3,7 +3,7 @@ import pickle
 import shutil
 
 import pytest
-from released import HERE, JOBS, KINDS, PICKLED, job, public_api
+from released import HERE, JOBS, KINDS, PICKLED, job, public_api, seeded
 
 import transformer
 from fwmatrix.testing import assert_close
@@ -47,3 +47,8 @@ def test_a_tasks_job_is_still_taken_for_the_same_job(folder, name, tmp_path):
     path = folder / "jobs" / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
     assert JOBS[name](shutil.copy(path, tmp_path)).history_["loss"] == expected
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_seed_gives_what_it_gave(folder):
+    assert_close(seeded(), json.loads((folder / "seeded.json").read_text()), atol=1e-12)

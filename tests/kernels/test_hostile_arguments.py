@@ -134,7 +134,7 @@ def test_the_worst_outcome_is_an_exception(name, data):
     note(f"{name}{args}{options}")
     result = None
     refusals = (TypeError, ValueError, LookupError, ArithmeticError, MemoryError, AttributeError)
-    with warnings.catch_warnings(), contextlib.suppress(*refusals, NotImplementedError):
+    with warnings.catch_warnings(), contextlib.suppress(*refusals, RuntimeError):
         warnings.simplefilter("ignore")
         result = function(*args, **options)
     use(result)

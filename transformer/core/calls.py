@@ -8,16 +8,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from fwmatrix import Matrix, asmatrix, detach, tape
 
-from .structure import is_built_in
+from .structure import TRAINING, is_built_in
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 
-TRAINING = ContextVar("training", default=True)
 TAPE_BACKWARDS: set[Any] = set()  # the built-in `backward` functions, which walk a span
 
 
@@ -39,23 +37,9 @@ def has_own_backward(module: Any) -> bool:
 
 def traced(forward: Forward, *, has_span: bool = True) -> Forward:
     """It needs no span if its own class has a backward."""
-
-    @functools.wraps(forward)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if tape.is_recording():
-            if has_own_backward(self) and tape.running_layer() is not self:
-                return _as_one_step(self, call, args, kwargs)
-            if not (tape.is_implicit() and TRAINING.get()):
-                self.__dict__.pop("_spans", None)
-                return tape.call_layer(self, forward, args, kwargs)
-        elif not TRAINING.get():
-            return forward(self, *args, **kwargs)
-        self.__dict__.pop("_last_call", None)
-        if not has_span:
-            return forward(self, *args, **kwargs)
-        return _with_span(self, forward, args, kwargs)
-
-    return cast(Forward, call)
+    outside = _with_span if has_span else _without_span
+    call = tape.traced(forward, TRAINING, TAPE_BACKWARDS, _as_one_step, outside)
+    return cast(Forward, functools.wraps(forward)(call))
 
 
 class PatchedForward:
@@ -72,9 +56,15 @@ class PatchedForward:
         return traced(forward, has_span=has_span)(self.module, *args, **kwargs)
 
 
-def _with_span(module: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _without_span(forward: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    module.__dict__.pop("_last_call", None)
+    return forward(module, *args, **kwargs)
+
+
+def _with_span(forward: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`_spans` lists those of its parents' forwards, which this one calls, and then its own."""
-    module.__dict__.pop("_spans", None)
+    for record in ("_spans", "_last_call"):
+        module.__dict__.pop(record, None)
     for name in _names_by_place(forward)[len(args) :] if kwargs else ():
         if name not in kwargs:
             break
@@ -96,7 +86,7 @@ def _names_by_place(forward: Any) -> list[str]:
     return [p.name for p in declared if p.kind is p.POSITIONAL_OR_KEYWORD]
 
 
-def _as_one_step(module: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _as_one_step(call: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     parameters = [p for p in module.parameters().values() if p.trainable]
 
     def forward(*inputs: Any, **options: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from fwmatrix import asmatrix, nn, tape
 
 from . import checkpoint
-from .calls import TAPE_BACKWARDS, TRAINING, PatchedForward, has_own_backward, traced
+from .calls import TAPE_BACKWARDS, PatchedForward, has_own_backward, traced
 from .checks import check_precision
 from .parameter import Parameter
-from .structure import Contents, Part, is_built_in
+from .structure import TRAINING, Contents, Part, is_built_in
 
 Same = TypeVar("Same", bound="Module")
 
@@ -82,15 +82,15 @@ class Module(Part):
 
     def parameters(self) -> dict[str, Parameter]:
         """Every Parameter by its dotted name; a tied one under its first name only."""
-        return self._parameters(remember=TRAINING.get()).copy()
+        return self._parameters().copy()
 
     def count_params(self) -> int:
         """The number of weights."""
         return sum(parameter.stored.size for parameter in self.parameters().values())
 
     def zero_grad(self) -> None:
-        for parameter in self.parameters().values():
-            parameter.zero_grad()
+        for parameter in self._parameters().values():
+            parameter._grad = None
 
     def astype(self: Same, dtype: Any) -> Same:
         """A copy whose parts and parameters all have this dtype."""

@@ -89,9 +89,10 @@ class Parameter:
 
         Reading them unpacks a packed weight for good, as the caller may go on to change them.
         """
-        if not isinstance(self.stored, Matrix):
-            self.stored = self.stored.unpack()
-        return self.stored
+        stored = self.stored
+        if not isinstance(stored, Matrix):
+            self.stored = stored = stored.unpack()
+        return stored
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -101,8 +102,10 @@ class Parameter:
     @property
     def grad(self) -> Matrix:
         """The gradient added up since `zero_grad`. Assigning copies."""
-        gradient = self._gradient()
-        self._grad = gradient if isinstance(gradient, Matrix) else gradient.to_dense()
+        if self._grad is None:
+            self._grad = Matrix.zeros(self.shape, dtype=self.stored.dtype)
+        elif not isinstance(self._grad, Matrix):
+            self._grad = self._grad.to_dense()
         return self._grad
 
     @grad.setter
@@ -113,25 +116,12 @@ class Parameter:
     def zero_grad(self) -> None:
         self._grad = None
 
-    def accumulate(self, gradient: Matrix | nn.RowGradient) -> None:
-        """`grad += gradient`, of one that nothing else holds. The first is kept, not added."""
-        if self._grad is None:
-            self._grad = gradient
-        else:
-            self.grad += gradient if isinstance(gradient, Matrix) else gradient.to_dense()
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self.stored.dtype})"
-
-    def _gradient(self) -> Matrix | nn.RowGradient:
-        """`grad`, but still sparse if it is."""
-        if self._grad is None:
-            return Matrix.zeros(self.shape, dtype=self.stored.dtype)
-        return self._grad
 
     def _adopt(self, value: Matrix | nn.PackedWeight) -> None:
         """Assign, without copying, what nothing else holds."""

@@ -4,6 +4,7 @@ import inspect
 import operator
 import textwrap
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from fwmatrix import Matrix
@@ -12,6 +13,7 @@ from .parameter import Parameter
 from .plain import encode
 
 Same = TypeVar("Same", bound="Part")
+TRAINING = ContextVar("training", default=True)  # if false, nothing is written to a module
 
 # Replaced whenever a module gains or loses an attribute that can hold parameters. A module does
 # not know its parents, so this one token tells them all to look again.
@@ -41,13 +43,13 @@ class Part:
         """Of this module alone, and not of its parameters."""
         self.dtype = Matrix.zeros(0, dtype=dtype).dtype
 
-    def _parameters(self, remember: bool) -> dict[str, Parameter]:
+    def _parameters(self) -> dict[str, Parameter]:
         """Searching at each step would cost as much as a small model's step."""
         found: _Found | None = self.__dict__.get("_found")
         if found is None or not found.is_current():
             structure, contents = _structure, Contents(self)
             found = _Found(contents.parameters, structure, contents.containers)
-            if remember:
+            if TRAINING.get():
                 self.__dict__["_found"] = found
         return found.parameters
 

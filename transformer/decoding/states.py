@@ -38,7 +38,7 @@ class Cached:
         self._lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
         if len(x) > len(tokens):
             x = x.take([end - 1 for end in accumulate(lengths)], axis=0)
-        logits: Matrix = self._projection(x)
+        logits: Matrix = self._projection.forward(x)
         return logits
 
     def select(self, rows: list[int]) -> None:

@@ -8,7 +8,7 @@ from transformer.core.module import Module
 
 from .cache import KeyValueCache
 from .dropout import Dropout
-from .inspection import is_watched, report_attention, watch_attention
+from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
 from .positions import rotated
 
@@ -35,9 +35,10 @@ class Heads(Module):
         return d_model // self.n_heads * (self.kv_heads or self.n_heads)
 
     def _kernel_options(self, **options: Any) -> dict[str, Any]:
+        options["kv_heads"] = self.kv_heads
         if self.dropout and self.training:
             options |= {"dropout": self.dropout.rate, "seed": self.dropout.generator}
-        return {"n_heads": self.n_heads, "kv_heads": self.kv_heads, **options}
+        return options
 
 
 class MultiHeadAttention(Heads):
@@ -84,23 +85,30 @@ class MultiHeadAttention(Heads):
         mask: Any = None,
         positions: Any = None,
     ) -> Any:
-        qkv, kv_heads = self.qkv(x), self.kv_heads or self.n_heads
-        size = qkv.shape[-1] // (self.n_heads + 2 * kv_heads)
+        qkv = self.qkv.forward(x)
         if self.rotary:
-            if cache is not None and positions is None:
-                positions = cache.next_positions(lengths)
-            qkv = rotated(qkv, self.n_heads + kv_heads, size, lengths, positions)
+            qkv = self._rotated(qkv, lengths, cache, positions)
         elif positions is not None:
             raise TypeError("positions are for an attention that is rotary")
         options = self._kernel_options(lengths=lengths, causal=self.causal, mask=mask)
-        d = self.n_heads * size
-        if cache is not None:
-            cache.extend(qkv[:, d:], lengths)
-            return self.output(cache.attend(qkv[:, :d], **options))
-        if is_watched():
-            report_attention(qkv[..., :d], qkv[..., d : d + kv_heads * size], **options)
-        return self.output(nn.self_attention(qkv, **options))
+        if cache is None and not is_watched():
+            return self.output.forward(nn.self_attention(qkv, self.n_heads, **options))
+        d = self.n_heads * self._head_size(qkv)
+        q, keys_values = qkv[..., :d], qkv[..., d:]
+        if cache is None:
+            return self.output.forward(attend(q, keys_values, self.n_heads, **options))
+        cache.extend(keys_values, lengths)
+        return self.output.forward(cache.attend(q, self.n_heads, **options))
 
     def attention_weights(self, x: Any) -> Matrix:
         """For one sequence, the (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.forward, x)[0]
+
+    def _head_size(self, qkv: Matrix) -> int:
+        return qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads))
+
+    def _rotated(self, qkv: Matrix, lengths: Any, cache: Any, positions: Any) -> Matrix:
+        if cache is not None and positions is None:
+            positions = cache.next_positions(lengths)
+        turned = self.n_heads + (self.kv_heads or self.n_heads)
+        return rotated(qkv, turned, self._head_size(qkv), lengths, positions)

@@ -41,17 +41,7 @@ class BlockOptions:
         return self.positions is not None
 
 
-class Block(Module):
-    norm_first: bool
-
-    def _step(self, x: Any, norm: Module, f: Module, dropout: Module, *args: Any, **kw: Any) -> Any:
-        """One residual step. `args` and `kw` go to f."""
-        if self.norm_first:
-            return x + dropout(f(norm(x), *args, **kw))
-        return norm(x + dropout(f(x, *args, **kw)))
-
-
-class EncoderBlock(Block):
+class EncoderBlock(Module):
     """Self-attention, then a feed-forward network. Each step f is x = norm(x + dropout(f(x))),
     or with `norm_first`, x = x + dropout(f(norm(x))).
 
@@ -92,13 +82,21 @@ class EncoderBlock(Block):
     def forward(
         self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None, **options: Any
     ) -> Matrix:
-        x, options = asmatrix(x, self.dtype), given(cache=cache, **options)
-        x = self._step(x, self.norm1, self.attention, self.dropout1, lengths=lengths, **options)
-        x = self._step(x, self.norm2, self.feed_forward, self.dropout2)
+        x = asmatrix(x, self.dtype)
+        if cache is not None:  # a user's part need not take it unless it decodes
+            options["cache"] = cache
+        if self.norm_first:
+            attended = self.attention.forward(self.norm1.forward(x), lengths=lengths, **options)
+            x = x + self.dropout1.forward(attended)
+            x = x + self.dropout2.forward(self.feed_forward.forward(self.norm2.forward(x)))
+        else:
+            attended = self.attention.forward(x, lengths=lengths, **options)
+            x = self.norm1.forward(x + self.dropout1.forward(attended))
+            x = self.norm2.forward(x + self.dropout2.forward(self.feed_forward.forward(x)))
         return asmatrix(x, self.dtype)
 
 
-class DecoderBlock(Block):
+class DecoderBlock(Module):
     """Causal self-attention, attention to the encoder's `memory`, then a feed-forward network.
 
     The steps, the options and the replacing of parts are as in EncoderBlock. Flat input takes
@@ -152,7 +150,13 @@ class DecoderBlock(Block):
         x, (own_cache, memory_cache) = asmatrix(x, self.dtype), cache or (None, None)
         own = {"lengths": lengths, **given(cache=own_cache, **options)}
         cross = {"lengths": lengths, "memory_lengths": memory_lengths, **given(cache=memory_cache)}
-        x = self._step(x, self.norm1, self.attention, self.dropout1, **own)
-        x = self._step(x, self.norm2, self.cross_attention, self.dropout2, memory, **cross)
-        x = self._step(x, self.norm3, self.feed_forward, self.dropout3)
+        for norm, step, dropout in [
+            (self.norm1, lambda x: self.attention.forward(x, **own), self.dropout1),
+            (self.norm2, lambda x: self.cross_attention.forward(x, memory, **cross), self.dropout2),
+            (self.norm3, self.feed_forward.forward, self.dropout3),
+        ]:
+            if self.norm_first:
+                x = x + dropout.forward(step(norm.forward(x)))
+            else:
+                x = norm.forward(x + dropout.forward(step(x)))
         return asmatrix(x, self.dtype)

@@ -13,7 +13,7 @@ from transformer.core.module import Module
 
 from .attention import Heads
 from .cache import KeyValueCache
-from .inspection import is_watched, report_attention, watch_attention
+from .inspection import attend, watch_attention
 from .linear import Linear, glorot
 
 
@@ -46,7 +46,7 @@ class Attention(Module):
             k = nn.linear(asmatrix(key, self.dtype), self.Wk.stored)
             v = nn.linear(asmatrix(value, self.dtype), self.Wv.stored)
             if cache is None:
-                return _attend(q, k, v, lengths=lengths, key_lengths=key_lengths)
+                return attend(q, (k, v), 1, lengths=lengths, key_lengths=key_lengths)
             cache.extend(concatenate([k, v], axis=-1), key_lengths)
         return cache.attend(q, 1, lengths)
 
@@ -87,17 +87,10 @@ class CrossAttention(Heads):
         memory_lengths: Any = None,
         cache: KeyValueCache | None = None,
     ) -> Any:
-        q, options = self.query(x), self._kernel_options(lengths=lengths)
-        if cache is not None:
-            if not cache.lengths:
-                cache.extend(self.key_value(memory), memory_lengths)
-            return self.output(cache.attend(q, **options))
-        keys_values, d = self.key_value(memory), self._key_width(q.shape[-1])
-        k, v = keys_values[..., :d], keys_values[..., d:]
-        return self.output(_attend(q, k, v, key_lengths=memory_lengths, **options))
-
-
-def _attend(q: Matrix, k: Matrix, v: Matrix, **options: Any) -> Matrix:
-    if is_watched():
-        report_attention(q, k, **options)
-    return nn.attention(q, k, v, **options)
+        q, options = self.query.forward(x), self._kernel_options(lengths=lengths)
+        if cache is None:
+            keys_values, options["key_lengths"] = self.key_value.forward(memory), memory_lengths
+            return self.output.forward(attend(q, keys_values, self.n_heads, **options))
+        if not cache.lengths:
+            cache.extend(self.key_value.forward(memory), memory_lengths)
+        return self.output.forward(cache.attend(q, self.n_heads, **options))

@@ -26,7 +26,18 @@ def is_watched() -> bool:
     return _REPORTS.get() is not None
 
 
-def report_attention(q: Matrix, k: Matrix, n_heads: int = 1, **options: Any) -> None:
+def attend(q: Matrix, keys_values: Any, n_heads: int, **options: Any) -> Matrix:
+    """`nn.attention` that can be watched, of a pair (k, v) or of both side by side."""
+    if isinstance(keys_values, Matrix):
+        width = keys_values.shape[-1] // 2
+        keys_values = keys_values[..., :width], keys_values[..., width:]
+    k, v = keys_values
+    if (reports := _REPORTS.get()) is not None:
+        reports.append(_weights(q, k, n_heads, **options))
+    return nn.attention(q, k, v, n_heads, **options)
+
+
+def _weights(q: Matrix, k: Matrix, n_heads: int, **options: Any) -> Matrix:
     """With the identity for each head's values, `nn.attention` gives its weights."""
     if q.ndim == 3 and q.shape[0] != 1:
         raise ValueError(f"attention weights are for one sequence, not a batch of {q.shape[0]}")
@@ -37,6 +48,4 @@ def report_attention(q: Matrix, k: Matrix, n_heads: int = 1, **options: Any) -> 
         side_by_side = nn.attention(q, k, concatenate(identities, axis=1), n_heads, **options)
         for head in range(n_heads):
             weights[head] = side_by_side[:, head * len(k) : (head + 1) * len(k)]
-    reports = _REPORTS.get()
-    if reports is not None:
-        reports.append(weights)
+    return weights

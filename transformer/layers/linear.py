@@ -95,4 +95,4 @@ class FeedForward(Module):
         self.linear2 = Linear(d_ff, d_model, bias=bias, dtype=dtype, seed=seed)
 
     def forward(self, x: Any, *, lengths: Any = None) -> Any:
-        return self.linear2(ACTIVATIONS[self.activation](self.linear1(x)))
+        return self.linear2.forward(ACTIVATIONS[self.activation](self.linear1.forward(x)))

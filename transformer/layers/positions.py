@@ -86,14 +86,14 @@ def checked_positions(x: Matrix, lengths: Any, positions: Any, limit: int) -> tu
     if positions is not None:
         return positions, _checked_highest(positions, limit) + 1
     lengths = x.shape[-2:-1] if lengths is None else lengths
-    check_length(longest := max(lengths, default=0), limit)
+    check_length(longest := max(lengths) if len(lengths) else 0, limit)
     return list(chain.from_iterable(map(range, lengths))), longest
 
 
 def _added(x: Matrix, table: Any, positions: Any) -> Matrix:
     encoded = nn.embedding(table, positions)
-    if encoded.shape not in (x.shape, x.shape[-2:]):
-        raise ValueError(f"positions of shape {encoded.shape} do not fit x of shape {x.shape}")
+    if (shape := encoded.shape) != x.shape and shape != x.shape[-2:]:
+        raise ValueError(f"positions of shape {shape} do not fit x of shape {x.shape}")
     return x + encoded
 
 

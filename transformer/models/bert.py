@@ -47,7 +47,7 @@ class Bert(Transformer):
     def classify(self, rows: list[list[int]]) -> Matrix:
         """`predict`, in the batches of `embed`."""
         with inference():
-            return nn.softmax(self.projection(self.embed(rows)))
+            return nn.softmax(self.projection.forward(self.embed(rows)))
 
     def _new_head(self, config: StackConfig, seed: Generator) -> tuple[Module, None]:
         return Pooling(dtype=config.dtype), None
@@ -66,4 +66,4 @@ class Probe(Model):
         self._vectors, self.head = vectors, head
 
     def forward(self, rows: list[tuple[int, Any]]) -> Matrix:
-        return nn.softmax(self.head(self._vectors.take([row[0] for row in rows], axis=0)))
+        return nn.softmax(self.head.forward(self._vectors.take([row[0] for row in rows], axis=0)))

@@ -118,11 +118,11 @@ class Transformer(IdModel):
         return Pooling(dtype=config.dtype), config.new_projection(width, seed)
 
     def _pooled(self, batch: TokenBatch) -> Any:
-        check_length(max(batch.lengths, default=0), self.max_seq_len)
-        return self.pooling(Stack.of(self).run(batch), lengths=batch.lengths)
+        check_length(max([0, *batch.lengths]), self.max_seq_len)
+        return self.pooling.forward(Stack.of(self).run(batch), lengths=batch.lengths)
 
     def _logits(self, batch: TokenBatch) -> Matrix:
-        logits: Matrix = self.projection(self._pooled(batch))
+        logits: Matrix = self.projection.forward(self._pooled(batch))
         return logits
 
     def _rerun_if_other(self, src_indices: Any, pos_indices: Any) -> None:

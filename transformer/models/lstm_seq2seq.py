@@ -55,16 +55,16 @@ class LSTMSeq2Seq(Seq2Seq):
         return self._decode(target, self._encode(source), None)
 
     def _encode(self, source: TokenBatch) -> "_Reading":
-        x = self.source_dropout(self.source_embedding(source.ids))
-        outputs, state = self.encoder(x, lengths=source.lengths)
+        x = self.source_dropout.forward(self.source_embedding.forward(source.ids))
+        outputs, state = self.encoder.forward(x, lengths=source.lengths)
         return _Reading(outputs, state, source.lengths)
 
     def _decode(self, target: TokenBatch, read: "_Reading", cache: KeyValueCache | None) -> Any:
-        x = self.target_dropout(self.target_embedding(target.ids))
-        outputs, read.state = self.decoder(x, read.state, lengths=target.lengths)
+        x = self.target_dropout.forward(self.target_embedding.forward(target.ids))
+        outputs, read.state = self.decoder.forward(x, read.state, lengths=target.lengths)
         layout = given(cache=cache, lengths=target.lengths, key_lengths=read.lengths)
-        context = self.attention(outputs, read.memory, read.memory, **layout)
-        return self.output_dropout(concatenate([outputs, context], axis=1))
+        context = self.attention.forward(outputs, read.memory, read.memory, **layout)
+        return self.output_dropout.forward(concatenate([outputs, context], axis=1))
 
     def _cached(self, source: TokenBatch) -> tuple[Features, list[Any]]:
         read, cache = self._encode(source), KeyValueCache()

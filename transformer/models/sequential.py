@@ -29,7 +29,7 @@ class Sequential(Model):
 
     def forward(self, x: Any, *, lengths: Any = None) -> Any:
         for layer in self.layers:
-            x = layer(x, **given(lengths=lengths))
+            x = layer.forward(x, **given(lengths=lengths))
         return x
 
     def __getitem__(self, index: int) -> Any:

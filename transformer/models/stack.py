@@ -1,6 +1,7 @@
 """The one stack: embedding, positions, blocks. Every model but the LSTM puts a head on it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fwmatrix import Generator
@@ -18,7 +19,6 @@ from .batch import TokenBatch
 
 # A feature in a bag is seen far less often than a block's weight, so it must learn faster.
 BAG_SCALE = 30.0
-NAMES = "embedding positions embedding_norm embedding_dropout blocks final_norm"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,25 +101,27 @@ class Stack(NamedTuple):
             config.max_seq_len,
         )
 
-    def give_to(self, model: Module, names: str = NAMES) -> None:
-        for name, part in zip([*names.split(), "max_seq_len"], self, strict=True):
+    def give_to(self, model: Module, names: Sequence[str] = ()) -> None:
+        for name, part in zip(names or self._fields, self, strict=True):
             setattr(model, name, part)
 
     @classmethod
-    def of(cls, model: Module, names: str = NAMES) -> "Stack":
-        return cls._make([getattr(model, name, None) for name in [*names.split(), "max_seq_len"]])
+    def of(cls, model: Module, names: Sequence[str] = ()) -> "Stack":
+        return cls._make(map(vars(model).get, names or cls._fields))
 
     def run(self, batch: TokenBatch, *memory: Any, caches: Any = None, **options: Any) -> Any:
         """(tokens, d_model) features. A decoder's `memory`, and the options, go to each block."""
-        x, lengths = self.embedding(batch.ids), batch.lengths
+        x, lengths = self.embedding.forward(batch.ids), batch.lengths
         if self.positions is not None:
-            x = self.positions(x, lengths=lengths, positions=batch.positions)
+            x = self.positions.forward(x, lengths=lengths, positions=batch.positions)
         else:  # they are rotary
             checked_positions(x, lengths, batch.positions, self.max_seq_len)
             options |= given(positions=None if caches else batch.positions)
         if self.embedding_norm is not None:
-            x = self.embedding_norm(x)
-        x = self.embedding_dropout(x)
+            x = self.embedding_norm.forward(x)
+        x = self.embedding_dropout.forward(x)
         for i, block in enumerate(self.blocks):
-            x = block(x, *memory, lengths=lengths, **options, **given(cache=caches and caches[i]))
-        return x if self.final_norm is None else self.final_norm(x)
+            if caches:
+                options["cache"] = caches[i]
+            x = block.forward(x, *memory, lengths=lengths, **options)
+        return x if self.final_norm is None else self.final_norm.forward(x)

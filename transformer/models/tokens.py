@@ -51,7 +51,7 @@ class TokenModel(IdModel):
         """(batch, longest, vocabulary) logits, laid out as the last input is, and 0 for padding."""
         rows, pad_id = id_lists(inputs[-1], "the batch"), self.pad_id if drop_padding else None
         others = [flatten(batch, None, self.pad_id) for batch in inputs[:-1]]
-        logits = self.projection(self._features(*others, flatten(rows, None, pad_id)))
+        logits = self.projection.forward(self._features(*others, flatten(rows, None, pad_id)))
         width = max(map(len, rows), default=0)
         places = [
             i * width + j
@@ -113,7 +113,7 @@ class TokenModel(IdModel):
         inputs, rows = self._examples(x, y)
         if are_logits := self._has_built_in_forward() and not has_own_backward(self):
             batches = [flatten(batch, None, None) for batch in inputs]
-            output, pad_id = self.projection(self._features(*batches)), self.pad_id
+            output, pad_id = self.projection.forward(self._features(*batches)), self.pad_id
         else:
             output, pad_id = self.forward(*inputs), -1 if self.pad_id is None else self.pad_id
             rows = [[*row, *[pad_id] * (output.shape[1] - len(row))] for row in rows]

@@ -15,8 +15,9 @@ from .stack import Stack, StackConfig
 from .tokens import Features
 
 # The attributes that hold each stack's parts.
-ENCODER = "source_embedding source_positions source_norm source_dropout encoder encoder_norm"
-DECODER = "target_embedding target_positions target_norm target_dropout decoder decoder_norm"
+_FIRST = "embedding", "positions", "norm", "dropout"
+ENCODER = *(f"source_{part}" for part in _FIRST), "encoder", "encoder_norm", "max_seq_len"
+DECODER = *(f"target_{part}" for part in _FIRST), "decoder", "decoder_norm", "max_seq_len"
 
 
 class TransformerSeq2Seq(Seq2Seq):

@@ -68,7 +68,7 @@ ELEMENTWISE: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Objective:
     loss: Loss = "cross_entropy"
     label_smoothing: float = 0.0

@@ -10,7 +10,6 @@ from transformer.core.module import Module
 from transformer.core.parameter import Parameter
 
 Rate: TypeAlias = float | Callable[[int], float]
-Gradient: TypeAlias = Matrix | nn.RowGradient
 
 
 @dataclass
@@ -19,7 +18,7 @@ class _State:
     steps: int = 0
 
 
-_Work: TypeAlias = list[tuple[Matrix, Gradient, _State]]
+_Work: TypeAlias = list[Any]  # of (weights, gradient, *moments, the step's number from 1)
 
 
 class Optimizer:
@@ -41,13 +40,16 @@ class Optimizer:
 
     def step(self, model: Module) -> None:
         """Update every trainable parameter, or, if a gradient is not finite, none."""
-        gradients = _gradients(model)
-        norm = _finite_norm(model, gradients)
+        work, states = [], []
+        for p in _trainable(model):
+            state = self._states.get(p) or self._start(p)
+            gradient = p.grad if p._grad is None else p._grad  # still sparse, if it is
+            work.append((p.value, gradient, *state.moments, state.steps + 1))
+            states.append(state)
+        norm = _finite_norm(model, [each[1] for each in work])
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
-        lr = self.lr(self.steps) if callable(self.lr) else self.lr
-        work = [(p.value, dw, self._states.get(p) or self._start(p)) for p, dw in gradients.items()]
-        self._update(work, lr, scale)
-        for _, _, state in work:
+        self._update(work, self.lr(self.steps) if callable(self.lr) else self.lr, scale)
+        for state in states:
             state.steps += 1
         self.steps += 1
 
@@ -109,8 +111,8 @@ class Adam(Optimizer):
 
     def _update(self, work: _Work, lr: float, scale: float) -> None:
         nn.adam_update_all(
-            [(w, dw, state.moments[0], state.moments[1], state.steps + 1) for w, dw, state in work],
-            lr, self.beta1, self.beta2, self.eps, weight_decay=self.weight_decay, grad_scale=scale,
+            work, lr, self.beta1, self.beta2, self.eps, weight_decay=self.weight_decay,
+            grad_scale=scale,
         )  # fmt: skip
 
 
@@ -137,7 +139,7 @@ class SGD(Optimizer):
 
     def _update(self, work: _Work, lr: float, scale: float) -> None:
         nn.sgd_update_all(
-            [(w, dw, state.moments[0] if self.momentum else None) for w, dw, state in work],
+            [(w, dw, velocity if self.momentum else None) for w, dw, velocity, _ in work],
             lr, momentum=self.momentum, weight_decay=self.weight_decay, grad_scale=scale,
         )  # fmt: skip
 
@@ -145,10 +147,10 @@ class SGD(Optimizer):
 def clip_grad_norm(model: Module, max_norm: float) -> float:
     """Scale the gradients down to a joint length of `max_norm`. Returns the length before."""
     _check_positive("max_norm", max_norm)
-    gradients = _gradients(model)
-    norm = _finite_norm(model, gradients)
+    parameters = _trainable(model)
+    norm = _finite_norm(model, [p.grad if p._grad is None else p._grad for p in parameters])
     if norm > max_norm:
-        for parameter in gradients:
+        for parameter in parameters:
             parameter.grad *= max_norm / norm
     return norm
 
@@ -161,20 +163,17 @@ def as_optimizer(optimizer: Optimizer | str) -> Optimizer:
     raise ValueError(f'optimizer must be Adam(...), SGD(...), "adam" or "sgd", not {optimizer!r}')
 
 
-def _gradients(model: Module) -> dict[Parameter, Gradient]:
+def _trainable(model: Module) -> list[Parameter]:
     if not isinstance(model, Module):
         raise TypeError(f"expected the model itself, not a {type(model).__name__}")
-    return {p: p._gradient() for p in model.parameters().values() if p.trainable}
+    return [p for p in model.parameters().values() if p.trainable]
 
 
-def _finite_norm(model: Module, gradients: dict[Parameter, Gradient]) -> float:
-    norm = nn.global_norm(gradients.values())
+def _finite_norm(model: Module, gradients: list[Any]) -> float:
+    norm = nn.global_norm(gradients)
     if not math.isfinite(norm):
-        names = [
-            name
-            for name, p in model.parameters().items()
-            if p.trainable and not math.isfinite(nn.global_norm([gradients[p]]))
-        ]
+        trained = [(name, p) for name, p in model.parameters().items() if p.trainable]
+        names = [name for name, p in trained if not math.isfinite(nn.global_norm([p.grad]))]
         raise FloatingPointError(
             f"the gradient of {', '.join(names[:3]) or 'the model'} holds NaN or infinity, so no "
             "weight was changed. The usual cause is a learning rate that is too high"

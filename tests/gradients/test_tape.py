@@ -1,0 +1,292 @@
+"""Tape, grad, recorded numbers and custom rules: a gradient is right, or it is an error."""
+
+import copy
+import gc
+import inspect
+import json
+import math
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fwmatrix
+from fwmatrix import Matrix, Tape, custom_gradient, detach, grad, nn, value_and_grad
+from fwmatrix.testing import assert_close, assert_gradient
+
+LOST = (TypeError, RuntimeError)
+
+
+def square():
+    return Matrix([[2, 1], [1, 3]])
+
+
+def test_a_gradient_has_its_arguments_form():
+    def f(params, k):
+        return (params["w"] * params["more"][0]).sum() * k + params["more"][1][0]
+
+    given = {"w": Matrix([1, 2], "float32"), "more": [3, (0.5,)]}
+    value, (d_params, d_k) = value_and_grad(f, argnums=(0, 1))(given, 2.0)
+    assert (value, d_k, type(value), type(d_k)) == (18.5, 9, float, float)
+    assert d_params == {"w": Matrix([6, 6]), "more": [6, (1,)]}
+    assert d_params["w"].dtype == "float32"
+
+
+def test_what_a_function_does_not_use_gets_zeros():
+    assert grad(lambda a, b: b.sum())(square(), square()) == Matrix.zeros(2, 2)
+    assert grad(lambda x: 3.0)(1.0) == 0
+
+
+def test_the_same_matrix_is_a_constant_in_another_place():
+    a = square()
+    assert grad(lambda x, y: x.hadamard(y).hadamard(a).sum())(a, a) == a.power(2)
+
+
+def test_a_function_may_write_to_its_argument():
+    def f(x):
+        x *= 3
+        x[0] = 0
+        return x.power(2).sum()
+
+    x = Matrix([1, 2])
+    assert (grad(f)(x), x) == ([0, 36], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: grad(lambda a: a)(square()), TypeError, r"one number.*\(2, 2\)"),
+        (lambda: grad(abs, 1)(1.0), TypeError, "argnums is 1"),
+        (lambda: grad(abs)("text"), TypeError, "real numbers"),
+        (lambda: Tape().watch(square()), RuntimeError, "within"),
+        (lambda: Tape().backward(1.0), RuntimeError, "not computed"),
+        (lambda: Tape().gradient(1.0, [square()]), ValueError, "did not watch"),
+        (lambda: Tape().backward("loss"), TypeError, "number or a Matrix"),
+    ],
+)
+def test_misuse(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_a_tape_records_once_and_is_walked_once():
+    with Tape() as tape:
+        a = tape.watch(square())
+        y = 2 * a
+    with pytest.raises(ValueError, match="d_target"):
+        tape.gradient(y, a)
+    with pytest.raises(ValueError, match=r"\(2,\).*\(2, 2\)"):
+        tape.gradient(y, a, [1, 1])
+    assert tape.gradient(y, a[0], square()) == [4, 2]
+    with pytest.raises(RuntimeError, match="once"):
+        tape.gradient(y, a, square())
+    with pytest.raises(RuntimeError, match="once"), tape:
+        pass
+
+
+def test_a_recorded_number_acts_as_a_float_and_ends_as_one():
+    with Tape() as tape:
+        x = tape.watch(Matrix([0.1, 0.2], "float32")).sum()
+        plain = detach(x)
+        results = [x + 1, 2 / x, x**3, -x, np.float64(2) * x, max(x, 0), sum([x, x]), x // 0.1]
+        assert (str(x), f"{x:.2f}", x < 1, x == plain, bool(x)) == (str(plain), "0.30", 1, 1, 1)
+        assert (x * Matrix([1], "float32")).dtype == "float32"
+        assert copy.deepcopy(x) is x
+        with pytest.raises(ZeroDivisionError):
+            x / 0
+    x = plain
+    assert results == [x + 1, 2 / x, x**3, -x, 2 * x, x, x + x, x // 0.1]
+    assert {type(result) for result in results} == {float}
+    assert json.loads(json.dumps(results)) == results
+
+
+EXITS = {
+    "float": lambda a: float(a.sum()),
+    "float of a Matrix": lambda a: float(a[0, :1]),
+    "int": lambda a: int(a[0, 0]),
+    "round": lambda a: round(a.det(), 2),
+    "math": lambda a: math.exp(a.trace()),
+    "tolist": lambda a: a.tolist()[0][0],
+    "asarray": lambda a: np.asarray(a).sum(),
+    "ufunc": lambda a: np.exp(a).sum(),
+    "ufunc of a number": lambda a: np.exp(a.sum()),
+    "array times number": lambda a: (np.ones(2) * a.sum()).sum(),
+    "array of numbers": lambda a: np.array([a[0, 0], a[0, 1]]).sum(),
+    "function": lambda a: np.sum(a),
+    "assigned to an array": lambda a: np.ones((2, 2)).__setitem__(..., a),
+    "memoryview": lambda a: memoryview(a)[0, 0],
+    "dlpack": lambda a: np.from_dlpack(a).sum(),
+    "pickle": lambda a: pickle.loads(pickle.dumps(a)).sum(),
+    "complex": lambda a: abs(a.sum() * 1j),
+    "to_numpy": lambda a: fwmatrix.to_numpy(a).sum(),
+    "an option": lambda a: Matrix.normal(2, std=a.sum()).sum(),
+    "a backward": lambda a: nn.relu_backward(a, a).sum(),
+    "an update": lambda a: nn.sgd_update(square(), a, 0.1),
+    "pack": lambda a: nn.linear(square(), nn.pack(a)).sum(),
+    "top_log_probs": lambda a: nn.top_log_probs(a, 1)[0][0][1],
+    "global_norm": lambda a: nn.global_norm([a]),
+    "d_probs": lambda a: nn.cross_entropy(a, [0, 1], from_logits=True)[1].power(2).sum(),
+    "a cache": lambda a: nn.attention(a, a, a, key_lengths=[2], key_starts=[0]).sum(),
+    "second derivative": lambda a: grad(lambda b: b.power(3).sum())(a).sum(),
+    "second derivative of a number": lambda a: grad(lambda x: x**3)(a.sum()),
+    "closure": lambda a: grad(lambda x: x * a.sum())(1.0),
+    "closure of a rule": lambda a: custom_gradient(lambda x: (x * a.sum(), abs))(1.0),
+    **{name: getattr(Matrix, name) for name in ("svd", "eig", "eigvals", "qr", "pinv", "cond")},
+    "lstsq": lambda a: square().lstsq(a).sum(),
+}
+
+
+@pytest.mark.parametrize("name", EXITS)
+def test_a_value_cannot_slip_out(name):
+    EXITS[name](square())
+    with pytest.raises(LOST, match=r"fwmatrix\.detach"):
+        grad(EXITS[name])(square())
+    assert grad(lambda a: (EXITS[name](detach(a)), a.sum())[1])(square()) == Matrix.ones(2, 2)
+
+
+def test_looking_is_no_leak():
+    def f(a):
+        seen = repr(a), a.to_latex(), a._repr_html_(), a == a, a.argmax(), 3 in a, a.allclose(a)
+        assert all(seen)
+        return a.sum()
+
+    assert grad(f)(square()) == Matrix.ones(2, 2)
+
+
+def test_detach_copies():
+    a = square()
+    detach(a)[0] = 0
+    assert (a, detach(1.5), detach({"k": [a, "s"]})) == (square(), 1.5, {"k": [a, "s"]})
+    assert grad(lambda a: a.hadamard(detach(a)).sum())(a) == a
+
+
+def test_every_public_nn_function_is_covered():
+    """By the table of rules, by EXITS, or as giving nothing that has a gradient."""
+    cases = (
+        inspect.getsourcefile(square),
+        inspect.getsourcefile(square).replace("test_tape", "gradient_cases"),
+    )
+    text = "".join(open(path, encoding="utf-8").read() for path in cases)  # noqa: SIM115
+    functions = [name for name in nn.__all__ if name.islower() and not name.endswith("_backward")]
+    missing = {name for name in functions if f"nn.{name}" not in text}
+    assert missing == {"adam_update_all", "sgd_update_all", "sample"}
+
+
+def test_an_update_between_recording_and_walking_changes_nothing():
+    w, moments = square(), [Matrix.zeros(2, 2) for _ in range(2)]
+    with Tape() as tape:
+        loss = tape.watch(w).power(2).sum()
+    nn.adam_update(w, square(), *moments, 1, lr=1)
+    assert w != square()
+    assert tape.gradient(loss, w) == 2 * square()
+
+
+def test_the_last_of_two_writes_to_one_place_counts():
+    def f(values):
+        x = Matrix.zeros(2)
+        x[[0, 0, 1]] = values
+        return x.sum()
+
+    assert grad(f)(Matrix([1, 2, 3])) == [0, 1, 1]
+
+
+def test_a_matrix_whose_elements_share_memory_is_refused():
+    windows = np.lib.stride_tricks.sliding_window_view(np.ones(4), 2)
+    with Tape() as tape, pytest.raises(ValueError, match="share memory"):
+        tape.watch(Matrix.from_numpy(windows))
+
+
+def test_a_confidently_wrong_softmax_still_has_its_gradient():
+    logits = Matrix([[200, -200]], "float32")
+    assert grad(lambda x: nn.cross_entropy(nn.softmax(x), [1])[0])(logits) == [[1, -1]]
+
+
+def test_a_repeated_eigenvalue_has_a_gradient_but_its_vectors_have_none():
+    assert_close(grad(lambda a: a.eigh()[0].sum())(Matrix.identity(3)), np.eye(3))
+    with pytest.raises(RuntimeError, match="repeated"):
+        grad(lambda a: a.eigh()[1].sum())(Matrix.identity(3))
+
+
+def test_a_tape_belongs_to_its_thread():
+    with ThreadPoolExecutor(1) as pool, Tape() as tape:
+        a = tape.watch(square())
+        assert pool.submit(lambda: (a * a).tolist()).result() == [[5, 5], [5, 10]]
+        assert pool.submit(grad(lambda x: x.hadamard(a).sum()), a).result() == square()
+        with pytest.raises(TypeError, match="another thread"):
+            pool.submit(Matrix.exp, 2 * a).result()
+        loss = (a + pool.submit(Matrix.exp, a).result()).sum()
+    with pytest.raises(RuntimeError, match="another thread"):
+        tape.gradient(loss, a)
+
+
+def test_threads_take_gradients_at_once():
+    w = Matrix.normal(20, 20, seed=0)
+    f = grad(lambda x: ((x * w).tanh() * w).sum())
+    inputs = [Matrix.normal(20, 20, seed=seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(f, inputs * 20)) == list(map(f, inputs)) * 20
+
+
+def test_a_long_tape_neither_recurses_nor_takes_quadratic_time():
+    def f(x):
+        states = Matrix.zeros(50_000, 2)
+        for t in range(1, len(states)):
+            states[t] = states[t - 1].hadamard([1, 0]) + x
+        return states[-1].sum()
+
+    assert grad(f)(Matrix([1, 1])) == [49_999, 1]
+    with Tape() as tape:  # dropped without being walked
+        f(tape.watch(Matrix([1, 1])))
+
+
+def test_the_walk_frees_what_was_saved():
+    array = np.ones((2, 2))
+    reference = weakref.ref(array)
+    with Tape() as tape:
+        a = tape.watch(square())
+        loss = (a * Matrix.from_numpy(array)).sum()
+    del array
+    gc.collect()
+    assert reference() is not None
+    tape.gradient(loss, a)
+    assert reference() is None
+
+
+@custom_gradient
+def scaled_sine(x, factor, *, name=""):
+    values = np.asarray(x)
+    y = factor * np.sin(values)
+    return (y, y.sum()), lambda d, d_sum: (
+        (np.asarray(d) + d_sum) * factor * np.cos(values),
+        ((np.asarray(d) + d_sum) * np.sin(values)).sum(),
+    )
+
+
+def test_a_custom_rule_may_use_numpy():
+    assert type(scaled_sine(square(), 2.0)[0]) is Matrix
+    assert_gradient(scaled_sine, square(), 2.0)
+    assert_gradient(lambda x: scaled_sine(x, 2.0, name="n")[1], square())
+
+
+@pytest.mark.parametrize(
+    ("returned", "error", "message"),
+    [
+        (lambda x: x, TypeError, "its rule"),
+        (lambda x: (x, lambda d: None), RuntimeError, "no gradient for argument 0"),
+        (lambda x: (x, lambda d: d[0]), ValueError, r"\(2,\).*\(2, 2\)"),
+    ],
+)
+def test_a_faulty_rule(returned, error, message):
+    with pytest.raises(error, match=message):
+        grad(lambda x: custom_gradient(returned)(x).sum())(square())
+
+
+def test_assert_gradient_names_the_wrong_one():
+    @custom_gradient
+    def product(a, k):
+        return a * k, lambda d: (d * k, 1.001 * d.hadamard(a).sum())
+
+    with pytest.raises(AssertionError, match=r"product gives a wrong gradient for input 1$"):
+        assert_gradient(product, square(), 2.0)

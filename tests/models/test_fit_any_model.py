@@ -1,0 +1,187 @@
+"""fit with floats, other losses, weights and callbacks; and Sequential."""
+
+import numpy as np
+import pytest
+
+import transformer
+from fwmatrix import Matrix, detach, nn
+from fwmatrix.testing import assert_close
+from transformer import (
+    SGD,
+    Adam,
+    Classifier,
+    FeedForward,
+    LanguageModel,
+    Linear,
+    Model,
+    RMSNorm,
+    Sequential,
+)
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+Y = X @ [1, -2, 0.5] + 3
+CLASSES = (X[:, 0] > 0.8).astype(int)
+# Float64 results of size 1, through a few thousand roundings of 1e-16 in another order.
+ROUNDING = 1e-12
+
+
+def line(*more, outputs=1):
+    return Sequential(Linear(3, outputs, dtype="float64", seed=0), *more)
+
+
+def fitted(model, x=X, y=Y, **options):
+    model.fit(x, y, **{"epochs": 2, "batch_size": 999, "seed": 0, "verbose": False, **options})
+    return np.concatenate([np.ravel(p.value) for p in model.parameters().values()])
+
+
+def squared(output, targets):
+    return (output[:, 0] - targets).power(2).mean()
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", squared])
+def test_a_line_is_found(loss):
+    optimizer = Adam(transformer.LinearDecay(0.2, 400))
+    assert_close(
+        fitted(line(), loss=loss, epochs=400, optimizer=optimizer), [1, -2, 0.5, 3], atol=0.01
+    )
+
+
+def test_the_losses_values_and_the_forms_of_the_data():
+    model = line()
+    errors = np.asarray(model.predict(X))[:, 0] - Y
+    for x, y in [(X, Y), (Matrix(X), Matrix(Y[:, None])), (X.tolist(), Y.tolist())]:
+        assert model.evaluate(x, y, loss="mse", batch_size=7) == {
+            "loss": pytest.approx((errors**2).mean())
+        }
+        assert model.train_step(x, y, SGD(0), loss="mae") == pytest.approx(abs(errors).mean())
+    model = line("sigmoid")
+    p = np.asarray(model.predict(X))[:, 0]
+    assert model.evaluate(X, CLASSES, loss="binary_cross_entropy") == pytest.approx(
+        {
+            "loss": -np.log(np.where(CLASSES, p, 1 - p)).mean(),
+            "accuracy": ((p > 0.5) == CLASSES).mean(),
+        }
+    )
+
+
+def test_forward_gets_a_matrix_of_its_dtype_unless_it_has_its_own_backward():
+    class New(Model):
+        def forward(self, x):
+            self.got = detach(x)
+            return Matrix(x)
+
+    class Released(New):
+        def backward(self, d_output):
+            pass
+
+    new, released = New(), Released()
+    assert new.predict(X[:2]).dtype == "float32"
+    released.predict(X[:2])
+    assert (type(new.got), released.got) == (Matrix, X[:2].tolist())
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "y", "loss"),
+    [
+        (line, X, Y, "mse"),
+        (line, X, Y, squared),
+        (lambda: line("sigmoid"), X, CLASSES, "binary_cross_entropy"),
+        (lambda: line("softmax", outputs=2), X, CLASSES, "cross_entropy"),
+        (
+            lambda: LanguageModel(1, 4, 2, 5, 3, dtype="float64", seed=0),
+            np.arange(120).reshape(60, 2) % 5, np.arange(120).reshape(60, 2) % 3, "cross_entropy",
+        ),
+    ],
+)  # fmt: skip
+def test_a_weight_counts_as_that_many_copies(make, x, y, loss):
+    weights = np.arange(60) % 3
+    repeated = fitted(
+        make(), x.repeat(weights, 0), y.repeat(weights, 0), loss=loss, optimizer="sgd"
+    )
+    weighted = fitted(make(), x, y, loss=loss, sample_weight=weights, optimizer="sgd")
+    assert_close(weighted, repeated, atol=ROUNDING)
+
+
+def test_class_weights_are_sample_weights_by_class():
+    def run(**options):
+        return fitted(line("softmax", outputs=2), X, CLASSES, batch_size=16, **options)
+
+    by_count = 1 / np.bincount(CLASSES)[CLASSES]
+    assert_close(run(class_weight="balanced"), run(sample_weight=by_count), atol=ROUNDING)
+    both = run(class_weight={1: 5}, sample_weight=by_count, validation=0.2)
+    expected = run(sample_weight=by_count * (1 + 4 * CLASSES), validation=0.2)
+    assert_close(both, expected, atol=ROUNDING)
+    assert not np.allclose(both, run(validation=0.2))
+
+
+def test_callbacks_see_each_epoch_and_only_true_stops():
+    seen = []
+    callbacks = [lambda *given: seen.append(given), lambda *_: 1, lambda e, _: np.int64(e) == 2]
+    history = line().fit(X, Y, loss="mse", validation=0.25, callbacks=callbacks, verbose=False)
+    assert list(history) == ["loss", "val_loss"]
+    assert seen == [(e, {name: history[name][e] for name in history}) for e in range(3)]
+
+
+def test_a_checkpoint_knows_its_loss_and_weights(tmp_path):
+    options = {"loss": "mse", "sample_weight": abs(Y), "checkpoint": tmp_path / "job.safetensors"}
+    assert np.array_equal(fitted(line(), **options), fitted(line(), **options))
+    for other in ({"loss": "mae"}, {"sample_weight": None}):
+        with pytest.raises(ValueError, match="another job"):
+            fitted(line(), **options | other)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"loss": "cross_entropy"}, TypeError, 'loss="mse"'),
+        ({"loss": "huber"}, ValueError, "'mae'.*not 'huber'"),
+        ({"loss": "binary_cross_entropy"}, ValueError, "nn.sigmoid"),
+        ({"y": X[:, :2]}, ValueError, r"\(60, 1\).*\(60, 2\)"),
+        ({"y": Y * np.nan}, FloatingPointError, "NaN"),
+        ({"label_smoothing": 0.1}, ValueError, "label_smoothing"),
+        ({"class_weight": "balanced"}, ValueError, "one class number"),
+        ({"y": CLASSES, "class_weight": {"a": 1}}, ValueError, "by class number"),
+        ({"sample_weight": [1, 2]}, ValueError, "60 rows, but sample_weight has 2"),
+        ({"sample_weight": -abs(Y)}, ValueError, "at least 0"),
+        ({"validation": 0.2, "keep_best": "val_accuracy"}, ValueError, "no accuracy"),
+        ({"loss": lambda y, t: np.mean(y)}, TypeError, "detach"),
+        ({"loss": lambda y, t: detach(y).sum()}, RuntimeError, "not computed"),
+    ],
+)
+def test_refusals(options, error, message):
+    with pytest.raises(error, match=message):
+        fitted(line(), **{"loss": "mse", **options})
+
+
+def test_a_built_in_model_takes_another_loss():
+    model, x = Classifier(1, 4, 2, 6, 3, 2, seed=0), [[1, 2], [3]]
+    soft = Matrix([[0.9, 0.1], [0.3, 0.7]])
+    model.fit(x, soft, loss="mse", epochs=200, optimizer=Adam(0.01), verbose=False)
+    assert_close(model.predict(x), soft, atol=0.02)
+
+
+class Regressor(Model):
+    def __init__(self):
+        super().__init__()
+        self.body = Sequential(Linear(3, 8), RMSNorm(8), FeedForward(8, 8, activation="swiglu"))
+
+    def forward(self, x):
+        return self.body(x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Regressor, lambda: line(nn.relu, line()[0], outputs=3), lambda: Sequential([line(), "tanh"])],
+)
+def test_a_sequential_is_saved_with_its_layers(make, tmp_path):
+    model = make()
+    model.save(tmp_path / "model.safetensors")
+    assert transformer.load(tmp_path / "model.safetensors").predict(X) == model.predict(X)
+
+
+def test_a_function_in_a_sequential_runs_but_needs_load_weights(tmp_path):
+    model = line(lambda x: 2 * x)
+    assert (len(model), model.predict(X)) == (2, 2 * line().predict(X))
+    model.save(tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="load_weights"):
+        transformer.load(tmp_path / "model.safetensors")
