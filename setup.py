@@ -76,6 +76,11 @@ setup(
             "wraparound": False,
             "cdivision": True,
             "auto_pickle": False,
+            # A bound function does not check the type of `self`, so Matrix.sum([1]) would crash.
+            # Python's own method descriptors do, and take their signatures from the docstrings.
+            "binding": False,
+            "embedsignature": True,
+            "embedsignature.format": "clinic",
         },
     ),
     options={"build_ext": {"parallel": JOBS}},

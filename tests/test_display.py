@@ -446,3 +446,7 @@ def test_the_docs_page_prints_what_it_says(tmp_path):
     )
     assert run_python(code, tmp_path) == output
     assert (tmp_path / "heads.png").exists()
+
+
+def test_latex_groups_digits_by_commas():
+    assert "1{,}234{,}567.5" in Matrix([[1234567.5]]).to_latex(fmt="_.1f")

@@ -122,16 +122,25 @@ def v1_quota(folder, microseconds):
         (V1, v1_quota("cpu", 100000), 1),
         (V1, v1_quota("cpu/docker/abc", 200000) | v1_quota("cpu", -1), 2),
         (V1, v1_quota("cpu", -1) | v1_quota("cpu/other", 100000), 64),
+        ("4:cpu:/docker/abc/job", v1_quota("cpu/job", 100000) | v1_quota("cpu", -1), 1),
+        (V1, v1_quota("cpu,cpuacct/docker/abc", 300000), 3),
         (None, {}, 64),
     ],
 )
 def test_a_cgroup_quota_limits_the_threads(tmp_path, monkeypatch, groups, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (texts | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert usable_cpus(tmp_path) == expected
+
+
+def test_a_workers_share_of_the_threads(monkeypatch):
+    code = "import fwmatrix; print(fwmatrix.get_num_threads())"
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (run_python(code), run_python(code, NUM_THREADS="3")) == ("1", "3")
 
 
 @linux_only

@@ -1,6 +1,7 @@
 """fwmatrix.testing: the strategies keep their promises, and assert_close can fail."""
 
 import itertools
+import re
 import sys
 
 import numpy as np
@@ -199,3 +200,23 @@ def test_bad_bounds(name):
         assert_close([1], [1], **{name: -1})
     with pytest.raises(ValueError, match=rf"{name} has shape \(2, 1\)"):
         assert_close([1, 2], [1, 2], **{name: [[1], [1]]})
+
+
+def test_rtol_and_ulps_judge_each_element_by_itself():
+    for bound in ({"rtol": 1e-5}, {"ulps": 100}):
+        with pytest.raises(AssertionError, match=r"worst is at \[1\]"):
+            assert_close(Matrix([1e6, 1], dtype="float32"), [1e6, -4], **bound)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_counterexample_is_printed_with_every_bit(dtype):
+    failing = Matrix([[59.26386260986328, -0.0], [-np.inf, 1e-7 / 3]], dtype)
+
+    @given(st.just(failing))
+    def check(A):
+        raise KeyError
+
+    with pytest.raises(KeyError) as failure:
+        check()
+    rebuilt = eval(re.search(r"A=(Matrix.*\))", "".join(failure.value.__notes__))[1])
+    assert np.asarray(rebuilt).tobytes() == np.asarray(failing).tobytes()

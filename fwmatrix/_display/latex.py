@@ -40,7 +40,7 @@ def to_latex(self: Matrix, *, fmt: str = "") -> str:
 
 
 def _typeset(text: str) -> str:
-    text = text.strip().lower().replace("%", r"\%").replace("_", r"\,").replace(",", "{,}")
+    text = text.strip().lower().replace("%", r"\%").replace("_", ",").replace(",", "{,}")
     text = re.sub(r"e([+-]\d+)", lambda match: rf" \times 10^{{{int(match[1])}}}", text)
     text = re.sub(r"^([+-]?)1 \\times ", r"\1", text)
     return text.replace("inf", r"\infty").replace("nan", r"\mathrm{NaN}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,16 @@ def to_literal(self: Matrix, fmt: str = "") -> str:
         fits = len(text.rpartition("\n")[2]) + len(f", {ending})") <= WIDTH
         text += (", " if fits else ",\n" + " " * len(OPENING)) + ending
     return text + ")"
+
+
+def repr_pretty(self: Matrix, printer: Any, cycle: bool) -> None:
+    """IPython gets `repr`. Hypothesis gets every bit, so that its counterexample can be rerun."""
+    values = self._shown()
+    if not type(printer).__module__.startswith("hypothesis") or values.size == 0:
+        printer.text(to_literal(self))
+        return
+    numbers = re.sub(r"-?inf|nan", r'float("\g<0>")', repr(values.tolist()))
+    printer.text(f'Matrix({numbers}, dtype="{values.dtype}")')
 
 
 def _row_width(cells: NDArray[Any]) -> int:

@@ -15,6 +15,8 @@ from fwmatrix._linalg.precision import Array, doubtful_from, singular_from
 if TYPE_CHECKING:
     from fwmatrix import Matrix
 
+MOST_EMPTY = 1 << 23  # rows or matrices; they take no memory, but their factors would
+
 
 def as_stack(matrix: Matrix, method: str, *, square: bool = False) -> Array:
     """Finite float64 numbers of shape (count, m, n). They may be the Matrix's own."""
@@ -35,6 +37,8 @@ def check_matrix(matrix: Matrix, method: str) -> None:
             f"{method} needs a matrix, not a vector of shape {matrix.shape}; v.reshape(-1, 1) is "
             "a column"
         )
+    if matrix.size == 0 and max(matrix.shape) > MOST_EMPTY:
+        raise LinAlgError(f"shape {matrix.shape} is empty, but too long for {method} to go through")
 
 
 def finite(array: Array, name: str) -> Array:

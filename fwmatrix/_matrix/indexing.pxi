@@ -95,7 +95,7 @@ cdef Matrix gathered(Matrix m, key):
     cdef Matrix out = as_matrix(np.asarray(read_only_alias(m))[key])
     cdef Step step = record(gather_rule, out, (m,)) if any_tape else None
     if step is not None:
-        step.settings = copy.deepcopy(key)
+        step.settings = deepcopy(key)
     return out
 
 

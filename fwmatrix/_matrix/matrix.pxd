@@ -97,6 +97,7 @@ cdef Matrix alias(Matrix m)
 cdef Matrix stand_in_for(Py_ssize_t rows, Py_ssize_t cols, Matrix memory)
 cdef Matrix scalar(double value, bint is_f64)
 cdef object result(Matrix m)
+cdef int check_few_if_empty(Matrix m) except -1
 cdef bint names_f64(dtype) except -1
 cdef Matrix as_matrix(data)
 

@@ -266,6 +266,7 @@ class Matrix:
     def __deepcopy__(self, memo: object) -> Matrix: ...
     def _shown(self) -> NDArray[np.floating[Any]]: ...
     __format__ = _display.to_literal
+    _repr_pretty_ = _display.repr_pretty
     _repr_html_ = _display.repr_html
     to_latex = _display.to_latex
     view = _display.view

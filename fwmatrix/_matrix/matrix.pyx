@@ -29,13 +29,13 @@ from fwmatrix._runtime.core cimport (
     FW_TANH_GRAD, allocate, release
 )
 
-import copy
 import functools
 import itertools
 import math
 import numbers
 import operator
 import weakref
+from copy import deepcopy
 
 import numpy as np
 
@@ -147,7 +147,7 @@ cdef class Matrix:
         return m
 
     @staticmethod
-    def uniform(*shape, double low=0, double high=1, seed=None, dtype="float64"):
+    def uniform(*shape, double low=0.0, double high=1.0, seed=None, dtype="float64"):
         """Random numbers, evenly spread over [low, high)."""
         cdef Matrix m = of_shape(read_shape(shape), names_f64(dtype))
         cdef double limit = DBL_MAX if m.is_f64 else FLT_MAX
@@ -160,7 +160,7 @@ cdef class Matrix:
         return m
 
     @staticmethod
-    def normal(*shape, double mean=0, double std=1, seed=None, dtype="float64"):
+    def normal(*shape, double mean=0.0, double std=1.0, seed=None, dtype="float64"):
         """Normally distributed random numbers."""
         if not std >= 0:
             raise ValueError(f"std must be 0 or more, not {std}")
@@ -225,6 +225,7 @@ cdef class Matrix:
     def tolist(self):
         """The elements, as nested lists of floats."""
         check_exit(self)
+        check_few_if_empty(self)
         return memoryview(read_only_alias(self)).tolist()
 
     def __getitem__(self, key):
@@ -254,6 +255,7 @@ cdef class Matrix:
         return self.grid.shape[3 - self.ndim]
 
     def __iter__(self):
+        check_few_if_empty(self)
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value):
@@ -440,11 +442,11 @@ cdef class Matrix:
         """The mean."""
         return result(averaged(self, grid_axes(self, axis), keepdims, 0))
 
-    def var(self, axis=None, *, double ddof=0, bint keepdims=False):
+    def var(self, axis=None, *, double ddof=0.0, bint keepdims=False):
         """The variance: the squared deviations' sum over n - ddof."""
         return result(variance(self, grid_axes(self, axis), keepdims, ddof))
 
-    def std(self, axis=None, *, double ddof=0, bint keepdims=False):
+    def std(self, axis=None, *, double ddof=0.0, bint keepdims=False):
         """The square root of `var`."""
         cdef Matrix spread = variance(self, grid_axes(self, axis), keepdims, ddof)
         return result(mapped_with(deviation_rule, FW_SQRT, spread, spread))
@@ -526,6 +528,7 @@ cdef class Matrix:
         return display.to_literal(self)
 
     __format__ = display.to_literal
+    _repr_pretty_ = display.repr_pretty
     _repr_html_ = display.repr_html
     to_latex = display.to_latex
     view = display.view

@@ -87,6 +87,7 @@ cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):
 cdef object located(Reduction kind, Matrix m, axis):
     cdef Matrix x = flattened(m) if axis is None else with_axis_last(m, grid_axis(m, axis))
     check_not_empty(m, cols(x))
+    check_few_if_empty(x)
     x = with_rows(x, x.is_f64)
     cdef Indices found = new_indices(sheets(x) * rows(x))
     if x.is_f64:

@@ -11,6 +11,7 @@ cdef double[:, :, :] FLOAT64_VIEW = np.empty((1, 1, 1), FLOAT64)
 
 cdef enum:
     LAZY_ZEROS = 1 << 24  # elements; beyond that, untouched pages should stay unallocated
+    MOST_EMPTY_ROWS = 1 << 23
 
 
 cdef inline Matrix blank():
@@ -51,6 +52,13 @@ cdef inline int check_size(
     """So that no size or offset can overflow, even with an axis of length 0 left out."""
     if <double>max(sheets, 1) * max(rows, 1) * max(cols, 1) > 2.0 ** 59:
         raise ValueError(f"a Matrix of shape {(sheets, rows, cols)[3 - ndim:]} is too large")
+    return 0
+
+
+cdef int check_few_if_empty(Matrix m) except -1:
+    """An empty Matrix takes no memory, however many rows it has. Work for each row would."""
+    if count(m) == 0 and sheets(m) * max(rows(m), 1) > MOST_EMPTY_ROWS:
+        raise ValueError(f"shape {m.shape} has too many empty rows to go through one by one")
     return 0
 
 

@@ -3,15 +3,22 @@
 import math
 import os
 from collections.abc import Iterator
+from itertools import combinations, starmap
 from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The processors in the affinity mask, or the tightest cgroup quota if that is less."""
+    """The processors in the affinity mask, or if less, a cgroup's quota or OMP_NUM_THREADS.
+
+    joblib and job schedulers set the latter to give each worker its share.
+    """
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
     else:
         allowed = os.cpu_count() or 1
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if share.isdecimal() and int(share) > 0:
+        allowed = min(allowed, int(share))
     return min([allowed, *(math.ceil(quota) for quota in _cgroup_quotas(root))])
 
 
@@ -23,11 +30,14 @@ def _cgroup_quotas(root: Path) -> Iterator[float]:
             mount, files = root / "sys/fs/cgroup", ["cpu.max"]
         elif "cpu" in controllers.split(","):
             mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            mount = mount if mount.exists() else mount.with_name(controllers)
         else:
             continue
-        # A container may see its own group at the mount point, under the host's name for it.
-        inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
+        # A container may see its own group at the mount point, under the host's name for it, so
+        # any run of the name's parts may be a folder there.
+        parts = Path(group.lstrip("/")).parts
+        runs = (parts[start:stop] for start, stop in combinations(range(len(parts) + 1), 2))
+        for folder in (Path(), *starmap(Path, runs)):
             fields = " ".join(_read(mount / folder / name) for name in files).split()
             if len(fields) == 2 and fields[0].isdigit():  # "max" and "-1" mean no quota
                 yield int(fields[0]) / int(fields[1])

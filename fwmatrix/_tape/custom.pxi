@@ -15,6 +15,7 @@ def custom_gradient(function):
     """
 
     @functools.wraps(function)
+    @cython.binding(True)  # so that it can be a method
     def call(*args, **kwargs):
         return call_with_rule(function, args, kwargs)
 
@@ -29,7 +30,10 @@ cdef object differentiable(method, rule):
         return output, lambda *d: rule(*d, output, *args, **kwargs)
 
     @functools.wraps(method)
+    @cython.binding(True)
     def call(*args, **kwargs):
+        if not args or type(args[0]) is not Matrix:
+            raise TypeError(f"{method.__name__} is a method of Matrix, and needs one")
         if not any_tape:
             return method(*args, **kwargs)
         return call_with_rule(with_rule, args, kwargs)

@@ -44,6 +44,7 @@ def traced(forward, training, set tape_backwards not None, as_one_step, with_spa
     records in the layer's `_spans`. Each is given (a forward, the layer, args, kwargs).
     """
 
+    @cython.binding(True)  # it is a method
     def call(*args, **kwargs):
         cdef Tape tape = recording_tape()
         if tape is None and not training.get():

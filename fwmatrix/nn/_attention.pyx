@@ -12,7 +12,7 @@ from fwmatrix._matrix.matrix cimport (
     record_fault, rows, section, sheets, with_rows
 )
 from fwmatrix.nn.checks cimport wrong_gradient
-from fwmatrix.nn.sequences cimport sequence_starts
+from fwmatrix.nn.sequences cimport check_sequences, sequence_starts
 
 import numpy as np
 
@@ -195,7 +195,7 @@ cdef int check_gradient(Layout layout, Matrix d, Matrix q, Matrix v) except -1:
 
 def attention(
     q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
-    bint causal=False, kv_heads=None, mask=None, double dropout=0, seed=None,
+    bint causal=False, kv_heads=None, mask=None, double dropout=0.0, seed=None,
 ):
     """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
 
@@ -266,11 +266,12 @@ cdef tuple separate_gradients(Layout layout, Matrix d, tuple qkv, Matrix mask, b
 
 def self_attention(
     qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, mask=None,
-    double dropout=0, seed=None,
+    double dropout=0.0, seed=None,
 ):
     """`attention`, with the queries, keys and values side by side in one Matrix."""
     cdef Matrix x = as_matrix(qkv), q, k, v
     cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
+    check_sequences(x, lengths, "lengths")
     q, k, v = split(x, n_heads, shared)
     cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
     cdef Matrix added = read_mask(layout, mask)
@@ -287,6 +288,7 @@ def self_attention_backward(
     """d_qkv."""
     cdef Matrix x = as_constant(qkv), d = as_constant(d_out), q, k, v
     cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
+    check_sequences(x, lengths, "lengths")
     q, k, v = split(x, n_heads, shared)
     cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
     check_gradient(layout, d, q, v)

@@ -186,8 +186,8 @@ def lstm_backward(d_out, trace, d_state=None):
     cdef Matrix d = as_constant(d_out)
     if d.shape != t.output_shape():
         wrong_gradient(d, t.output_shape())
-    d_state = [as_constant(part) for part in t.read_state(d_state, "d_state")]
-    as_constant(t.witness)
+    for part in (*t.read_state(d_state, "d_state"), t.witness):
+        as_constant(part)
     return lstm_gradients(d, t, alias(t.w), alias(t.u), d_state)
 
 

@@ -7,7 +7,7 @@ from fwmatrix._kernels.product cimport pack_whole
 from fwmatrix._matrix.indices cimport even_starts
 from fwmatrix._matrix.matrix cimport (
     any_tape, as_constant, as_matrix, cols, copy_rule, count, new_matrix, owned_by, record, rows,
-    stand_in_for, transposed
+    stand_in_for
 )
 from fwmatrix._runtime.core cimport run, table_for
 
@@ -52,7 +52,7 @@ cdef class PackedWeight:
     def T(self):
         cdef PackedWeight twin = self.twin()
         twin.transposed = not self.transposed
-        twin.stand_in = None if self.stand_in is None else transposed(self.stand_in)
+        twin.stand_in = None if self.stand_in is None else self.stand_in.T
         return twin
 
     def unpack(self):

@@ -11,7 +11,7 @@ from fwmatrix.nn.checks cimport gradient_for
 
 
 def sinusoidal_positions(
-    Py_ssize_t length, Py_ssize_t d_model, *, double base=10000, dtype="float64"
+    Py_ssize_t length, Py_ssize_t d_model, *, double base=10000.0, dtype="float64"
 ):
     """The (length, d_model) table of sin and cos of p / base^(2i / d_model), interleaved."""
     if length < 0 or d_model < 0:

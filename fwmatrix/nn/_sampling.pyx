@@ -53,7 +53,7 @@ def top_log_probs(logits, k):
     return [pairs[row * width:(row + 1) * width] for row in range(rows(x))]
 
 
-def sample(logits, *, double temperature=1, top_k=None, double top_p=1, seed=None):
+def sample(logits, *, double temperature=1.0, top_k=None, double top_p=1.0, seed=None):
     """A list with a random id for each row, drawn from softmax(logits / temperature).
 
     Only the `top_k` likeliest take part, and of those, the fewest that hold `top_p` of their mass.

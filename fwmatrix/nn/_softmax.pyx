@@ -82,7 +82,7 @@ cdef class Targets:
 
 
 def cross_entropy(
-    probs, targets, *, bint from_logits=False, double label_smoothing=0, pad_id=None, weights=None
+    probs, targets, *, bint from_logits=False, double label_smoothing=0.0, pad_id=None, weights=None
 ):
     """The mean of -log(probs[target]) over the rows, and its gradient: (loss, d_probs).
 

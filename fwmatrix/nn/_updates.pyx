@@ -127,7 +127,7 @@ cdef int step_all(list checked) except -1:
 
 def adam_update(
     w, dw, m, v, Py_ssize_t t, double lr=1e-3, double beta1=0.9, double beta2=0.999,
-    double eps=1e-8, *, double weight_decay=0, double grad_scale=1,
+    double eps=1e-8, *, double weight_decay=0.0, double grad_scale=1.0,
 ):
     """Step t (from 1) of Adam, in place on w and its moments m and v.
 
@@ -141,7 +141,7 @@ def adam_update(
 
 def adam_update_all(
     steps, double lr=1e-3, double beta1=0.9, double beta2=0.999, double eps=1e-8, *,
-    double weight_decay=0, double grad_scale=1,
+    double weight_decay=0.0, double grad_scale=1.0,
 ):
     """`adam_update` for each (w, dw, m, v, t) of `steps`, in one pass."""
     cdef fw_update settings = settings_for(lr, weight_decay, grad_scale)
@@ -165,8 +165,8 @@ def adam_update_all(
 
 
 def sgd_update(
-    w, dw, double lr, *, velocity=None, double momentum=0, double weight_decay=0,
-    double grad_scale=1,
+    w, dw, double lr, *, velocity=None, double momentum=0.0, double weight_decay=0.0,
+    double grad_scale=1.0,
 ):
     """w -= lr * dw, in place; with momentum, velocity = momentum * velocity + dw stands for dw.
 
@@ -178,7 +178,7 @@ def sgd_update(
 
 
 def sgd_update_all(
-    steps, double lr, *, double momentum=0, double weight_decay=0, double grad_scale=1
+    steps, double lr, *, double momentum=0.0, double weight_decay=0.0, double grad_scale=1.0
 ):
     """`sgd_update` for each (w, dw, velocity) of `steps`, in one pass."""
     cdef fw_update settings = settings_for(lr, weight_decay, grad_scale)

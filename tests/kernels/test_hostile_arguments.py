@@ -5,10 +5,13 @@ import copy
 import inspect
 import operator
 import pickle
+import subprocess
+import sys
 import warnings
 
 import numpy as np
 import pytest
+import valid_calls
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
@@ -111,10 +114,28 @@ def use(result):
         assert pickle.loads(pickle.dumps(result)).shape == result.shape
 
 
+def test_foreign_objects_in_every_position():
+    """In another process, whose last line of errors then names what crashed it."""
+    run = subprocess.run([sys.executable, valid_calls.__file__], capture_output=True, text=True)
+    expected = f"{len(valid_calls.CALLS)} survived\n"
+    assert (run.returncode, run.stdout) == (0, expected), run.stderr[-2000:]
+    assert {"Matrix.sum", "Matrix.__add__", "Matrix.det", "fwmatrix.nn.lstm"} <= {
+        *valid_calls.CALLS
+    }
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_worst_outcome_is_an_exception(name):
+    owner, _, own = name.rpartition(".")
+    valid = f"Matrix.__{own}__" if owner == "operator" else name
+    if valid not in valid_calls.REFUSED:
+        use(valid_calls.attempt(valid))
+    call_with_awkward_values(name)
+
+
 @settings(max_examples=max(60, settings().max_examples))
-@given(st.data())
-def test_the_worst_outcome_is_an_exception(name, data):
+@given(data=st.data())
+def call_with_awkward_values(name, data):
     function, args, options = FUNCTIONS[name], [], {}
     for i, parameter in enumerate(inspect.signature(function).parameters.values()):
         # Mostly plausible, so that the call gets past its first check; and often an alias.

@@ -104,3 +104,10 @@ def test_backward_refusals():
     for wrong in (None, type(trace).__new__(type(trace))):
         with pytest.raises(TypeError, match="trace"):
             nn.lstm_backward(ones(5, 2), wrong)
+
+
+def test_a_single_sequence_needs_no_gradient_of_its_state(dtype):
+    (x, *weights, _, _), (d_out, _, _) = operands(lambda s: normal(s, dtype), [3], 2, 5)
+    trace = nn.lstm(x, *weights)[2]
+    expected = nn.lstm_backward(d_out, trace, [Matrix.zeros(5, dtype=dtype)] * 2)
+    assert nn.lstm_backward(d_out, trace) == expected

@@ -7,7 +7,7 @@ import pytest
 from numpy_oracle import assert_same
 
 import fwmatrix
-from fwmatrix import Matrix
+from fwmatrix import Matrix, concatenate, nn
 
 WIDTH = 2**31 + 40
 
@@ -48,3 +48,22 @@ def test_arithmetic(huge, step):
         assert A.argmin(axis) == a.argmin(axis).tolist()
     A += A[::-1]
     np.testing.assert_array_equal(huge[::step, -70:], a + a[::-1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Matrix.svd,
+        Matrix.qr,
+        Matrix.trace,
+        Matrix.tolist,
+        concatenate,
+        lambda z: z.argmax(2),
+        nn.mean_pool,
+    ],
+)
+def test_empty_and_huge_is_refused_at_once(call):
+    empty = Matrix.zeros(2**31, 0, 4)
+    with pytest.raises(ValueError, match="empty"):
+        call(empty)
+    assert concatenate([empty, empty], axis=2).shape == (2**31, 0, 8)
