@@ -1,6 +1,6 @@
 """Fast matrix algebra on an ordinary CPU. `*` is the matrix product."""
 
-from fwmatrix import nn, tape, testing
+from fwmatrix import nn, tables, tape, testing
 from fwmatrix._config import show_config
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.convert import to_numpy
@@ -49,6 +49,7 @@ __all__ = [
     "show_config",
     "sin",
     "sqrt",
+    "tables",
     "tanh",
     "tape",
     "testing",

@@ -13,7 +13,7 @@ def require(module: str, extra: str) -> ModuleType:
         if (error.name or "").partition(".")[0] != package:
             raise
         raise ModuleNotFoundError(
-            f'this needs {package}: run pip install {package}, or pip install ".[{extra}]" in a '
-            "clone of fwmatrix",
+            f"this needs {package}: run pip install {package.replace('_', '-')}, or pip install "
+            f'".[{extra}]" in a clone of fwmatrix',
             name=package,
         ) from None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,9 +28,11 @@ def save(self: Matrix, path: str | os.PathLike[str]) -> None:
     Only .npy records the dtype. In text, a vector, a stack or an empty Matrix has a comment line
     with its shape. If saving fails, a file that was at `path` stays whole.
     """
-    from fwmatrix._files.text import write_text
+    from fwmatrix._tables.numbers import write_text
 
-    extension = _extension(path)
+    extension = os.path.splitext(path)[1].lower()
+    if extension != ".npy" and extension not in _DELIMITERS:
+        raise ValueError(f"{os.fspath(path)}: the name must end in .npy, .csv, .tsv or .txt")
     with replacing(path) as draft, draft.open("wb") as file:
         if extension == ".npy":
             np.save(file, np.asarray(self))
@@ -39,7 +41,7 @@ def save(self: Matrix, path: str | os.PathLike[str]) -> None:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | IO[Any],
     *,
     dtype: DTypeLike | None = None,
     delimiter: str | None = None,
@@ -50,11 +52,13 @@ def load(
     usecols: int | Iterable[int] | None = None,
     fill_value: float | None = None,
     encoding: str | None = None,
+    longest_line: int | None = None,
 ) -> Matrix:
-    """Read a .npy, .csv, .tsv or .txt file.
+    """Read a path or an open file: .npy, a table as text, JSON lines, .xlsx or Matrix Market.
 
-    The layout of a text file is found from its content, and a warning lists the lines that were
-    skipped. Where it can be read in two ways, a ValueError names the line and one of these:
+    It may be compressed, as .gz, .bz2 or .xz. The layout of a table is found from its content,
+    and a warning lists the lines that were skipped. Where it can be read in two ways, a ValueError
+    names the line and one of these:
 
     dtype       "float32" or "float64"; the default is float64, or float32 for such a .npy file
     delimiter   the character between cells; " " is any run of spaces and tabs
@@ -65,38 +69,30 @@ def load(
     usecols     the columns to read, counted from 0
     fill_value  the number for a cell that is empty or holds a mark such as NA
     encoding    the default is UTF-8, with or without a byte-order mark
+    longest_line  in bytes; the default is 50 million
     """
-    from fwmatrix._files.dialect import Options
     from fwmatrix._files.npy import read_npy
-    from fwmatrix._files.text import read_text
     from fwmatrix._matrix.matrix import Matrix
+    from fwmatrix._tables import source
+    from fwmatrix._tables.notation import Options
+    from fwmatrix._tables.numbers import read_numbers
 
-    extension = _extension(path)
+    extension, skipped = source.extension_of(path), ""
     options = Options(
         delimiter, decimal, thousands, skiprows, skipfooter, usecols, fill_value, encoding
     )
-    skipped = ""
-    try:
-        if extension != ".npy":
-            values, skipped = read_text(path, options, expected_delimiter=_DELIMITERS[extension])
-        elif given := [name for name, value in vars(options).items() if value is not None]:
-            raise ValueError(f"{given[0]}= is only for text files")
+    with source.opened(path) as stream:
+        if extension == ".npy":
+            options.refuse_all(".npy files")
+            values = read_npy(stream)
         else:
-            values = read_npy(path)
+            content = source.read_source(stream, extension, encoding, longest_line)
+            values, skipped = read_numbers(content, options, _DELIMITERS.get(extension, " "))
         matrix = Matrix(values, dtype)
         if matrix.dtype.itemsize < values.itemsize:
             lost = values[np.isinf(matrix) & np.isfinite(values)]
             if lost.size:
                 raise ValueError(f"{lost[0]!s} is too large for {matrix.dtype}")
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
     if skipped:
-        warnings.warn(f"{os.fspath(path)}: skipped {skipped}", stacklevel=2)
+        warnings.warn(f"{source.name_of(path)}: skipped {skipped}", stacklevel=2)
     return matrix
-
-
-def _extension(path: str | os.PathLike[str]) -> str:
-    extension = os.path.splitext(path)[1].lower()
-    if extension != ".npy" and extension not in _DELIMITERS:
-        raise ValueError(f"{os.fspath(path)}: the name must end in .npy, .csv, .tsv or .txt")
-    return extension

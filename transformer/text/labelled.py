@@ -1,15 +1,24 @@
 """Reads a file of labelled texts, refusing whatever would lose, merge or mislabel a row."""
 
-import os
-import warnings
+import re
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
-from .columns import INTEGER, MISSING, Column, find_columns, find_top_row, fold, has_header, show
-from .table import Row, Table, read_table
+from fwmatrix.tables import Column, Row, Table, fold, open_table
+
+from .labels import FASTTEXT, INTEGER, MISSING, read_labels
+
+_TEXT_NAMES = {"text", "texts", "sentence", "review", "comment", "message", "body", "content"}
+_TEXT_NAMES |= {"tweet", "document", "phrase", "utterance", "review text", "comment text", "texto"}
+_LABEL_NAMES = {"label", "labels", "class", "category", "sentiment", "target", "topic", "intent"}
+_LABEL_NAMES |= {"polarity", "etiqueta"}
+_ID_NAME = re.compile(r"(.* )?(id|idx|index)")
+_NUMBERED_NAME = re.compile(r"(v|x|var|col|column|field) ?\d+")
 
 
 def read_labelled(
-    path: str | os.PathLike[str],
+    path: Any,
     *,
     text: str | int | None = None,
     label: str | int | None = None,
@@ -17,123 +26,163 @@ def read_labelled(
     delimiter: str | None = None,
     quoted: bool | None = None,
     encoding: str = "utf-8-sig",
-) -> tuple[list[str], list[int] | list[str]]:
-    """Return the texts and the labels in a CSV or TSV file, or in lines of "label text".
+    label_separator: str | None = None,
+) -> tuple[list[str], list[Any]]:
+    """Return the texts and the labels in a table, in JSON lines, or in lines of "label text".
 
     Options left as None are worked out from the file. Labels are ints if all of them are plain
-    integers, and strings otherwise.
+    integers, and strings otherwise. Where a text can have several, each gets a list.
 
     Args:
-        text: the text column's name, or its number counting from 0.
-        label: the label column's name or number.
+        path: a path or an open file.
+        text, label: each column's name, or its number counting from 0.
         header: whether a row names the columns.
         delimiter: the character between cells. A space splits a line once, after its first word.
         quoted: whether double quotes enclose cells, as in CSV, or are ordinary characters.
         encoding: the file's encoding. The default is UTF-8, with or without a byte-order mark.
+        label_separator: what stands between the labels in a cell.
 
     Raises:
         ValueError: the file is damaged or ambiguous. The message names the line and the cause,
             and the option that settles it where there is one.
     """
-    if header is not None and not isinstance(header, bool):
-        # pandas's header=0 means that there is one, so reading it as False would mislead.
-        raise TypeError(f"header must be True, False or None, not {header!r}")
-    if header is False and (isinstance(text, str) or isinstance(label, str)):
-        raise ValueError("with header=False, give text= and label= as numbers, counting from 0")
-    try:
-        table = read_table(path, delimiter=delimiter, quoted=quoted, encoding=encoding)
-        rows, width, (text_at, label_at) = _find_data(
-            table, Column("text", text), Column("label", label), header
-        )
-        if quoted is None:
-            _check_no_rows_swallowed(rows, width, label_at, table.delimiter)
-        if table.delimiter == " " and delimiter is None:
-            _check_numbered(rows)
-        texts, labels = _texts(rows, text_at), _labels(rows, label_at)
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
-    if doubt := _doubtful_label(rows, label_at):
-        warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
-    return texts, labels
+    columns = Column("text", text, _TEXT_NAMES), Column("label", label, _LABEL_NAMES)
+    options: dict[str, Any] = {"delimiter": delimiter, "quoted": quoted, "encoding": encoding}
+    with open_table(path, columns, header=header, **options) as table:
+        if table.delimiter == " " and table.rows[0].cells[0].startswith(FASTTEXT):
+            rows, text_at, label_at = list(map(_with_all_labels, table.rows)), 1, 0
+        else:
+            rows, width, (text_at, label_at) = _find_data(table, *columns)
+            _check_quotes(table, rows, width, label_at)
+            if table.delimiter == " " and delimiter is None:
+                _check_numbered(rows)
+        texts = [str(row.cells[text_at]) for row in rows]
+        if not any(texts):
+            raise ValueError(f"the text column, {text_at}, is empty from line {rows[0].line} on")
+        bare = table.delimiter == " " and delimiter is None
+        return texts, read_labels(rows, label_at, label_separator, bare, table.doubts)
 
 
-def _find_data(
-    table: Table, text: Column, label: Column, header: bool | None
-) -> tuple[list[Row], int, tuple[int, int]]:
+def _with_all_labels(row: Row) -> Row:
+    """fastText's: every word that has its mark is a label."""
+    parts = re.split(rf"(?<!\S)({FASTTEXT}\S+)\s*", " ".join(row.cells))
+    return Row(row.line, [" ".join(parts[1::2]), "".join(parts[::2]).strip()])
+
+
+def _find_data(table: Table, text: Column, label: Column) -> tuple[list[Row], int, Sequence[int]]:
     """The rows of data, their width, and the numbers of the text and label columns."""
-    start = find_top_row(table.rows, text, label)
+    start = table.find_top([text, label])
     title, rows = table.rows[:start], table.rows[start:]
-    top = rows[0]
-    width = _common_width(rows, top)
-    found = text_at, label_at = find_columns(rows, width, text, label)
-    if not (has_header(rows, text, label, found) if header is None else header):
-        _check_widths(title, top, width)
+    top, [(usual, _)] = rows[0], Counter(row.width for row in rows).most_common(1)
+    width = max(top.width, min(usual, len(top.cells)))  # the last column may have no name
+    run_on = [row for row in rows if width < row.width <= len(top.cells)]
+    regular = [row for row in rows if not width < row.width <= len(top.cells)]
+    table.check_widths(regular, top, width)
+    found = text_at, label_at = _find_columns(regular, width, text, label)
+    if not (_has_header(regular, text, label, found) if table.header is None else table.header):
+        table.check_widths(title + run_on, top, width)
         return table.rows, width, found
 
-    data = rows[1:]
-    if not data:
-        raise ValueError(f"there are no rows below the header on line {top.line}")
-    labels = {row.cells[label_at] for row in data} - {""}
+    data, labels = table.below(start), {row.cells[label_at] for row in regular[1:]} - {""}
     for row in title:
         if row.cell(text_at) and row.cell(label_at) in labels:
             raise ValueError(f"line {row.line} looks like data, but is above the header")
     for row in data:
         if all(row.cells[i].casefold() == top.cells[i].casefold() for i in found):
             raise ValueError(f"line {row.line} repeats the header on line {top.line}")
+    if run_on and text_at == width - 1:
+        table.doubts.append(
+            f"{len(run_on)} rows, from line {run_on[0].line}, run on into columns with no name; "
+            "those cells are read as the rest of the text"
+        )
+        for row in run_on:
+            row.cells[text_at] = (table.delimiter or " ").join(filter(None, row.cells[text_at:]))
+    else:
+        table.check_widths(run_on, top, width)
     return data, width, found
 
 
-def _common_width(rows: list[Row], top: Row) -> int:
-    """The number of columns, which every row is checked to have."""
-    [(usual, _)] = Counter(row.width for row in rows).most_common(1)
-    width = max(top.width, min(usual, len(top.cells)))  # The last column may have no name.
-    _check_widths(rows, top, width)
-    return width
+def _find_columns(rows: list[Row], width: int, text: Column, label: Column) -> tuple[int, int]:
+    """By the caller's choice, by name, or by what they hold. The first row may be a header."""
+    top = rows[0]
+    texts, labels = named = text.candidates(top, width), label.candidates(top, width)
+    if texts and texts == labels and text.choice is not None and label.choice is not None:
+        raise ValueError(f"text= and label= both give column {texts[0]}")
+    if not texts or not labels:
+        below = rows[1:] if text.named_in(top) or label.named_in(top) else rows
+        values = {
+            i: [row.cells[i] for row in below if row.cells[i]]
+            for i in range(width)
+            if not _ID_NAME.fullmatch(fold(top.cells[i]))
+        }
+        texts = texts or [i for i in values if _could_be_texts(values[i])]
+        labels = labels or [i for i in values if _could_be_labels(values[i])]
 
-
-def _check_widths(rows: list[Row], top: Row, width: int) -> None:
-    # Spare empty cells are harmless, unless an unquoted delimiter may have pushed an empty last
-    # cell out there. That shows as one row having more of them than the others.
-    lengths = Counter(len(row.cells) for row in rows)
-    last_may_be_empty = width > 2 and any(row.width < width for row in rows)
-    longest = max(lengths.most_common(1)[0][0], len(top.cells)) if last_may_be_empty else None
-    for row in rows:
-        count = len(row.cells)
-        if count < width:
-            advice = "a cell is missing, or a line break or a quote is out of place"
-        elif row.width > width or (longest and count > longest and row.width == width):
-            advice = "a cell that holds the delimiter must be enclosed in double quotes"
-        else:
-            continue
+    # Three of each are enough to tell whether there is more than one pair.
+    pairs = [(i, j) for i in texts[:3] for j in labels[:3] if i != j]
+    if len(pairs) != 1:
+        unsettled = [
+            keyword
+            for keyword, found, by_name in zip(
+                ("text", "label"), (texts, labels), named, strict=True
+            )
+            if len(found) != 1 or (texts == labels and not by_name)
+        ] or ["text", "label"]
         raise ValueError(
-            f"line {row.line} has {count} cell{'s' * (count > 1)}, {show(row)}, but line "
-            f"{top.line} has {width}: {advice}"
+            f"cannot tell which column holds the {' and which the '.join(unsettled)}; line "
+            f"{top.line} has {top}. Pass {' and '.join(f'{k}=' for k in unsettled)} "
+            "with a column's name, or its number counting from 0"
         )
+    return pairs[0]
 
 
-def _check_no_rows_swallowed(rows: list[Row], width: int, label_at: int, delimiter: str) -> None:
-    """Refuse a cell of several lines that read as rows: two stray quotes make valid CSV."""
+def _could_be_texts(values: Sequence[str]) -> bool:
+    worded = [value for value in values if any(map(str.isalpha, value))]
+    return max(len(set(worded)), sum(" " in value for value in worded)) > len(values) / 2
+
+
+def _could_be_labels(values: Sequence[str]) -> bool:
+    distinct = set(values)
+    if len(distinct) <= len(values) / 2 or values[0].startswith(FASTTEXT):
+        return bool(distinct)
+    # In a small file, labels have had little chance to repeat.
+    few = len(distinct) <= (20 if len(distinct) < len(values) else 5)
+    return few and not any(" " in value for value in distinct)
+
+
+def _has_header(rows: list[Row], text: Column, label: Column, found: tuple[int, int]) -> bool:
+    """Whether the first of `rows` names the columns. Raises where it could be either."""
+    top, (text_at, label_at) = rows[0], found
+    text_named, label_named = text_at in text.named_in(top), label_at in label.named_in(top)
+    names = [fold(cell) for cell in top.cells if cell]  # pandas and R number those with none
+    numbered = names == list(map(str, range(len(names)))) or all(
+        map(_NUMBERED_NAME.fullmatch, names)
+    )
+    if (text_named and label_named) or numbered:
+        return True
+    name, labels = top.cells[label_at], {row.cells[label_at] for row in rows[1:]} - {""}
+    integers = all(map(INTEGER.fullmatch, labels))
+    single_words = all(top.cells[i].isidentifier() for i in found) and not MISSING.fullmatch(name)
+    if name in labels or name.startswith(FASTTEXT) or (integers and INTEGER.fullmatch(name)):
+        if not text_named and not label_named:
+            return False
+    elif text_named or label_named or (labels and integers and single_words):
+        return True
+    raise ValueError(
+        f"cannot tell whether line {top.line}, {top}, is a header or data; "
+        "pass header=True or header=False"
+    )
+
+
+def _check_quotes(table: Table, rows: list[Row], width: int, label_at: int) -> None:
     labels = {row.cells[label_at] for row in rows}
 
-    def reads_as_row(line: str) -> bool:
-        cells = line.split(delimiter)
-        if len(cells) == width and delimiter == "\t":
-            return True
-        # The text may hold delimiters, so count to the label from either end.
-        places = (label_at, label_at - width)
-        return len(cells) >= width and any(cells[i].strip() in labels for i in places)
+    def reads_as_row(cells: list[str]) -> bool:
+        ends = (label_at, label_at - width)  # the text may hold delimiters, so count from either
+        is_labelled = len(cells) >= width and any(cells[i].strip() in labels for i in ends)
+        return is_labelled or (len(cells) == width and table.delimiter == "\t")
 
-    for row in rows:
-        joined = delimiter.join(row.cells[:width])
-        if "\n" in joined:
-            lines = [line for line in joined.split("\n") if line.strip()]
-            if sum(map(reads_as_row, lines)) > max(len(lines) / 2, 1):
-                last = row.line + joined.count("\n")
-                raise ValueError(
-                    f"line {row.line} opens a quote that runs to line {last} and would swallow "
-                    "the rows between; pass quoted=False if quotes are ordinary characters in "
-                    "this file, or quoted=True if those lines are one text"
-                )
+    table.check_quotes(rows, reads_as_row)
 
 
 def _check_numbered(rows: list[Row]) -> None:
@@ -144,47 +193,3 @@ def _check_numbered(rows: list[Row]) -> None:
                 f"line {row.line} does not start with a number as the others do; "
                 f"if {row.cells[0]!r} is its label, pass delimiter=' '"
             )
-
-
-def _texts(rows: list[Row], text_at: int) -> list[str]:
-    texts = [row.cells[text_at] for row in rows]
-    if not any(texts):
-        raise ValueError(f"the text column, number {text_at}, is empty from line {rows[0].line} on")
-    return texts
-
-
-def _labels(rows: list[Row], label_at: int) -> list[int] | list[str]:
-    labels = [row.cells[label_at] for row in rows]
-    distinct = set(labels)
-    numbers = {name: int(name) for name in distinct if INTEGER.fullmatch(name)}
-    others = distinct - numbers.keys() - {""}
-    # Among words, "none" or "NA" may well be a class. Among numbers it marks a gap.
-    gaps = others if numbers and all(map(MISSING.fullmatch, others)) else set()
-    for row, name in zip(rows, labels, strict=True):
-        if not name or name in gaps:
-            cause = f"{name!r} in place of a label" if name else "an empty label"
-            raise ValueError(f"line {row.line} has {cause}: {show(row)}")
-    if len(set(numbers.values())) == len(distinct):
-        return [numbers[name] for name in labels]
-    return labels
-
-
-def _doubtful_label(rows: list[Row], label_at: int) -> str | None:
-    """Describe the first label that is probably a slip, and would make a class of its own."""
-    counts = Counter(row.cells[label_at] for row in rows)
-    words = [name for name in counts if not INTEGER.fullmatch(name)]
-    last = rows[-1].cells
-    spellings: dict[str, str] = {}
-    for name, count in counts.most_common():
-        usual = spellings.setdefault(fold(name).removesuffix(".0").rstrip("."), name)
-        if usual != name:
-            doubt = f"which is kept apart from {usual!r}"
-        elif words == [name] and count == 1 and len(rows) > 2:
-            doubt = "the only one that is not an integer, so all are returned as strings"
-        elif count == 1 and name == last[label_at] and "total" in map(fold, last):
-            doubt = "which looks like a total"
-        else:
-            continue
-        line = next(row.line for row in rows if row.cells[label_at] == name)
-        return f"line {line} has the label {name!r}, {doubt}"
-    return None

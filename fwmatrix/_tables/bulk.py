@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._files.dialect import Notation, notations_of, split_cells
-from fwmatrix._files.layout import MISSING, Row
-from fwmatrix._files.lines import without_comment
+from fwmatrix._tables.cells import Row, split_line
+from fwmatrix._tables.layout import MISSING
+from fwmatrix._tables.lines import without_comment
+from fwmatrix._tables.notation import Notation, notations_of
 
 _FOOTER_LINES = 5  # how near the end a bad line must be to be taken for a footer
 
@@ -98,9 +99,7 @@ class RowReader:
         rows = []
         for number, line in enumerate(lines, start):
             content = without_comment(line)
-            row = Row(
-                number, content, split_cells(content, self.delimiter, self.notation.thousands)
-            )
+            row = Row(number, split_line(content, self.delimiter, self.notation.thousands), content)
             if not row.width:
                 # In a single column, a blank line may be a missing value.
                 if line.strip(" ") or len(self.first.cells) == 1:

@@ -3,44 +3,21 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._files.dialect import notations_of
-from fwmatrix._files.lines import Line
+from fwmatrix._tables.cells import Row
+from fwmatrix._tables.lines import Line
+from fwmatrix._tables.notation import notations_of
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"])
 # Meant as a number, even if it cannot be read as one: 5%, $3, (2), 1O, #REF!
 _NUMBER_LIKE = re.compile(r"\W*\d|[-+]?(nan|inf|infinity)$|#.*[!?]$", re.IGNORECASE)
 _TOTAL = re.compile(r"\b((sub)?totals?|sum|summe|gesamt|mean|average)\b", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)[0-9][0-9]")
-
-
-class Row(NamedTuple):
-    """A line's number from 1, its text and its cells."""
-
-    line: int
-    text: str
-    cells: list[str]
-
-    @property
-    def width(self) -> int:
-        """The number of cells, not counting empty ones at the end."""
-        width = len(self.cells)
-        while width and not self.cells[width - 1]:
-            width -= 1
-        return width
-
-    def pick(self, columns: Sequence[int] | None) -> list[str]:
-        """The cells in those of `columns` that the row has; None means all."""
-        if columns is None:
-            return self.cells
-        count = len(self.cells)
-        return [self.cells[column] for column in columns if -count <= column < count]
 
 
 def column_list(usecols: int | Iterable[int] | None) -> list[int] | None:
@@ -79,8 +56,6 @@ def find_header(above: Row, data: list[Row], delimiter: str) -> Row | None:
         labels = [row.cells[0] for row in data[:5]]
         has_index = any(labels == [*map(str, range(n, n + len(labels)))] for n in (0, 1))
         return above if has_index and data[1:] and above.width + 1 == first.width > 2 else None
-    if above.text.count('"') % 2:  # the end of a name with a line break in it
-        return None
     if re.search(r"\w[,;] \w", above.text) and delimiter + " " not in first.text[:80]:
         return above if above.width == first.width > 2 else None  # it may be a sentence
     return None if sum(map(bool, above.cells)) == 1 and above.width != first.width else above

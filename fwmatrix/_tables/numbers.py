@@ -1,8 +1,9 @@
 """A matrix as delimited text."""
 
+import io
 import math
-import os
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO
@@ -10,14 +11,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._files import dialect, layout
-from fwmatrix._files.dialect import Options
-from fwmatrix._files.layout import Row
-from fwmatrix._files.lines import PLAIN, Body, Line, decode, describe
-from fwmatrix._files.rows import RowReader
+from fwmatrix._extras import require
+from fwmatrix._matrix.convert import real_array
+from fwmatrix._tables import layout, lines
+from fwmatrix._tables.bulk import RowReader
+from fwmatrix._tables.cells import Row, large_cells, split_line
+from fwmatrix._tables.dialect import find_delimiter
+from fwmatrix._tables.lines import Body, Line, describe
+from fwmatrix._tables.notation import Options, check_delimiter, find_notation
+from fwmatrix._tables.source import Source
 
 _SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,2})"?[ \t;,]*$', re.MULTILINE)
-_EXCEL_SEP_LINE = re.compile(r'"?sep=([^\w"\n])"?[ \t;,]*$', re.IGNORECASE | re.MULTILINE)
 _BLOCK = 1 << 16  # characters: enough to hide the cost of a call to NumPy's parser
 _SAMPLE_CELLS = 300
 
@@ -35,19 +39,16 @@ def write_text(file: BinaryIO, values: NDArray[Any], delimiter: str) -> None:
             file.write(f"{delimiter.join(map(repr, row.tolist()))}\n".encode())
 
 
-def read_text(
-    path: str | os.PathLike[str], options: Options, expected_delimiter: str
+def read_numbers(
+    source: Source, options: Options, expected_delimiter: str
 ) -> tuple[NDArray[Any], str]:
     """The file's numbers, and what was skipped, in words. Errors do not name the file."""
-    text = decode(path, options.encoding or "utf-8-sig")
-    if options.thousands in PLAIN:
-        options = replace(options, thousands=PLAIN[options.thousands])
+    if source.text.startswith("%%MatrixMarket"):
+        options.refuse_all("Matrix Market files")
+        return _matrix_market(source.text), ""
+    text, options = _as_text(source, options)
     shape_line = None if options.skiprows else _SHAPE_LINE.match(text)
-    if sep_line := _EXCEL_SEP_LINE.match(text):
-        options = replace(options, delimiter=options.delimiter or sep_line[1])
-    body = Body(
-        text, options.skiprows or int(bool(shape_line or sep_line)), options.skipfooter or 0
-    )
+    body = Body(text, options.skiprows or int(bool(shape_line)), options.skipfooter or 0)
     values, skipped = _read_table(body, options, expected_delimiter)
     if shape_line and options.usecols is None and not options.skipfooter:
         shape = tuple(map(int, shape_line[1].split(" x ")))
@@ -63,6 +64,46 @@ def read_text(
             "the file holds no rows of numbers" if text.strip() else "the file is empty"
         )
     return values, skipped
+
+
+def _matrix_market(text: str) -> NDArray[Any]:
+    try:
+        values = require("scipy.io", "files").mmread(io.StringIO(text + "\n"))
+    except OverflowError as error:
+        raise ValueError(str(error)) from None
+    return real_array(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def _as_text(source: Source, options: Options) -> tuple[str, Options]:
+    """Text with one row on each line, and the options that the file itself settles."""
+    text, delimiter = source.text, options.delimiter or source.delimiter
+    if source.rows is not None:
+        cells = {row.line: [re.sub(r'[\t\n"]', " ", c) for c in row.cells] for row in source.rows}
+        text = "\n".join(
+            "\t".join(cells.get(line + 1, [])) for line in range(max(cells, default=0))
+        )
+        delimiter, options = "\t", replace(options, decimal=options.decimal or ".")
+    text = lines.with_names_on_one_line(lines.with_plain_signs(text))
+    thousands = lines.PLAIN.get(options.thousands or "", options.thousands)
+    options = replace(
+        options,
+        delimiter=delimiter,
+        thousands=thousands,
+        usecols=layout.column_list(options.usecols),
+    )
+    if isinstance(options.usecols, list) and 0 not in options.usecols and "#" in text:
+        sample = [line for line in text[:_BLOCK].split("\n") if line.strip()] or [""]
+        delimiter = _delimiter_of(sample, options)
+        widths = Counter(len(split_line(line, delimiter, None)) for line in reversed(sample))
+        text = lines.with_labels_kept(text, delimiter, widths.most_common(1)[0][0])
+    return text, options
+
+
+def _delimiter_of(sample: list[str], options: Options) -> str:
+    with large_cells(sum(map(len, sample))):
+        return (
+            options.delimiter or find_delimiter(sample, options.decimal, options.thousands) or " "
+        )
 
 
 def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[Any], str]:
@@ -89,13 +130,11 @@ def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[An
 def _make_reader(body: Body, options: Options, expected: str) -> RowReader | None:
     """A reader for the layout that the first lines show, or None if they hold no numbers."""
     sample = body.sample()
-    delimiter = options.delimiter or dialect.find_delimiter(sample, options)
+    delimiter = _delimiter_of([line.text for line in sample], options)
     usecols = layout.column_list(options.usecols)
 
     def split(line: Line) -> Row:
-        return Row(
-            line.number, line.text, dialect.split_cells(line.text, delimiter, options.thousands)
-        )
+        return Row(line.number, split_line(line.text, delimiter, options.thousands), line.text)
 
     rows = [row for row in map(split, sample) if row.width]
     skip = layout.count_headings(rows, delimiter, usecols) if options.skiprows is None else 0
@@ -114,9 +153,7 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
     if options.delimiter is None and not is_named:
         if skip and rows[skip - 1].line + 1 == first.line and layout.is_one_name(rows[skip - 1]):
             expected = " "
-        dialect.check_delimiter(
-            [Line(row.line, row.text) for row in data], delimiter, expected, options
-        )
+        check_delimiter(data, delimiter, expected, options)
     if header and not usecols:
         layout.check_header(header, first, columns)
     if options.skiprows is None and not is_named:
@@ -124,5 +161,5 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
 
     cells = ((row.line, cell) for row in data for cell in row.pick(usecols)[:_SAMPLE_CELLS])
     marked = ((line, cell) for line, cell in cells if not cell.lstrip("-").isdigit())
-    notation = dialect.find_notation(islice(marked, _SAMPLE_CELLS), delimiter, options)
+    notation = find_notation(islice(marked, _SAMPLE_CELLS), delimiter, options)
     return RowReader(delimiter, notation, first, columns, usecols, options.fill_value)

@@ -1,6 +1,5 @@
-"""How a text file separates its cells and spells its numbers."""
+"""How a text file spells its numbers."""
 
-import csv
 import numbers
 import operator
 import re
@@ -9,13 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from fwmatrix._files.lines import Line
-
-_QUOTED = re.compile(r'"[^"]*"')
-_ONLY_NUMBERS = re.compile(r"""(?:[\d\s.,;|"'e]|(?<!\d)[-+]|nan|inf)+""", re.IGNORECASE)
-_GAP = re.compile(r"\d +[-+.\d]")
-_SPACED_GROUPS = re.compile(r"(?<![\w.])(?<![eE][-+])[1-9]\d?\d?(?: \d{3}(?!\d))+")
-_CLIP = 500  # characters of a line that are enough to show its delimiter
+from fwmatrix._tables.cells import Row
+from fwmatrix._tables.dialect import CLIP, SPACED_GROUPS
 
 
 @dataclass
@@ -45,6 +39,10 @@ class Options:
         if not isinstance(self.fill_value, numbers.Real | None):
             raise TypeError(f"fill_value must be a number, not {self.fill_value!r}")
 
+    def refuse_all(self, kind: str) -> None:
+        if given := [name for name, value in vars(self).items() if value is not None]:
+            raise ValueError(f"{given[0]}= is only for text tables, and not for {kind}")
+
 
 class Notation(NamedTuple):
     """A way to spell numbers. `thousands` is empty where digits are not grouped."""
@@ -56,7 +54,8 @@ class Notation(NamedTuple):
         """The number in `cell`, if it holds one in this notation."""
         if not _number_pattern(self).fullmatch(cell):
             return None
-        return float(cell.replace(self.thousands, "").replace(self.decimal, "."))
+        plain = cell.replace(self.thousands, "").replace(self.decimal, ".")
+        return float(plain.lower().replace("d", "e"))  # Fortran's exponent
 
 
 _NOTATIONS = [Notation(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if d != t]
@@ -66,7 +65,7 @@ _NOTATIONS = [Notation(d, t) for t in ("", ",", ".", " ", "'") for d in ".," if 
 def _number_pattern(notation: Notation) -> re.Pattern[str]:
     point, mark = map(re.escape, notation)
     whole = rf"(?:\d+|[1-9]\d?\d?(?:{mark}\d\d\d)+)" if mark else r"\d+"
-    finite = rf"(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?"
+    finite = rf"(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[ed][-+]?\d+)?"
     return re.compile(rf"[-+]?(?:{finite}|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 
 
@@ -75,61 +74,15 @@ def notations_of(cell: str) -> list[Notation]:
     return [notation for notation in _NOTATIONS if notation.parse(cell) is not None]
 
 
-def split_cells(line: str, delimiter: str, thousands: str | None) -> list[str]:
-    """A line's cells, without their quotes and padding."""
-    if delimiter == " ":
-        if thousands == " ":  # then it takes two spaces to separate cells
-            return [cell.strip('"') for cell in re.split(r"\s\s+|\t", line.strip())]
-        if '"' not in line:
-            return line.split()
-        line = " ".join(line.split())
-    try:
-        cells = (
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if '"' in line
-            else line.split(delimiter)
-        )
-    except csv.Error:  # an enormous cell
-        return [line]
-    return [*map(str.strip, cells)]
-
-
-def find_delimiter(sample: list[Line], options: Options) -> str:
-    """The delimiter of the lines that hold numbers; " " stands for any run of white space."""
-    lines = _number_lines(sample) or [line.text[:_CLIP] for line in sample]
-    bare = [_QUOTED.sub("0", line).strip() for line in lines]
-    numeric = [line for line in bare if _ONLY_NUMBERS.fullmatch(line.rstrip("naif"))]
-
-    def is_usual(delimiter: str) -> bool:
-        return 2 * sum(delimiter in line for line in bare) >= len(bare) > 0
-
-    for delimiter in ";|":
-        if is_usual(delimiter):
-            return delimiter
-    # Numbers with only spaces between them show that tabs and commas do not define the cells.
-    ungrouped = [_SPACED_GROUPS.sub("1", line) for line in numeric]
-    if is_usual("\t") and not any(",\t" in line for line in numeric):
-        return " " if any(map(_GAP.search, ungrouped)) else "\t"
-    spaced = sum(
-        1 for line in (ungrouped if options.thousands == " " else numeric) if _GAP.search(line)
-    )
-    if 2 * spaced > len(bare) or not any("," in line for line in bare):
-        return " "
-    if "," in (options.decimal, options.thousands) or options.thousands == ".":
-        # A comma that has a place in numbers separates cells only beside quotes or words.
-        return "," if any(re.search(r"\D,|,\D", line) for line in lines) else " "
-    return ","
-
-
-def check_delimiter(rows: list[Line], delimiter: str, expected: str, options: Options) -> None:
+def check_delimiter(rows: list[Row], delimiter: str, expected: str, options: Options) -> None:
     """Raise if what was taken for the delimiter may as well be a part of the numbers."""
-    lines = [row.text[:_CLIP].strip() for row in rows]
+    lines = [row.text[:CLIP].strip() for row in rows]
 
     def refuse_first(pattern: str, advice: str) -> None:
         for row, line in zip(rows, lines, strict=True):
             if re.search(pattern, line):
                 raise ValueError(
-                    f"line {row.number} is ambiguous: in {line[:40]!r}, {delimiter!r} may be part "
+                    f"line {row.line} is ambiguous: in {line[:40]!r}, {delimiter!r} may be part "
                     f"of a number; pass delimiter={delimiter!r} if it separates cells, or {advice}"
                 )
 
@@ -154,14 +107,14 @@ def check_delimiter(rows: list[Line], delimiter: str, expected: str, options: Op
         advice = "thousands=' ' if it groups digits"
         if any("," in line for line in lines):
             advice = "thousands=' ', decimal=',' for numbers such as 1 234,5"
-        if not any(re.search(r"\S \S", _SPACED_GROUPS.sub("1", line)) for line in lines):
+        if not any(re.search(r"\S \S", SPACED_GROUPS.sub("1", line)) for line in lines):
             refuse_first(r"(?<!\d)\d\d? \d{3}|(^|  )\S+ \d{3}\S*(  |$)", advice)
         refuse_first(r"(?<![\d.,])\d{1,3} 0\d\d(?!\d)", advice)
     elif delimiter == ";" and not any(";" in line.rstrip(";") for line in lines):
         for row, line in zip(rows, lines, strict=True):
             if "," in line and options.decimal is None:
                 raise ValueError(
-                    f"line {row.number} is ambiguous: pass decimal=',' if {line[:40]!r} is one "
+                    f"line {row.line} is ambiguous: pass decimal=',' if {line[:40]!r} is one "
                     "number, or delete the semicolons if they end rows"
                 )
 
@@ -189,10 +142,3 @@ def find_notation(cells: Iterable[tuple[int, str]], delimiter: str, options: Opt
             f"{cell.replace(mark, '.')}, or thousands={mark!r} if it is {cell.replace(mark, '')}"
         )
     return Notation(decimal or ".", thousands or "")
-
-
-def _number_lines(sample: list[Line]) -> list[str]:
-    """The starts of the lines with numbers alone; failing that, of those with any digit."""
-    lines = [line.text[:_CLIP] for line in sample]
-    lines = [line for line in lines if re.search(r"\d|nan|inf", line)]
-    return [line for line in lines if _ONLY_NUMBERS.fullmatch(line.rstrip("naif"))] or lines

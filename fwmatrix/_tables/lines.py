@@ -1,11 +1,11 @@
 """The lines of a text file, found without splitting all of it."""
 
-import os
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice
-from pathlib import Path
 from typing import NamedTuple
+
+from fwmatrix._tables.cells import QUOTED_CELL, split_line
 
 # Minus sign and en dash; no-break, narrow and thin spaces; the Swiss thousands mark.
 PLAIN = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
@@ -94,24 +94,36 @@ class Body:
         return self._stop if end < 0 else end
 
 
-def decode(path: str | os.PathLike[str], encoding: str) -> str:
-    """A file's text, with plain line ends, spaces and signs."""
-    advice = "name its encoding, such as encoding='cp1252' or encoding='utf-16'"
-    try:
-        text = Path(path).read_text(encoding=encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"line {line} is not {encoding.removesuffix('-sig')} text; "
-            f"save the file as CSV in UTF-8, or {advice}"
-        ) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line} holds a NUL character; if the file is text, {advice}")
-    if not text.isascii():
-        for typographic, plain in PLAIN.items():
-            text = text.replace(typographic, plain)
-    return text.removeprefix("\ufeff")
+def with_plain_signs(text: str) -> str:
+    for typographic, plain in PLAIN.items() if not text.isascii() else ():
+        text = text.replace(typographic, plain)
+    return text
+
+
+def with_names_on_one_line(text: str) -> str:
+    """A name with a line break in it is one cell. Comments keep the lines' numbers."""
+
+    def joined(row: re.Match[str]) -> str:
+        cells = re.findall(QUOTED_CELL, row[0])
+        is_header = all(re.search(r"[^\W\d]", cell) for cell in cells if "\n" in cell)
+        return "#\n" * row[0].count("\n") + row[0].replace("\n", " ") if is_header else row[0]
+
+    row = r'^(?:[^"\n]*(?<![^,;|\t\n ])(?:"[^"]{0,200}")+(?![^,;|\t\n ]))+[^"\n]*$'
+    head = text[: max(text.rfind("\n", 0, _SAMPLE_SIZE), 0)]
+    return re.sub(row, joined, head, flags=re.M) + text[len(head) :] if '"' in head else text
+
+
+def with_labels_kept(text: str, delimiter: str, width: int) -> str:
+    """A `#` among the cells of a full row, as in `#3`, is a part of a label and no comment."""
+
+    def kept(line: re.Match[str]) -> str:
+        cells = split_line(line[0], delimiter, None)
+        if len(cells) != width or re.match(r"\s*#\s", line[0]):
+            return line[0]
+        marks = sum(len(_COMMENT.findall(cell)) for cell in cells[:-1])  # the last's are comments
+        return _COMMENT.sub("\u2116", line[0], count=marks) if marks else line[0]
+
+    return re.sub(r"^[^#\n]*#.*", kept, text, flags=re.M)
 
 
 def without_comment(line: str) -> str:
