@@ -1,18 +1,20 @@
 """Fuzzing of our readers, and checkpoints that claim to be huge."""
 
 import contextlib
+import gzip
 import json
 import subprocess
 import sys
 import warnings
 
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import transformer
 from fwmatrix import Matrix, load_matrices, save_matrices
-from transformer import LanguageModel, LSTMSeq2Seq, TextClassifier, Transformer
+from transformer import Classifier, LanguageModel, LSTMSeq2Seq, TextClassifier, Transformer
 
 INSERTS = st.binary(max_size=3) | st.sampled_from(
     [bytes([c]) for c in b'",;\t\n\r 09-e.[]{}:\0']
@@ -33,7 +35,38 @@ def packed_model(path):
     LanguageModel(1, 16, 2, 20, 4, tie_embeddings=True, seed=0).pack("int8").save(path)
 
 
+def checkpoint(path):
+    model = Classifier(1, 2, 1, 2, 1, 2, d_ff=1, seed=0)
+    model.fit([[1]], [1], epochs=1, checkpoint=path, verbose=False)
+
+
+def spreadsheet(path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append([1, 2.5])
+    book.save(path)
+
+
 READERS = {
+    "a.csv.gz": (
+        lambda path: path.write_bytes(gzip.compress(b"1,2\n3,4\n" * 9, mtime=0)),
+        Matrix.load,
+    ),
+    "a.xlsx": (spreadsheet, Matrix.load),
+    "a.mtx": (
+        texts("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 5\n2 1 3\n"),
+        Matrix.load,
+    ),
+    "named.csv": (
+        texts('id,"rain\n(mm)"\n#1,2D0\n#2,3 # x\n'),
+        lambda path: Matrix.load(path, usecols=[1]),
+    ),
+    "a.jsonl": (
+        texts('{"text": "a b", "label": ["x"]}\n{"text": "c", "label": []}\n'),
+        transformer.read_labelled,
+    ),
+    "fasttext.txt": (texts("__label__a __label__b c d\n__label__a e\n"), transformer.read_labelled),
+    "pairs.jsonl": (texts('{"t": {"en": "a", "es": "b"}}\n'), transformer.read_pairs),
+    "checkpoint": (checkpoint, transformer.load),
     "a.csv": (texts('Title\nx;y\n1,5;"2"\n-3e2;4\n'), Matrix.load),
     "a.txt": (texts(" 1  2.5\n 3  4\n"), Matrix.load),
     "a.npy": (Matrix.ones(2, 3).save, Matrix.load),
@@ -58,7 +91,7 @@ def folder(tmp_path_factory):
 
 @contextlib.contextmanager
 def refusing():
-    with warnings.catch_warnings(), contextlib.suppress(ValueError, OSError):
+    with warnings.catch_warnings(), contextlib.suppress(ValueError):
         warnings.simplefilter("ignore")
         yield
 
@@ -96,6 +129,32 @@ def test_a_damaged_description_is_read_or_refused(folder, name, key, data):
     save_matrices(folder / "described", weights, weights.metadata | {key: json.dumps(description)})
     with refusing():
         transformer.load(folder / "described")
+
+
+@pytest.mark.parametrize("name", ["model", "checkpoint"])
+def test_a_flipped_bit_anywhere_is_found(folder, name):
+    content, damaged = (folder / name).read_bytes(), folder / f"flipped-{name}"
+    key = content.index(b"fwmatrix_digest")
+    for place in [*range(0, len(content), 11), *range(key, key + 50)]:
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << place % 8
+        damaged.write_bytes(flipped)
+        with pytest.raises(ValueError, match=name):
+            transformer.load(damaged)
+
+
+def test_a_file_that_is_changed_on_purpose(folder):
+    weights, path = load_matrices(folder / "task"), folder / "edited"
+    weights["projection.bias"] += 1
+    save_matrices(path, weights, weights.metadata)
+    assert transformer.load(path).model.projection.bias.value == weights["projection.bias"]
+    zeros = {name: 0 * values for name, values in safetensors.numpy.load_file(path).items()}
+    safetensors.numpy.save_file(zeros, path, weights.metadata)
+    with pytest.raises(ValueError, match="does not match its digest"):
+        transformer.load(path)
+    del weights.metadata["fwmatrix_digest"]
+    safetensors.numpy.save_file(zeros, path, weights.metadata)
+    assert transformer.load(path).model.projection.bias.value == [0, 0]
 
 
 def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):

@@ -99,7 +99,7 @@ def test_other_damage_is_named(path, damage, cause):
         load_matrices(path)
 
 
-@pytest.mark.parametrize("array", [np.ones(2, "int64"), np.ones(()), np.ones((1, 1, 1, 1))])
+@pytest.mark.parametrize("array", [np.ones(2, "complex64"), np.ones(()), np.ones((1, 1, 1, 1))])
 def test_a_tensor_that_no_matrix_can_hold_is_named(path, array):
     safetensors.numpy.save_file({"odd": array}, path)
     with pytest.raises(ValueError, match=r"'odd' in .* a Matrix is read from F16"):
@@ -160,3 +160,14 @@ def test_a_write_that_fails_midway_leaves_the_old_file_and_nothing_else(path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert load_matrices(path) == OLD
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8", "int8", "bool"])
+def test_integers_are_read_as_float64(tmp_path, dtype):
+    path = tmp_path / "m.safetensors"
+    safetensors.numpy.save_file({"ids": np.array([[0, 1]], dtype)}, path)
+    ids = load_matrices(path)["ids"]
+    assert (ids.tolist(), ids.dtype) == ([[0, 1]], "float64")
+    safetensors.numpy.save_file({"ids": np.array([2**53 + 1])}, path)
+    with pytest.raises(ValueError, match="would round"):
+        load_matrices(path)

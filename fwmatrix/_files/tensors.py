@@ -1,18 +1,23 @@
 """Named matrices in a safetensors file."""
 
+import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fwmatrix._files.atomic import replacing
+from fwmatrix._files.digest import KEY, digest_of, recorded_crcs
 from fwmatrix._matrix.matrix import Matrix, asmatrix
 from fwmatrix.nn._packed import PackedWeight, from_quantized
 from fwmatrix.nn._quantize import Quantized
 
-_STORED = {"F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8"}
+_STORED = {"F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8", "BOOL": "?"}
+_STORED |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
 _ELEMENTS_AT_ONCE = 1 << 20
 # An int8 weight is four tensors. The first ending says whether the weight is their transpose.
 _INT8_ENDINGS = (":int8", ":int8_transposed")
@@ -29,8 +34,14 @@ def save_matrices(
     path: str | os.PathLike[str],
     matrices: Mapping[str, Matrix | PackedWeight],
     metadata: Mapping[str, str] | None = None,
+    *,
+    digest: bool = False,
 ) -> None:
-    """Write a safetensors file. If that fails, a file that was at `path` stays whole."""
+    """Write a safetensors file. If that fails, a file that was at `path` stays whole.
+
+    With `digest`, the metadata gets checksums, by which reading finds any damage. Those that are
+    already in `metadata` are made anew.
+    """
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
@@ -49,9 +60,16 @@ def save_matrices(
             if key != name and key in matrices:
                 raise ValueError(f"{key!r} is needed for a part of the int8 weight {name!r}")
             arrays[key] = np.ascontiguousarray(array)
+    metadata = dict(metadata or {})
+    if digest or KEY in metadata:
+        kinds = {np.dtype(code): kind for kind, code in _STORED.items()}
+        tensors = {
+            name: (kinds[a.dtype], a.shape, zlib.crc32(a.data)) for name, a in arrays.items()
+        }
+        metadata[KEY] = digest_of(metadata, tensors)
     with replacing(path) as draft:
         try:
-            save_file(arrays, draft, dict(metadata) if metadata else None)
+            save_file(arrays, draft, metadata or None)
         except SafetensorError as error:
             raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
 
@@ -66,7 +84,7 @@ def _tensors_of(name: str, matrix: Matrix | PackedWeight) -> Iterator[tuple[str,
 def load_matrices(path: str | os.PathLike[str]) -> Matrices:
     """Read a safetensors file into a dict, whose `.metadata` is the file's metadata.
 
-    Float16 and bfloat16 become float32. An int8 weight is a PackedWeight again.
+    Float16 and bfloat16 become float32, and integers float64. An int8 weight is a PackedWeight.
     """
     with open_matrices(path) as file:
         matrices = Matrices(file)
@@ -84,8 +102,6 @@ class MatrixFile(Mapping[str, Any]):
     so the bytes are then read here."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        import json
-
         from safetensors import SafetensorError, safe_open
 
         self._path = os.fspath(path)
@@ -120,7 +136,9 @@ class MatrixFile(Mapping[str, Any]):
             raise ValueError(f"{key!r} in {self._path} is {entry['dtype']}, not I8")
         start, stop = entry["data_offsets"]
         self._file.seek(self._data_start + start)
-        values = np.frombuffer(self._file.read(stop - start), np.int8).reshape(entry["shape"])
+        content = self._file.read(stop - start)
+        self._check(key, zlib.crc32(content))
+        values = np.frombuffer(content, np.int8).reshape(entry["shape"])
         vectors = (self._matrix(name + ending) for ending in _VECTOR_ENDINGS)
         return from_quantized(Quantized(values, *vectors), key.endswith(_INT8_ENDINGS[1]))
 
@@ -129,26 +147,50 @@ class MatrixFile(Mapping[str, Any]):
         if dtype not in _STORED or not 1 <= len(shape) <= 3:
             raise ValueError(
                 f"{name!r} in {self._path} is {dtype} of shape {shape}; a Matrix is read from "
-                "F16, BF16, F32 or F64 on one to three axes"
+                "F16, BF16, F32, F64 or integers, on one to three axes"
             )
-        matrix = Matrix.empty(shape, dtype="float64" if dtype == "F64" else "float32")
-        flat = np.asarray(matrix).reshape(-1)
+        matrix = Matrix.empty(
+            shape, dtype="float32" if dtype in ("F16", "BF16", "F32") else "float64"
+        )
+        flat, crc = np.asarray(matrix).reshape(-1), 0
         self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
         for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
             part = flat[start : start + _ELEMENTS_AT_ONCE]
             stored = part if part.dtype == _STORED[dtype] else np.empty(part.size, _STORED[dtype])
             if self._file.readinto(stored.data) != stored.nbytes:
                 raise ValueError(f"{self._path} was cut off while it was being read")
+            crc = zlib.crc32(stored.data, crc) if self._crcs else 0
+            if dtype in ("I64", "U64") and max(int(stored.max()), -int(stored.min())) > 2**53:
+                raise ValueError(f"{name!r} in {self._path} has integers that float64 would round")
             if dtype == "BF16":  # the upper half of a float32
                 np.left_shift(stored, 16, out=part.view(np.uint32), dtype=np.uint32)
             elif stored is not part:
                 part[:] = stored
+        self._check(name, crc)
         return matrix
+
+    @cached_property
+    def _crcs(self) -> dict[str, int]:
+        """Not checked on opening, so that a caller can first look at the metadata's version."""
+        if (crcs := recorded_crcs(self.metadata, self._entries)) is None:
+            raise self._damaged("its header")
+        return crcs
+
+    def _check(self, name: str, crc: int) -> None:
+        if self._crcs.get(name, crc) != crc:
+            raise self._damaged(name)
+
+    def _damaged(self, part: str) -> ValueError:
+        return ValueError(
+            f"{self._path} is damaged: {part} does not match its digest. If another program "
+            f"changed it on purpose, have that remove {KEY!r} from the metadata"
+        )
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
 
     def __iter__(self) -> Iterator[str]:
+        self._check("", 0)  # the header, on which the names rest
         return iter(self._names)
 
     def __len__(self) -> int:

@@ -59,7 +59,7 @@ def save(
     if training is not None:
         metadata["training"] = json.dumps(training.state)
         weights |= {_TRAINING + name: matrix for name, matrix in training.tensors.items()}
-    fwmatrix.save_matrices(path, weights, metadata)
+    fwmatrix.save_matrices(path, weights, metadata, digest=True)
 
 
 def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
@@ -97,25 +97,28 @@ def load_weights(module: Part, path: str | os.PathLike[str]) -> None:
 
 
 def load_unfinished(path: str | os.PathLike[str]) -> Unfinished:
-    with _opened(path) as (file, weights):
+    with _opened(path, with_training=True) as (file, weights):
         if "training" not in file.metadata:
             raise ValueError("fit did not write it, so it is left alone; give another checkpoint=")
         state = json.loads(file.metadata["training"])
         if not {"root", "settings"} <= state.keys():
             raise ValueError("its training state is damaged")
-        tensors = {
-            name.removeprefix(_TRAINING): file[name] for name in file.keys() - weights.keys()
-        }
+        extra = [name for name in weights if name.startswith(_TRAINING)]
+        tensors = {name.removeprefix(_TRAINING): weights.pop(name) for name in extra}
         return Unfinished(weights, tensors, state)
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _opened(
+    path: str | os.PathLike[str], with_training: bool = False
+) -> Iterator[tuple[Any, dict[str, Any]]]:
     """The file and the model's weights. Whatever a damaged one leads to becomes a ValueError."""
     with fwmatrix.open_matrices(path) as file:
         try:
             _check_version(file.metadata)
-            yield file, {name: file[name] for name in file if not name.startswith(_TRAINING)}
+            # Every tensor is read, and so checked against the digest, even if it is not kept.
+            every = file.items()
+            yield file, {n: m for n, m in every if with_training or not n.startswith(_TRAINING)}
         except _SYMPTOMS as error:
             raise ValueError(
                 f"cannot load {os.fspath(path)}: its description is damaged, or does not fit the "
