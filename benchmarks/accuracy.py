@@ -42,10 +42,14 @@ def data_sets(folder: Path) -> Iterator[tuple[str, Examples, Examples, float]]:
     yield "SIB-200 German, dev", train, dev, 0.60
 
 
-def svm_accuracy(train: Examples, held_out: Examples) -> float:
+def tfidf() -> Any:
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    svm = make_pipeline(make_union(words, characters), LinearSVC(random_state=0))
+    return make_union(words, characters)
+
+
+def svm_accuracy(train: Examples, held_out: Examples) -> float:
+    svm = make_pipeline(tfidf(), LinearSVC(random_state=0))
     return float(svm.fit(*train).score(*held_out))
 
 

@@ -18,7 +18,7 @@ from timing import Row, Timer, timer
 
 import fwmatrix
 from transformer import SentenceEncoder, TextGenerator
-from transformer.pretrained import Folder
+from transformer.pretrained.folder import Folder
 
 ONNX_EXPORT = "Xenova/all-MiniLM-L6-v2"
 PROMPT, NEW_TOKENS = [464, 26450, 373, 2739], 48

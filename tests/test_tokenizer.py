@@ -181,3 +181,10 @@ def test_padding_to_another_dtype():
 def test_bad_padding(sequences, options, message):
     with pytest.raises(ValueError, match=message):
         pad_sequences(sequences, **options)
+
+
+def test_a_long_run_of_combining_marks_is_kept_whole():
+    """Sorting them all into their canonical order would take minutes."""
+    tokenizer = Tokenizer(char_level=True)
+    tokenizer.fit_on_texts(["x" + "\u0301\u0316" * 500_000])
+    assert tokenizer.word_counts == {"x": 1, "\u0301": 500_000, "\u0316": 500_000}

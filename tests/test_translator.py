@@ -7,6 +7,7 @@ import sacrebleu
 
 import transformer
 from transformer import Translator
+from transformer.text.sentences import split_sentences
 
 NAMES = {"Tom": "Tomás", "Ann": "Ana", "John": "Juan", "Mary": "María"}
 PLACES = {"at home": "en casa", "in Spain": "en España", "at sea": "en el mar"}
@@ -169,3 +170,37 @@ def test_the_training_sample(run_sample, tmp_path):
     run = run_sample("train_translator.py", "missing.tsv")
     assert run.returncode == 1
     assert run.stderr.startswith("error:")
+
+
+def test_several_sentences_and_nothing_to_translate(translator):
+    texts = [f"{SOURCES[0]} {SOURCES[-1]}", "-", "102", ""]
+    assert translator.translate(texts) == [f"{TARGETS[0]} {TARGETS[-1]}", "-", "102", ""]
+
+
+def test_one_trained_on_numbers_translates_them():
+    assert small().fit(["1", "2"], ["one", "two"]).translate(["2"]) == ["two"]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["I am tired.", "Where is the hotel?"],
+        ["Mr. J. Smith paid 3.50 in the U.S. Army, i.e. little!", "¿Y tú?", "So did I.", "Go"],
+        ['He said "go."', "She went."],
+    ],
+)
+def test_splitting_into_sentences(sentences):
+    assert split_sentences(" ".join(sentences)) == sentences
+    assert split_sentences("我累了。酒店在哪里？") == ["我累了。", "酒店在哪里？"]
+
+
+@pytest.mark.parametrize("words_only", [False, True])
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("我今天很累。", "我今天很好。"), ("ฉันเหนื่อยมาก", "ฉันสบายมาก"), ("मैं बहुत थका हूँ", "मैं बहुत थकी हूँ")],
+)
+def test_scores_in_any_script(right, wrong, words_only, monkeypatch):
+    scorer = small()
+    monkeypatch.setattr(scorer, "translate", lambda texts, beam_size: texts)
+    assert scorer.score([right], [right], words_only=words_only) == pytest.approx(100)
+    assert 0 < scorer.score([wrong], [right], words_only=words_only) < 90

@@ -16,7 +16,14 @@ from fwmatrix import Matrix
 from transformer.core.checkpoint import FORMAT_VERSION
 
 HERE = Path(__file__).parent
-MODULES = ["fwmatrix", "fwmatrix.nn", "fwmatrix.tape", "fwmatrix.testing", "fwmatrix.fivewin"]
+MODULES = [
+    "fwmatrix",
+    "fwmatrix.nn",
+    "fwmatrix.tables",
+    "fwmatrix.tape",
+    "fwmatrix.testing",
+    "fwmatrix.fivewin",
+]
 MODULES += ["transformer", "transformer.fivewin"]
 X, Y = [[3, 4, 5], [5]], [[1, 4, 2], [1, 2]]
 TEXTS, OTHERS = ["one cat", "two dogs"], ["un gato", "dos perros"]

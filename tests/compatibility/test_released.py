@@ -52,3 +52,10 @@ def test_a_tasks_job_is_still_taken_for_the_same_job(folder, name, tmp_path):
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_a_seed_gives_what_it_gave(folder):
     assert_close(seeded(), json.loads((folder / "seeded.json").read_text()), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["classifier", "language_model", "transformer_seq2seq"])
+def test_a_loaded_model_gets_its_dropout_from_its_seed(name):
+    twice = [transformer.load(VERSIONS[0] / f"{name}.safetensors") for _ in range(2)]
+    blocks = [(getattr(each, "blocks", None) or each.decoder)[0] for each in twice]
+    assert blocks[0].dropout2.generator.state == blocks[1].dropout2.generator.state

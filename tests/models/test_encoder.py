@@ -163,6 +163,9 @@ def test_ids_on_three_axes_are_refused():
     [
         (lambda: Transformer(1, 6, 4, 8, 5), r"d_model \(6\).*n_heads \(4\)"),
         (lambda: Transformer(0, 6, 2, 8, 5), "num_layers"),
+        (lambda: Transformer(10**9, 6, 2, 8, 5), "num_layers must be at most 10,000"),
+        (lambda: Transformer(1, 10**6, 2, 8, 5), "the limit is 20,000,000,000"),
+        (lambda: Classifier(1, 6, 2, 8, 5, 10**11), "the limit is"),
         (lambda: Classifier(1, 6, 2, 8, 5, 1), "single class"),
         (lambda: tiny(vocab=list("abcdefghi")), "9 tokens.*8"),
         (lambda: tiny(embeddings={"a": [1] * 6}), "needs vocab"),

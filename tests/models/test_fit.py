@@ -70,6 +70,7 @@ def test_fit_shows_progress(capsys):
     shown = capsys.readouterr().err
     assert "epoch 2/2" in shown
     assert "loss=" in shown
+    assert shown.isascii() and "\r" not in shown and shown.endswith("\n")  # it is no terminal
 
 
 @pytest.mark.parametrize(("name", "cls"), [("adam", Adam), ("SGD", SGD)])

@@ -140,6 +140,7 @@ def test_windows_cover_the_text_once_or_start_anywhere():
         (lambda m: m.generate([[1]], top_p=2), "top_p"),
         (lambda m: m.generate([[1]], repetition_penalty=0), "repetition_penalty"),
         (lambda m: m.generate([[1]], beam_size=2, temperature=1), "a beam takes neither"),
+        (lambda m: m.generate([[1]], beam_size=10**9), "beam_size must be at most"),
         (lambda m: LanguageModel(1, 4, 2, 5, 5, positions="alibi"), "alibi"),
     ],
 )

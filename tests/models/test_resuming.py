@@ -117,6 +117,22 @@ def test_after_ctrl_c_it_is_usable_and_goes_on_to_the_same_bits(name, moment, pa
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def test_sigterm_saves_as_ctrl_c_does(path):
+    def rate(step):
+        if step == 3 and signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL and not stopped:
+            stopped.append(signal.raise_signal(signal.SIGTERM))
+        return 0.01
+
+    stopped = []
+    with pytest.raises(SystemExit, match="143"):
+        fit(first := classifier(), optimizer=Adam(rate), checkpoint=path)
+    assert weights(transformer.load(path)) == weights(first) != weights(classifier())
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    fit(first, optimizer=Adam(rate), checkpoint=path)
+    fit(unbroken := classifier(), optimizer=Adam(rate))
+    assert weights(first) == weights(unbroken)
+
+
 def test_a_job_without_a_seed_resumes_too(path, press_ctrl_c):
     press_ctrl_c("cross_entropy", 8)
     with pytest.raises(KeyboardInterrupt):

@@ -37,7 +37,7 @@ def test_a_new_head(publish, tmp_path, kind, frozen):
     assert {trained[name] == published[name] for name in trained if name in published} == {frozen}
 
     # Each fit starts from the published weights.
-    assert weights(classifier.fit(TEXTS, LABELS)) == trained
+    assert weights(classifier.fit(TEXTS, LABELS, warm_start=False)) == trained
     assert weights(clone(classifier).fit(TEXTS, LABELS)) == trained
     shutil.rmtree(folder)
     for twin in (reopened(classifier, tmp_path), pickle.loads(pickle.dumps(classifier))):
@@ -74,7 +74,7 @@ def test_a_generator(publish, tmp_path):
     generator = TextGenerator.from_pretrained(folder, lr=0.01, seed=0, verbose=False)
     text = "the cat sat, the dog ran. " * 30
     loss = generator.fit(text, epochs=60).loss(text)
-    assert generator.fit(text, epochs=60).loss(text) == loss
+    assert generator.fit(text, epochs=60, warm_start=False).loss(text) == loss
     shutil.rmtree(folder)
     loaded = reopened(generator, tmp_path)
     assert loaded.generate("the cat", temperature=0, stop=".") == " sat, the dog ran"

@@ -1,16 +1,16 @@
 """A module's structure and settings as plain data, and the module built again from that."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from fwmatrix import Matrix
 
+from .checks import warn
 from .parameter import Parameter, weights_to_be_loaded
 from .plain import decode, encode
-from .structure import Contents, Part, is_built_in, structure_changed
+from .structure import Contents, Part, essential, is_built_in, structure_changed
 
 ADVICE = "build the model yourself and call its load_weights"
 PACKAGE = "transformer"  # stands for the module of any built-in class, which is then free to move
@@ -131,20 +131,20 @@ def _build_parts(parts: dict[str, Any]) -> Part:
                 setattr(part, setting, decode(data))
         for attribute, mark in _unsaved(part).items():
             if saved["unsaved"].get(attribute, mark) != mark:
-                warnings.warn(
+                warn(
                     f"{type(part).__name__}.{attribute} was not saved, and now differs from what "
-                    "it was; a Matrix is saved only as a Parameter, which can be trainable=False",
-                    stacklevel=4,
+                    "it was; a Matrix is saved only as a Parameter, which can be trainable=False"
                 )
     return model
 
 
 def _is_built_as(part: Part, saved: dict[str, Any]) -> bool:
     recipe = _recipe(part)
-    modules = recipe["module"], saved["module"]
-    if "__main__" in modules and PACKAGE not in modules:
-        del recipe["module"]  # a script's classes have another module's name once it is imported
-    return all(saved[key] == value for key, value in recipe.items())
+    modules = {recipe["module"], saved["module"]}
+    # A script's classes have another module's name once it is imported.
+    same_module = len(modules) == 1 or ("__main__" in modules and PACKAGE not in modules)
+    ours, theirs = (essential(type(part), each["args"], each["kwargs"]) for each in (recipe, saved))
+    return same_module and recipe["class"] == saved["class"] and ours == theirs
 
 
 def _build_part(part: dict[str, Any]) -> Part:

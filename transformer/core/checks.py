@@ -1,6 +1,8 @@
 """Checks on arguments that many classes take."""
 
+import inspect
 import reprlib
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,6 +12,15 @@ from .parameter import check_allowance
 
 Seed: TypeAlias = int | Generator | None
 Item = TypeVar("Item")
+_LIMITS = {"num_layers": 10_000, "beam_size": 10_000, "num_labels": 1_000_000}
+
+
+def warn(message: str) -> None:
+    """A UserWarning that points at the user's line, however deep it is raised."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("transformer."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def check_sizes(**sizes: Any) -> None:
@@ -19,6 +30,8 @@ def check_sizes(**sizes: Any) -> None:
             raise TypeError(f"{name} must be an integer, not {size!r}")
         if size < 1:
             raise ValueError(f"{name} must be at least 1, not {size}")
+        if size > _LIMITS.get(name, size):
+            raise ValueError(f"{name} must be at most {_LIMITS[name]:,}, not {size:,}")
         if name != "max_seq_len":  # which needs no weights where positions are sinusoids
             check_allowance(size)
 

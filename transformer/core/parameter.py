@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fwmatrix import Matrix, asmatrix, nn, tape
 
 Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
+MOST_WEIGHTS = 20_000_000_000  # in a stack or in one parameter: 80 GB
 _SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as long as those
 
 
@@ -33,6 +34,11 @@ def weights_to_be_loaded(sizes: Iterable[int], *, unset: bool = True) -> Iterato
         yield
     finally:
         _LOADING.reset(token)
+
+
+def check_weights(count: int) -> None:
+    if count > MOST_WEIGHTS:
+        raise ValueError(f"these sizes make {count:,} weights, and the limit is {MOST_WEIGHTS:,}")
 
 
 def check_allowance(elements: int, *, spend: bool = False) -> None:
@@ -72,6 +78,7 @@ class Parameter:
         cls, draw: Callable[..., Matrix], *shape: int, dtype: Any, **options: Any
     ) -> "Parameter":
         parameter = cls([0])
+        check_weights(math.prod(map(int, shape)))
         check_allowance(math.prod(shape), spend=True)
         if (loading := _LOADING.get()) and loading.unset:
             parameter.stored = Matrix.empty(*shape, dtype=dtype)

@@ -74,12 +74,8 @@ class Part:
         return {name: value for name, value in self.__dict__.items() if name not in _TRANSIENT}
 
     def __repr__(self) -> str:
-        shown = [_brief(value) for value in self._arguments["args"]]
-        shown += [
-            f"{name}={_brief(value)}"
-            for name, value in self._arguments["kwargs"].items()
-            if name != "dtype" and value is not None
-        ]
+        args, kwargs = essential(type(self), **self._arguments)
+        shown = [*map(_brief, args), *(f"{k}={_brief(v)}" for k, v in kwargs.items())]
         shown += [] if self.dtype == Part.dtype else [f"dtype='{self.dtype}'"]
         lines = [f"{type(self).__name__}({', '.join(shown)})"]
         lines += [
@@ -193,6 +189,23 @@ def _constructor_arguments(
     return {
         "args": [kept(names.get(i), value) for i, value in enumerate(args)],
         "kwargs": {name: kept(name, value) for name, value in kwargs.items()},
+    }
+
+
+def essential(cls: type, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Arguments in one spelling: by name if they have a default, and only if they differ from it.
+
+    The dtype is left out, since a part's may have changed since.
+    """
+    declared = dict(list(inspect.signature(cls.__init__).parameters.items())[1:])  # type: ignore[misc]
+    optional = [p for p in declared.values() if p.kind is p.POSITIONAL_OR_KEYWORD][: len(args)]
+    named = {
+        p.name: value for p, value in zip(optional, args, strict=False) if p.default != p.empty
+    }
+    return args[: len(args) - len(named)], {
+        name: value
+        for name, value in (named | kwargs).items()
+        if name != "dtype" and value != getattr(declared.get(name), "default", None)
     }
 
 

@@ -1,11 +1,11 @@
 """How a model answers the decoder: from caches, or by reading each row again."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import Any
 
 from fwmatrix import Matrix
+from transformer.core.checks import warn
 from transformer.core.module import Module
 
 from .search import State
@@ -51,10 +51,9 @@ class Cached:
 
 
 def warn_of_lost_cache(cause: str) -> None:
-    warnings.warn(
+    warn(
         f"{cause}, so decoding reads the whole text again for each token, which is far slower; "
-        "use_cache=False does that without this warning",
-        stacklevel=4,
+        "use_cache=False does that without this warning"
     )
 
 

@@ -16,9 +16,15 @@ from .norm import LayerNorm, RMSNorm
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlockOptions:
-    """The further keywords of a block, and of a model that is made of blocks."""
+class BlockConfig:
+    """A block's keywords, and the parts that follow from them."""
 
+    d_model: int
+    n_heads: int
+    dtype: Any
+    d_ff: int | None = None
+    dropout: float = 0.0
+    activation: str = "relu"
     norm: str = "layer"  # or "rms"
     eps: float = 1e-5  # of each norm
     bias: bool = True  # in each Linear and LayerNorm
@@ -26,19 +32,27 @@ class BlockOptions:
     kv_heads: int | None = None  # heads of keys and values, where the queries' share them
     attention_dropout: float = 0.0  # of the attention weights
 
-    def new_norm(self, d_model: int, dtype: Any) -> Module:
+    def new_norm(self) -> Module:
         check_choice("norm", self.norm, ("layer", "rms"))
         if self.norm == "rms":
-            return RMSNorm(d_model, eps=self.eps, dtype=dtype)
-        return LayerNorm(d_model, eps=self.eps, bias=self.bias, dtype=dtype)
+            return RMSNorm(self.d_model, eps=self.eps, dtype=self.dtype)
+        return LayerNorm(self.d_model, eps=self.eps, bias=self.bias, dtype=self.dtype)
 
-    def of_attention(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("kv_heads", "bias", "attention_dropout")}
+    def new_step(self, kind: Any, seed: Generator, **options: Any) -> tuple[Module, Module, Module]:
+        """A feed-forward network or an attention, with its dropout and its norm."""
+        options |= {"bias": self.bias, "dtype": self.dtype, "seed": seed}
+        if kind is FeedForward:
+            d_ff = 4 * self.d_model if self.d_ff is None else self.d_ff
+            part = kind(self.d_model, d_ff, activation=self.activation, **options)
+        else:
+            options |= {"kv_heads": self.kv_heads, "attention_dropout": self.attention_dropout}
+            part = kind(self.d_model, self.n_heads, **options)
+        return part, Dropout(self.dropout, dtype=self.dtype, seed=seed), self.new_norm()
 
-    def is_rotary(self) -> bool:
-        if self.positions is not None:
+    def new_self_attention(self, seed: Generator, causal: bool) -> tuple[Module, Module, Module]:
+        if rotary := self.positions is not None:
             check_choice("a block's positions", self.positions, ["rotary"])
-        return self.positions is not None
+        return self.new_step(MultiHeadAttention, seed, causal=causal, rotary=rotary)
 
 
 class EncoderBlock(Module):
@@ -65,19 +79,11 @@ class EncoderBlock(Module):
         **options: Any,
     ) -> None:
         super().__init__(dtype=dtype)
-        chosen, d_ff = BlockOptions(**options), 4 * d_model if d_ff is None else d_ff
-        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
+        options |= {"d_ff": d_ff, "dropout": dropout, "activation": activation, "dtype": dtype}
+        config, seed = BlockConfig(d_model=d_model, n_heads=n_heads, **options), Generator(seed)
         self.norm_first = norm_first
-        self.attention: Module = MultiHeadAttention(
-            d_model, n_heads, causal, rotary=chosen.is_rotary(), **chosen.of_attention(), **drawn
-        )
-        self.dropout1: Module = Dropout(dropout, **drawn)
-        self.norm1 = chosen.new_norm(d_model, dtype)
-        self.feed_forward: Module = FeedForward(
-            d_model, d_ff, activation=activation, bias=chosen.bias, **drawn
-        )
-        self.dropout2: Module = Dropout(dropout, **drawn)
-        self.norm2 = chosen.new_norm(d_model, dtype)
+        self.attention, self.dropout1, self.norm1 = config.new_self_attention(seed, causal)
+        self.feed_forward, self.dropout2, self.norm2 = config.new_step(FeedForward, seed)
 
     def forward(
         self, x: Any, *, lengths: Any = None, cache: KeyValueCache | None = None, **options: Any
@@ -119,23 +125,12 @@ class DecoderBlock(Module):
         **options: Any,
     ) -> None:
         super().__init__(dtype=dtype)
-        chosen, d_ff = BlockOptions(**options), 4 * d_model if d_ff is None else d_ff
-        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
-        heads = chosen.of_attention() | drawn
+        options |= {"d_ff": d_ff, "dropout": dropout, "activation": activation, "dtype": dtype}
+        config, seed = BlockConfig(d_model=d_model, n_heads=n_heads, **options), Generator(seed)
         self.norm_first = norm_first
-        self.attention: Module = MultiHeadAttention(
-            d_model, n_heads, True, rotary=chosen.is_rotary(), **heads
-        )
-        self.dropout1: Module = Dropout(dropout, **drawn)
-        self.norm1 = chosen.new_norm(d_model, dtype)
-        self.cross_attention: Module = CrossAttention(d_model, n_heads, **heads)
-        self.dropout2: Module = Dropout(dropout, **drawn)
-        self.norm2 = chosen.new_norm(d_model, dtype)
-        self.feed_forward: Module = FeedForward(
-            d_model, d_ff, activation=activation, bias=chosen.bias, **drawn
-        )
-        self.dropout3: Module = Dropout(dropout, **drawn)
-        self.norm3 = chosen.new_norm(d_model, dtype)
+        self.attention, self.dropout1, self.norm1 = config.new_self_attention(seed, causal=True)
+        self.cross_attention, self.dropout2, self.norm2 = config.new_step(CrossAttention, seed)
+        self.feed_forward, self.dropout3, self.norm3 = config.new_step(FeedForward, seed)
 
     def forward(
         self,
@@ -150,11 +145,12 @@ class DecoderBlock(Module):
         x, (own_cache, memory_cache) = asmatrix(x, self.dtype), cache or (None, None)
         own = {"lengths": lengths, **given(cache=own_cache, **options)}
         cross = {"lengths": lengths, "memory_lengths": memory_lengths, **given(cache=memory_cache)}
-        for norm, step, dropout in [
+        steps: list[tuple[Module, Any, Module]] = [
             (self.norm1, lambda x: self.attention.forward(x, **own), self.dropout1),
             (self.norm2, lambda x: self.cross_attention.forward(x, memory, **cross), self.dropout2),
             (self.norm3, self.feed_forward.forward, self.dropout3),
-        ]:
+        ]
+        for norm, step, dropout in steps:
             if self.norm_first:
                 x = x + dropout.forward(step(norm.forward(x)))
             else:

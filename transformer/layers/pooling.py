@@ -4,6 +4,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
+from transformer.core.checks import check_choice
 from transformer.core.module import Module
 
 MODES = ("mean", "sqrtn", "first", "last", "max")
@@ -15,8 +16,7 @@ class Pooling(Module):
 
     def __init__(self, mode: str = "mean", *, dtype: Any = "float32") -> None:
         super().__init__(dtype=dtype)
-        if mode not in MODES:
-            raise ValueError(f"the pooling must be one of {MODES}, not {mode!r}")
+        check_choice("the pooling", mode, MODES)
         self.mode = mode
 
     def forward(self, x: Any, *, lengths: list[int]) -> Matrix:

@@ -1,10 +1,10 @@
 """A batch of id lists as one list of tokens and their lengths, with no padding."""
 
 import operator
-import warnings
 from itertools import chain
 from typing import Any, NamedTuple
 
+from transformer.core.checks import warn
 from transformer.training.data import plain_rows
 
 
@@ -90,8 +90,7 @@ def warn_if_zero_padded(rows: list[Any]) -> None:
     inner = [row[unpadded(row, 0)] for row in rows]
     zeros = {len(rows[0]) - len(row) for row in inner}
     if not any(0 in row for row in inner) and (len(zeros) > 1 or max(zeros) > 2):
-        warnings.warn(
+        warn(
             "the rows look padded with zeros, but pad_id is None, so the zeros count as tokens; "
-            "build the model with pad_id=0",
-            stacklevel=4,
+            "build the model with pad_id=0"
         )

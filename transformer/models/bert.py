@@ -8,6 +8,7 @@ from transformer.core.module import Module
 from transformer.layers.pooling import Pooling
 from transformer.training import Model
 from transformer.training.data import cut_evenly
+from transformer.training.losses import Prediction
 
 from .batch import TokenBatch, flatten
 from .encoder import Transformer
@@ -47,7 +48,7 @@ class Bert(Transformer):
     def classify(self, rows: list[list[int]]) -> Matrix:
         """`predict`, in the batches of `embed`."""
         with inference():
-            return nn.softmax(self.projection.forward(self.embed(rows)))
+            return self._probabilities(self.projection.forward(self.embed(rows)))
 
     def _new_head(self, config: StackConfig, seed: Generator) -> tuple[Module, None]:
         return Pooling(dtype=config.dtype), None
@@ -59,11 +60,15 @@ class Bert(Transformer):
 
 
 class Probe(Model):
-    """A head on vectors that were computed once. Each input begins with its row number."""
+    """An encoder's head, on vectors computed once. Each input begins with its row number."""
 
-    def __init__(self, vectors: Matrix, head: Module) -> None:
-        super().__init__(dtype=vectors.dtype)
-        self._vectors, self.head = vectors, head
+    def __init__(self, encoder: Bert, rows: list[list[int]]) -> None:
+        super().__init__(dtype=encoder.dtype)
+        self._vectors, self.head = encoder.embed(rows), encoder.projection
+        self._multilabel = encoder.multilabel
 
-    def forward(self, rows: list[tuple[int, Any]]) -> Matrix:
-        return nn.softmax(self.head.forward(self._vectors.take([row[0] for row in rows], axis=0)))
+    def _prediction(self, x: list[tuple[int, Any]], y: Any) -> Prediction:
+        logits = self.head.forward(self._vectors.take([row[0] for row in x], axis=0))
+        if self._multilabel:
+            return Prediction(nn.sigmoid(logits), y)
+        return Prediction(logits, y, are_logits=True)

@@ -29,6 +29,7 @@ class Transformer(IdModel):
     """
 
     embedding: Any
+    multilabel = False
     _outputs: int | None = None  # where it is not the vocabulary's size
     _stack_options: ClassVar[dict[str, Any]] = {}  # a subclass's own defaults
     _last_batch: tuple[TokenBatch, Matrix] | None = None  # and its logits
@@ -78,7 +79,7 @@ class Transformer(IdModel):
 
     def forward(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
         """A row of probabilities for each sequence."""
-        return nn.softmax(Transformer.logits(self, src_indices, pos_indices))
+        return self._probabilities(Transformer.logits(self, src_indices, pos_indices))
 
     @traced
     def logits(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
@@ -102,6 +103,8 @@ class Transformer(IdModel):
         """
         if d_output is None and targets is None:
             raise TypeError("backward needs d_output, the output's gradient, or targets")
+        if d_output is None and self.multilabel:
+            raise TypeError("targets are one class each, so a multilabel model needs d_output")
         if src_indices is not None or pos_indices is not None:
             self._rerun_if_other(src_indices, pos_indices)
         if d_output is not None:
@@ -125,6 +128,9 @@ class Transformer(IdModel):
         logits: Matrix = self.projection.forward(self._pooled(batch))
         return logits
 
+    def _probabilities(self, logits: Matrix) -> Matrix:
+        return nn.sigmoid(logits) if self.multilabel else nn.softmax(logits)
+
     def _rerun_if_other(self, src_indices: Any, pos_indices: Any) -> None:
         if src_indices is None:
             raise TypeError("pos_indices needs src_indices beside it")
@@ -136,7 +142,7 @@ class Transformer(IdModel):
             run(self, src_indices, pos_indices)
 
     def _prediction(self, x: Any, y: Any) -> Prediction:
-        if not self._has_built_in_forward() or has_own_backward(self):
+        if self.multilabel or not self._has_built_in_forward() or has_own_backward(self):
             return super()._prediction(x, y)
         return Prediction(self._logits(flatten(x, None, self.pad_id)), y, are_logits=True)
 
@@ -170,7 +176,10 @@ class Transformer(IdModel):
 
 
 class Classifier(Transformer):
-    """A Transformer that projects to `num_classes` classes. It takes the same keywords."""
+    """A Transformer that projects to `num_classes` classes. It takes the same keywords.
+
+    With `multilabel`, each class gets a probability of its own, for "binary_cross_entropy".
+    """
 
     def __init__(
         self,
@@ -180,12 +189,15 @@ class Classifier(Transformer):
         vocab_size: int,
         max_seq_len: int,
         num_classes: int,
+        *,
+        multilabel: bool = False,
         **options: Any,
     ) -> None:
         check_sizes(num_classes=num_classes)
-        if num_classes < 2:
+        if num_classes < 2 and not multilabel:
             raise ValueError("num_classes must be at least 2: a single class leaves no choice")
         self.num_classes = self._outputs = num_classes
+        self.multilabel = multilabel
         super().__init__(num_layers, d_model, n_heads, vocab_size, max_seq_len, **options)
 
 

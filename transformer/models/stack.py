@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from fwmatrix import Generator
 from transformer.core.checks import check_choice, check_sizes
 from transformer.core.module import Module
+from transformer.core.parameter import check_weights
 from transformer.layers.bags import BagEmbedding
-from transformer.layers.blocks import BlockOptions, DecoderBlock, EncoderBlock
+from transformer.layers.blocks import BlockConfig, DecoderBlock, EncoderBlock
 from transformer.layers.cache import given
 from transformer.layers.dropout import Dropout
 from transformer.layers.embedding import Embedding, TiedProjection
@@ -22,17 +23,11 @@ BAG_SCALE = 30.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class StackConfig(BlockOptions):
+class StackConfig(BlockConfig):
     num_layers: int
-    d_model: int
-    n_heads: int
     vocab_size: int
     max_seq_len: int
-    dtype: Any
-    d_ff: int | None = None
-    dropout: float = 0.0
     norm_first: bool = False
-    activation: str = "relu"
     causal: bool = False
     positions: str = "sinusoidal"  # or "learned", or "rotary"
     embedding: str = "plain"  # or "scaled" by sqrt(d_model), stepped "sparse"ly, or of "bags"
@@ -41,6 +36,9 @@ class StackConfig(BlockOptions):
     def __post_init__(self) -> None:
         sizes = "num_layers", "d_model", "n_heads", "vocab_size", "max_seq_len"
         check_sizes(**{name: getattr(self, name) for name in sizes})
+        check_sizes(d_ff=(d_ff := 4 * self.d_model if self.d_ff is None else self.d_ff))
+        in_a_block = 4.0 * self.d_model + 2.0 * d_ff  # for each of d_model's features
+        check_weights(int((self.num_layers * in_a_block + self.vocab_size) * self.d_model))
         check_choice("positions", self.positions, ("learned", "sinusoidal", "rotary"))
         check_choice("embedding", self.embedding, ("plain", "scaled", "sparse", "bags"))
 
@@ -60,13 +58,14 @@ class StackConfig(BlockOptions):
         return None
 
     def new_block(self, seed: Generator, attends_to_memory: bool) -> Module:
-        shared = [field.name for field in dataclasses.fields(BlockOptions)]
-        names = [*shared, "dropout", "norm_first", "activation", "dtype"]
-        options: dict[str, Any] = {"seed": seed, **{name: getattr(self, name) for name in names}}
-        options["positions"] = "rotary" if self.positions == "rotary" else None
+        fields = dataclasses.fields(BlockConfig)[2:]  # after the two sizes
+        options = {f.name: value for f in fields if f.default != (value := getattr(self, f.name))}
+        options |= {"norm_first": self.norm_first, "seed": seed}
+        if self.positions != "rotary":
+            del options["positions"]
         if attends_to_memory:
-            return DecoderBlock(self.d_model, self.n_heads, self.d_ff, **options)
-        return EncoderBlock(self.d_model, self.n_heads, self.d_ff, causal=self.causal, **options)
+            return DecoderBlock(self.d_model, self.n_heads, **options)
+        return EncoderBlock(self.d_model, self.n_heads, causal=self.causal, **options)
 
     def new_projection(self, width: int, seed: Generator, tied_to: Any = None) -> Module:
         """The usual head: to `width` scores, or with an embedding's own weight."""
@@ -94,10 +93,10 @@ class Stack(NamedTuple):
         return cls(
             config.new_embedding(seed),
             config.new_positions(seed),
-            config.new_norm(config.d_model, config.dtype) if config.embedding_norm else None,
+            config.new_norm() if config.embedding_norm else None,
             Dropout(config.dropout, dtype=config.dtype, seed=seed),
             [config.new_block(seed, attends_to_memory) for _ in range(config.num_layers)],
-            config.new_norm(config.d_model, config.dtype) if config.norm_first else None,
+            config.new_norm() if config.norm_first else None,
             config.max_seq_len,
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fwmatrix import Matrix, concatenate
+from transformer.core.checks import check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import weights_to_be_loaded
 from transformer.core.structure import Contents
@@ -172,9 +173,9 @@ def _labels(folder: Folder) -> list[str] | None:
     config = folder.config
     if "ForSequenceClassification" not in str(config.get("architectures")):
         return None
-    names = config.get("id2label") or {
-        str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))
-    }
+    if not (names := config.get("id2label")):
+        check_sizes(num_labels=(count := config.get("num_labels", 2)))
+        names = {str(i): f"LABEL_{i}" for i in range(count)}
     problem = "regression" if len(names) < 2 else config.get("problem_type")
     if problem not in (None, "single_label_classification"):
         raise folder.unsupported("problem_type", problem, "one label for each text")

@@ -1,10 +1,9 @@
 """From texts to labels."""
 
 import math
-import numbers
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fwmatrix import Generator, Matrix, to_numpy
@@ -12,44 +11,48 @@ from transformer.core.checks import Seed, check_precision, check_sizes
 from transformer.layers.linear import Linear
 from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
-from transformer.pretrained import Folder, load_encoder, load_encoder_input
+from transformer.pretrained.families import load_encoder
+from transformer.pretrained.folder import Folder
+from transformer.pretrained.tokenizer import load_encoder_input
 from transformer.text.inputs import as_texts
 from transformer.text.pieces import EncoderInput
 from transformer.text.subwords import SubwordVocabulary
-from transformer.training.data import RowBatches, paired_rows, stratified_split
+from transformer.training.data import RowBatches, hold_out, paired_rows
 from transformer.training.history import History
 from transformer.training.job import Job
 from transformer.training.loop import Plan
-from transformer.training.losses import Objective
-from transformer.training.model import as_pair
+from transformer.training.losses import Objective, example_weights
 from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
 
-from .estimator import NotFittedError
+from .conventions import WeightRouting, not_fitted, tags
+from .estimator import finite
+from .labels import class_weights, every_label, label_array, labelled_examples, margins, numbered
 from .published import Published
+from .report import Report
 
 # For each way to train. A small set reaches the fewest steps by more epochs.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "new": {"lr": 1e-3, "epochs": 3, "fewest_steps": 150},  # more only teach it the texts by heart
-    "tuned": {"lr": 1e-4, "epochs": 2, "fewest_steps": 60},
-    "frozen": {"lr": 1e-2, "epochs": 10, "fewest_steps": 500},
+DEFAULTS: dict[str, dict[str, Any]] = {  # more epochs only teach a new model the texts by heart
+    "new": {"lr": 1e-3, "epochs": 3, "fewest_steps": 150, "margin": 0.5},
+    "tuned": {"lr": 1e-4, "epochs": 2, "fewest_steps": 60, "margin": 0.5},
+    "frozen": {"lr": 1e-2, "epochs": 10, "fewest_steps": 500, "margin": 0.25},
 }
 NEW_MAX_SEQ_LEN = 256
 TUNED_WIDTH = 384  # the rate is for this d_model, and falls in proportion for a wider one
 
-Examples = tuple[list[str], list[Any]]
 
-
-class TextClassifier(Published):
+class TextClassifier(Published, WeightRouting):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
     It is a scikit-learn classifier. Only the first `max_seq_len` words and punctuation marks of a
     text are read, and only the `max_features` most frequent words, n-grams and word pairs are
     kept. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
+    `class_weight` is a dict by label, or "balanced" to make rare labels count as much as others.
 
     With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
     head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
-    default for each of these cases.
+    default for each of these cases. A published head has its own order of `classes_`, unless
+    `sort_classes` is set, as scikit-learn's scorers need.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
@@ -59,6 +62,7 @@ class TextClassifier(Published):
 
     classes_: Any
     _reader: Any  # from texts to the model's rows
+    _LIVE = (*Published._LIVE, "max_seq_len", "sort_classes")
 
     def __init__(
         self,
@@ -74,9 +78,11 @@ class TextClassifier(Published):
         batch_size: int = 32,
         lr: float | None = None,
         label_smoothing: float = 0.1,
+        class_weight: str | Mapping[Any, float] | None = None,
         pretrained: str | None = None,
         revision: str | None = None,
         freeze_encoder: bool = False,
+        sort_classes: bool = False,
         precision: str = "float32",
         seed: Seed = None,
         verbose: bool = True,
@@ -86,75 +92,127 @@ class TextClassifier(Published):
         self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
         self.label_smoothing, self.seed, self.verbose = label_smoothing, seed, verbose
         self.pretrained, self.revision, self.freeze_encoder = pretrained, revision, freeze_encoder
-        self.precision = precision
+        self.class_weight, self.sort_classes, self.precision = class_weight, sort_classes, precision
 
     def fit(
         self,
         texts: Iterable[str],
         labels: Iterable[Any],
+        sample_weight: Iterable[float] | None = None,
         *,
         epochs: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[Any]] | None = None,
+        warm_start: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "TextClassifier":
-        """Train afresh, or from the published weights. Labels are all strings or all integers.
+        """Train afresh, from the published weights, or with `warm_start` from the present ones.
 
+        Labels are all strings or all integers; for several to a text, give each text a list.
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._fit(job, texts, labels, epochs, validation)
+            self._check_options()
+            columns = _weighted_examples(texts, labels, sample_weight)
+            # Split first, so that the vocabulary owes nothing to the texts held out.
+            split = hold_out(columns, validation, job.generator, labelled_examples, columns[1])
+            self._fit(job, *split, epochs, warm_start)
         return self
 
-    def _fit(self, job: Job, texts: Any, labels: Any, epochs: int | None, validation: Any) -> None:
-        self._check_options()
-        generator = job.generator
-        examples, held_out = _split(_examples(texts, labels), validation, generator)
-        classes = sorted(set(examples[1]))
-        if len(classes) < 2:
-            raise ValueError(f"every label is {classes[0]!r}: a single class leaves no choice")
-        y = _numbered(examples[1] + (held_out[1] if held_out else []), classes)
-        model, reader = self._start(examples[0], len(classes), generator)
-        x = reader.encode(examples[0] + (held_out[0] if held_out else []))
+    def _fit(self, job: Job, examples: Any, held_out: Any, epochs: Any, warm_start: Any) -> None:
+        (texts, labels, weights), count = examples, len(examples[0])
+        model, reader, classes = self._start(job, texts, labels, warm_start)
+        y = numbered(labels, classes, model.multilabel, "label")
+        held_y = held_out and numbered(held_out[1], classes, model.multilabel, "validation label")
+        x = reader.encode(texts + (held_out[0] if held_out else []))
 
-        trained, way = model, "new" if self.pretrained is None else "tuned"
+        trained, way = model, "tuned" if isinstance(model, Bert) else "new"
+        body = [p for name, p in model.parameters().items() if not name.startswith("projection.")]
+        if self.freeze_encoder or not any(p.trainable for p in body):  # as after a frozen fit
+            for parameter in body:
+                parameter.trainable = not self.freeze_encoder
         if self.freeze_encoder:
-            trained, way = Probe(model.embed(x), model.projection), "frozen"
+            trained, way = Probe(model, x), "frozen"
             x = list(enumerate(x))  # the ids stay, so that a checkpoint can tell other texts
-            for name, parameter in model.parameters().items():
-                parameter.trainable = name.startswith("projection.")
-        count = len(examples[0])
-        epochs, optimizer = self._plan(way, count, self.epochs if epochs is None else epochs, model)
+        by_class = class_weights(self.class_weight, labels, classes)
+        if model.multilabel:
+            objective = Objective("binary_cross_entropy", self.label_smoothing, by_class)
+            weights = example_weights(y, None, weights)
+        else:
+            weights = example_weights(y, by_class and dict(enumerate(by_class)), weights)
+            offsets = weights and margins(y, weights, len(classes), DEFAULTS[way]["margin"])
+            objective = Objective(label_smoothing=self.label_smoothing, offsets=offsets)
+        epochs, optimizer = self._plan(way, count, epochs, model)
+        if weights and way == "frozen":
+            # Uneven weights leave fewer texts that count, and a head would fit their noise.
+            added_variance = (sum(weight**2 for weight in weights) - count) / count**2
+            optimizer.weight_decay += min(400 * max(added_variance, 0), 3)
         plan = Plan(
-            batches=RowBatches(x[:count], y[:count], self.batch_size),
-            held_out=RowBatches(x[count:], y[count:], self.batch_size) if held_out else None,
-            optimizer=optimizer, shuffler=Generator(generator), epochs=epochs,
-            objective=Objective(label_smoothing=self.label_smoothing),
+            batches=RowBatches(x[:count], y, self.batch_size, weights=weights),
+            held_out=held_out and RowBatches(x[count:], held_y, self.batch_size),
+            optimizer=optimizer, shuffler=Generator(job.generator), epochs=epochs,
+            objective=objective,
         )  # fmt: skip
-        learned = {"_reader": reader, "_loaded_as": None, "classes_": _label_array(classes)}
+        learned = {"_reader": reader, "_loaded_as": None, "classes_": label_array(classes)}
         self._train(plan, job, trained, _model=model, **learned)
 
-    def predict(self, texts: Iterable[str]) -> Any:
-        """The likeliest label of each text, in an ndarray."""
-        best = self._probabilities(texts).argmax(axis=1)
-        return self.classes_[best]
+    def predict(
+        self, texts: Iterable[str], *, threshold: float | None = None, unknown: Any = None
+    ) -> Any:
+        """An ndarray of the likeliest labels, with `unknown` for each that is below `threshold`.
+
+        With several labels, each text gets the list of those that reach `threshold`, 0.5 by
+        default; if that is none, and `unknown` is given, the list holds it.
+        """
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise ValueError(f"threshold is a probability, from 0 to 1, and not {threshold}")
+        probs, classes = self._probabilities(texts), self.classes_.tolist()
+        if self.model.multilabel:
+            least, fallback = (
+                0.5 if threshold is None else threshold,
+                [unknown] * (unknown is not None),
+            )
+            found = (
+                [c for c, p in zip(classes, row.tolist(), strict=True) if p >= least]
+                for row in probs
+            )
+            return [labels or fallback.copy() for labels in found]
+        if threshold is None and unknown is not None:
+            raise ValueError("unknown is the label for what is below a threshold; give threshold=")
+        best = probs.argmax(axis=1)
+        if threshold is None:
+            return self.classes_[best]
+        chosen = [i if probs[row, i] >= threshold else -1 for row, i in enumerate(best)]
+        return label_array([*classes, unknown])[chosen]
 
     def predict_proba(self, texts: Iterable[str]) -> Any:
         """An ndarray with a row for each text and a column for each of `classes_`."""
         return to_numpy(self._probabilities(texts))
 
-    def score(self, texts: Iterable[str], labels: Iterable[Any]) -> float:
-        """The share of the texts that get their label."""
-        texts, labels = _examples(texts, labels)
-        predicted = self.predict(texts).tolist()
-        if isinstance(labels[0], str) != isinstance(predicted[0], str):
-            raise TypeError(
-                f"the labels are like {labels[0]!r}, but it was trained on ones like "
-                f"{predicted[0]!r}"
-            )
-        return float(sum(map(operator.eq, predicted, labels)) / len(labels))
+    def score(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Any],
+        sample_weight: Iterable[float] | None = None,
+    ) -> float:
+        """The share of the texts that get their label, or exactly their set of labels."""
+        texts, labels, weights = _weighted_examples(texts, labels, sample_weight)
+        pairs = zip(labels, self._answers(texts, labels), strict=True)
+        right = [
+            {*true} == {*given} if isinstance(true, list) else true == given
+            for true, given in pairs
+        ]
+        weights = example_weights(right, None, weights) or [1] * len(right)
+        return float(sum(map(operator.mul, right, weights)) / len(right))
+
+    def report(self, texts: Iterable[str], labels: Iterable[Any], **options: Any) -> Report:
+        """Precision, recall, F1 and the confusion matrix, to print or plot. It takes `predict`'s
+        `threshold` and `unknown`."""
+        texts, labels = labelled_examples(texts, labels)
+        predicted = self._answers(texts, labels, **options)
+        return Report(self.classes_.tolist(), labels, predicted)
 
     def attention_weights(self, text: str) -> tuple[list[str], list[Matrix]]:
         """The words that were read, and for each layer a (heads, words, words) Matrix."""
@@ -166,14 +224,7 @@ class TextClassifier(Published):
         return hasattr(self, "classes_")
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags  # its only caller
-
-        return Tags(
-            estimator_type="classifier",
-            target_tags=TargetTags(required=True),
-            classifier_tags=ClassifierTags(),
-            input_tags=InputTags(two_d_array=False, string=True),
-        )
+        return tags("classifier")
 
     def _check_options(self) -> None:
         check_precision(self.precision)
@@ -183,28 +234,54 @@ class TextClassifier(Published):
         if self.freeze_encoder and self.pretrained is None:
             raise ValueError("freeze_encoder is for a published encoder; see from_pretrained")
 
-    def _start(self, texts: list[str], num_classes: int, seed: Generator) -> tuple[Any, Any]:
-        """The model to train, and what turns texts into its rows."""
-        if self.pretrained is not None:
-            twin = self._as_published(self.dropout, seed)
-            head = Linear(twin.model.d_model, num_classes, seed=seed)
-            twin.model.set_head("mean", head, num_classes)
-            return twin.model, twin._reader
+    def _apply(self, changed: set[str]) -> None:
+        model: Any = self._model
+        if self._loaded_as is None and "max_seq_len" in changed:
+            check_sizes(max_seq_len=(limit := self.max_seq_len or model.max_seq_len))
+            if limit <= model.max_seq_len:
+                self._reader, changed = self._reader.cut_to(limit), changed - {"max_seq_len"}
+        if self._loaded_as is None and self.classes_.tolist() == sorted(self.classes_.tolist()):
+            changed = changed - {"sort_classes"}
+        super()._apply(changed)
+
+    def _answers(self, texts: list[str], labels: list[Any], **options: Any) -> list[Any]:
+        """`predict` as a list, once these labels are known to be comparable with it."""
+        predicted, ours = self.predict(texts, **options), self.classes_.tolist()[0]
+        theirs = next(iter(every_label(labels)), ours)
+        if isinstance(labels[0], list) != isinstance(predicted, list):
+            ours, theirs = [ours] if isinstance(predicted, list) else ours, labels[0]
+        elif isinstance(theirs, str) == isinstance(ours, str):
+            return predicted if isinstance(predicted, list) else list(predicted.tolist())
+        raise TypeError(f"the labels are like {theirs!r}, but it was trained on ones like {ours!r}")
+
+    def _start(self, job: Job, texts: Any, labels: Any, warm_start: Any) -> tuple[Any, Any, Any]:
+        """The model to train, what turns texts into its rows, and its classes."""
+        classes, several = sorted(set(every_label(labels))), isinstance(labels[0], list)
+        goes_on = warm_start and hasattr(self, "classes_")
+        if len(classes) < 2 - several and not goes_on:
+            cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
+            raise ValueError(f"{cause}: a single class leaves no choice")
+        if twin := self._to_train(warm_start, job, self.dropout):
+            if goes_on:
+                return twin.model, twin._reader, twin.classes_.tolist()
+            head = Linear(twin.model.d_model, len(classes), seed=job.generator)
+            twin.model.set_head("mean", head, len(classes))
+            twin.model.multilabel = several
+            return twin.model, twin._reader, classes
         limit = self.max_seq_len or NEW_MAX_SEQ_LEN
         vocabulary = SubwordVocabulary.learn(texts, self.max_features, limit)
         if not vocabulary.features:
             raise ValueError("every text is empty, so there is nothing to learn from")
         model = SubwordClassifier(
             self.num_layers, self.d_model, self.n_heads, len(vocabulary.features), limit,
-            num_classes, d_ff=self.d_ff, dropout=self.dropout, seed=seed,
+            len(classes), multilabel=several, d_ff=self.d_ff, dropout=self.dropout,
+            seed=job.generator,
         )  # fmt: skip
-        return model, vocabulary
+        return model, vocabulary, classes
 
     def _plan(self, way: str, count: int, epochs: int | None, model: Any) -> tuple[int, Adam]:
         defaults, batches = DEFAULTS[way], math.ceil(count / self.batch_size)
-        if epochs is None:
-            epochs = max(defaults["epochs"], math.ceil(defaults["fewest_steps"] / batches))
-        check_sizes(epochs=epochs)
+        epochs = self._epochs(epochs, defaults["epochs"], defaults["fewest_steps"], batches)
         usual = defaults["lr"] * (min(TUNED_WIDTH / model.d_model, 1) if way == "tuned" else 1)
         steps = epochs * batches
         rate = LinearDecay(usual if self.lr is None else self.lr, steps, warmup_steps=steps // 10)
@@ -217,77 +294,55 @@ class TextClassifier(Published):
         model, labels = load_encoder(folder, self.precision, with_head=True)
         self._model, self._reader = model, load_encoder_input(folder, model, self.max_seq_len)
         self.history_ = History()
+        vars(self).pop("classes_", None)
         if labels:
-            self.classes_ = _label_array(labels)
+            order = sorted(
+                range(len(labels)), key=labels.__getitem__ if self.sort_classes else None
+            )
+            for parameter in (
+                model.projection.linear2.parameters().values() if self.sort_classes else ()
+            ):
+                parameter.value = parameter.value.take(order, axis=-1)
+            self.classes_ = label_array([labels[i] for i in order])
 
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         model = self.model
         if not hasattr(self, "classes_"):
-            raise NotFittedError(f"{self.pretrained} has no classification head; call fit first")
+            raise not_fitted(f"{self.pretrained} has no classification head; call fit first")
         predict = model.classify if isinstance(model, Bert) else model.predict
-        return predict(self._reader.encode(as_texts(texts)))
+        return finite(predict(self._reader.encode(as_texts(texts))))
 
     def _state(self) -> dict[str, Any]:
-        state = super()._state() | {"history": self.history_.history}
+        state = super()._state()
         state["classes"] = self.classes_.tolist() if hasattr(self, "classes_") else []
         if isinstance(self._reader, EncoderInput):
             return state | {"tokenizer": self._reader.to_json()}
-        return state | {"features": self._reader.features}
+        is_cut = self._reader.max_words < self.model.max_seq_len
+        return (
+            state
+            | {"features": self._reader.features}
+            | ({"max_words": self._reader.max_words} if is_cut else {})
+        )
 
     def _set_state(self, state: dict[str, Any]) -> None:
         super()._set_state(state)
-        model, self.history_ = self.model, History(state["history"])
+        model = self.model
         if "tokenizer" in state:
             self._reader = EncoderInput.from_json(state["tokenizer"])
         elif len(state["features"]) == model.vocab_size:
-            self._reader = SubwordVocabulary(state["features"], model.max_seq_len)
+            self._reader = SubwordVocabulary(
+                state["features"], state.get("max_words", model.max_seq_len)
+            )
         else:
             raise ValueError("its features do not fit its model")
         if model.projection is not None:
             if len(state["classes"]) != model.num_classes:
                 raise ValueError("its classes do not fit its model")
-            self.classes_ = _label_array(state["classes"])
+            self.classes_ = label_array(state["classes"])
 
 
-def _examples(texts: Iterable[str], labels: Iterable[Any], prefix: str = "") -> Examples:
-    names = f"{prefix}texts", f"{prefix}labels"
-    texts, labels = paired_rows(as_texts(texts, name=names[0]), labels, names)
-    for row, label in enumerate(labels):
-        # pandas turns a column of integers into floats as soon as one is missing.
-        if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())):
-            raise ValueError(
-                f"{names[1]} must be strings or integers, but row {row} (counting from 0) is "
-                f"{label!r:.60}"
-            )
-        if isinstance(label, str) != isinstance(labels[0], str):
-            raise ValueError(
-                f"{names[1]} mix strings and numbers: row 0 is {labels[0]!r:.60} and row {row} is "
-                f"{label!r:.60}"
-            )
-    return texts, labels
-
-
-def _split(
-    examples: Examples, validation: Any, generator: Generator
-) -> tuple[Examples, Examples | None]:
-    """Before the vocabulary is learned, so that it owes nothing to the texts held out."""
-    if validation is None:
-        return examples, None
-    if isinstance(validation, numbers.Real):
-        return stratified_split(*examples, float(validation), seed=generator)
-    return examples, _examples(*as_pair(validation), "validation ")
-
-
-def _numbered(labels: list[Any], classes: list[Any]) -> list[int]:
-    number = {label: i for i, label in enumerate(classes)}
-    try:
-        return [number[label] for label in labels]
-    except KeyError as error:
-        raise ValueError(f"the validation label {error} is not among the training labels") from None
-
-
-def _label_array(classes: list[Any]) -> Any:
-    array = to_numpy(classes)
-    # NumPy turns a mix of negative and huge integers into floats.
-    same = list(map(repr, array.tolist())) == list(map(repr, classes))
-    return array if same else to_numpy(classes, dtype=object)
+def _weighted_examples(texts: Any, labels: Any, weights: Any) -> tuple[Any, Any, Any]:
+    texts, labels = labelled_examples(texts, labels)
+    if weights is not None:
+        weights = paired_rows(labels, weights, ("labels", "sample_weight"))[1]
+    return texts, labels, weights

@@ -1,17 +1,17 @@
 """From a prompt to the text that follows it."""
 
-import math
 import numbers
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from transformer.core.checks import Seed, check_precision, check_sizes
+from transformer.core.checks import Seed, check_choice, check_precision, check_sizes, warn
 from transformer.decoding.search import Sampling, steps
 from transformer.models.language import LanguageModel
-from transformer.pretrained import Folder, load_language_model, load_tokenizer
-from transformer.text.inputs import as_texts
+from transformer.pretrained.families import load_language_model
+from transformer.pretrained.folder import Folder
+from transformer.pretrained.tokenizer import load_tokenizer
+from transformer.text.inputs import as_unicode
 from transformer.text.pieces import Pieces
 from transformer.text.stops import until_stop
 from transformer.training.data import WindowBatches
@@ -77,30 +77,31 @@ class TextGenerator(Published):
         minutes: float | None = None,
         epochs: int | None = None,
         validation: float | str | None = None,
+        warm_start: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "TextGenerator":
-        """Train afresh, or from the published weights, for `epochs` or `minutes`.
+        """Train afresh, from the published weights, or with `warm_start` from the present ones.
 
-        `validation` is a text, or the fraction to hold out from the end. The weights that are
-        kept are then those with the lowest loss on it. `checkpoint` and `distributed` are
-        `Model.fit`'s.
+        It ends after `epochs` or `minutes`. `validation` is a text, or the fraction to hold out
+        from the end. The weights that are kept are then those with the lowest loss on it.
+        `checkpoint` and `distributed` are `Model.fit`'s.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._fit(job, text, minutes, epochs, validation)
+            self._fit(job, text, minutes, epochs, validation, warm_start)
         return self
 
     def _fit(
-        self, job: Job, text: str, minutes: float | None, epochs: int | None, validation: Any
+        self, job: Job, text: str, minutes: Any, epochs: Any, validation: Any, warm_start: Any
     ) -> None:
-        generator = job.generator
-        width, size = self._setting("max_seq_len"), self._setting("batch_size")
+        generator, defaults = job.generator, DEFAULTS[self.pretrained is not None]
+        width, size = self._setting("max_seq_len", defaults), self._setting("batch_size", defaults)
         check_sizes(max_seq_len=width, batch_size=size)
         check_minutes(minutes)
         check_precision(self.precision)
         text, held_out = _split(_as_string(text, "text"), validation)
-        if self.pretrained is None:
+        if (twin := self._to_train(warm_start, job, self.dropout)) is None:
             pieces = self._learn_pieces(text)
             ids = _at_least_two(pieces, text)
             model = LanguageModel(
@@ -110,19 +111,17 @@ class TextGenerator(Published):
             )  # fmt: skip
             start, end = pieces.encode(["\n"])[0][0] if "\n" in text else ids[0], None
         else:
-            twin = self._as_published(self.dropout, generator)
             model, pieces, (start, end) = twin.model, twin._pieces, twin._marks
             ids = _at_least_two(pieces, text)
 
         width = min(width, model.max_seq_len)
-        batches, defaults = WindowBatches(ids, width, size), DEFAULTS[self.pretrained is not None]
-        epochs = self.epochs if epochs is None else epochs
-        if epochs is None:
-            usual = MOST_EPOCHS if minutes else defaults["epochs"]
-            epochs = max(usual, math.ceil(defaults["fewest_steps"] / batches.count))
-        check_sizes(epochs=epochs)
+        batches, usual = (
+            WindowBatches(ids, width, size),
+            MOST_EPOCHS if minutes else defaults["epochs"],
+        )
+        epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
         total = epochs * batches.count
-        rate = LinearDecay(self._setting("lr"), total, warmup_steps=total // 16)
+        rate = LinearDecay(self._setting("lr", defaults), total, warmup_steps=total // 16)
         checked = None if held_out is None else _at_least_two(pieces, held_out)
         plan = Plan(
             batches=batches, held_out=WindowBatches(checked, width, size) if checked else None,
@@ -155,12 +154,21 @@ class TextGenerator(Published):
         """
         model, (start, end) = self.model, self._marks
         check_sizes(max_new_tokens=max_new_tokens)
-        stops = as_texts([stop] if isinstance(stop, str) else stop or [], name="stop")
+        stops = as_unicode([stop] if isinstance(stop, str) else stop or [], name="stop")
         if "" in stops:
             raise ValueError("a stop string cannot be empty")
         ids = list(self._pieces.encode_long(_as_string(prompt, "prompt"))) or [start]
+        if (
+            prompt.endswith(" ")
+            and self._pieces.joins_spaces
+            and self._pieces.decode(ids[-1:]) == " "
+        ):
+            warn(
+                "the prompt ends in a space, which this model reads as the start of the next "
+                "word's token, so it may go on oddly; leave the space out"
+            )
         if len(ids) > (limit := model.max_seq_len):
-            warnings.warn(f"the prompt was cut to its last {limit} tokens", stacklevel=2)
+            warn(f"the prompt was cut to its last {limit} tokens")
             ids = ids[-limit:]
         search = Sampling(
             [ids], max_new_tokens, end, repetition_penalty, seed, choices=self._pieces.writable,
@@ -175,8 +183,7 @@ class TextGenerator(Published):
 
         It is read in windows of the model's length, side by side. Its first token is only context.
         """
-        if per not in ("character", "token"):
-            raise ValueError(f'per must be "character" or "token", not {per!r}')
+        check_choice("per", per, ("character", "token"))
         model = self.model
         ids = _at_least_two(self._pieces, _as_string(text, "text"))
         rows = max(min(LOGITS_AT_ONCE // model.vocab_size, 4096) // model.max_seq_len, 1)
@@ -184,16 +191,11 @@ class TextGenerator(Published):
         characters = max(len(text) - len(self._pieces.decode([ids[0]])), 1)
         return mean if per == "token" else mean * (len(ids) - 1) / characters
 
-    def _setting(self, name: str) -> Any:
-        chosen = getattr(self, name)
-        return DEFAULTS[self.pretrained is not None][name] if chosen is None else chosen
-
     def _learn_pieces(self, text: str) -> Pieces:
         if self.tokens == "characters":
             return Pieces.of_characters(text)
-        if self.tokens == "subwords":
-            return Pieces.learn(text.splitlines(keepends=True), self.vocab_size, spaced=False)
-        raise ValueError(f'tokens must be "characters" or "subwords", not {self.tokens!r}')
+        check_choice("tokens", self.tokens, ("characters", "subwords"))
+        return Pieces.learn(text.splitlines(keepends=True), self.vocab_size, spaced=False)
 
     def _read(self, folder: Folder) -> None:
         model = load_language_model(folder, self.precision)
@@ -208,14 +210,11 @@ class TextGenerator(Published):
 
     def _state(self) -> dict[str, Any]:
         own = {"tokenizer": self._pieces.to_json(), "start_and_end": self._marks}
-        return super()._state() | own | {"history": self.history_.history}
+        return super()._state() | own
 
     def _set_state(self, state: dict[str, Any]) -> None:
         super()._set_state(state)
-        self._pieces, self.history_ = (
-            Pieces.from_json(state["tokenizer"]),
-            History(state["history"]),
-        )
+        self._pieces = Pieces.from_json(state["tokenizer"])
         self._marks = state["start_and_end"][0], state["start_and_end"][1]
 
 
@@ -225,7 +224,7 @@ def _as_string(text: Any, name: str) -> str:
             f"{name} must be one string, not a {type(text).__name__}; read a file first, and join "
             "several texts"
         )
-    return text
+    return as_unicode([text], name=name)[0]
 
 
 def _split(text: str, validation: Any) -> tuple[str, str | None]:

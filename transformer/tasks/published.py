@@ -2,13 +2,14 @@
 
 import copy
 import os
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from fwmatrix import Generator
 from transformer.core.checks import check_precision
 from transformer.core.structure import Contents
 from transformer.layers.dropout import Dropout
-from transformer.pretrained import Folder
+from transformer.pretrained.folder import Folder
+from transformer.training.job import Job
 
 from .estimator import Estimator
 
@@ -20,6 +21,7 @@ class Published(Estimator):
 
     pretrained: str | None
     revision: str | None
+    _LIVE: ClassVar[tuple[str, ...]] = ("precision", "pretrained", "revision")
     # The options with which the published weights were loaded, while the model still has them.
     _loaded_as: list[Any] | None = None
 
@@ -30,9 +32,23 @@ class Published(Estimator):
 
     def _load(self: Same) -> Same:
         check_precision(self.precision)
+        self._in_use = self._live()
         self._read(Folder(os.fspath(self.pretrained or ""), self.revision))
         self._loaded_as = self._origin()
         return self
+
+    def _apply(self, changed: set[str]) -> None:
+        """While it has the published weights, it is loaded again. Otherwise they are for `fit`."""
+        if self._loaded_as is None:
+            super()._apply(changed - {"pretrained", "revision"})
+        elif self.pretrained is None:
+            raise ValueError("pretrained was unset, but the model is the published one; call fit")
+        else:
+            self._load()
+
+    def _has_work_to_lose(self) -> bool:
+        is_tuned = self._model is not None and self.pretrained is not None
+        return self._loaded_as is None and (is_tuned or self._was_loaded)
 
     def _read(self, folder: Folder) -> None:
         raise NotImplementedError
@@ -40,13 +56,16 @@ class Published(Estimator):
     def _origin(self) -> list[Any]:
         return [self.pretrained, self.revision, self.precision, getattr(self, "max_seq_len", None)]
 
-    def _as_published(self: Same, dropout: float, seed: Generator) -> Same:
-        """A copy to train, which leaves this task whole if that fails."""
-        twin = copy.copy(self).set_params(precision="float32")
-        twin = copy.deepcopy(twin) if self._loaded_as == twin._origin() else twin._load()
-        for part in Contents(twin.model).modules.values():
+    def _to_train(self: Same, warm_start: bool | None, job: Job, dropout: float) -> Same | None:
+        """A copy with its present or its published weights; or None, to train a new model."""
+        twin = self._to_go_on(warm_start, job)
+        if twin is None and self.pretrained is not None:
+            twin = copy.copy(self).set_params(precision="float32")
+            is_at_hand = self._loaded_as == twin._origin() and self._in_use == twin._live()
+            twin = copy.deepcopy(twin) if is_at_hand else twin._load()
+        for part in Contents(twin.model).modules.values() if twin else ():
             if isinstance(part, Dropout):
-                part.rate, part.generator = Dropout(dropout).rate, Generator(seed)
+                part.rate, part.generator = Dropout(dropout).rate, Generator(job.generator)
         return twin
 
     def _state(self) -> dict[str, Any]:

@@ -1,27 +1,24 @@
 """From sentences to their translations."""
 
 import math
-import numbers
 import os
 import re
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fwmatrix import Generator, Matrix
-from transformer.core.checks import Seed, check_precision, check_sizes
+from fwmatrix import Matrix
+from transformer.core.checks import Seed, check_choice, check_precision, check_sizes, warn
 from transformer.core.extras import require
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.text.inputs import as_texts
+from transformer.text.inputs import as_unicode
 from transformer.text.pieces import Pieces
-from transformer.training.data import RowBatches, Rows, pick, split_rows
-from transformer.training.history import History
+from transformer.text.sentences import bleu_tokenizer, has_letters, only_words, split_sentences
+from transformer.training.data import RowBatches, Rows, hold_out, pick
 from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.losses import Objective
-from transformer.training.model import as_pair
 from transformer.training.monitoring import check_minutes
 from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
@@ -50,6 +47,8 @@ class Translator(Estimator):
 
     _pieces: Pieces
     _limit: tuple[float, float, int]
+    _habits: Sequence[str] = ()  # those of `_habits_of`
+    _LIVE = ("precision", "max_seq_len")
 
     def __init__(
         self,
@@ -84,46 +83,50 @@ class Translator(Estimator):
         minutes: float | None = None,
         epochs: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[str]] | None = None,
+        warm_start: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "Translator":
-        """Train afresh, for `epochs` or for `minutes`, whichever ends first.
+        """Train afresh, or with `warm_start` from the present weights, for `epochs` or `minutes`.
 
         `validation` is a pair (sources, targets), or the fraction to hold out; by default, 2% of
         5,000 pairs or more, up to 1,000, and with 0, none. The weights that are kept are those
         that predicted it best. `checkpoint` and `distributed` are `Model.fit`'s.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._fit(job, _pairs(sources, targets), minutes, epochs, validation)
+            self._fit(job, _pairs(sources, targets), minutes, epochs, validation, warm_start)
         return self
 
     def _fit(
-        self, job: Job, pairs: Rows, minutes: float | None, epochs: int | None, validation: Any
+        self, job: Job, pairs: Rows, minutes: Any, epochs: Any, validation: Any, warm_start: Any
     ) -> None:
         check_minutes(minutes)
         check_precision(self.precision)
         check_sizes(
             vocab_size=self.vocab_size, max_seq_len=self.max_seq_len, batch_tokens=self.batch_tokens
         )
-        if self.architecture not in DEFAULTS:
-            raise ValueError(f"architecture must be in {list(DEFAULTS)}, not {self.architecture!r}")
-        pairs, held_out = _split(pairs, validation, job.generator)
-        pieces = Pieces.learn(pairs[0] + pairs[1], self.vocab_size, spaced=True)
+        check_choice("architecture", self.architecture, DEFAULTS)
+        if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
+            validation = min(0.02, 1000 / len(pairs[0]))
+        validation = None if validation == 0 else validation
+        pairs, held_out = hold_out(pairs, validation, job.generator, _pairs)
+        twin = self._to_go_on(warm_start, job)
+        texts = pairs[0] + pairs[1]
+        pieces = twin._pieces if twin else Pieces.learn(texts, self.vocab_size, spaced=True)
         x, y = self._encoded(pieces, pairs)
         checked = held_out and self._encoded(pieces, held_out)
 
         tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
         batches = RowBatches(x, y, 1, tokens)
-        epochs = self.epochs if epochs is None else epochs
-        if epochs is None:
-            epochs = max(
-                MOST_EPOCHS if minutes else EPOCHS, math.ceil(FEWEST_STEPS / batches.count)
-            )
-        check_sizes(epochs=epochs)
+        epochs = self._epochs(
+            epochs, MOST_EPOCHS if minutes else EPOCHS, FEWEST_STEPS, batches.count
+        )
         steps = epochs * batches.count
-        rate = LinearDecay(self._setting("lr"), steps, warmup_steps=steps // 16)
-        model = self._build(pieces.size + 2, job.generator)
+        rate = LinearDecay(
+            self._setting("lr", DEFAULTS[self.architecture]), steps, warmup_steps=steps // 16
+        )
+        model = twin.model if twin else self._build(pieces.size + 2, job.generator)
         plan = Plan(
             batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
             optimizer=Adam(rate, beta2=0.98, weight_decay=0.05, clip_norm=1.0),
@@ -132,7 +135,10 @@ class Translator(Estimator):
             objective=Objective(label_smoothing=self.label_smoothing),
         )  # fmt: skip
         limit = _fit_limit(x, y, self.max_seq_len)
-        self._train(plan, job, _model=model, _pieces=pieces, _limit=limit)
+        habits = twin._habits if twin else _habits_of(pairs[0])
+        if twin:  # what it could translate before, it still can
+            limit = max(limit[0], twin._limit[0]), max(limit[1], twin._limit[1]), limit[2]
+        self._train(plan, job, _model=model, _pieces=pieces, _limit=limit, _habits=habits)
 
     def translate(
         self, texts: Iterable[str], *, beam_size: int = 4, length_penalty: float = 1.0
@@ -140,32 +146,41 @@ class Translator(Estimator):
         """The translation of each text. An empty one gives an empty string.
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
+        If it was trained on single sentences, it translates a sentence at a time; and if on words,
+        it gives back what has no letters.
         """
         model, (slope, slack, longest) = self.model, self._limit
         check_sizes(beam_size=beam_size)
-        encoded = self._pieces.encode(list(map(_tidy, as_texts(texts))))
-        sources = {row: ids for row, ids in enumerate(encoded) if ids}
-        for row, ids in sources.items():
+        split = split_sentences if "one sentence" in self._habits else lambda text: [text]
+        parts = [split(_tidy(text)) for text in as_unicode(texts)]
+        places = [
+            (row, place)
+            for row, sentences in enumerate(parts)
+            for place, text in enumerate(sentences)
+            if has_letters(text) or (text and "letters" not in self._habits)
+        ]
+        sources = self._pieces.encode([parts[row][place][: 100 * longest] for row, place in places])
+        for (row, _), ids in zip(places, sources, strict=True):
             if len(ids) > longest:
                 raise ValueError(
                     f"row {row} (counting from 0) has {len(ids)} subwords, but max_seq_len is "
                     f"{longest}; translate it a sentence at a time"
                 )
-        limits = [min(int(slope * len(ids) + slack), longest) for ids in sources.values()]
+        limits = [min(int(slope * len(ids) + slack), longest) for ids in sources]
         outputs = model._generate(
-            list(sources.values()), limits, *_start_and_end(self._pieces), beam_size,
-            length_penalty, batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
+            sources, limits, *_start_and_end(self._pieces), beam_size, length_penalty,
+            batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
         )  # fmt: skip
-        if cut := [
-            i for i, ids, most in zip(sources, outputs, limits, strict=True) if len(ids) == most
-        ]:
-            warnings.warn(
+        cut = []
+        for (row, place), ids, limit in zip(places, outputs, limits, strict=True):
+            parts[row][place] = self._pieces.decode(ids).strip()
+            cut += [row] * (len(ids) == limit)
+        if cut:
+            warn(
                 f"{len(cut)} of the translations did not end, and were cut; the first is row "
-                f"{cut[0]} (counting from 0)",
-                stacklevel=2,
+                f"{cut[0]} (counting from 0)"
             )
-        found = dict(zip(sources, outputs, strict=True))
-        return [self._pieces.decode(found.get(row, [])).strip() for row in range(len(encoded))]
+        return [" ".join(filter(None, sentences)) for sentences in parts]
 
     def score(
         self,
@@ -175,7 +190,7 @@ class Translator(Estimator):
         beam_size: int = 4,
         words_only: bool = False,
     ) -> float:
-        """sacrebleu's corpus BLEU, from 0 to 100, with its default tokenization.
+        """sacrebleu's corpus BLEU, from 0 to 100; by characters for a script without spaces.
 
         With `words_only`, both sides are first reduced to their words, in lower case.
         """
@@ -183,10 +198,9 @@ class Translator(Estimator):
         sources, targets = _pairs(sources, targets)
         sides = [self.translate(sources, beam_size=beam_size), targets]
         if words_only:
-            sides = [
-                [" ".join(re.findall(r"\w+", text.lower())) for text in side] for side in sides
-            ]
-        bleu = sacrebleu.BLEU(tokenize="none" if words_only else None)
+            sides = [list(map(only_words, side)) for side in sides]
+        tokenize = bleu_tokenizer(targets) or ("none" if words_only else None)
+        bleu = sacrebleu.BLEU(tokenize=tokenize, effective_order=True)  # for very short texts
         return float(bleu.corpus_score(sides[0], [sides[1]]).score)
 
     def attention_weights(self, text: str) -> tuple[list[str], list[str], Matrix]:
@@ -215,18 +229,15 @@ class Translator(Estimator):
         read, written, weights = self.attention_weights(text)
         return weights.plot(path, row_labels=written, col_labels=read, annotate=False, vmin=0)
 
-    def _setting(self, name: str) -> Any:
-        chosen = getattr(self, name)
-        return DEFAULTS[self.architecture][name] if chosen is None else chosen
-
     def _build(self, ids: int, seed: Seed) -> Seq2Seq:
         options: dict[str, Any] = {"dropout": self.dropout, "pad_id": None, "seed": seed}
+        d_model = self._setting("d_model", DEFAULTS[self.architecture])
         if self.architecture == "lstm":
-            model = LSTMSeq2Seq(ids, ids, self._setting("d_model"), **options)
+            model = LSTMSeq2Seq(ids, ids, d_model, **options)
             model.source_embedding.scale = model.target_embedding.scale = LSTM_EMBEDDING_SCALE
             return model
         return TransformerSeq2Seq(
-            self.num_layers, self._setting("d_model"), self.n_heads, ids, ids, self.max_seq_len,
+            self.num_layers, d_model, self.n_heads, ids, ids, self.max_seq_len,
             d_ff=self.d_ff, norm_first=True, share_embeddings=True, **options,
         )  # fmt: skip
 
@@ -238,21 +249,16 @@ class Translator(Estimator):
         if not kept:
             raise ValueError(f"every pair is {cause}")
         if len(kept) < len(x):
-            warnings.warn(
-                f"{len(x) - len(kept)} pairs are left out: they are {cause}", stacklevel=4
-            )
+            warn(f"{len(x) - len(kept)} pairs are left out: they are {cause}")
         rows: Rows = pick((x, y), kept)
         return rows
 
     def _state(self) -> dict[str, Any]:
-        history = self.history_.history
-        return {"tokenizer": self._pieces.to_json(), "limit": self._limit, "history": history}
+        return {"tokenizer": self._pieces.to_json(), "limit": self._limit, "habits": self._habits}
 
     def _set_state(self, state: dict[str, Any]) -> None:
-        self._pieces, self.history_ = (
-            Pieces.from_json(state["tokenizer"]),
-            History(state["history"]),
-        )
+        self._pieces = Pieces.from_json(state["tokenizer"])
+        self._habits = list(state.get("habits", []))
         slope, slack, longest = state["limit"]
         self._limit = float(slope), float(slack), int(longest)
         if self._pieces.size + 2 != self.model.tgt_vocab_size:
@@ -271,7 +277,7 @@ def _tidy(text: str) -> str:
 def _pairs(sources: Iterable[str], targets: Iterable[str], prefix: str = "") -> Rows:
     names = f"{prefix}sources", f"{prefix}targets"
     x, y = (
-        list(map(_tidy, as_texts(side, name=name)))
+        list(map(_tidy, as_unicode(side, name=name)))
         for side, name in zip((sources, targets), names, strict=True)
     )
     if len(x) != len(y):
@@ -287,15 +293,11 @@ def _pairs(sources: Iterable[str], targets: Iterable[str], prefix: str = "") -> 
     return x, y
 
 
-def _split(pairs: Rows, validation: Any, generator: Generator) -> tuple[Rows, Rows | None]:
-    if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
-        validation = min(0.02, 1000 / len(pairs[0]))
-    if not validation and not isinstance(validation, tuple | list):
-        return pairs, None
-    if isinstance(validation, numbers.Real):
-        kept, held = split_rows(len(pairs[0]), float(validation), generator)
-        return pick(pairs, kept), pick(pairs, held)
-    return pairs, _pairs(*as_pair(validation), "validation ")
+def _habits_of(sources: list[str]) -> list[str]:
+    """What holds for nine in ten of them. A model knows nothing of texts that are otherwise."""
+    tests = {"one sentence": lambda text: len(split_sentences(text)) == 1, "letters": has_letters}
+    sample = sources[:: len(sources) // 5000 + 1]
+    return [name for name, test in tests.items() if sum(map(test, sample)) >= 0.9 * len(sample)]
 
 
 def _fit_limit(x: list[Any], y: list[Any], longest: int) -> tuple[float, float, int]:

@@ -1,9 +1,15 @@
 """Checks on the collections of texts that users pass in."""
 
+import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable
+from typing import Literal
 
 from transformer.core.checks import as_rows
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SYMBOLS = re.compile(r"([^\w\s]{64})")  # combining marks are among them
 
 
 def as_text(value: object, *, name: str, row: int) -> str:
@@ -18,3 +24,21 @@ def as_text(value: object, *, name: str, row: int) -> str:
 def as_texts(texts: Iterable[str], *, name: str = "texts") -> list[str]:
     """List any iterable of strings by position. `name` is what the errors call it."""
     return [as_text(text, name=name, row=row) for row, text in enumerate(as_rows(texts, name=name))]
+
+
+def as_unicode(texts: Iterable[str], *, name: str = "texts") -> list[str]:
+    """`as_texts`, for the `tokenizers` library, which reads only what UTF-8 can hold."""
+    listed = as_texts(texts, name=name)
+    for row, text in enumerate(listed):
+        if not text.isascii() and _SURROGATE.search(text):
+            raise ValueError(
+                f"row {row} of the {name} (counting from 0), {reprlib.repr(text)}, has half of a "
+                "pair of surrogates, which is no character"
+            )
+    return listed
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """`unicodedata.normalize`, in pieces where it would take quadratic time: in a run of marks."""
+    parts = [text] if text.isascii() else _SYMBOLS.split(text)
+    return "".join([unicodedata.normalize(form, part) for part in parts])

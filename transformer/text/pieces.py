@@ -1,15 +1,17 @@
 """Text as the ids of subword pieces, through the `tokenizers` library."""
 
 import re
-import unicodedata
-import warnings
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from transformer.core.checks import warn
 from transformer.core.extras import require
 
+from .inputs import as_unicode, normalized
+
 BYTES = 256
+_CHARACTERS_PER_TOKEN = 16, 1000  # to try first, and at most, in the part of a text that is read
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
 
 
@@ -24,6 +26,11 @@ class Pieces:
         # The bytes that follow a vocabulary of characters are only for reading unseen ones.
         spare_bytes = tokenizer.token_to_id("<0x00>") == self.size - BYTES
         self.writable = self.size - BYTES * spare_bytes
+
+    @property
+    def joins_spaces(self) -> bool:
+        """Whether a space before a word belongs to the word's first piece."""
+        return bool(self.writable == self.size)
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, *, spaced: bool) -> "Pieces":
@@ -43,14 +50,14 @@ class Pieces:
             vocab_size=size, min_frequency=2, initial_alphabet=byte_level.alphabet(),
             max_token_length=48, show_progress=False,
         )  # fmt: skip
-        tokenizer.train_from_iterator(map(_encodable, texts), trainer)
+        tokenizer.train_from_iterator(texts, trainer)
         return cls(tokenizer)
 
     @classmethod
     def of_characters(cls, text: str) -> "Pieces":
         """A piece for each character of the text. Any other is spelled in its bytes."""
         library = require("tokenizers")
-        characters = sorted(set(unicodedata.normalize("NFC", _encodable(text))))
+        characters = sorted(set(normalized("NFC", text)))
         names = [*characters, *(f"<0x{byte:02X}>" for byte in range(BYTES))]
         model = library.models.BPE(
             {name: i for i, name in enumerate(names)}, [], byte_fallback=True
@@ -92,7 +99,7 @@ class Pieces:
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
-        encoding = self.tokenizer.encode(_encodable(text), add_special_tokens=False)
+        encoding = self.tokenizer.encode(text, add_special_tokens=False)
         places: dict[int, list[int]] = {}
         for place, word in enumerate(encoding.word_ids):
             places.setdefault(word, []).append(place)
@@ -121,19 +128,46 @@ class EncoderInput:
         return str(self.tokenizer.to_str())
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        rows, cut = [], 0
-        for encoding in _encodings(self.tokenizer, texts, True):
-            rows.append(encoding.ids)
+        unknown = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "")
+        rows, cut, lost = [], 0, []
+        for row, encoding in enumerate(self._encodings(texts)):
+            rows.append(ids := encoding.ids)
             cut += bool(encoding.overflowing)
+            if unknown in ids and ids.count(unknown) == encoding.special_tokens_mask.count(0):
+                lost.append(row)
         if cut:
             limit = self.tokenizer.truncation["max_length"]
-            warnings.warn(
-                f"{cut} of the {len(rows)} texts were cut to {limit} tokens", stacklevel=3
+            warn(f"{cut} of the {len(rows)} texts were cut to {limit} tokens")
+        if lost:
+            warn(
+                f"{len(lost)} of the texts hold only unknown tokens, and so all look alike; the "
+                f"first is row {lost[0]} (counting from 0), {texts[lost[0]]!r:.40}"
             )
         return rows
 
     def words(self, text: str) -> list[str]:
-        return list(self.tokenizer.encode(text).tokens)
+        return list(map(self.tokenizer.id_to_token, next(self._encodings([text])).ids))
+
+    def cut_to(self, limit: int) -> "EncoderInput":
+        side = self.tokenizer.truncation["direction"]
+        return self.of(Pieces.from_json(self.to_json()), limit, side)
+
+    def _encodings(self, texts: list[str]) -> Iterator[Any]:
+        """The library tokenizes a whole text before it cuts, so it gets only what is needed."""
+        first, most = (self.tokenizer.truncation["max_length"] * n for n in _CHARACTERS_PER_TOKEN)
+        parts = [self._part(text, first) for text in as_unicode(texts)]
+        for text, encoding in zip(texts, _encodings(self.tokenizer, parts, True), strict=True):
+            if len(text) > first and not encoding.overflowing:
+                (encoding,) = _encodings(self.tokenizer, [self._part(text, most)], True)
+            yield encoding
+
+    def _part(self, text: str, size: int) -> str:
+        """About that many characters from the side that is kept, in whole words if it has any."""
+        if len(text) <= size:
+            return text
+        if self.tokenizer.truncation["direction"] == "left":
+            return text[max(text.find(" ", -size), len(text) - size) :]
+        return text[:size].rpartition(" ")[0] or text[:size]
 
 
 def _parsed(text: str) -> Any:
@@ -146,11 +180,5 @@ def _parsed(text: str) -> Any:
 
 def _encodings(tokenizer: Any, texts: list[str], special_tokens: bool) -> Iterator[Any]:
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        some = list(map(_encodable, texts[start : start + _TEXTS_AT_ONCE]))
+        some = texts[start : start + _TEXTS_AT_ONCE]
         yield from tokenizer.encode_batch_fast(some, add_special_tokens=special_tokens)
-
-
-def _encodable(text: str) -> str:
-    """Half a surrogate pair raises here, with a clearer message than the library's."""
-    text.encode()
-    return text

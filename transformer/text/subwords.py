@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
+from .inputs import normalized
+
 NGRAM_SIZES = (3, 4, 5)
 LONGEST_WORD = 40  # characters; a longer run, as in Thai or a URL, is cut into several
 # Chinese and Japanese have no spaces, and one character there says about as much as a word.
@@ -42,6 +44,9 @@ class SubwordVocabulary:
                 counts[feature] += count
         return cls([feature for feature, _ in counts.most_common(max_features)], max_words)
 
+    def cut_to(self, max_words: int) -> "SubwordVocabulary":
+        return SubwordVocabulary(self.features, max_words)
+
     def words(self, text: str) -> list[str]:
         return split(text, self.max_words)
 
@@ -62,7 +67,7 @@ class SubwordVocabulary:
 
 def split(text: str, limit: int) -> list[str]:
     """The first words and punctuation marks, without case or differences of Unicode form."""
-    folded = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    folded = normalized("NFKC", text[: limit * 1000]).casefold().replace("’", "'")
     return [match[0] for match in islice(_token_pattern().finditer(folded), limit)]
 
 

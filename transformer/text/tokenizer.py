@@ -10,7 +10,7 @@ from typing import Any
 
 from transformer.core.checks import as_rows
 
-from .inputs import as_text
+from .inputs import as_text, normalized
 
 DEFAULT_FILTERS = string.punctuation.replace("'", "") + "\t\n"
 
@@ -125,7 +125,7 @@ class Tokenizer:
         return list(normal) if self.char_level else split_words(normal, self.filters, self.split)
 
     def _normalise(self, text: str) -> str:
-        return unicodedata.normalize("NFC", text.lower() if self.lower else text)
+        return normalized("NFC", text.lower() if self.lower else text)
 
     def _in_vocabulary(self, ids: Iterable[int | None]) -> list[int]:
         """Replace unknown (None) and too rare ids by that of `oov_token`, or drop them."""

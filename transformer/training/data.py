@@ -1,11 +1,12 @@
 """Rows of examples: listing, splitting and batching them."""
 
 import math
+import numbers
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
 from transformer.core.checks import Seed, as_rows
@@ -33,15 +34,17 @@ def matrix_or_rows(rows: Any, name: str) -> Any:
     return asmatrix(rows) if holds_floats(rows) else plain_rows(rows, name)
 
 
-def paired_rows(
-    x: Any, y: Any, names: tuple[str, str] = ("x", "y"), read: Any = plain_rows
-) -> tuple[Any, Any]:
+def paired_rows(x: Any, y: Any, names: Sequence[str] = "xy", read: Any = plain_rows) -> Any:
     inputs, targets = read(x, names[0]), read(y, names[1])
     if len(inputs) != len(targets):
         raise ValueError(f"{names[0]} has {len(inputs)} rows, but {names[1]} has {len(targets)}")
     if not len(inputs):
         raise ValueError(f"{names[0]} has no rows")
     return inputs, targets
+
+
+def examples_of(x: Any, y: Any, prefix: str = "") -> Any:
+    return paired_rows(x, y, (f"{prefix}x", f"{prefix}y"), matrix_or_rows)
 
 
 def stratified_split(
@@ -52,25 +55,38 @@ def stratified_split(
     A class of two rows or more is on both sides. One of a single row is trained on.
     """
     pair = paired_rows(x, y)
-    kept, held = split_rows(len(pair[0]), fraction, seed, pair[1])
-    return pick(pair, kept), pick(pair, held)
+    return cast(tuple[Rows, Rows], hold_out(pair, float(fraction), seed, classes=pair[1]))
 
 
-def split_rows(
-    count: int, fraction: float, seed: Seed, classes: list[Any] | None = None
-) -> tuple[list[int], list[int]]:
-    """The numbers of the rows to train on, and of those held out."""
+def hold_out(
+    columns: Any, validation: Any, seed: Seed, read: Any = None, classes: Any = None
+) -> tuple[Any, Any]:
+    """The (x, y, ...) to train on, and None or the (x, y) to validate on.
+
+    `validation` is None, a pair for `read`, or the fraction, of each of any `classes`, to take.
+    """
+    if isinstance(validation, numbers.Real):
+        kept, held = _split_rows(len(columns[0]), float(validation), seed, classes)
+        return pick(columns, kept), pick(columns[:2], held)
+    if validation is not None and (
+        not isinstance(validation, tuple | list) or len(validation) != 2
+    ):
+        raise TypeError(f"validation must be a fraction or a pair (x, y), not {validation!r:.60}")
+    return columns, validation and read(*validation, "validation ")
+
+
+def _split_rows(count: int, fraction: float, seed: Seed, classes: Any) -> list[list[int]]:
     if not 0 < fraction < 1:
         raise ValueError(f"the fraction to hold out must be between 0 and 1, not {fraction}")
     order, groups, held = Generator(seed).permutation(count), defaultdict(list), set()
     for row in order:
-        groups[classes and repr(classes[row])].append(row)
+        groups[None if classes is None else repr(classes[row])].append(row)
     # Where no class has two rows, there is nothing to balance.
     for rows in groups.values() if len(groups) < count else [order]:
         held.update(rows[: min(max(round(fraction * len(rows)), 1), len(rows) - 1)])
     if not held:
         raise ValueError("one row cannot be split")
-    return [row for row in range(count) if row not in held], sorted(held)
+    return [[row for row in range(count) if row not in held], sorted(held)]
 
 
 def pick(columns: Iterable[Any], rows: Sequence[int]) -> Any:

@@ -49,7 +49,10 @@ def comparable(saved: dict[str, Any], ours: dict[str, Any]) -> list[dict[str, An
     """Both, without what version 1 spelled otherwise: parts had fewer arguments and settings."""
     if "version" in saved:
         return [saved, ours]
-    shared = {k: v for k, v in ours.items() if k in saved or not k.startswith(("model.", "vers"))}
+    added = {
+        k for k, v in ours.items() if k.startswith(("model.", "vers")) or v in ("None", "False")
+    }
+    shared = {k: v for k, v in ours.items() if k in saved or k not in added}
     return [
         {k: re.sub(r"(?<=\w)\[.*,", "", v) if k.startswith("model") else v for k, v in side.items()}
         for side in (saved, shared)

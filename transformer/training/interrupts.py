@@ -1,4 +1,4 @@
-"""Ctrl-C, held back while a change must not be left half made."""
+"""Ctrl-C and SIGTERM, held back while a change must not be left half made."""
 
 import signal
 import threading
@@ -7,34 +7,41 @@ from contextlib import contextmanager
 
 
 class Interrupts:
-    """Within `watching()`, a Ctrl-C during `with interrupts:` is raised as that block ends."""
+    """Within `watching()`, a signal during `with interrupts:` is raised as that block ends."""
 
     def __init__(self) -> None:
-        self._holding = self._pending = False
+        self._holding = False
+        self._pending: BaseException | None = None
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Only the main thread gets signals, and a handler of the user's own is left in place."""
-        main = threading.current_thread() is threading.main_thread()
-        ours = main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    def watching(self, termination: bool) -> Iterator[None]:
+        """With `termination`, SIGTERM becomes SystemExit, so that there is time to save.
+
+        Only the main thread gets signals, and a handler of the user's own is left in place.
+        """
+        usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+        is_main = threading.current_thread() is threading.main_thread()
+        watched = list(usual)[: 1 + termination] if is_main else []
+        ours = [number for number in watched if signal.getsignal(number) is usual[number]]
         try:
-            if ours:
-                signal.signal(signal.SIGINT, self._handle)
+            for number in ours:
+                signal.signal(number, self._handle)
             yield
         finally:
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+            for number in ours:
+                signal.signal(number, usual[number])  # type: ignore[arg-type]
 
     def __enter__(self) -> None:
         self._holding = True
 
     def __exit__(self, *error: object) -> None:
         self._holding = False
-        if self._pending:
-            self._pending = False
-            raise KeyboardInterrupt
+        if pending := self._pending:
+            self._pending = None
+            raise pending
 
-    def _handle(self, *signal_and_frame: object) -> None:
+    def _handle(self, number: int, frame: object) -> None:
+        stop = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
         if not self._holding:
-            raise KeyboardInterrupt
-        self._pending = True
+            raise stop
+        self._pending = stop

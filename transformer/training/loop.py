@@ -91,12 +91,12 @@ class Loop:
         self._start_or_resume()
         total = plan.epochs * plan.batches.count
         progress = Progress(total, plan.minutes, job, place.steps, place.seconds)
-        with progress, self._interrupts.watching():
+        with progress, self._interrupts.watching(termination=job.path is not None):
             try:
                 while not place.finished:
                     self._train_epoch(progress)
                     self._end_epoch(progress)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, SystemExit):
                 self._save()
                 raise
             finally:
@@ -186,7 +186,9 @@ class Loop:
     def _fingerprint(self) -> dict[str, Any]:
         plan, task = self._plan, self._task()
         params = task.get("params", {})
-        learned = [value for name, value in task.items() if name not in ("params", "history")]
+        learned = [
+            value for name, value in task.items() if name not in ("params", "history", "habits")
+        ]
         names = ("epochs", "minutes", "patience", "keep_best")
         loss = getattr(plan.objective.loss, "__name__", "a function")
         loss = loss if callable(plan.objective.loss) else plan.objective.loss

@@ -72,12 +72,16 @@ ELEMENTWISE: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
 class Objective:
     loss: Loss = "cross_entropy"
     label_smoothing: float = 0.0
+    positive_weights: list[float] | None = None  # for each output, where its target is 1
+    offsets: list[float] | None = None  # added to the logits, which the prediction must hold
 
     def __post_init__(self) -> None:
+        if not 0 <= self.label_smoothing <= 1:
+            raise ValueError(f"label_smoothing must be from 0 to 1, not {self.label_smoothing}")
         if self.loss != "cross_entropy" and not callable(self.loss):
             check_choice("loss, if not a function,", self.loss, ["cross_entropy", *ELEMENTWISE])
-        if self.loss != "cross_entropy" and self.label_smoothing:
-            raise ValueError('label_smoothing is for the loss "cross_entropy"')
+        if self.label_smoothing and not self.has_accuracy:
+            raise ValueError("label_smoothing is only for a cross-entropy")
 
     @property
     def has_accuracy(self) -> bool:
@@ -91,6 +95,8 @@ class Objective:
         if self.loss == "cross_entropy":
             if isinstance(targets, Matrix):
                 raise TypeError('each target must be an integer; for floats, try loss="mse"')
+            if self.offsets is not None:
+                output = output + Matrix(self.offsets, output.dtype)
             return nn.cross_entropy(
                 output, targets, from_logits=are_logits, label_smoothing=self.label_smoothing,
                 pad_id=pad_id, weights=weights,
@@ -101,7 +107,10 @@ class Objective:
             output, targets = output.take(rows, axis=0), [targets[row] for row in rows]
             weights = weights and [weights[row] for row in rows]
         if not callable(self.loss):
-            each = ELEMENTWISE[self.loss](output, _shaped_like(output, targets))
+            wanted = _shaped_like(output, targets)
+            each = ELEMENTWISE[self.loss](output, wanted + self.label_smoothing * (0.5 - wanted))
+            if self.positive_weights is not None:
+                each = each.hadamard(wanted.hadamard(self.positive_weights) + 1 - wanted)
             by_row = each.reshape(len(each), -1)
             return (by_row if weights is None else by_row.T.hadamard(weights)).mean()
         if weights is None:

@@ -1,6 +1,5 @@
 """The base class of the models: training, evaluation, prediction and saving."""
 
-import numbers
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -13,16 +12,7 @@ from transformer.core.checkpoint import save
 from transformer.core.checks import Seed, check_sizes
 from transformer.core.summary import summary
 
-from .data import (
-    Batches,
-    RowBatches,
-    holds_floats,
-    matrix_or_rows,
-    paired_rows,
-    pick,
-    plain_rows,
-    split_rows,
-)
+from .data import Batches, RowBatches, examples_of, hold_out, matrix_or_rows, paired_rows
 from .history import History
 from .job import Job
 from .loop import Callback, Loop, Plan, evaluate
@@ -53,7 +43,6 @@ class Model(Predictor):
     ) -> float:
         """Forward, loss, backward, step and zero_grad on one batch. Returns the loss."""
         self._check_training()
-        y = fwmatrix.asmatrix(y) if holds_floats(y) else y
         try:
             _, value = add_gradients(self, x, y, Objective(loss, label_smoothing))
             optimizer.step(self)
@@ -109,7 +98,12 @@ class Model(Predictor):
             if batch_tokens is not None:
                 check_sizes(batch_tokens=batch_tokens)
             stepper, objective = as_optimizer(optimizer), Objective(loss, label_smoothing)
-            examples, held_out = self._split(x, y, sample_weight, validation, objective, job)
+            x, y = examples_of(x, y)
+            if sample_weight is not None:
+                sample_weight = paired_rows(y, sample_weight, ("y", "sample_weight"))[1]
+            classes = y if self._has_classes and objective.has_accuracy else None
+            columns = x, y, sample_weight
+            examples, held_out = hold_out(columns, validation, job.generator, examples_of, classes)
             for each in [examples, held_out] if held_out else [examples]:
                 self._check_data(each[0], each[1], objective)
             x, y, sample_weight = examples
@@ -134,7 +128,7 @@ class Model(Predictor):
     ) -> dict[str, float]:
         """The mean "loss" over the targets, and a cross-entropy's "accuracy". Not of padding."""
         check_sizes(batch_size=batch_size)
-        x, y = paired_rows(x, y, read=matrix_or_rows)
+        x, y = examples_of(x, y)
         return self._evaluate(RowBatches(x, y, batch_size), loss)
 
     def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
@@ -156,27 +150,5 @@ class Model(Predictor):
     def _evaluate(self, batches: Batches, loss: Loss = "cross_entropy") -> dict[str, float]:
         return evaluate(self, batches, Objective(loss), SingleProcess())
 
-    def _split(
-        self, x: Any, y: Any, weights: Any, validation: Any, objective: Objective, job: Job
-    ) -> tuple[Any, Any]:
-        """(x, y, weights) to train on, and None or (x, y, ...) to validate on."""
-        x, y = paired_rows(x, y, read=matrix_or_rows)
-        if weights is not None:
-            weights = paired_rows(y, weights, ("y", "sample_weight"))[1]
-        if isinstance(validation, numbers.Real):
-            classes = plain_rows(y, "y") if self._has_classes and objective.has_accuracy else None
-            kept, held = split_rows(len(y), float(validation), job.generator, classes)
-            return pick((x, y, weights), kept), pick((x, y), held)
-        if validation is None:
-            return (x, y, weights), None
-        names = "validation x", "validation y"
-        return (x, y, weights), paired_rows(*as_pair(validation), names, matrix_or_rows)
-
     def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
         """Finds before training what would otherwise stop it part of the way through."""
-
-
-def as_pair(validation: Any) -> tuple[Any, Any]:
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise TypeError(f"validation must be a fraction or a pair (x, y), not {validation!r:.60}")
-    return validation[0], validation[1]

@@ -1,6 +1,7 @@
 """What the training loop keeps track of: time, and the best weights."""
 
 import math
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,16 @@ from transformer.core.parameter import Parameter
 from .job import Job
 
 _BAR = "{desc}{percentage:3.0f}% {bar:16} {elapsed}<{remaining}{postfix}"
+_SECONDS_BETWEEN_LINES = 10
 _FOR_TRAINING = 0.99  # of a time budget; the rest is for the last validation
+
+
+class _Log:
+    """Where standard error is a file, each drawing of the bar is a plain line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip("\r\n").rstrip(), file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -33,9 +43,13 @@ class Progress:
             budget = max(_FOR_TRAINING * 60 * minutes - (now - job.started), 1e-9)
             self._budget = job.processes.from_leader(lambda: budget)
         self._scores: dict[str, float] = {}
+        look: dict[str, Any] = {"bar_format": _BAR}
+        if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
+            look = {"bar_format": _BAR.replace("{bar:16} ", ""), "file": _Log()}
+            look |= {"mininterval": _SECONDS_BETWEEN_LINES, "miniters": 1}
         self._bar = tqdm(
             total=total, initial=self._place(steps, seconds), disable=not job.verbose,
-            bar_format=_BAR, smoothing=0,
+            smoothing=0, **look,
         )  # fmt: skip
 
     def __enter__(self) -> "Progress":

@@ -12,6 +12,7 @@ from transformer.core.parameter import Parameter
 from .losses import Tally
 
 Value = TypeVar("Value")
+_MOST_AT_ONCE = 1 << 27  # elements in one sum, so that its bytes can be counted in 32 bits
 
 
 class SingleProcess:
@@ -38,7 +39,8 @@ class SingleProcess:
 class MpiProcesses(SingleProcess):
     def __init__(self) -> None:
         self._mpi = require("mpi4py.MPI")
-        self._world = self._mpi.COMM_WORLD
+        # This wrapper sends objects of over 2 GiB, which a plain communicator cannot count.
+        self._world = require("mpi4py.util.pkl5").Intracomm(self._mpi.COMM_WORLD)
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
         if self.size > 1:  # for a failure between two calls of fit
             sys.excepthook = lambda kind, error, trace: self.abort(error)
@@ -75,7 +77,9 @@ class MpiProcesses(SingleProcess):
     def _sum(self, parameters: list[Parameter], share: float) -> None:
         flat: Matrix = concatenate([p.grad.reshape(p.stored.size) for p in parameters])
         flat *= share
-        self._world.Allreduce(self._mpi.IN_PLACE, memoryview(flat))
+        for start in range(0, flat.size, _MOST_AT_ONCE):
+            part = flat[start : start + _MOST_AT_ONCE]
+            self._world.Allreduce(self._mpi.IN_PLACE, memoryview(part))
         start = 0
         for parameter in parameters:
             size = parameter.stored.size

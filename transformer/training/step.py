@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fwmatrix import Matrix, Tape
+from fwmatrix import Matrix, Tape, asmatrix
 from transformer.core.calls import has_own_backward
 from transformer.core.module import Module
 
@@ -36,7 +36,7 @@ def add_gradients(
 ) -> tuple[Prediction, float]:
     """Adds the gradient of the batch's loss to each trainable parameter's."""
     with Tape() as tape:
-        prediction = model._prediction(x, y)
+        prediction = model._prediction(x, asmatrix(y) if holds_floats(y) else y)
         loss = objective(prediction, weights)
         is_constant = isinstance(loss, float)
     if not math.isfinite(loss):

@@ -1,0 +1,96 @@
+"""Options, weights, several labels and odd texts, on a published encoder or generator."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import transformer
+from transformer import SentenceEncoder, TextClassifier, TextGenerator
+
+TEXTS, LABELS = ["the cat", "good cat", "bad film", "the film"] * 2, ["b", "b", "a", "a"] * 2
+QUIET = {"seed": 0, "verbose": False}
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_several_labels_weights_and_a_warm_start(publish, frozen, tmp_path):
+    labels = [["animal"], ["animal", "good"], [], []] * 2
+    options = QUIET | {"freeze_encoder": frozen, "class_weight": "balanced", "lr": 0.02}
+    task = TextClassifier.from_pretrained(publish("BertModel")[0], **options).fit(TEXTS, labels)
+    task.save(tmp_path / "task.safetensors")
+    loaded = transformer.load(tmp_path / "task.safetensors").set_params(freeze_encoder=False)
+    assert loaded.predict(TEXTS) == labels
+    loaded.set_params(lr=1e-4).fit(TEXTS, labels, np.arange(8), epochs=2, warm_start=True)
+    assert loaded.predict(TEXTS) == labels
+    assert loaded.model.embedding_norm.gamma.value != task.model.embedding_norm.gamma.value
+    with pytest.warns(UserWarning, match="warm_start"):
+        loaded.fit(TEXTS, labels, epochs=1)
+
+
+def test_scikit_learn_takes_the_classifier_and_the_encoder(publish):
+    folder = publish("BertModel")[0]
+    classifier = TextClassifier.from_pretrained(folder, freeze_encoder=True, **QUIET)
+    search = GridSearchCV(make_pipeline(classifier), {"textclassifier__lr": [0.1]}, cv=2)
+    encoder = make_pipeline(SentenceEncoder.from_pretrained(folder), LogisticRegression(C=1e3))
+    for estimator in (search, CalibratedClassifierCV(classifier, cv=2), encoder):
+        assert clone(estimator).fit(TEXTS, LABELS).predict(TEXTS).tolist() == LABELS
+
+
+def test_sort_classes_gives_scikit_learns_columns(publish):
+    folder = publish("BertForSequenceClassification", id2label={0: "yes", 1: "no"})[0]
+    own = TextClassifier.from_pretrained(folder)
+    ordered = TextClassifier.from_pretrained(folder, sort_classes=True)
+    assert (own.classes_.tolist(), ordered.classes_.tolist()) == (["yes", "no"], ["no", "yes"])
+    probs = own.predict_proba(TEXTS)
+    assert np.allclose(ordered.predict_proba(TEXTS), probs[:, ::-1])
+    truth = np.where(probs[:, 0] > np.median(probs[:, 0]), "yes", "no")
+    assert get_scorer("roc_auc")(ordered, TEXTS, truth) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*were cut")
+def test_options_set_after_loading_are_applied(publish, tmp_path):
+    folder, options = publish("BertModel")[0], {"max_seq_len": 3, "pooling": "first"}
+    encoder, plain = (SentenceEncoder.from_pretrained(folder) for _ in range(2))
+    twin = SentenceEncoder.from_pretrained(folder, **options)
+    twin.model.pack("int8")
+    expected = twin.encode(TEXTS)
+    encoder.set_params(precision="int8", **options).save(tmp_path / "encoder.safetensors")
+    assert transformer.load(tmp_path / "encoder.safetensors").encode(TEXTS) == expected
+    assert encoder.encode(TEXTS) == expected
+    assert encoder.set_params(**plain.get_params()).encode(TEXTS) == plain.encode(TEXTS)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
+    folder = publish("BertModel")[0]
+    edit_json(folder / "tokenizer_config.json", truncation_side=side)
+    encoder, words = SentenceEncoder.from_pretrained(folder), "the cat sat, good dog ran. "
+    texts = [words * 10, words * 800_000, (words + " " * 300) * 10]
+    with pytest.warns(UserWarning, match="3 of the 3 texts were cut"):
+        vectors = encoder.encode(texts)
+    assert vectors[0].allclose(vectors[1], atol=1e-5) and vectors[0].allclose(vectors[2], atol=1e-5)
+
+
+def test_odd_texts_are_named(publish):
+    encoder = SentenceEncoder.from_pretrained(publish("BertModel")[0])
+    with pytest.warns(UserWarning, match="1 of the texts hold only unknown tokens.*row 2"):
+        encoder.encode(["", "cat 😀", "cat😀"])
+    with pytest.raises(ValueError, match=r"row 1 .*surrogates"):
+        encoder.encode(["good", "bad \ud83d"])
+
+
+def test_a_prompt_that_ends_in_a_space(publish):
+    generator = TextGenerator.from_pretrained(publish("GPT2LMHeadModel")[0])
+    with pytest.warns(UserWarning, match="ends in a space"):
+        generator.generate("the cat ", 1)
+
+
+def test_an_absurd_number_of_labels(publish, edit_json):
+    folder = publish("BertForSequenceClassification")[0]
+    edit_json(folder / "config.json", id2label=None, num_labels=10**10)
+    with pytest.raises(ValueError, match="num_labels must be at most"):
+        TextClassifier.from_pretrained(folder)

@@ -1,0 +1,110 @@
+"""A classifier's labels: checking them, numbering them and weighting them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fwmatrix import Matrix, to_numpy
+from transformer.text.inputs import as_texts
+from transformer.training.data import paired_rows, plain_rows
+
+Examples = tuple[list[str], list[Any]]
+
+
+def labelled_examples(texts: Iterable[str], labels: Any, prefix: str = "") -> Examples:
+    """A label for each text, or for each a list of them."""
+    name = f"{prefix}labels"
+    if getattr(labels, "ndim", 1) > 1:
+        raise ValueError(
+            f"{name} has shape {labels.shape}; give one label for each text, or a list of its "
+            "labels, as MultiLabelBinarizer's inverse_transform makes from columns of 0 and 1"
+        )
+    names = f"{prefix}texts", name
+    texts, rows = paired_rows(as_texts(texts, name=names[0]), labels, names)
+    several = isinstance(rows[0], list | tuple | set | frozenset)
+    first: tuple[int, Any] | None = None
+    for row, given in enumerate(rows):
+        where = f"row {row} (counting from 0) is {given!r:.60}"
+        if several != isinstance(given, list | tuple | set | frozenset):
+            raise ValueError(
+                f"{name} must be strings or integers, or all lists of them, but {where}"
+            )
+        own = plain_rows(given, name) if several else [given]
+        for label in own:
+            # pandas turns a column of integers into floats as soon as one is missing.
+            if not isinstance(label, str | int | float) or (type(label) is float and label % 1):
+                raise ValueError(f"{name} must be strings or integers, but {where}")
+            first = first or (row, label)
+            if isinstance(label, str) != isinstance(first[1], str):
+                raise ValueError(
+                    f"{name} mix strings and numbers: row {first[0]} is {first[1]!r:.60} and row "
+                    f"{row} is {label!r:.60}"
+                )
+        if len(set(own)) < len(own):
+            raise ValueError(f"{name} must name each of a text's labels once, but {where}")
+        rows[row] = own if several else given
+    return list(texts), rows
+
+
+def every_label(rows: list[Any]) -> list[Any]:
+    return [label for row in rows for label in row] if isinstance(rows[0], list) else rows
+
+
+def numbered(rows: list[Any], classes: list[Any], several: bool, name: str) -> Any:
+    """Class numbers; or for several labels, a Matrix with 1 for each that a text has."""
+    number = {label: i for i, label in enumerate(classes)}
+    if isinstance(rows[0], list) != several:
+        raise ValueError(
+            f"each {name} must be {'a list' if several else 'one label'}, as in training"
+        )
+    if unknown := [label for label in every_label(rows) if label not in number]:
+        raise ValueError(f"the {name} {unknown[0]!r} is not among the training labels")
+    if not several:
+        return [number[label] for label in rows]
+    marks = Matrix.zeros(len(rows), len(classes), dtype="float32")
+    for row, labels in enumerate(rows):
+        for label in labels:
+            marks[row, number[label]] = 1.0
+    return marks
+
+
+def class_weights(choice: Any, rows: list[Any], classes: list[Any]) -> list[float] | None:
+    """For each class. With several labels, it is that of having the label against lacking it."""
+    counts = Counter(every_label(rows))
+    if choice is None:
+        return None
+    if choice == "balanced" and isinstance(rows[0], list):
+        return [max(len(rows) - counts[c], 1) / max(counts[c], 1) for c in classes]
+    if choice == "balanced":
+        return [len(rows) / len(counts) / counts[c] if counts[c] else 1 for c in classes]
+    if not isinstance(choice, Mapping):
+        raise ValueError(f'class_weight must be "balanced" or a dict by label, not {choice!r:.60}')
+    # A fold of a cross-validation may lack a class, but a misspelt one leaves another without.
+    if (unknown := choice.keys() - classes) and set(classes) - choice.keys():
+        raise ValueError(f"class_weight has {unknown.pop()!r}, which is not among the labels")
+    if not all(0 <= weight < float("inf") for weight in choice.values()):
+        raise ValueError("each weight must be at least 0 and finite")
+    return [choice.get(c, 1) for c in classes]
+
+
+def margins(y: list[int], weights: list[float], count: int, strength: float) -> list[float]:
+    """What to add to each class's logit in training, from the mean weight of its examples.
+
+    A network learns a few examples by heart whatever their weight, so weights alone hardly move
+    its boundaries. A class that is marked down in training has to win by that much more.
+    """
+    totals, counts = (
+        [0.0] * count,
+        Counter(c for c, weight in zip(y, weights, strict=True) if weight),
+    )
+    for c, weight in zip(y, weights, strict=True):
+        totals[c] += weight
+    return [-strength * math.log(totals[c] / counts[c]) if counts[c] else 0 for c in range(count)]
+
+
+def label_array(classes: list[Any]) -> Any:
+    array = to_numpy(classes)
+    # NumPy turns a mix of negative and huge integers into floats, and one with text into text.
+    same = list(map(repr, array.tolist())) == list(map(repr, classes))
+    return array if same else to_numpy(classes, dtype=object)
