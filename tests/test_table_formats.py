@@ -205,3 +205,11 @@ def test_rows_that_run_on_into_unnamed_columns(file):
 )
 def test_headers_of_pairs(file, content):
     assert read_pairs(file(content)) == (["Go."], ["Ve."])
+
+
+@pytest.mark.parametrize("option", [{"delimiter": ";"}, {"decimal": ",", "thousands": "."}])
+def test_a_spreadsheets_numbers_are_not_spelled(file, option):
+    path = file(as_xlsx([["a"], [1.234]]), "a.xlsx")
+    assert Matrix.load(path) == [[1.234]]
+    with pytest.raises(ValueError, match="not for a spreadsheet"):
+        Matrix.load(path, **option)

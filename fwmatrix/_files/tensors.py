@@ -2,7 +2,6 @@
 
 import json
 import os
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fwmatrix._files.atomic import replacing
-from fwmatrix._files.digest import KEY, digest_of, recorded_crcs
+from fwmatrix._files.digest import KEY, checksum, digest_of, recorded_sums
 from fwmatrix._matrix.matrix import Matrix, asmatrix
 from fwmatrix.nn._packed import PackedWeight, from_quantized
 from fwmatrix.nn._quantize import Quantized
@@ -64,7 +63,8 @@ def save_matrices(
     if digest or KEY in metadata:
         kinds = {np.dtype(code): kind for kind, code in _STORED.items()}
         tensors = {
-            name: (kinds[a.dtype], a.shape, zlib.crc32(a.data)) for name, a in arrays.items()
+            name: (kinds[a.dtype], a.shape, checksum(a.data).hexdigest())
+            for name, a in arrays.items()
         }
         metadata[KEY] = digest_of(metadata, tensors)
     with replacing(path) as draft:
@@ -137,7 +137,7 @@ class MatrixFile(Mapping[str, Any]):
         start, stop = entry["data_offsets"]
         self._file.seek(self._data_start + start)
         content = self._file.read(stop - start)
-        self._check(key, zlib.crc32(content))
+        self._check(key, checksum(content).hexdigest())
         values = np.frombuffer(content, np.int8).reshape(entry["shape"])
         vectors = (self._matrix(name + ending) for ending in _VECTOR_ENDINGS)
         return from_quantized(Quantized(values, *vectors), key.endswith(_INT8_ENDINGS[1]))
@@ -152,32 +152,33 @@ class MatrixFile(Mapping[str, Any]):
         matrix = Matrix.empty(
             shape, dtype="float32" if dtype in ("F16", "BF16", "F32") else "float64"
         )
-        flat, crc = np.asarray(matrix).reshape(-1), 0
+        flat, found = np.asarray(matrix).reshape(-1), checksum()
         self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
         for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
             part = flat[start : start + _ELEMENTS_AT_ONCE]
             stored = part if part.dtype == _STORED[dtype] else np.empty(part.size, _STORED[dtype])
             if self._file.readinto(stored.data) != stored.nbytes:
                 raise ValueError(f"{self._path} was cut off while it was being read")
-            crc = zlib.crc32(stored.data, crc) if self._crcs else 0
+            if self._sums:
+                found.update(stored.data)
             if dtype in ("I64", "U64") and max(int(stored.max()), -int(stored.min())) > 2**53:
                 raise ValueError(f"{name!r} in {self._path} has integers that float64 would round")
             if dtype == "BF16":  # the upper half of a float32
                 np.left_shift(stored, 16, out=part.view(np.uint32), dtype=np.uint32)
             elif stored is not part:
                 part[:] = stored
-        self._check(name, crc)
+        self._check(name, found.hexdigest())
         return matrix
 
     @cached_property
-    def _crcs(self) -> dict[str, int]:
+    def _sums(self) -> dict[str, str]:
         """Not checked on opening, so that a caller can first look at the metadata's version."""
-        if (crcs := recorded_crcs(self.metadata, self._entries)) is None:
+        if (sums := recorded_sums(self.metadata, self._entries)) is None:
             raise self._damaged("its header")
-        return crcs
+        return sums
 
-    def _check(self, name: str, crc: int) -> None:
-        if self._crcs.get(name, crc) != crc:
+    def _check(self, name: str, found: str) -> None:
+        if self._sums.get(name, found) != found:
             raise self._damaged(name)
 
     def _damaged(self, part: str) -> ValueError:
@@ -190,7 +191,7 @@ class MatrixFile(Mapping[str, Any]):
         return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        self._check("", 0)  # the header, on which the names rest
+        _ = self._sums  # checks the header, on which the names rest
         return iter(self._names)
 
     def __len__(self) -> int:

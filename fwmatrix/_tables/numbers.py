@@ -78,11 +78,16 @@ def _as_text(source: Source, options: Options) -> tuple[str, Options]:
     """Text with one row on each line, and the options that the file itself settles."""
     text, delimiter = source.text, options.delimiter or source.delimiter
     if source.rows is not None:
+        if options.delimiter or options.decimal or options.thousands:
+            raise ValueError(
+                "delimiter=, decimal= and thousands= are not for a spreadsheet or for JSON lines, "
+                "which hold numbers as numbers"
+            )
         cells = {row.line: [re.sub(r'[\t\n"]', " ", c) for c in row.cells] for row in source.rows}
         text = "\n".join(
             "\t".join(cells.get(line + 1, [])) for line in range(max(cells, default=0))
         )
-        delimiter, options = "\t", replace(options, decimal=options.decimal or ".")
+        delimiter, options = "\t", replace(options, decimal=".")
     text = lines.with_names_on_one_line(lines.with_plain_signs(text))
     thousands = lines.PLAIN.get(options.thousands or "", options.thousands)
     options = replace(

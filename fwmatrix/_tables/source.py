@@ -97,11 +97,11 @@ def _decoded(content: Any, encoding: str) -> str:
             f"line {line} is not {encoding.removesuffix('-sig')} text; "
             f"save the file as CSV in UTF-8, or {_ENCODING_ADVICE}"
         ) from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"line {line} holds a NUL character; if it is text, {_ENCODING_ADVICE}")
-    return text
+    return text.removeprefix("\ufeff")
 
 
 def _sheet_rows(stream: IO[Any]) -> list[Row]:
