@@ -129,7 +129,6 @@ REFUSED = {
     "Matrix.__rpow__",
     "Matrix.__rtruediv__",
     "Number.__init__",
-    "PackedWeight.__init__",
 }
 
 

@@ -170,10 +170,8 @@ class TextClassifier(Published, WeightRouting):
             raise ValueError(f"threshold is a probability, from 0 to 1, and not {threshold}")
         probs, classes = self._probabilities(texts), self.classes_.tolist()
         if self.model.multilabel:
-            least, fallback = (
-                0.5 if threshold is None else threshold,
-                [unknown] * (unknown is not None),
-            )
+            least = 0.5 if threshold is None else threshold
+            fallback = [] if unknown is None else [unknown]
             found = (
                 [c for c, p in zip(classes, row.tolist(), strict=True) if p >= least]
                 for row in probs
@@ -295,15 +293,12 @@ class TextClassifier(Published, WeightRouting):
         self._model, self._reader = model, load_encoder_input(folder, model, self.max_seq_len)
         self.history_ = History()
         vars(self).pop("classes_", None)
-        if labels:
-            order = sorted(
-                range(len(labels)), key=labels.__getitem__ if self.sort_classes else None
-            )
-            for parameter in (
-                model.projection.linear2.parameters().values() if self.sort_classes else ()
-            ):
+        if labels and self.sort_classes:
+            order = sorted(range(len(labels)), key=labels.__getitem__)
+            for parameter in model.projection.linear2.parameters().values():
                 parameter.value = parameter.value.take(order, axis=-1)
-            self.classes_ = label_array([labels[i] for i in order])
+        if labels:
+            self.classes_ = label_array(sorted(labels) if self.sort_classes else labels)
 
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         model = self.model
@@ -317,12 +312,9 @@ class TextClassifier(Published, WeightRouting):
         state["classes"] = self.classes_.tolist() if hasattr(self, "classes_") else []
         if isinstance(self._reader, EncoderInput):
             return state | {"tokenizer": self._reader.to_json()}
-        is_cut = self._reader.max_words < self.model.max_seq_len
-        return (
-            state
-            | {"features": self._reader.features}
-            | ({"max_words": self._reader.max_words} if is_cut else {})
-        )
+        if self._reader.max_words < self.model.max_seq_len:
+            state["max_words"] = self._reader.max_words
+        return state | {"features": self._reader.features}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         super()._set_state(state)

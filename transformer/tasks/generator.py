@@ -115,10 +115,8 @@ class TextGenerator(Published):
             ids = _at_least_two(pieces, text)
 
         width = min(width, model.max_seq_len)
-        batches, usual = (
-            WindowBatches(ids, width, size),
-            MOST_EPOCHS if minutes else defaults["epochs"],
-        )
+        batches = WindowBatches(ids, width, size)
+        usual = MOST_EPOCHS if minutes else defaults["epochs"]
         epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
         total = epochs * batches.count
         rate = LinearDecay(self._setting("lr", defaults), total, warmup_steps=total // 16)

@@ -94,10 +94,8 @@ def margins(y: list[int], weights: list[float], count: int, strength: float) -> 
     A network learns a few examples by heart whatever their weight, so weights alone hardly move
     its boundaries. A class that is marked down in training has to win by that much more.
     """
-    totals, counts = (
-        [0.0] * count,
-        Counter(c for c, weight in zip(y, weights, strict=True) if weight),
-    )
+    totals = [0.0] * count
+    counts = Counter(c for c, weight in zip(y, weights, strict=True) if weight)
     for c, weight in zip(y, weights, strict=True):
         totals[c] += weight
     return [-strength * math.log(totals[c] / counts[c]) if counts[c] else 0 for c in range(count)]
