@@ -15,10 +15,6 @@ cdef inline bint is_dense_along(Matrix m, int axis) noexcept:
     return m.grid.shape[axis] < 2 or m.grid.strides[axis] == m.grid.itemsize
 
 
-cdef inline Py_ssize_t elements(const Grid* grid) noexcept:
-    return grid.shape[0] * grid.shape[1] * grid.shape[2]
-
-
 cdef bint same_strides(const Grid* a, const Grid* b) noexcept:
     """Of two grids of one shape."""
     cdef int axis

@@ -15,7 +15,7 @@ from libc.math cimport M_2_SQRTPI
 from libc.string cimport memcmp, memset
 
 from fwmatrix._kernels cimport elementwise, product, random, reduce
-from fwmatrix._kernels.grid cimport read, write
+from fwmatrix._kernels.grid cimport element_count, read, write
 from fwmatrix._kernels.reduce cimport (
     LARGEST, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST, Reduction
 )

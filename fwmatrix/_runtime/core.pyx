@@ -1,4 +1,4 @@
-"""What is process-is_f64: the dispatch table, the threads and the storage pool."""
+"""What is process-wide: the dispatch table, the threads and the storage pool."""
 
 import operator
 import os

@@ -238,7 +238,7 @@ cdef class Span:
         try:
             for edge, d in seeds:
                 send(edge, d)
-            self.walk_to_entries()
+            walk([step for step in tape.steps[self.start:self.stop] if step not in self.entries])
             tape.add_to_parameters()
             return gradients_of_inputs(self.inputs)
         finally:
@@ -261,16 +261,6 @@ cdef class Span:
             elif d is not None and self.leak is not None:
                 raise lost_gradient(self.leak)
         return seeds
-
-    cdef int walk_to_entries(self) except -1:
-        cdef Py_ssize_t place
-        cdef Step step
-        with Pause():
-            for place in range(self.stop - 1, self.start - 1, -1):
-                step = self.tape.steps[place]
-                if step not in self.entries:
-                    apply_rule(step)
-        return 0
 
 
 cdef bint has_matrices(arg, int depth=0) except -1:

@@ -117,7 +117,7 @@ cdef class Tape:
                 "the target was not computed, within this tape's `with` block, from a trainable "
                 "Parameter or from anything that it watches"
             )
-        if d_target is None and elements(&edge.grid) != 1:
+        if d_target is None and element_count(&edge.grid) != 1:
             raise ValueError(
                 f"a target of shape {target.shape} is not one number; sum it, or give d_target"
             )
@@ -127,7 +127,7 @@ cdef class Tape:
             d = checked_gradient(d_target, &edge.grid, edge.ndim, "d_target")
         self.is_busy = True
         send(edge, d)
-        walk(self, 0, len(self.steps))
+        walk(self.steps)
         self.steps, self.states = [], {}
         return 0
 

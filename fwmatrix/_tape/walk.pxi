@@ -11,12 +11,11 @@ cdef class SparseGradient:
         raise NotImplementedError
 
 
-cdef int walk(Tape tape, Py_ssize_t start, Py_ssize_t stop) except -1:
+cdef int walk(list steps) except -1:
     """Applies the rules of those steps, from the last to the first, and frees what they saved."""
-    cdef Py_ssize_t place
     with Pause():
-        for place in range(stop - 1, start - 1, -1):
-            apply_rule(tape.steps[place])
+        for step in reversed(steps):
+            apply_rule(step)
     return 0
 
 
@@ -59,7 +58,10 @@ cdef int send(Edge edge, gradient) except -1:
     cdef Grid grid = step.grid
     if is_first and edge.is_whole:
         step.gradient = d
-    elif is_first and elements(&edge.grid) == elements(&grid) and same_strides(&edge.grid, &d.grid):
+    elif (
+        is_first and element_count(&edge.grid) == element_count(&grid)
+        and same_strides(&edge.grid, &d.grid)
+    ):
         grid.data = d.grid.data - (edge.grid.data - grid.data)  # a transpose or a reshape of it all
         step.gradient = view_of(d, &grid, step.ndim)
     elif edge.is_whole and not is_mirror(step):
@@ -103,7 +105,7 @@ cdef int make_mirror(Step step) except -1:
         return 0
     cdef Grid grid = step.grid
     cdef (char*, char*) span = extent(&grid)
-    cdef Py_ssize_t size = (span[1] - span[0]) // grid.itemsize if elements(&grid) else 0
+    cdef Py_ssize_t size = (span[1] - span[0]) // grid.itemsize if element_count(&grid) else 0
     cdef Matrix memory = new_matrix(1, 1, 1, size, grid.itemsize == 8)
     grid.data = memory.grid.data + (grid.data - span[0])
     cdef Matrix mirror = view_of(memory, &grid, step.ndim)

@@ -32,6 +32,11 @@ class BlockConfig:
     kv_heads: int | None = None  # heads of keys and values, where the queries' share them
     attention_dropout: float = 0.0  # of the attention weights
 
+    @property
+    def hidden_width(self) -> int:
+        """Of the feed-forward network."""
+        return 4 * self.d_model if self.d_ff is None else self.d_ff
+
     def new_norm(self) -> Module:
         check_choice("norm", self.norm, ("layer", "rms"))
         if self.norm == "rms":
@@ -42,8 +47,7 @@ class BlockConfig:
         """A feed-forward network or an attention, with its dropout and its norm."""
         options |= {"bias": self.bias, "dtype": self.dtype, "seed": seed}
         if kind is FeedForward:
-            d_ff = 4 * self.d_model if self.d_ff is None else self.d_ff
-            part = kind(self.d_model, d_ff, activation=self.activation, **options)
+            part = kind(self.d_model, self.hidden_width, activation=self.activation, **options)
         else:
             options |= {"kv_heads": self.kv_heads, "attention_dropout": self.attention_dropout}
             part = kind(self.d_model, self.n_heads, **options)

@@ -36,8 +36,8 @@ class StackConfig(BlockConfig):
     def __post_init__(self) -> None:
         sizes = "num_layers", "d_model", "n_heads", "vocab_size", "max_seq_len"
         check_sizes(**{name: getattr(self, name) for name in sizes})
-        check_sizes(d_ff=(d_ff := 4 * self.d_model if self.d_ff is None else self.d_ff))
-        in_a_block = 4.0 * self.d_model + 2.0 * d_ff  # for each of d_model's features
+        check_sizes(d_ff=self.hidden_width)
+        in_a_block = 4.0 * self.d_model + 2.0 * self.hidden_width  # for each of d_model's features
         check_weights(int((self.num_layers * in_a_block + self.vocab_size) * self.d_model))
         check_choice("positions", self.positions, ("learned", "sinusoidal", "rotary"))
         check_choice("embedding", self.embedding, ("plain", "scaled", "sparse", "bags"))

@@ -13,6 +13,7 @@ class Repository:
         if name.startswith((".", "~")) or os.path.isabs(name) or name.count("/") > 1:
             raise FileNotFoundError(f"there is no folder {name}")
         self._name, self._revision, self._was_cached = name, revision, False
+        self._asked: set[str] = set()  # the cache does not remember a mirror's 404
         config = self._download("config.json")
         if config is None:
             raise FileNotFoundError(
@@ -24,9 +25,12 @@ class Repository:
 
     def fetch(self, file: str) -> None:
         """Bring the file into `path`, if the repository has it."""
+        if file in self._asked:
+            return
         hub = require("huggingface_hub")
         if hub.try_to_load_from_cache(self._name, file, revision=self._revision) is None:
             self._download(file)
+        self._asked.add(file)
 
     def _download(self, file: str) -> Path | None:
         hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")

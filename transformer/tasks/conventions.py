@@ -87,13 +87,14 @@ class WeightRouting:
         return self
 
 
-def tags(kind: str | None, **more: Any) -> Any:
+def tags(kind: str | None) -> Any:
     """Of a "classifier", or with None of a transformer, that takes a list of texts."""
     from sklearn import utils
 
-    more["input_tags"] = utils.InputTags(two_d_array=False, string=True)
-    if kind is None:
-        more["transformer_tags"] = utils.TransformerTags(preserves_dtype=[])
-    else:
-        more["classifier_tags"] = utils.ClassifierTags()
-    return utils.Tags(kind, utils.TargetTags(required=kind is not None), **more)
+    return utils.Tags(
+        kind,
+        utils.TargetTags(required=kind is not None),
+        transformer_tags=None if kind else utils.TransformerTags(preserves_dtype=[]),
+        classifier_tags=utils.ClassifierTags() if kind else None,
+        input_tags=utils.InputTags(two_d_array=False, string=True),
+    )

@@ -72,8 +72,9 @@ class Estimator(Conventions, checkpoint.Task):
     def _to_go_on(self: Same, warm_start: bool | None, job: Job) -> Same | None:
         """With `warm_start`, a copy of a trained task, which leaves this one whole on a failure."""
         if warm_start and self._model is not None:
+            model = self.model  # first, so that the copy has no changed option left to apply
             twin = copy.copy(self)
-            twin._model = copy.deepcopy(self.model)
+            twin._model = copy.deepcopy(model)
             return twin
         if warm_start is None and self._has_work_to_lose() and job.saved is None:
             warn(

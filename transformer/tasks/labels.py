@@ -24,17 +24,19 @@ def labelled_examples(texts: Iterable[str], labels: Any, prefix: str = "") -> Ex
     texts, rows = paired_rows(as_texts(texts, name=names[0]), labels, names)
     several = isinstance(rows[0], list | tuple | set | frozenset)
     first: tuple[int, Any] | None = None
+
+    def broken(rule: str, row: int) -> ValueError:
+        where = f"row {row} (counting from 0) is {rows[row]!r:.60}"
+        return ValueError(f"{name} must {rule}, but {where}")
+
     for row, given in enumerate(rows):
-        where = f"row {row} (counting from 0) is {given!r:.60}"
         if several != isinstance(given, list | tuple | set | frozenset):
-            raise ValueError(
-                f"{name} must be strings or integers, or all lists of them, but {where}"
-            )
+            raise broken("be strings or integers, or all lists of them", row)
         own = plain_rows(given, name) if several else [given]
         for label in own:
             # pandas turns a column of integers into floats as soon as one is missing.
             if not isinstance(label, str | int | float) or (type(label) is float and label % 1):
-                raise ValueError(f"{name} must be strings or integers, but {where}")
+                raise broken("be strings or integers", row)
             first = first or (row, label)
             if isinstance(label, str) != isinstance(first[1], str):
                 raise ValueError(
@@ -42,7 +44,7 @@ def labelled_examples(texts: Iterable[str], labels: Any, prefix: str = "") -> Ex
                     f"{row} is {label!r:.60}"
                 )
         if len(set(own)) < len(own):
-            raise ValueError(f"{name} must name each of a text's labels once, but {where}")
+            raise broken("name each of a text's labels once", row)
         rows[row] = own if several else given
     return list(texts), rows
 

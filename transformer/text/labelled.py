@@ -49,17 +49,17 @@ def read_labelled(
     columns = Column("text", text, _TEXT_NAMES), Column("label", label, _LABEL_NAMES)
     options: dict[str, Any] = {"delimiter": delimiter, "quoted": quoted, "encoding": encoding}
     with open_table(path, columns, header=header, **options) as table:
+        bare = table.delimiter == " " and delimiter is None
         if table.delimiter == " " and table.rows[0].cells[0].startswith(FASTTEXT):
             rows, text_at, label_at = list(map(_with_all_labels, table.rows)), 1, 0
         else:
             rows, width, (text_at, label_at) = _find_data(table, *columns)
             _check_quotes(table, rows, width, label_at)
-            if table.delimiter == " " and delimiter is None:
+            if bare:
                 _check_numbered(rows)
         texts = [str(row.cells[text_at]) for row in rows]
         if not any(texts):
             raise ValueError(f"the text column, {text_at}, is empty from line {rows[0].line} on")
-        bare = table.delimiter == " " and delimiter is None
         return texts, read_labels(rows, label_at, label_separator, bare, table.doubts)
 
 

@@ -26,9 +26,9 @@ def read_labels(
     counts = Counter(name for names in listed for name in names)
     words = [name for name in counts if not _NUMBER.fullmatch(name)]
     # Among words, "none" or "NA" may well be a class. Among numbers it marks a gap.
-    gaps = words if len(words) < len(counts) and all(map(MISSING.fullmatch, words)) else []
+    gaps = set(words if len(words) < len(counts) and all(map(MISSING.fullmatch, words)) else [])
     for row, names in zip(rows, listed, strict=True):
-        if (gap := {*names} & {*gaps}) or not (names or several):
+        if (gap := gaps.intersection(names)) or not (names or several):
             cause = f"{min(gap)!r} in place of a label" if gap else "an empty label"
             raise ValueError(f"line {row.line} has {cause}: {row}")
     if doubtful := _doubtful_label(counts, rows[-1].cells, listed[-1]):
