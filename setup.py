@@ -4,6 +4,7 @@ import os
 import platform
 from pathlib import Path
 
+import numpy
 from Cython.Build import cythonize
 from Cython.Compiler import Options
 from setuptools import Extension, setup
@@ -40,7 +41,8 @@ def extension(source: str, extra_sources: list[str]) -> Extension:
     return Extension(
         source.rpartition(".")[0].replace("/", "."),
         [source, *extra_sources],
-        include_dirs=["."],
+        include_dirs=[".", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         depends=files("**/*.h") if extra_sources else ["fwmatrix/_simd/table.h"],
         extra_compile_args=[*FLAGS, *["-O0"] * CHECKED, "-Wno-unused-function"],
         extra_link_args=[*SANITIZERS, "-pthread"],

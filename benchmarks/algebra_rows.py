@@ -17,6 +17,7 @@ from limits import limits
 from timing import Row, Timer, timer
 
 from fwmatrix import Matrix, grad, nn
+from fwmatrix.testing import assert_close
 
 RANDOM = np.random.default_rng(0)
 
@@ -66,7 +67,7 @@ def gradients() -> Iterator[Row]:
 
 
 def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:
-    A, B, tolerance = Matrix(a), Matrix(b), len(b) * np.finfo(a.dtype).eps
+    A, B, tolerance = Matrix(a), Matrix(b), b.shape[-2] * np.finfo(a.dtype).eps
     # Each side gets its own library's memory, in the same layout.
     A, B = (M if x.flags.c_contiguous else M.T.copy().T for M, x in ((A, a), (B, b)))
     np.testing.assert_allclose(A * B, a @ b, rtol=tolerance)
@@ -77,7 +78,7 @@ def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:
         return timer("x @ y", x=x, y=y)
 
     sides = {"NumPy": _ready(timer("a @ b", a=a, b=b)), "PyTorch": with_torch}
-    floor = limits().floor(2 * a.size * b.shape[1], str(a.dtype)) if len(a) > 1 else None
+    floor = limits().floor(2 * a.size * b.shape[-1], str(a.dtype)) if len(a) > 1 else None
     named = work in ("128 x 128 x 128", "1024 x 1024 x 1024") and a.dtype == "float32"
     headline = f"{len(a)} x {len(a)} product" * named
     return Row(f"{work}, {a.dtype}", timer("A * B", A=A, B=B), sides, 0.9, floor, headline)
@@ -104,6 +105,9 @@ def awkward() -> Iterator[Row]:
         yield _product(f"{m} x {k} x {n}", a, b)
     a, b = RANDOM.random((2000, 500), "float32"), RANDOM.random((2000, 8), "float32")
     yield _product("500 x 2000 x 8, A.T * B", a.T, b)
+    for dtype in ("float32", "float64"):
+        a, b = RANDOM.random((2, 10_000, 3, 3), dtype)
+        yield replace(_product("10,000 of 3 x 3 x 3", a, b), floor=None)
     a, b = RANDOM.random((800, 500), "float32"), RANDOM.random((500, 200), "float32")
     for zeros in (0.5, 0.7, 0.9):
         thinned = a * (RANDOM.random(a.shape) > zeros)
@@ -148,14 +152,53 @@ def layouts() -> Iterator[Row]:
 
 
 def solving() -> Iterator[Row]:
-    for n in (4, 1000):
-        a, b = RANDOM.normal(size=(n, n)), RANDOM.normal(size=n)
-        A = Matrix(a)
-        assert A.solve(b).allclose(np.linalg.solve(a, b))
-        peer = timer("solve(a, b)", solve=np.linalg.solve, a=a, b=b)
-        yield Row(
-            f"solve, {n} x {n}", timer("A.solve(b)", A=A, b=Matrix(b)), {"NumPy": _ready(peer)}
-        )
+    """Stacks of small matrices, and a Kalman filter. operations.py has the single calls."""
+    for n in (2, 3, 4):
+        a = RANDOM.normal(size=(10_000, n, n))
+        assert Matrix(a).inv().allclose(np.linalg.inv(a))
+        peer = {"NumPy": _ready(timer(partial(np.linalg.inv, a)))}
+        yield Row(f"the inverses of 10,000 matrices, {n} x {n}", timer(Matrix(a).inv), peer, 3)
+    for states, measured in ((2, 1), (4, 2), (7, 3), (8, 4)):
+        yield from _kalman_rows(states, measured)
+
+
+def _kalman(la: Any, Q: Any, R: Any, F: Any, H: Any, x: Any, P: Any, seen: Any) -> Any:
+    """The log-likelihood, but for a constant. `la` is the library's linear algebra."""
+    total = 0.0
+    for z in seen:
+        x, P = F @ x, F @ P @ F.T + Q
+        surprise, HP = z - H @ x, H @ P
+        S = HP @ H.T + R
+        gain = la.solve(S, HP).T
+        x, P = x + gain @ surprise, P - gain @ HP
+        total = total - (surprise @ la.solve(S, surprise) + la.slogdet(S)[1]) / 2
+    return total
+
+
+def _kalman_rows(states: int, measured: int) -> Iterator[Row]:
+    turn = 0.95 * np.linalg.qr(RANDOM.normal(size=(states, states))).Q
+    arrays = [0.1 * np.eye(states), np.eye(measured), turn, RANDOM.normal(size=(measured, states))]
+    arrays += [np.zeros(states), np.eye(states), RANDOM.normal(size=(100, measured))]
+    work = f"100 steps of a Kalman filter, {states} states, {measured} measured"
+    ours, theirs = (
+        partial(_kalman, Matrix, *map(Matrix, arrays)),
+        partial(_kalman, np.linalg, *arrays),
+    )
+    np.testing.assert_allclose(ours(), theirs(), rtol=1e-10)
+    yield Row(work, timer(ours), {"NumPy": _ready(timer(theirs))}, 4)
+    slopes = partial(grad(partial(_kalman, Matrix), (0, 1)), *map(Matrix, arrays))
+
+    def with_torch() -> Timer:
+        torch = peers.torch()
+        tensors = [torch.tensor(a, requires_grad=place < 2) for place, a in enumerate(arrays)]
+
+        def backward() -> Any:
+            return torch.autograd.grad(_kalman(torch.linalg, *tensors), tensors[:2])
+
+        assert_close(slopes(), backward(), atol=1e-8)
+        return timer(backward)
+
+    yield Row(f"the gradient of {work}", timer(slopes), {"PyTorch": with_torch}, 6)
 
 
 def files() -> Iterator[Row]:

@@ -1,26 +1,30 @@
 """Fast matrix algebra on an ordinary CPU. `*` is the matrix product."""
 
-from fwmatrix import nn, tables, tape, testing
+from fwmatrix import _linalg, nn, tables, tape, testing
 from fwmatrix._config import show_config
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
-from fwmatrix._matrix.convert import to_numpy
 from fwmatrix._matrix.generator import Generator, seed
 from fwmatrix._matrix.matrix import (
     Matrix,
     Tape,
     asmatrix,
+    block,
     concatenate,
     cos,
     custom_gradient,
     detach,
     exp,
     grad,
+    kron,
     log,
     outer,
     sin,
     sqrt,
+    stack,
     tanh,
+    to_numpy,
     value_and_grad,
+    where,
 )
 from fwmatrix._runtime.core import get_num_threads, set_num_threads
 
@@ -31,6 +35,7 @@ __all__ = [
     "Matrix",
     "Tape",
     "asmatrix",
+    "block",
     "concatenate",
     "cos",
     "custom_gradient",
@@ -38,6 +43,7 @@ __all__ = [
     "exp",
     "get_num_threads",
     "grad",
+    "kron",
     "load_matrices",
     "log",
     "nn",
@@ -49,10 +55,12 @@ __all__ = [
     "show_config",
     "sin",
     "sqrt",
+    "stack",
     "tables",
     "tanh",
     "tape",
     "testing",
     "to_numpy",
     "value_and_grad",
+    "where",
 ]

@@ -220,3 +220,22 @@ def test_a_counterexample_is_printed_with_every_bit(dtype):
         check()
     rebuilt = eval(re.search(r"A=(Matrix.*\))", "".join(failure.value.__notes__))[1])
     assert np.asarray(rebuilt).tobytes() == np.asarray(failing).tobytes()
+
+
+def test_complex_numbers_are_judged_by_their_distance():
+    assert_close(Matrix([[0, -1], [1, 0]]).eigvals(), [1j, -1j])
+    assert_close(np.complex64([1 + 1e-8j]), [1], ulps=1)
+    assert_close([3 + 4j], [3 + 4.4j], rtol=0.1)
+    with pytest.raises(
+        AssertionError, match=r"actual    1j\n  expected  \(-0-1j\)\n  off by    2,"
+    ):
+        assert_close([1j], [-1j])
+
+
+def test_a_tuple_is_compared_part_by_part():
+    A = Matrix([[1, 2], [3, 4], [5, 6]])
+    assert_close(A.svd(), np.linalg.svd(np.asarray(A), full_matrices=False))
+    with pytest.raises(AssertionError, match="in part 1, 1 of 1 elements"):
+        assert_close((A, A[0, :1]), (A, [2]))
+    with pytest.raises(AssertionError, match="2 parts, but 1"):
+        assert_close((A, A), [A])

@@ -12,11 +12,12 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from fwmatrix._kernels.band cimport band_rows
-from fwmatrix._kernels.blocking cimport Plane, Product, multiply_here, plain_product, transposed
+from fwmatrix._kernels.blocking cimport Plane, Product, plain_product, transposed
 from fwmatrix._kernels.grid cimport grid_of, round_up, write
 from fwmatrix._kernels.random cimport random_bits
+from fwmatrix._kernels.paths cimport multiply_here
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_MULTIPLY, SCORES, fw_band, fw_table, run, scratch, table_for
+    FW_ADD, FW_MULTIPLY, OWN_WORK, fw_band, fw_table, run, scratch, table_for
 )
 
 cdef enum:
@@ -124,7 +125,7 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     first, queries = first + blind, queries - blind
 
     cdef Py_ssize_t row = round_up(keys * size, 64), sheet = row * min(QUERY_BLOCK, queries)
-    cdef char* scores = scratch(SCORES, sheet * (1 + job.backward))
+    cdef char* scores = scratch(OWN_WORK, sheet * (1 + job.backward))
     if scores == NULL:
         return 1
     block.probs, block.d_scores = Plane(scores, row, size), Plane(scores + sheet, row, size)

@@ -1,5 +1,7 @@
+from cython cimport floating
+
 from fwmatrix._kernels.grid cimport Grid, ceil_div, round_up
-from fwmatrix._runtime.core cimport FW_DOT_COLS, fw_map, fw_strip, fw_table
+from fwmatrix._runtime.core cimport fw_map, fw_strip, fw_table
 
 cdef enum:
     BLOCK_DEPTH = 256  # six such rows of a take at most 12 KB of L1
@@ -22,13 +24,15 @@ cdef struct Product:
     fw_map activation
     Plane operand  # for an activation that takes two, as a gradient does; always prefetched
     char* b_sums  # gets the sum of b's rows, while they are in the cache
-    char* a_sums  # the same for a's columns, where `choose_sparse` has swapped a and b
+    char* a_sums  # the same for a's columns, where it is turned
+    bint is_turned  # by `choose_path`, into c' = b' a'; the columns of c are then contiguous
 
 
 cdef inline Product plain_product(
     Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c
 ) noexcept nogil:
-    return Product(m, n, k, a, b, c, Plane(NULL, 0, 0), False, NULL, Plane(NULL, 0, 0), NULL, NULL)
+    cdef Plane none = Plane(NULL, 0, 0)
+    return Product(m, n, k, a, b, c, none, False, NULL, none, NULL, NULL, False)
 
 
 cdef inline Py_ssize_t depth_of_blocks(Py_ssize_t k) noexcept nogil:
@@ -49,9 +53,15 @@ cdef inline void activate(
         operand.data += operand.row
 
 
-cdef inline Plane plane_of(const Grid* grid) noexcept nogil:
+cdef inline Plane plane_of(const Grid* grid, Py_ssize_t sheet) noexcept nogil:
     cdef Py_ssize_t col = grid.itemsize if grid.shape[2] == 1 else grid.strides[2]
-    return Plane(grid.data, grid.strides[1], col)
+    return Plane(grid.data + sheet * grid.strides[0], grid.strides[1], col)
+
+
+cdef inline Plane plane_in(floating[:, :, :] x) noexcept nogil:
+    """Its first matrix. One row has a stride of 0, so that it broadcasts."""
+    cdef Py_ssize_t col = <Py_ssize_t>sizeof(floating) if x.shape[2] == 1 else x.strides[2]
+    return Plane(x._data, 0 if x.shape[1] == 1 else x.strides[1], col)
 
 
 cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -64,23 +74,7 @@ cdef inline Plane transposed(Plane plane) noexcept nogil:
     return Plane(plane.data, plane.col, plane.row)
 
 
-cdef inline bint suits_dots(const fw_table* ops, Py_ssize_t rows, Py_ssize_t k) noexcept nogil:
-    """More rows repay packing for the tile; shorter ones do not repay the sums across lanes."""
-    return rows == 1 or (rows <= FW_DOT_COLS and k >= rows * max(2 * ops.lanes, 24))
-
-
-cdef inline bint goes_by_rows(const fw_table* ops, const Product* p) noexcept nogil:
-    """Whether a has too few rows for tiles, in a layout that `multiply_rows` takes."""
-    cdef Py_ssize_t size = ops.itemsize
-    return (
-        (suits_dots(ops, p.m, p.k) if p.b.row == size else p.m == 1 and p.b.col == size)
-        and p.a.col == size and not p.b_is_packed and p.addend.data != p.c.data and p.b_sums == NULL
-    )
-
-
-# Each returns 1 if it ran out of memory.
-cdef int multiply_here(const fw_table* ops, const Product* product) noexcept nogil
+# On the calling thread. Returns 1 if it ran out of memory.
 cdef int multiply_tiles(const fw_table* ops, const Product* product) noexcept nogil
 
-cdef void multiply_rows(const fw_table* ops, const Product* product) noexcept nogil
 cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) noexcept nogil

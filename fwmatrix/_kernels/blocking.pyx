@@ -4,10 +4,7 @@ A block of b is packed to stay in L2, and six rows of a at a time, in L1, sweep 
 """
 
 from fwmatrix._kernels.grid cimport ceil_div, distance, round_up, write
-from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_DOT_COLS, FW_DOT_ROWS, FW_TILE_ROWS, PACKING,
-    fw_band, fw_strip, scratch
-)
+from fwmatrix._runtime.core cimport FW_CARRY_ROW, FW_TILE_ROWS, PACKING, fw_strip, scratch
 
 cdef enum:
     FEW_ROWS = 48  # with these, packed weights arrive from memory no faster than they are used
@@ -32,14 +29,6 @@ cdef struct Block:
     const char* carry  # see fw_strip
     fw_map activation
     Py_ssize_t to_next, streams  # the bytes from this block to the next, and how to prefetch it
-
-
-cdef int multiply_here(const fw_table* ops, const Product* p) noexcept nogil:
-    """The product on the calling thread, for m, n, k > 0."""
-    if goes_by_rows(ops, p):
-        multiply_rows(ops, p)
-        return 0
-    return multiply_tiles(ops, p)
 
 
 cdef inline bint is_seldom_read(const Product* p) noexcept nogil:
@@ -190,37 +179,3 @@ cdef inline void sweep(const fw_table* ops, fw_strip* strip, const Block* block)
                 strip.cols,
             )
         row += strip.rows
-
-
-cdef void multiply_rows(const fw_table* ops, const Product* p) noexcept nogil:
-    """A few rows times a matrix, which is read once, in place, in the order that it is stored."""
-    cdef Py_ssize_t i, j = 0, size = ops.itemsize
-    cdef char* c
-    if p.b.row == size:
-        multiply_by_dots(ops, p)
-    else:
-        while j < p.n:
-            ops.combine(
-                min(FW_COMBINE_WIDTH, p.n - j), p.k, p.b.data + j * size, p.b.row, NULL, p.a.data,
-                p.c.data + j * size,
-            )
-            j += FW_COMBINE_WIDTH
-    for i in range(p.m if p.addend.data else 0):
-        c = moved(p.c, i, 0).data
-        ops.map[<int>FW_ADD](p.n, c, False, moved(p.addend, i, 0).data, False, c)
-    if p.activation:
-        activate(p.activation, p.c, p.operand, p.m, p.n)
-
-
-cdef inline void multiply_by_dots(const fw_table* ops, const Product* p) noexcept nogil:
-    cdef fw_band columns = fw_band(0, p.k, NULL, p.b.col, NULL, 0)
-    cdef fw_band rows = fw_band(p.m, p.k, p.a.data, p.a.row, NULL, 0)
-    cdef double[FW_DOT_ROWS][FW_DOT_COLS] totals
-    cdef Py_ssize_t i, j, col = 0
-    while col < p.n:
-        columns.rows, columns.x = min(FW_DOT_ROWS, p.n - col), moved(p.b, 0, col).data
-        ops.dots(&columns, &rows, totals)
-        for i in range(p.m):
-            for j in range(columns.rows):
-                write(moved(p.c, i, col + j).data, ops.itemsize, totals[j][i])
-        col += columns.rows

@@ -1,19 +1,23 @@
 """Element-wise operations over any strides, with broadcasting."""
 
-from libc.math cimport fabs, isfinite
-from libc.string cimport memmove
+from libc.math cimport fabs, isfinite, signbit
+from libc.string cimport memcmp, memmove, memset
 
-from fwmatrix._kernels.grid cimport Grid, ceil_div, distance, element_count, grid_of, row_count
+from fwmatrix._kernels.blocking cimport Plane
+from fwmatrix._kernels.grid cimport (
+    ceil_div, distance, element_count, for_broadcast, grid_of, read, write
+)
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_COS, FW_EXP, FW_POWER, FW_RELU, FW_RELU2, FW_RELU_GRAD, FW_SIN, fw_map, run,
-    table_for
+    FW_ADD, FW_EXP, FW_FLOOR, FW_IS_GREATER, FW_POWER, FW_RELU, FW_RELU2, FW_RELU_GRAD,
+    fw_map, run, table_for
 )
 
 cdef enum:
-    # The elements in one item. Strided rows go in short pieces, and neighbouring rows follow one
-    # another, so that the cache lines that one row fetches are still there for the next.
+    # The elements in one item. Strided operands go in tiles instead, which are first copied into
+    # rows: a tile uses whole cache lines, along whichever axis they run.
     RUN = 4096
-    STRIDED_RUN = 64
+    TILE_ROWS = 16
+    TILE_COLS = 64
     # A row shorter than this is not worth a call, if another axis can take its place.
     SHORT_ROW = 8
 
@@ -24,7 +28,7 @@ cdef enum:
 cdef struct Walk:
     fw_map function  # NULL for a copy
     Grid[3] grids
-    Py_ssize_t run
+    Py_ssize_t rows, cols, bands  # in an item; and how many items go down a matrix
 
 
 cdef int apply(
@@ -34,22 +38,85 @@ cdef int apply(
     cdef Walk walk
     cdef Py_ssize_t n = out.shape[1] * out.shape[2]
     walk.function = table_for(sizeof(floating)).map[<int>op]
-    if 0 < n <= RUN and is_one_run(a, n) and is_one_run(b, n) and is_one_run(out, n):
-        walk.function(n, a._data, False, b._data, False, out._data)  # planning would cost more
+    if 0 < n <= RUN and is_one_run(out, n) and run_at_once(walk.function, n, a, b, out._data):
         return 0
     walk.grids[A], walk.grids[B], walk.grids[OUT] = grid_of(a), grid_of(b), grid_of(out)
     return start(&walk, cycles_per_byte(op))
 
 
+cdef inline bint run_at_once(
+    fw_map function, Py_ssize_t n, floating[:, :, :] a, floating[:, :, :] b, char* out
+) noexcept nogil:
+    """Does a small job, if each operand is one run or one number. Planning would cost more."""
+    cdef bint a_is_fixed = is_one_run(a, 1), b_is_fixed = is_one_run(b, 1)
+    if not ((a_is_fixed or is_one_run(a, n)) and (b_is_fixed or is_one_run(b, n))):
+        return False
+    function(n, a._data, a_is_fixed, b._data, b_is_fixed, out)
+    return True
+
+
 cdef inline bint is_one_run(floating[:, :, :] x, Py_ssize_t n) noexcept nogil:
     return (
-        x.shape[0] == 1 and x.shape[1] * x.shape[2] == n and x.strides[2] == sizeof(floating)
-        and x.strides[1] == x.shape[2] * x.strides[2]
+        x.shape[0] == 1 and x.shape[1] * x.shape[2] == n
+        and (x.shape[2] == 1 or x.strides[2] == sizeof(floating))
+        and (x.shape[1] == 1 or x.strides[1] == x.shape[2] * <Py_ssize_t>sizeof(floating))
     )
+
+
+cdef int test(fw_map_op op, floating[:, :, :] a, floating[:, :, :] b, const Grid* mask) except -1:
+    """mask = op(a, b), where the mask is contiguous bytes."""
+    cdef Walk walk
+    walk.function = table_for(sizeof(floating)).map[<int>op]
+    cdef Py_ssize_t n = element_count(mask)
+    if 0 < n <= RUN and run_at_once(walk.function, n, a, b, mask.data):
+        return 0
+    walk.grids[A], walk.grids[B], walk.grids[OUT] = grid_of(a), grid_of(b), for_broadcast(mask[0])
+    return start(&walk, cycles_per_byte(op))
+
+
+cdef int fill(const Grid* out, double value) except -1:
+    cdef Walk walk
+    cdef double source
+    cdef Py_ssize_t n = element_count(out), size = out.itemsize
+    write(<char*>&source, size, value)
+    if 0 < n <= RUN and (n == out.shape[2] or (
+        out.strides[2] == size and out.strides[1] == out.shape[2] * size and out.shape[0] == 1
+    )):
+        move(n, <char*>&source, 0, size, out.data, out.strides[2], size)
+        return 0
+    walk.function = NULL
+    walk.grids[A] = walk.grids[B] = Grid(<char*>&source, out.itemsize, [1, 1, 1], [0, 0, 0])
+    walk.grids[OUT] = for_broadcast(out[0])
+    return start(&walk, cycles_per_byte(FW_ADD) / 2)
+
+
+cdef void count_up(const Grid* out, double start, double step) noexcept nogil:
+    """out[i] = start + i step, for a contiguous vector."""
+    if out.itemsize == 4:
+        count_into(<float*>out.data, out.shape[2], start, step)
+    else:
+        count_into(<double*>out.data, out.shape[2], start, step)
+
+
+cdef inline void count_into(floating* out, Py_ssize_t n, double start, double step) noexcept nogil:
+    cdef Py_ssize_t first = 0
+    cdef int i  # a vector of these converts to floats in one instruction
+    while first < n:
+        for i in range(<int>min(RUN, n - first)):
+            out[first + i] = <floating>((<double>first + i) * step + start)
+        first += RUN
 
 
 cdef int copy(source_type[:, :, :] source, floating[:, :, :] out) except -1:
     cdef Walk walk
+    cdef Py_ssize_t n = out.shape[1] * out.shape[2]
+    cdef Py_ssize_t size = sizeof(floating), source_size = sizeof(source_type)
+    if 0 < n <= RUN and is_one_run(out, n) and is_one_run(source, n):
+        move(n, source._data, source_size, source_size, out._data, size, size)
+        return 0
+    if 0 < n == out.shape[2] == source.shape[2] <= RUN and out.shape[0] == 1:
+        move(n, source._data, source.strides[2], source_size, out._data, out.strides[2], size)
+        return 0
     walk.function = NULL
     walk.grids[A] = walk.grids[B] = grid_of(source)
     walk.grids[OUT] = grid_of(out)
@@ -74,9 +141,12 @@ cdef bint all_close(
 
 
 cdef inline double cycles_per_byte(fw_map_op op) noexcept nogil:
-    if op in (FW_POWER, FW_SIN, FW_COS):
-        return 6
-    if op < FW_EXP or op in (FW_RELU, FW_RELU2) or FW_ADD <= op <= FW_RELU_GRAD:
+    if op == FW_POWER:
+        return 1.5
+    if (
+        op < FW_EXP or op in (FW_RELU, FW_RELU2) or FW_FLOOR <= op <= FW_RELU_GRAD
+        or op >= FW_IS_GREATER
+    ):
         return 0.1
     return 0.5
 
@@ -88,13 +158,14 @@ cdef int start(Walk* walk, double cycles) except -1:
     if elements == 0:
         return 0
     simplify(walk.grids)
-    walk.run = RUN
+    walk.rows, walk.cols, walk.bands = 1, RUN, out.shape[1]
     for each in range(3):
         if not in_place(&walk.grids[each]):
-            walk.run = STRIDED_RUN
-            cycles += 0.3
-    cdef Py_ssize_t pieces = 1 if out.shape[2] <= walk.run else ceil_div(out.shape[2], walk.run)
-    return run(walk_task, walk, row_count(out) * pieces, cycles * elements * out.itemsize)
+            walk.rows, walk.cols, walk.bands = TILE_ROWS, TILE_COLS, ceil_div(out.shape[1], TILE_ROWS)
+            cycles += 0.15
+    cdef Py_ssize_t pieces = 1 if out.shape[2] <= walk.cols else ceil_div(out.shape[2], walk.cols)
+    cycles *= elements * max(out.itemsize, walk.grids[A].itemsize)
+    return run(walk_task, walk, out.shape[0] * walk.bands * pieces, cycles)
 
 
 cdef inline bint in_place(const Grid* grid) noexcept nogil:
@@ -134,53 +205,72 @@ cdef void simplify(Grid* grids) noexcept nogil:
         else:
             out.shape[2] *= out.shape[axis]
             out.shape[axis] = 1
-    if out.shape[2] < SHORT_ROW and out.shape[1] >= STRIDED_RUN:
+    if out.shape[2] < SHORT_ROW and out.shape[1] >= TILE_COLS and out.itemsize > 1:
         swap_axes(grids, 1, 2)
 
 
 cdef int walk_task(const void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Walk* walk = <const Walk*>job
     cdef const Grid* out = &walk.grids[OUT]
-    cdef Py_ssize_t sheet = 0, row = 0, col = 0
-    cdef char* places[3]
+    cdef const Grid* grid
+    cdef Py_ssize_t sheet = 0, row = 0, col = 0, pieces
+    cdef Plane[3] planes
     cdef int each
     if first:
-        row = first % out.shape[1]
-        sheet = first // out.shape[1] % out.shape[0]
-        col = first // row_count(out) * walk.run
+        pieces = ceil_div(out.shape[2], walk.cols)
+        col, row = first % pieces * walk.cols, first // pieces % walk.bands * walk.rows
+        sheet = first // (pieces * walk.bands)
     for _ in range(stop - first):
         for each in range(3):
-            places[each] = (
-                walk.grids[each].data + sheet * walk.grids[each].strides[0]
-                + row * walk.grids[each].strides[1] + col * walk.grids[each].strides[2]
+            grid = &walk.grids[each]
+            planes[each] = Plane(
+                grid.data + sheet * grid.strides[0] + row * grid.strides[1] + col * grid.strides[2],
+                grid.strides[1], grid.strides[2],
             )
-        do_piece(walk, places, min(walk.run, out.shape[2] - col))
-        row += 1
-        if row == out.shape[1]:
-            row, sheet = 0, sheet + 1
-            if sheet == out.shape[0]:
-                sheet, col = 0, col + walk.run
+        if walk.rows == 1:
+            do_row(walk, planes, min(RUN, out.shape[2] - col))
+        else:
+            do_tile(walk, planes, min(TILE_ROWS, out.shape[1] - row), min(TILE_COLS, out.shape[2] - col))
+        col += walk.cols
+        if col >= out.shape[2]:
+            col, row = 0, row + walk.rows
+            if row >= out.shape[1]:
+                row, sheet = 0, sheet + 1
     return 0
 
 
-cdef inline void do_piece(const Walk* walk, char** places, Py_ssize_t n) noexcept nogil:
-    cdef const Grid* grids = &walk.grids[0]
-    cdef Py_ssize_t size = grids[OUT].itemsize, out_stride = grids[OUT].strides[2]
-    cdef double[3][STRIDED_RUN] buffers
+cdef void do_tile(const Walk* walk, Plane* planes, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
+    cdef double[2][TILE_ROWS * TILE_COLS] copies
+    cdef Py_ssize_t size = walk.grids[A].itemsize
+    cdef bint is_unary = memcmp(&planes[A], &planes[B], sizeof(Plane)) == 0
     cdef int each
+    for each in range(2 - is_unary):
+        # A copy moves other strides itself.
+        if not in_place(&walk.grids[each]) and (walk.function != NULL or planes[each].row == size):
+            table_for(size).pack(
+                rows, cols, TILE_COLS, planes[each].data, planes[each].row, planes[each].col,
+                copies[each],
+            )
+            planes[each] = Plane(<char*>copies[each], TILE_COLS * size, size)
+    if is_unary:
+        planes[B] = planes[A]
+    for _ in range(rows):
+        do_row(walk, planes, cols)
+        for each in range(3):
+            planes[each].data += planes[each].row
+
+
+cdef inline void do_row(const Walk* walk, const Plane* planes, Py_ssize_t n) noexcept nogil:
+    cdef Plane a = planes[A], b = planes[B], out = planes[OUT]
+    cdef Py_ssize_t size = walk.grids[OUT].itemsize
+    cdef double[TILE_COLS] results
     if walk.function == NULL:
-        move(n, places[A], grids[A].strides[2], grids[A].itemsize, places[OUT], out_stride, size)
-        return
-    for each in range(2):
-        if not in_place(&grids[each]):
-            move(n, places[each], grids[each].strides[2], size, <char*>buffers[each], size, size)
-            places[each] = <char*>buffers[each]
-    cdef char* result = places[OUT] if in_place(&grids[OUT]) else <char*>buffers[OUT]
-    walk.function(
-        n, places[A], grids[A].strides[2] == 0, places[B], grids[B].strides[2] == 0, result
-    )
-    if result != places[OUT]:
-        move(n, result, size, size, places[OUT], out_stride, size)
+        move(n, a.data, a.col, walk.grids[A].itemsize, out.data, out.col, size)
+    elif in_place(&walk.grids[OUT]):
+        walk.function(n, a.data, a.col == 0, b.data, b.col == 0, out.data)
+    else:
+        walk.function(n, a.data, a.col == 0, b.data, b.col == 0, results)
+        move(n, <char*>results, size, size, out.data, out.col, size)
 
 
 cdef void move(
@@ -189,6 +279,8 @@ cdef void move(
 ) noexcept nogil:
     if source_size == out_size == source_stride == out_stride:
         memmove(out, source, n * out_size)
+    elif source_stride == 0 and out_stride == out_size and is_zero(source, source_size):
+        memset(out, 0, n * out_size)
     elif source_size == 4 and out_size == 4:
         convert(n, <float*>source, source_stride // 4, <float*>out, out_stride // 4)
     elif source_size == 4:
@@ -197,6 +289,10 @@ cdef void move(
         convert(n, <double*>source, source_stride // 8, <float*>out, out_stride // 4)
     else:
         convert(n, <double*>source, source_stride // 8, <double*>out, out_stride // 8)
+
+
+cdef inline bint is_zero(const char* x, Py_ssize_t size) noexcept nogil:
+    return read(x, size) == 0 and not signbit(read(x, size))
 
 
 cdef inline void convert(

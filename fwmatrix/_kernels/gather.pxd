@@ -10,3 +10,6 @@ cdef struct Selection:
 
 
 cdef int gather(Selection selection, floating[:, :, :] source, floating[:, :, :] out) except -1
+cdef int take(
+    floating[:, :, :] x, const Py_ssize_t* places, int axis, floating[:, :, :] out
+) except -1

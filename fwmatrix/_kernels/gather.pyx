@@ -1,9 +1,12 @@
-"""Weighted sums of chosen rows: embedding, pooling, and the gradients of both."""
+"""Chosen elements, and weighted sums of chosen rows: embedding, pooling, and their gradients."""
 
 from libc.string cimport memcpy
 
-from fwmatrix._kernels.grid cimport Grid, grid_of, row_at, row_count
+from fwmatrix._kernels.grid cimport Grid, ceil_div, element_count, grid_of, row_at, row_count
 from fwmatrix._runtime.core cimport FW_COMBINE_WIDTH, fw_table, run, table_for
+
+cdef enum:
+    TAKEN_RUN = 4096  # elements in an item
 
 
 cdef struct Job:
@@ -45,3 +48,59 @@ cdef int task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept n
             )
             col += FW_COMBINE_WIDTH
     return 0
+
+
+cdef struct Take:
+    Grid x, out
+    const Py_ssize_t* places
+    int axis
+
+
+cdef int take(
+    floating[:, :, :] x, const Py_ssize_t* places, int axis, floating[:, :, :] out
+) except -1:
+    """A contiguous out gets x's elements at those places of an axis."""
+    cdef Take job = Take(grid_of(x), grid_of(out), places, axis)
+    cdef Py_ssize_t items = row_count(&job.out) * ceil_div(out.shape[2], TAKEN_RUN)
+    return run(take_task, &job, items, element_count(&job.out) * (3.0 if axis == 2 else 0.6))
+
+
+cdef int take_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Take* job = <const Take*>context
+    cdef Py_ssize_t width = job.out.shape[2], size = job.out.itemsize, n, step = job.x.strides[2]
+    cdef Py_ssize_t runs = ceil_div(width, TAKEN_RUN), col = first % runs * TAKEN_RUN
+    cdef Py_ssize_t row = first // runs % job.out.shape[1], sheet = first // runs // job.out.shape[1]
+    cdef char* out = row_at(&job.out, first // runs) + col * size
+    cdef const Py_ssize_t* places
+    cdef char* x
+    for _ in range(stop - first):
+        n, places = min(TAKEN_RUN, width - col), job.places + col if job.axis == 2 else NULL
+        x = (
+            job.x.data + (job.places[sheet] if job.axis == 0 else sheet) * job.x.strides[0]
+            + (job.places[row] if job.axis == 1 else row) * job.x.strides[1]
+            + (0 if places else col * step)
+        )
+        if places == NULL and step == size:
+            memcpy(out, x, n * size)
+        elif size == 4:
+            pick(n, x, step, places, <float*>out)
+        else:
+            pick(n, x, step, places, <double*>out)
+        out, col = out + n * size, col + n
+        if col == width:
+            col, row = 0, row + 1
+            if row == job.out.shape[1]:
+                row, sheet = 0, sheet + 1
+    return 0
+
+
+cdef inline void pick(
+    Py_ssize_t n, const char* x, Py_ssize_t step, const Py_ssize_t* places, floating* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if places:
+        for i in range(n):
+            out[i] = (<const floating*>(x + places[i] * step))[0]
+    else:
+        for i in range(n):
+            out[i] = (<const floating*>(x + i * step))[0]

@@ -21,6 +21,14 @@ cdef inline Grid grid_of(floating[:, :, :] view) noexcept nogil:
     return grid
 
 
+cdef inline Grid for_broadcast(Grid grid) noexcept nogil:
+    cdef int axis
+    for axis in range(3):
+        if grid.shape[axis] == 1:
+            grid.strides[axis] = 0
+    return grid
+
+
 cdef inline Py_ssize_t row_count(const Grid* grid) noexcept nogil:
     return grid.shape[0] * grid.shape[1]
 

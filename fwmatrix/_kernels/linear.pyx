@@ -1,7 +1,7 @@
 """The gradients of y = x w + b, for tables that are not empty. The results are contiguous."""
 
-from fwmatrix._kernels.blocking cimport Plane, Product, plain_product, plane_of, transposed
-from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of
+from fwmatrix._kernels.blocking cimport Product, plain_product, plane_in, transposed
+from fwmatrix._kernels.grid cimport ceil_div
 from fwmatrix._kernels.product cimport multiply_in_parts, multiply_shared
 from fwmatrix._runtime.core cimport (
     FW_COMBINE_WIDTH, SHARE_CYCLES, allocate, fw_table, release, run, table_for
@@ -27,9 +27,9 @@ cdef int input_gradient(
     The operand is x. Even with no gradient it is prefetched, as `weight_gradient` needs it next.
     """
     cdef Product p = plain_product(
-        d_x.shape[1], d_x.shape[2], w.shape[2], plane(d_out), transposed(plane(w)), plane(d_x)
+        d_x.shape[1], d_x.shape[2], w.shape[2], plane_in(d_out), transposed(plane_in(w)), plane_in(d_x)
     )
-    p.activation, p.operand = gradient, plane(operand)
+    p.activation, p.operand = gradient, plane_in(operand)
     return multiply_shared(table_for(sizeof(floating)), &p)
 
 
@@ -39,7 +39,7 @@ cdef int weight_gradient(
     """d_w = x' d_out, and unless it is NULL, d_b = the sum of d_out's rows."""
     cdef const fw_table* ops = table_for(sizeof(floating))
     cdef Product p = plain_product(
-        d_w.shape[1], d_w.shape[2], x.shape[1], transposed(plane(x)), plane(d_out), plane(d_w)
+        d_w.shape[1], d_w.shape[2], x.shape[1], transposed(plane_in(x)), plane_in(d_out), plane_in(d_w)
     )
     cdef Py_ssize_t count = part_count(&p), row_bytes = p.n * ops.itemsize
     p.b_sums = d_b
@@ -89,8 +89,3 @@ cdef int add_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexce
             parts.data + at, parts.stride, NULL, NULL, parts.total + at,
         )
     return 0
-
-
-cdef inline Plane plane(floating[:, :, :] table) noexcept nogil:
-    cdef Grid grid = grid_of(table)
-    return plane_of(&grid)

@@ -1,7 +1,6 @@
 from cython cimport floating
 
 from fwmatrix._kernels.blocking cimport Plane, Product
-from fwmatrix._kernels.grid cimport Grid
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
@@ -9,12 +8,12 @@ cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,
 ) except -1
-cdef bint is_narrow(const Grid* a, Py_ssize_t n) noexcept
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
     fw_map activation, floating[:, :, :] out,
 ) except -1
 cdef int multiply_shared(const fw_table* ops, const Product* product) except -1
+cdef int multiply_within(const fw_table* ops, const Product* product) noexcept nogil
 cdef int multiply_in_parts(
     const fw_table* ops, const Product* product, Py_ssize_t parts, Py_ssize_t stride
 ) except -1

@@ -4,33 +4,29 @@ Each thread packs for itself, so threads never wait for one another. An element'
 k alone, and by k alone, so no other split changes its bits.
 """
 
-from fwmatrix._kernels.blocking cimport (
-    BLOCK_ROW_BYTES, goes_by_rows, moved, multiply_here, multiply_rows, multiply_tiles,
-    plain_product, plane_of, suits_dots
-)
-from fwmatrix._kernels.grid cimport Grid, boundary, ceil_div, grid_of, round_up
-from fwmatrix._kernels.sparse cimport PANEL_VECTORS, choose_sparse, multiply_sparse
+from fwmatrix._kernels.blocking cimport BLOCK_ROW_BYTES, moved, plain_product, plane_in
+from fwmatrix._kernels.grid cimport boundary, ceil_div, round_up
+from fwmatrix._kernels.paths cimport DOTS, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by
+from fwmatrix._kernels.sparse cimport PANEL_VECTORS
 from fwmatrix._runtime.core cimport (
-    FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, fw_strip, run, table_for, threads_for
+    FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, run, share, table_for, threads_for
 )
 
 cdef enum:
     PART_ROWS = 768  # packing b again for each part costs under 1%
     PACKED_PART_ROWS = 192  # with no packing to repeat, smaller parts balance better
-    TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
-    TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
     PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
-    FEWEST_TO_TRANSPOSE = 64  # rows of a, which repay a transposed copy of b
-    DEPTH_TO_TRANSPOSE = 12  # for each column of b, which repays a transposed copy of the result
+    CALL_CYCLES = 60  # to find a matrix of a stack and start on it
 
 
 cdef struct Job:
     const fw_table* ops
     Product product
-    Py_ssize_t a_sheet, b_sheet, c_sheet  # strides from one matrix of a stack to the next
-    Py_ssize_t row_parts, col_parts
+    Py_ssize_t sheets, a_sheet, b_sheet, c_sheet  # a stack's length, and its strides
     Py_ssize_t depth_parts  # if above 1, the stack's matrices are these parts of one sum
-    bint skips_zeros
+    Path path
+    Py_ssize_t row_parts, col_parts
+    double cycles
 
 
 cdef int multiply(
@@ -41,47 +37,17 @@ cdef int multiply(
 
     k > 0; out is contiguous and overlaps nothing.
     """
-    cdef fw_strip whole
-    if (
-        out.shape[0] == 1 and b.strides[2] == sizeof(floating) and not add
-        and a.shape[2] <= TINY_DEPTH and a.shape[1] * b.shape[2] * a.shape[2] <= TINY_TERMS
-    ):
-        whole.rows, whole.depth, whole.cols = a.shape[1], a.shape[2], b.shape[2]
-        whole.a, whole.a_row, whole.a_depth = a._data, a.strides[1], a.strides[2]
-        whole.b, whole.b_depth = b._data, b.strides[1]
-        whole.c, whole.c_row = out._data, out.strides[1]
-        table_for(sizeof(floating)).tiny(&whole)
-        return 0
-
-    cdef Grid left = grid_of(a), right = grid_of(b), result = grid_of(out), extra = grid_of(addend)
-    cdef Py_ssize_t size = sizeof(floating)
     cdef Job job
-    cdef Product* p = &job.product
-    job.ops, job.depth_parts = table_for(size), 1
-    p[0] = plain_product(
-        a.shape[1], b.shape[2], a.shape[2], plane_of(&left), plane_of(&right), plane_of(&result)
+    job.ops, job.sheets, job.depth_parts = table_for(sizeof(floating)), out.shape[0], 1
+    job.product = plain_product(
+        a.shape[1], b.shape[2], a.shape[2], plane_in(a), plane_in(b), plane_in(out)
     )
     if add:
-        p.addend = plane_of(&extra)
-    job.a_sheet, job.b_sheet, job.c_sheet = left.strides[0], right.strides[0], result.strides[0]
-
-    if p.n == 1 and p.m > 1 and not add:  # a v = (v' a')'
-        p.m, p.n = 1, p.m
-        p.a, p.b = Plane(p.b.data, 0, p.b.row), Plane(p.a.data, p.a.col, p.a.row)
-        job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
-    return start(&job, out.shape[0])
-
-
-cdef bint is_narrow(const Grid* a, Py_ssize_t n) noexcept:
-    """Whether n columns of b leave so many lanes idle that (b' a')' is quicker, with its copies."""
-    if a.shape[1] < FEWEST_TO_TRANSPOSE:
-        return False
-    cdef const fw_table* ops = table_for(a.itemsize)
-    if not 1 < n <= ops.lanes // 2:
-        return False
-    if a.strides[1] == a.itemsize:  # the tile then takes whole vectors of a's columns
-        return a.shape[2] >= DEPTH_TO_TRANSPOSE * n
-    return suits_dots(ops, n, a.shape[2])
+        job.product.addend = plane_in(addend)
+    job.a_sheet = a.strides[0] if a.shape[0] > 1 else 0
+    job.b_sheet = b.strides[0] if b.shape[0] > 1 else 0
+    job.c_sheet = out.strides[0]
+    return start(&job)
 
 
 cdef int project(
@@ -89,9 +55,8 @@ cdef int project(
     fw_map activation, floating[:, :, :] out,
 ) except -1:
     """out = activation(x w + bias), for tables that are not empty. Either may be NULL."""
-    cdef Grid inputs = grid_of(x), result = grid_of(out)
     cdef Product p = plain_product(
-        x.shape[1], out.shape[2], x.shape[2], plane_of(&inputs), w, plane_of(&result)
+        x.shape[1], out.shape[2], x.shape[2], plane_in(x), w, plane_in(out)
     )
     p.addend, p.b_is_packed, p.activation = Plane(bias, 0, ops.itemsize), is_packed, activation
     return multiply_shared(ops, &p)
@@ -102,30 +67,49 @@ cdef int multiply_shared(const fw_table* ops, const Product* product) except -1:
     return multiply_in_parts(ops, product, 1, 0)
 
 
+cdef int multiply_within(const fw_table* ops, const Product* product) noexcept nogil:
+    """The same, from within a task. Returns 1 if it ran out of memory."""
+    cdef Job job = Job(ops, product[0], 1, 0, 0, 0, 1, TINY, 1, 1, 0)
+    if not plan(&job):
+        return multiply_by(job.path, ops, &job.product)
+    return share(part_task, &job, job.row_parts * job.col_parts, job.cycles)
+
+
 cdef int multiply_in_parts(
     const fw_table* ops, const Product* product, Py_ssize_t parts, Py_ssize_t stride
 ) except -1:
     """Cuts k into even parts, none empty. Part i's c and b_sums are i `stride` bytes further on."""
-    cdef Job job = Job(ops, product[0], 0, 0, stride, 1, 1, parts, False)
-    return start(&job, parts)
+    cdef Job job = Job(ops, product[0], parts, 0, 0, stride, parts, TINY, 1, 1, 0)
+    return start(&job)
 
 
-cdef int start(Job* job, Py_ssize_t sheets) except -1:
+cdef inline int start(Job* job) except -1:
+    if plan(job):
+        return run(part_task, job, job.sheets * job.row_parts * job.col_parts, job.cycles)
+    if multiply_by(job.path, job.ops, &job.product):
+        raise MemoryError("no memory to pack an operand")
+    return 0
+
+
+cdef inline bint plan(Job* job) noexcept nogil:
+    """Chooses the path. Returns whether the job is large enough to be cut, and has been."""
     cdef const Product* p = &job.product
-    cdef double outputs = <double>sheets * p.m * p.n
-    cdef double depth = <double>p.k / job.depth_parts
-    cdef double cycles = outputs * depth / (2 * job.ops.lanes) + outputs
-    cycles = max(cycles, sheets * depth * p.n * job.ops.itemsize / 16)  # to read b
-    if sheets == 1 and cycles < 2 * SHARE_CYCLES:  # planning would cost as much as the work
-        if multiply_here(job.ops, p):
-            raise MemoryError("no memory to pack an operand")
-        return 0
-    job.skips_zeros = choose_sparse(job.ops, &job.product, sheets == job.depth_parts)
-    if goes_by_rows(job.ops, p):
-        split_across(job, sheets, threads_for(cycles))
+    job.path = choose_path(job.ops, &job.product, True)
+    if job.path == TINY and job.sheets == 1:
+        return False
+    cdef double outputs = <double>p.m * p.n, depth = <double>p.k / job.depth_parts
+    cdef double to_read_b = depth * p.n * job.ops.itemsize / 16
+    job.cycles = max(outputs * depth / (2 * job.ops.lanes) + outputs, to_read_b)
+    if job.sheets == 1 and job.cycles < 2 * SHARE_CYCLES:
+        return False
+    job.cycles = (job.cycles + CALL_CYCLES) * job.sheets
+    if p.is_turned:
+        job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
+    if job.path == DOTS or job.path == ROW_SUMS:
+        split_across(job, threads_for(job.cycles))
     else:
-        split(job, sheets, threads_for(cycles))
-    return run(part_task, job, sheets * job.row_parts * job.col_parts, cycles)
+        split(job, threads_for(job.cycles))
+    return True
 
 
 cdef Plane pack_whole(
@@ -153,9 +137,9 @@ cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     return 0
 
 
-cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
+cdef void split(Job* job, Py_ssize_t threads) noexcept nogil:
     cdef const Product* p = &job.product
-    cdef Py_ssize_t parts, cols, panel = PANEL_VECTORS * job.ops.lanes
+    cdef Py_ssize_t parts, cols, sheets = job.sheets, panel = PANEL_VECTORS * job.ops.lanes
     job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
     # Rows first: a thread then keeps the same rows from one operation to the next.
@@ -166,7 +150,7 @@ cdef void split(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
         if parts % threads == 0 or parts >= PARTS_TO_BALANCE * threads:
             return
         cols = p.n // job.col_parts
-        if p.m // job.row_parts >= cols or (job.skips_zeros and cols < 2 * panel):
+        if p.m // job.row_parts >= cols or (job.path == SPARSE and cols < 2 * panel):
             job.row_parts += 1
         else:
             job.col_parts += 1
@@ -205,15 +189,11 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef Py_ssize_t item
     for item in range(first, stop):
         part = part_of(job, item)
-        if part.m == 0 or part.n == 0:
-            continue
-        if goes_by_rows(job.ops, &job.product):  # by the whole, or the split would change the bits
-            multiply_rows(job.ops, &part)
-        elif (multiply_sparse if job.skips_zeros else multiply_tiles)(job.ops, &part):
+        if part.m and part.n and multiply_by(job.path, job.ops, &part):
             return 1
     return 0
 
 
-cdef void split_across(Job* job, Py_ssize_t sheets, Py_ssize_t threads) noexcept nogil:
+cdef void split_across(Job* job, Py_ssize_t threads) noexcept nogil:
     cdef Py_ssize_t parts = ceil_div(job.product.n, FW_COMBINE_WIDTH)
-    job.row_parts, job.col_parts = 1, round_up(parts, threads) if sheets == 1 else parts
+    job.row_parts, job.col_parts = 1, round_up(parts, threads) if job.sheets == 1 else parts

@@ -7,16 +7,11 @@ from libc.math cimport isfinite
 
 from fwmatrix._kernels.grid cimport Grid, element_count, grid_of, read, row_at, row_count
 from fwmatrix._kernels.random cimport random_bits
-from fwmatrix._runtime.core cimport PACKING, SCORES, fw_band, fw_table, run, scratch, table_for
+from fwmatrix._kernels.ranking cimport Candidate, find_best
+from fwmatrix._runtime.core cimport OWN_WORK, PACKING, fw_band, fw_table, run, scratch, table_for
 
 cdef enum:
-    SPAN = 128  # elements that one vector pass can rule out
     FIRST_GUESS = 64  # candidates, which mostly hold top_p of the mass
-
-
-cdef struct Candidate:
-    double logit
-    Py_ssize_t id
 
 
 cdef struct Job:
@@ -47,7 +42,7 @@ cdef int draw(floating[:, :, :] logits, Filter filter, uint64_t key, Py_ssize_t*
 cdef int rank_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t row, i, n = job.logits.shape[2], k = job.filter.top_k
-    cdef Candidate* best = <Candidate*>scratch(SCORES, k * sizeof(Candidate))
+    cdef Candidate* best = <Candidate*>scratch(OWN_WORK, k * sizeof(Candidate))
     cdef char* spare = scratch(PACKING, n * job.ops.itemsize)
     cdef const char* x
     cdef double surprise
@@ -59,14 +54,14 @@ cdef int rank_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
         surprise = job.ops.loss_of_logits(n, x, best[0].id, 0, 1, spare)  # -log p of the best
         for i in range(k):
             job.ids[row * k + i] = best[i].id if isfinite(surprise) else -1
-            job.log_probs[row * k + i] = best[i].logit - best[0].logit - surprise
+            job.log_probs[row * k + i] = best[i].value - best[0].value - surprise
     return 0
 
 
 cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t row, n = job.logits.shape[2]
-    cdef Candidate* best = <Candidate*>scratch(SCORES, job.filter.top_k * sizeof(Candidate))
+    cdef Candidate* best = <Candidate*>scratch(OWN_WORK, job.filter.top_k * sizeof(Candidate))
     cdef char* probs = scratch(PACKING, n * job.ops.itemsize)
     cdef const char* x
     cdef fw_band band
@@ -138,39 +133,3 @@ cdef Py_ssize_t place_of(
         if mass > goal:
             break
     return chosen
-
-
-cdef void find_best(
-    const fw_table* ops, Py_ssize_t n, const char* x, Py_ssize_t k, Candidate* best
-) noexcept nogil:
-    """The k largest, in order, with the lower id first in a tie. The heap has its worst on top."""
-    cdef Py_ssize_t i, start = k, stop, size = ops.itemsize
-    for i in range(k):
-        best[i] = Candidate(read(x + i * size, size), i)
-    for i in range(k // 2 - 1, -1, -1):
-        sink(best, k, i)
-    while start < n:
-        stop = min(start + SPAN, n)
-        if ops.largest(stop - start, x + start * size) > best[0].logit:
-            for i in range(start, stop):
-                if read(x + i * size, size) > best[0].logit:
-                    best[0] = Candidate(read(x + i * size, size), i)
-                    sink(best, k, 0)
-        start = stop
-    for i in range(k - 1, 0, -1):
-        best[0], best[i] = best[i], best[0]
-        sink(best, i, 0)
-
-
-cdef inline bint is_worse(Candidate a, Candidate b) noexcept nogil:
-    return a.logit < b.logit or (a.logit == b.logit and a.id > b.id)
-
-
-cdef void sink(Candidate* heap, Py_ssize_t count, Py_ssize_t place) noexcept nogil:
-    cdef Py_ssize_t child = 2 * place + 1
-    while child < count:
-        child += child + 1 < count and is_worse(heap[child + 1], heap[child])
-        if not is_worse(heap[child], heap[place]):
-            return
-        heap[place], heap[child] = heap[child], heap[place]
-        place, child = child, 2 * child + 1

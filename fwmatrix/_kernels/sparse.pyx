@@ -8,9 +8,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from fwmatrix._kernels.blocking cimport (
-    Plane, activate, add_rows, depth_of_blocks, moved, plain_product, transposed
-)
+from fwmatrix._kernels.blocking cimport Plane, activate, add_rows, depth_of_blocks, moved
 from fwmatrix._kernels.grid cimport boundary, ceil_div, round_up
 from fwmatrix._runtime.core cimport (
     FW_ADD, FW_SPARSE_DEPTH, PACKING, fw_band, fw_sparse_strip, fw_strip, scratch
@@ -24,11 +22,6 @@ cdef extern from *:
 cdef enum:
     BLOCK_ROWS = 64  # enough to repay bringing a slice into L1
     SLICE_BYTES = 24576  # three quarters of L1
-    FEWEST_ROWS = 48  # fewer do not repay packing b
-    FEWEST_STEPS = 1 << 18  # vector multiplies; with fewer, sampling would be a noticeable share
-    SAMPLE_RUNS = 16
-    SAMPLE_RUN = 32
-    SAMPLE = SAMPLE_RUNS * SAMPLE_RUN
 
 
 # A block of b, packed in panels of nearly equal width.
@@ -40,35 +33,9 @@ cdef struct Block:
     bint is_finite  # if not, no term can be skipped: 0 times infinity is NaN
 
 
-cdef bint choose_sparse(const fw_table* ops, Product* p, bint may_swap) noexcept nogil:
-    """Whether skipping zeros pays. If they are b's, the product becomes c' = b' a'."""
-    if p.b_is_packed or <double>p.m * p.n * p.k < FEWEST_STEPS * ops.lanes:
-        return False
-    # The tile is as fast at about three quarters nonzero. With AVX-512 it is at under a half,
-    # since here each multiply needs a load, and loads of 64 bytes do not keep up.
-    cdef int most = SAMPLE * (3 if ops.lanes * ops.itemsize == 64 else 5) // 8
-    if sample_nonzeros(ops, p) <= most:
-        return True
-    if not may_swap or p.addend.data or p.activation or p.b.col != ops.itemsize:
-        return False
-    cdef Product swapped = plain_product(
-        p.n, p.m, p.k, transposed(p.b), transposed(p.a), transposed(p.c)
-    )
-    if sample_nonzeros(ops, &swapped) > most:
-        return False
-    swapped.a_sums = p.b_sums
-    p[0] = swapped
-    return True
-
-
 cdef int sample_nonzeros(const fw_table* ops, const Product* p) noexcept nogil:
-    """In short runs along a's diagonal. All count as nonzero if the shape would gain nothing."""
+    """Among SAMPLE elements, in short runs along a's diagonal. Its rows or columns are contiguous."""
     cdef Py_ssize_t size = ops.itemsize
-    if (
-        p.m < FEWEST_ROWS or p.k < SAMPLE_RUN or ceil_div(p.n, ops.lanes) < PANEL_VECTORS - 1
-        or (p.a.col != size and p.a.row != size)
-    ):
-        return SAMPLE
     cdef Py_ssize_t down = p.m // SAMPLE_RUNS, across = p.k // SAMPLE_RUNS
     if p.a.col == size:
         across = (p.k - SAMPLE_RUN) // SAMPLE_RUNS
@@ -86,7 +53,7 @@ cdef int sample_nonzeros(const fw_table* ops, const Product* p) noexcept nogil:
 
 
 cdef int multiply_sparse(const fw_table* ops, const Product* product) noexcept nogil:
-    """On the calling thread, for a part of a product that `choose_sparse` accepted."""
+    """On the calling thread, for a part of a product that `choose_path` sent here."""
     cdef Product p = product[0]
     cdef Py_ssize_t size = ops.itemsize, vector = ops.lanes * size, i
     cdef Py_ssize_t vectors = ceil_div(p.n, ops.lanes), block_depth = depth_of_blocks(p.k)

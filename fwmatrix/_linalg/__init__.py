@@ -1,29 +1,21 @@
-"""Matrix's linear algebra methods, on numpy.linalg.
+"""Matrix's linear algebra methods, which importing this adds to it.
 
-These modules load before Matrix exists, so they reach it as `type(self)`. They compute in float64,
-as NumPy does, and judge a matrix by the precision of its own dtype.
+The compiled modules are the short path, for matrices that leave no doubt. The others go through
+`careful.py` and `spectrum.py`, on NumPy. A matrix is judged by the precision of its own dtype.
 """
 
-from fwmatrix._linalg.decompositions import cholesky, eig, eigh, eigvals, qr, svd
-from fwmatrix._linalg.determinant import det
-from fwmatrix._linalg.measures import cond, norm, trace
-from fwmatrix._linalg.systems import inv, lstsq, null_space, pinv, rank, solve
+from fwmatrix._linalg.decompositions import eigh, qr, svd
+from fwmatrix._linalg.eigenvalues import eig, eigvals
+from fwmatrix._linalg.exponential import expm
+from fwmatrix._linalg.least_squares import lstsq, pinv
+from fwmatrix._linalg.measures import cond, norm
+from fwmatrix._linalg.square import det, inv, slogdet, solve, trace
+from fwmatrix._linalg.subspaces import null_space, rank, rref
+from fwmatrix._linalg.triangular import cholesky, lu, solve_triangular
+from fwmatrix._matrix.matrix import add_methods
 
-__all__ = [
-    "cholesky",
-    "cond",
-    "det",
-    "eig",
-    "eigh",
-    "eigvals",
-    "inv",
-    "lstsq",
-    "norm",
-    "null_space",
-    "pinv",
-    "qr",
-    "rank",
-    "solve",
-    "svd",
-    "trace",
+METHODS = [
+    *(inv, solve, det, slogdet, lu, cholesky, solve_triangular, lstsq, pinv),
+    *(rank, null_space, rref, trace, norm, cond, qr, svd, eigh, eig, eigvals, expm),
 ]
+add_methods(*METHODS)

@@ -2,25 +2,19 @@
 
 import numpy as np
 
-from fwmatrix._linalg.precision import Array
+from fwmatrix._linalg.careful import solve
 from fwmatrix._linalg.spectrum import Spectrum
-from fwmatrix._linalg.square import solve_regular
+from fwmatrix._linalg.verdicts import Array
 
 LARGEST_COEFFICIENT = 8
 
 
 def column_basis(spectrum: Spectrum) -> tuple[Array, Array]:
     """A mask of `rank` columns, and the G, of modest elements, for which A = A[:, mask] G."""
-    (a, _, weights), rank, _, noise, eps = spectrum
-    u, values, vh = np.linalg.svd(a, full_matrices=False)
-    blur = 4 * noise / values[rank - 1]  # how far rounding can turn the singular vectors
-    rows = a[_independent(u[:, :rank].T, 0, blur)]
-    chosen = _independent(vh[:rank], weights[0], blur)
-    for swaps_left in reversed(range(8 * rank)):
-        g = np.zeros(rows.shape)
-        g[:, chosen] = np.eye(rank)
-        g[:, ~chosen] = _coefficients(rows[:, chosen], rows[:, ~chosen], eps)
-        g = np.ldexp(g, weights - weights[:, chosen].T)
+    rows, directions, blur = _row_space(spectrum)
+    chosen = _independent(directions, spectrum.scaled.columns[0], blur)
+    for swaps_left in reversed(range(8 * spectrum.rank)):
+        g = _in_terms_of(chosen, rows, spectrum)
         i, j = np.unravel_index(np.abs(g).argmax(), g.shape)
         if not (abs(g[i, j]) > LARGEST_COEFFICIENT and swaps_left):
             break
@@ -29,6 +23,22 @@ def column_basis(spectrum: Spectrum) -> tuple[Array, Array]:
     return chosen, g
 
 
+@np.errstate(all="ignore")
+def echelon_rows(spectrum: Spectrum) -> Array:
+    """That G, where the columns are the leftmost that will do."""
+    rows, directions, blur = _row_space(spectrum)
+    places = np.arange(rows.shape[1])
+    chosen = _independent(directions, -64 * places, blur)  # which passes over short columns
+    while True:
+        g, pivots = _in_terms_of(chosen, rows, spectrum), places[chosen]
+        needs_later = (g != 0) & (places < pivots[:, None])
+        if not needs_later.any():
+            return g
+        j = needs_later.any(0).argmax()
+        chosen[[pivots[needs_later[:, j]][-1], j]] = False, True
+
+
+@np.errstate(all="ignore")
 def null_vectors(spectrum: Spectrum) -> Array:
     """Orthonormal columns that span the solutions of A x = 0."""
     n = spectrum.scaled.matrix.shape[1]
@@ -40,6 +50,23 @@ def null_vectors(spectrum: Spectrum) -> Array:
     vectors = np.empty(q.shape)
     vectors[np.argsort(chosen, kind="stable")] = q * np.sign(q.diagonal())
     return vectors
+
+
+def _row_space(spectrum: Spectrum) -> tuple[Array, Array, float]:
+    """Independent rows of the scaled matrix, orthonormal rows that span the same, and how far
+    rounding can have turned those."""
+    a, rank = spectrum.scaled.matrix, spectrum.rank
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    blur = 4 * spectrum.noise / values[rank - 1]
+    return a[_independent(u[:, :rank].T, 0, blur)], vh[:rank], blur
+
+
+def _in_terms_of(chosen: Array, rows: Array, spectrum: Spectrum) -> Array:
+    g, weights = np.zeros(rows.shape), spectrum.scaled.columns
+    g[:, chosen] = np.eye(len(rows))
+    g[:, ~chosen] = _coefficients(rows[:, chosen], rows[:, ~chosen], spectrum.eps)
+    unscaled: Array = np.ldexp(g, weights - weights[:, chosen].T)
+    return unscaled
 
 
 def _independent(directions: Array, weights: Array | int, blur: float) -> Array:
@@ -61,7 +88,7 @@ def _coefficients(basis: Array, rest: Array, eps: float) -> Array:
 
     Undoing the scaling could otherwise magnify such a coefficient past all the true ones.
     """
-    solved = solve_regular(basis, np.hstack([np.eye(len(basis)), rest]))
+    solved, _ = solve(basis, np.hstack([np.eye(len(basis)), rest]))
     inverse, found = np.hsplit(solved, [len(basis)])
     slack = 4 * eps * (np.abs(basis) @ np.abs(found) + np.abs(rest))
     cleared = np.where(np.abs(found) <= np.abs(inverse) @ slack, 0, found)

@@ -1,83 +1,80 @@
-"""The shortest x that minimises |A x - b|, for one matrix.
+"""The methods that find the best fit."""
 
-Scaling rows would change what is minimised, and scaling columns what is shortest. So the scaled
-matrix only tells which columns depend on which: A = C G, where C is some of A's columns and G is
-the identity beside modest coefficients. Then A⁺ = G⁺ C⁺, and G is well-conditioned.
-"""
+from typing import Any
 
 import numpy as np
 
-from fwmatrix._linalg.basis import column_basis
-from fwmatrix._linalg.precision import EPS64, Array, residual, singular_from
-from fwmatrix._linalg.scaling import right_side
-from fwmatrix._linalg.spectrum import Spectrum, spectrum_of
-from fwmatrix._linalg.square import solve_regular, solve_stack
+from fwmatrix._linalg import normal_equations
+from fwmatrix._linalg.operands import as_plain, as_result, as_sides, epsilon, like_sides
+from fwmatrix._linalg.shortest import shortest_solution
+from fwmatrix._linalg.verdicts import check_cutoff, warn, warn_if_doubtful
+from fwmatrix._matrix.matrix import Matrix, asmatrix
 
-PLAIN_BELOW = 1e3  # a condition number at which a plain SVD or QR keeps 13 digits
-REFINABLE_BELOW = 1e12  # one at which each step of refinement still gains 3 digits
-
-
-def shortest_solution(a: Array, b: Array | None, eps: float) -> tuple[Array, float]:
-    """A⁺ b, or A⁺ itself if b is None, and the condition number."""
-    m, n = a.shape
-    if not a.any() or (b is not None and b.size == 0):
-        return np.zeros((n, m if b is None else b.shape[1])), 1
-    if m == n:
-        x, conditions = solve_stack(a[None], (np.eye(m) if b is None else b)[None], eps)
-        if conditions[0] < singular_from(eps):
-            return x[0], conditions[0]
-    spectrum = spectrum_of(a, eps)
-    rank = spectrum.rank
-    if rank == n:
-        return _fit_columns(a, b, spectrum), spectrum.condition
-    if spectrum.scaled.is_mild():
-        u, values, vh = np.linalg.svd(a, full_matrices=False)
-        if values[0] / PLAIN_BELOW < values[rank - 1]:
-            projected = u[:, :rank].T if b is None else u[:, :rank].T @ b
-            return vh[:rank].T @ (projected / values[:rank, None]), spectrum.condition
-    chosen, g = column_basis(spectrum)
-    c = a[:, chosen]
-    # C needs a scaling of its own: A's may rest on the columns that were left out.
-    y = _fit_columns(c, b, spectrum if rank == m else spectrum_of(c, eps)._replace(rank=rank))
-    return g.T @ solve_regular(g @ g.T, y), spectrum.condition
+ROUNDING_BITS = 12
 
 
-def _fit_columns(a: Array, b: Array | None, spectrum: Spectrum) -> Array:
-    """A⁺ b, where A's columns are independent."""
-    m, n = a.shape
-    if m == n:
-        return solve_regular(a, np.eye(m) if b is None else b)
-    columns = np.frexp(np.abs(a).max(0, keepdims=True))[1]
-    scaled = np.ldexp(a, -columns)
-    q, r = np.linalg.qr(scaled)
-    limit = PLAIN_BELOW if b is None else REFINABLE_BELOW
-    if np.linalg.cond(r) < max(limit, 16 * spectrum.condition):
-        if b is None:
-            y, shifts = np.linalg.solve(r, q.T), np.zeros(m, np.int32)
-        else:
-            sides, shifts = right_side(b, np.zeros((1, 1), np.int32))
-            y = _fit_by_qr(scaled, q, r, sides)
-        x: Array = np.ldexp(y, shifts - columns.T)
-        return x
-    # Some rows so outweigh the others that QR loses those. Factor the rows as well: A = Gᵀ R.
-    chosen, g = column_basis(spectrum._replace(scaled=spectrum.scaled.transposed()))
-    return solve_regular(a[chosen], solve_regular(g @ g.T, g if b is None else g @ b))
+def lstsq(self: Matrix, b: Any, *, rcond: float | None = None) -> Any:
+    """The x that minimises the norm of A * x - b; the shortest, if several do.
+
+    The rank is that of `rank()`. With `rcond`, singular values up to that share of the largest
+    count as zero instead, and nothing is scaled.
+
+    >>> from fwmatrix import Matrix
+    >>> Matrix([[1, 0], [1, 1], [1, 2]]).lstsq([6, 0, 0]).tolist()
+    [5.0, -3.0]
+    """
+    a, given = as_plain(self, "lstsq"), asmatrix(b)
+    x = _best_fit(self, a, as_sides(a, given), rcond)
+    return like_sides(as_result(x, max(self.dtype, given.dtype)), given)
 
 
-def _fit_by_qr(a: Array, q: Array, r: Array, b: Array) -> Array:
-    """Solves, then refines x and the residual e together, on e + A x = b and Aᵀ e = 0."""
-    x = np.linalg.solve(r, q.T @ b)
-    e = b - a @ x
-    for _ in range(4):
-        gap = residual(a, x, b) - e
-        along = q.T @ gap - np.linalg.solve(r.T, residual(a.T, e, 0))
-        step = np.linalg.solve(r, along)
-        x += step
-        e += gap - q @ along
-        if (np.abs(step).max(0) <= 1e-12 * np.abs(x).max(0)).all():
-            break
-    # Refinement only nears a zero. Where zeros make the fit exact, they are the answer.
-    cleared = np.where(np.abs(x) < EPS64 * np.abs(x).max(0), 0, x)
-    if (cleared != x).any():
-        x = np.where(residual(a, cleared, b).any(0), x, cleared)
-    return x
+def pinv(self: Matrix, *, rcond: float | None = None) -> Any:
+    """The pseudo-inverse: A.pinv() * b is A.lstsq(b), and `rcond` means the same."""
+    return as_result(_best_fit(self, as_plain(self, "pinv"), None, rcond), self.dtype)
+
+
+def _best_fit(matrix: Matrix, a: Matrix, b: Matrix | None, rcond: float | None) -> Any:
+    """A⁺ b, or A⁺ itself if b is None, where a is the matrix in float64."""
+    if rcond is not None:
+        inverse = Matrix.from_numpy(np.linalg.pinv(np.asarray(a), check_cutoff(rcond, "rcond")))
+        return inverse if b is None else inverse * b
+    eps = epsilon(matrix)
+    if a.size and abs(a).max(-2).min() < eps**0.5:
+        _warn_of_rounding(np.asarray(a), eps)
+    if a.size and (b is None or (b.size and b.shape[:-2] == a.shape[:-2])):
+        x = normal_equations.solve(a, b, eps)
+        if x is not None:
+            return x
+    if a.ndim == 2 and (b is None or b.ndim == 2):
+        solutions, condition = shortest_solution(a, b, eps)
+        warn_if_doubtful(matrix, [condition])
+        return solutions
+    (length,) = np.broadcast_shapes(a.shape[:-2], () if b is None else b.shape[:-2])
+    solutions = np.empty((length, a.shape[-1], a.shape[-2] if b is None else b.shape[-1]))
+    conditions = [1.0] * length
+    for i in range(length):
+        sides = None if b is None else _sheet(b, i)
+        solutions[i], conditions[i] = shortest_solution(_sheet(a, i), sides, eps)
+    warn_if_doubtful(matrix, conditions)
+    return solutions
+
+
+def _sheet(stack: Matrix, place: int) -> Any:
+    return stack[place % len(stack)] if stack.ndim == 3 else stack
+
+
+def _warn_of_rounding(a: Any, eps: float) -> None:
+    """What is left of a difference of near numbers is tiny, and has only a few bits. So has a
+    small whole number in other units, but not in a constant column, or beside computed ones."""
+    sizes = np.abs(a).max(-2, keepdims=True)
+    is_tiny = (sizes > 0) & (sizes < eps**0.5 * np.minimum(sizes.max(-1, keepdims=True), 1))
+    units = np.ldexp(a, ROUNDING_BITS - np.frexp(sizes)[1])
+    is_short = (units == np.rint(units)).all(-2, keepdims=True)
+    is_constant = (a == a[..., :1, :]).all(-2, keepdims=True) & (a.shape[-2] > 2)
+    is_computed = (np.ldexp(np.frexp(a)[0], ROUNDING_BITS) % 1).any((-2, -1), keepdims=True)
+    suspects = np.argwhere(is_tiny & is_short & (is_constant | is_computed))
+    if len(suspects):
+        warn(
+            f"column {suspects[0, -1]} looks like nothing but rounding error, yet is fitted as data "
+            f"in small units; rcond={eps**0.5:.0e} would count it as zero"
+        )

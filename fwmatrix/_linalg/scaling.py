@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwmatrix._linalg.precision import Array
+from fwmatrix._linalg.verdicts import Array
 
 ZERO = -(2**24)  # stands for the exponent of 0
 MILD_SPREAD = 6  # bits

@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwmatrix._linalg.precision import EPS64, Array, doubtful_from
 from fwmatrix._linalg.scaling import Scaled, by_largest, by_matching
+from fwmatrix._linalg.verdicts import EPS64, Array, doubtful_from
+from fwmatrix._matrix.matrix import Matrix, where
+
+LEVEL = 64  # elements within this factor of the largest count as large
 
 
 class Spectrum(NamedTuple):
@@ -19,6 +22,31 @@ class Spectrum(NamedTuple):
     eps: float  # the data's precision
 
 
+def is_level(a: Matrix) -> bool:
+    """Whether most of each row and column is large. Only a block of small elements that takes up
+    half of one can hide rank, so no scaling would then show more."""
+    if a.size == 0:
+        return False
+    sizes = abs(a)
+    large = where(sizes > sizes.max() / LEVEL, 1, 0)
+    return bool(large.mean(0).min() > 0.5 and large.mean(1).min() > 0.5)
+
+
+def clear_rank(a: Matrix, values: Array, eps: float) -> int | None:
+    """The rank, if a wide gap in the matrix's own singular values leaves no doubt of it."""
+    (m, n), ordered = a.shape, values.tolist()
+    if not (is_level(a) and 1e-150 < ordered[0] < 1e150):
+        return None
+    whole = math.hypot(*ordered)
+    noise = _noise(eps, m, n) * whole
+    rank = sum(value > noise for value in ordered)
+    if ordered[rank - 1] * doubtful_from(eps) < LEVEL * ordered[0]:
+        return None
+    # `inv` refuses a matrix from about 16 eps of a typical element, and the two must agree.
+    return rank if m != n or ordered[-1] <= 4 * eps * whole / n or rank == n else None
+
+
+@np.errstate(all="ignore")
 def spectrum_of(a: Array, eps: float) -> Spectrum:
     """For one matrix that is not empty, and that is known to be singular if it is square."""
     m, n = a.shape
@@ -37,12 +65,15 @@ def spectrum_of(a: Array, eps: float) -> Spectrum:
 
 def _measure(scaled: Scaled, eps: float, most: int) -> Spectrum:
     values = _singular_values(scaled.matrix.T)
-    # Relative errors of 2 eps move a singular value by at most 2 eps times the Frobenius norm.
-    # The SVD's own error grows as the root of the length of its sums.
-    share = 2 * eps + math.sqrt(min(scaled.matrix.shape[1], _block(len(values)))) * EPS64
-    noise = share * float(np.linalg.norm(values))
+    noise = _noise(eps, *scaled.matrix.shape) * float(np.linalg.norm(values))
     rank = min(int((values > noise).sum()), most)
     return Spectrum(scaled, rank, values[0] / values[rank - 1] if rank else 1.0, noise, eps)
+
+
+def _noise(eps: float, m: int, n: int) -> float:
+    """As a share of the Frobenius norm. Relative errors of 2 eps move a singular value by at most
+    that, and the SVD's own error grows as the root of the length of its sums."""
+    return 2 * eps + math.sqrt(min(max(m, n), _block(min(m, n)))) * EPS64
 
 
 def _singular_values(tall: Array) -> Array:

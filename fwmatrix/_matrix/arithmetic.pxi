@@ -45,10 +45,25 @@ cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
 
 cdef Matrix raised(Matrix base, Matrix exponent):
     cdef double value = read(exponent.grid.data, exponent.grid.itemsize) if not exponent.ndim else 0
-    if (value != 2 and value != 0.5) or exponent.tag is not None:  # a tape may follow it
+    if value not in (2, 0.5, -1, 1) or exponent.tag is not None:  # a tape may follow it
         return mapped(FW_POWER, base, exponent)
+    if value == 1:
+        return copied(base, base.is_f64 or exponent.is_f64)
     base = cast(base, base.is_f64 or exponent.is_f64)
+    if value == -1:
+        return mapped(FW_DIVIDE, scalar(1, base.is_f64), base)
     return mapped(FW_MULTIPLY if value == 2 else FW_SQRT, base, base)
+
+
+cdef Matrix rounded(Matrix m, decimals):
+    """As NumPy does it: scaled by a power of ten, rounded to even, and scaled back."""
+    cdef Py_ssize_t places = read_offset(decimals)
+    cdef Matrix scale = scalar(pow(10, fabs(places)), m.is_f64)
+    if places >= 0:
+        return mapped(FW_ROUND_BY, m, scale) if places else mapped(FW_ROUND, m, m)
+    scale = mapped(FW_MINIMUM, scale, scalar(DBL_MAX if m.is_f64 else FLT_MAX, m.is_f64))
+    m = mapped(FW_DIVIDE, m, scale)
+    return mapped(FW_MULTIPLY, mapped(FW_ROUND, m, m), scale)
 
 
 cdef Matrix divisor(Matrix m):
@@ -86,15 +101,7 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
         return 0
     if cols(a) == 0:
         return copy_elements(out, addend if add else scalar(0, out.is_f64))
-    cdef Matrix turned
     if not add:
-        if product.is_narrow(&a.grid, cols(b)):
-            turned = new_matrix(3, sheets(out), cols(out), rows(out), out.is_f64)
-            b = transposed(b)
-            if is_dense_along(a, 2):  # for dots
-                b = with_rows(b, b.is_f64)
-            multiply_into(turned, b, transposed(a), None)
-            return copy_elements(out, transposed(turned))
         addend = out
     if out.is_f64:
         return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)
@@ -174,13 +181,14 @@ cdef Matrix matrix_power(Matrix m, exponent):
         )
     if remaining < 0:
         m, remaining = m.inv(), -remaining
-    cdef Matrix total = None
     if remaining == 0:
-        total = zeros(m.shape, m.is_f64)
-        assign(diagonal_of(total), scalar(1, m.is_f64))
+        return with_ones(shape_of(m), 0, m.is_f64)
+    if remaining == 1:
+        return copied(m, m.is_f64)
+    cdef Matrix total = None
     while remaining:
         if remaining & 1:
-            total = copied(m, m.is_f64) if total is None else matmul(total, m)
+            total = m if total is None else matmul(total, m)
         remaining >>= 1
         if remaining:
             m = matmul(m, m)

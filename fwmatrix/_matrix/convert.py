@@ -5,17 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
-
-
-def to_numpy(values: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """A new NumPy array of `values`, for code that hands out arrays without importing NumPy."""
-    return np.array(values, dtype=dtype)
+from numpy.typing import NDArray
 
 
 def real_array(data: Any) -> NDArray[Any]:
     """`data` as an array of booleans, integers or floats, without a copy if it is one."""
-    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
         raise ValueError("the array has masked elements; fill them first, as with .filled(0)")
     try:
         array = np.asarray(data)

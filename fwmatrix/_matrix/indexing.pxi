@@ -2,7 +2,7 @@
 
 cdef enum:
     # From select: the key holds a list or an array, so it picks elements that no view can show.
-    # NumPy does that for us; scikit-learn splits its data so.
+    # NumPy does the rarer kinds for us.
     SCATTERED = 4
 
 
@@ -25,7 +25,7 @@ cdef Py_ssize_t read_index(item) except? -1:
 
 
 cdef bint is_array_index(item) except -1:
-    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+    return isinstance(item, list) or (cnp.PyArray_Check(item) and cnp.PyArray_NDIM(item) > 0)
 
 
 cdef int select(Matrix m, key, Grid* grid) except -1:
@@ -73,26 +73,80 @@ cdef int select(Matrix m, key, Grid* grid) except -1:
 
 
 cdef Matrix taken(Matrix m, indices, int axis):
-    cdef Indices chosen = read_indices(indices, "index")
-    cdef Py_ssize_t i
-    if chosen.shape is not None:
-        raise ValueError(f"take needs a flat list of indices, not one of shape {chosen.shape}")
-    for i in range(chosen.count):
-        chosen.data[i] = position(chosen.data[i], m.grid.shape[axis], axis - (3 - m.ndim))
+    cdef Indices wanted = read_indices(indices, "index")
+    if wanted.shape is not None:
+        raise ValueError(f"take needs a flat list of indices, not one of shape {wanted.shape}")
+    return taken_at(m, wanted, axis)
+
+
+cdef Matrix taken_at(Matrix m, Indices wanted, int axis):
+    cdef Py_ssize_t* places = wanted.data
+    cdef Py_ssize_t i, length = m.grid.shape[axis], total = wanted.count, outside = 0
+    for i in range(total):  # with no branch, so that it is vectorised
+        outside |= places[i] | <Py_ssize_t>(<size_t>length - 1 - <size_t>places[i])
+    for i in range(total if outside < 0 else 0):
+        places[i] = position(places[i], length, axis - (3 - m.ndim))
     cdef Grid grid = m.grid
-    grid.shape[axis] = chosen.count
+    grid.shape[axis] = wanted.count
     cdef Matrix out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
-    for i in range(chosen.count):
-        copy_elements(section(out, axis, i, 1), section(m, axis, chosen.data[i], 1))
+    if m.is_f64:
+        gather.take(m.f64, wanted.data, axis, out.f64)
+    else:
+        gather.take(m.f32, wanted.data, axis, out.f32)
     cdef Step step = record(take_rule, out, (m,)) if any_tape else None
     if step is not None:
-        step.settings = chosen, axis
+        step.settings = wanted, axis
     return out
+
+
+cdef bint are_places(item, Py_ssize_t length) except -1:
+    """Whether it is a plain list of integers that an axis of that length has, or such an array."""
+    if type(item) is list:
+        return all([type(each) is int and -length <= each < length for each in <list>item])
+    return (
+        type(item) is cnp.ndarray and cnp.PyArray_NDIM(item) == 1
+        and cnp.PyArray_TYPE(item) == cnp.NPY_INTP
+    )
+
+
+cdef int axis_to_take(Matrix m, tuple items) except -2:
+    """The grid's axis, if the last item is places along it and the others are `:`; or -1."""
+    cdef int axis = 2 - m.ndim + len(items)
+    if not 0 < len(items) <= m.ndim or not are_places(items[len(items) - 1], m.grid.shape[axis]):
+        return -1
+    for item in items[:len(items) - 1]:
+        if type(item) is not slice or not item.start is item.stop is item.step is None:
+            return -1
+    return axis
+
+
+cdef Matrix paired(Matrix m, row_places, col_places):
+    """m[row_places, col_places], or None unless it is a contiguous matrix and they pair off."""
+    if not (
+        m.ndim == 2 and is_contiguous(m) and are_places(row_places, rows(m))
+        and are_places(col_places, cols(m)) and len(row_places) == len(col_places)
+    ):
+        return None
+    cdef Indices wanted = read_indices(row_places, "index")
+    cdef Indices along = read_indices(col_places, "index")
+    cdef Py_ssize_t i
+    for i in range(min(wanted.count, along.count)):
+        wanted.data[i] = (
+            position(wanted.data[i], rows(m), 0) * cols(m) + position(along.data[i], cols(m), 1)
+        )
+    return taken_at(flattened(m), wanted, 2)
 
 
 cdef Matrix gathered(Matrix m, key):
     """m[key], for a key that is SCATTERED."""
-    cdef Matrix out = as_matrix(np.asarray(read_only_alias(m))[key])
+    cdef tuple items = key if type(key) is tuple else (key,)
+    cdef int axis = axis_to_take(m, items)
+    if axis >= 0:
+        return taken(m, items[len(items) - 1], axis)
+    cdef Matrix out = paired(m, items[0], items[1]) if len(items) == 2 and not any_tape else None
+    if out is not None:
+        return out
+    out = compressed(m, key) if is_mask_for(m, key) else as_matrix(array_over(m)[key])
     cdef Step step = record(gather_rule, out, (m,)) if any_tape else None
     if step is not None:
         step.settings = deepcopy(key)
@@ -101,8 +155,16 @@ cdef Matrix gathered(Matrix m, key):
 
 cdef int scatter(Matrix m, key, Matrix values) except -1:
     """m[key] = values, for a key that is SCATTERED."""
+    prepare_write(m)
+    if count(values) == 1 and values.ndim < 2 and is_mask_for(m, key):
+        values = copied(values, m.is_f64)
+        if any_tape:
+            return assign(m, chosen(key, values, m))
+        return choose_into(m, grid_over(key), values, m)
     if not any_tape:
-        np.asarray(m)[key] = result(copied(values, m.is_f64))
+        array_over(m, True)[key] = array_over(
+            copied(values, m.is_f64) if overlap(values, m) else cast(values, m.is_f64)
+        )
         return 0
     # As a gather from both, so that where a place is named twice, only the last value counts.
     places = np.arange(count(m)).reshape(m.shape)

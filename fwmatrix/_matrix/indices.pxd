@@ -4,10 +4,11 @@ cimport cython
 @cython.final
 cdef class Indices:
     cdef Py_ssize_t* data
-    cdef Py_ssize_t count
+    cdef Py_ssize_t count, room  # its user may lower the count
     cdef tuple shape  # as given, where that was two axes; otherwise None
 
     cdef list to_list(self)
+    cdef list listed(self, Py_ssize_t start, Py_ssize_t length)
 
 
 cdef Indices new_indices(Py_ssize_t count)

@@ -1,32 +1,44 @@
 """Ids and lengths. They are copied, so that no other thread can change them once checked."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memcpy
+
+from fwmatrix._runtime.core cimport allocate, release
 
 import numbers
 
 import numpy as np
 
+cnp.import_array()
+
 
 @cython.final
 cdef class Indices:
     def __dealloc__(self):
-        PyMem_Free(self.data)
+        if self.data != NULL:
+            release(self.data, self.room * sizeof(Py_ssize_t))
 
     cdef list to_list(self):
-        return [self.data[i] for i in range(self.count)]
+        return self.listed(0, self.count)
+
+    cdef list listed(self, Py_ssize_t start, Py_ssize_t length):
+        cdef list items = [None] * length
+        cdef Py_ssize_t i
+        for i in range(length):
+            items[i] = self.data[start + i]
+        return items
 
 
 cdef Indices new_indices(Py_ssize_t count):
     cdef Indices indices = Indices.__new__(Indices)
-    if 0 <= count <= PY_SSIZE_T_MAX // 8:
-        indices.data = <Py_ssize_t*>PyMem_Malloc(count * sizeof(Py_ssize_t))
+    if 0 <= count <= PY_SSIZE_T_MAX // 16:
+        indices.data = <Py_ssize_t*>allocate(count * sizeof(Py_ssize_t))
     if indices.data == NULL:
         raise MemoryError(f"no memory for {count} indices")
-    indices.count = count
+    indices.count = indices.room = count
     return indices
 
 
@@ -47,6 +59,9 @@ cdef Indices read_indices(values, str what):
         else:
             return indices
 
+    if type(values) is cnp.ndarray and cnp.PyArray_NDIM(values) == 1 and is_native(values):
+        return copy_of(values)
+
     try:
         array = np.array(values)
     except ValueError:
@@ -61,11 +76,18 @@ cdef Indices read_indices(values, str what):
                 raise TypeError(f"each {what} must be an integer, not {item!r:.60}")
             if abs(item) > PY_SSIZE_T_MAX:
                 raise ValueError(f"{what} {item} is out of range")
-    cdef const Py_ssize_t[::1] flat = np.require(array.ravel(), np.intp, "CA")
-    indices = new_indices(flat.shape[0])
-    if indices.count:
-        memcpy(indices.data, &flat[0], indices.count * sizeof(Py_ssize_t))
+    indices = copy_of(np.require(array, np.intp, "CA"))
     indices.shape = shape if len(shape) == 2 else None
+    return indices
+
+
+cdef inline bint is_native(cnp.ndarray array) noexcept:
+    return cnp.PyArray_TYPE(array) == cnp.NPY_INTP and cnp.PyArray_ISCARRAY_RO(array)
+
+
+cdef Indices copy_of(cnp.ndarray array):
+    cdef Indices indices = new_indices(cnp.PyArray_SIZE(array))
+    memcpy(indices.data, cnp.PyArray_DATA(array), indices.count * sizeof(Py_ssize_t))
     return indices
 
 

@@ -140,9 +140,51 @@ cdef Matrix section(Matrix m, int axis, Py_ssize_t start, Py_ssize_t length):
     return view_of(m, &grid, m.ndim)
 
 
-cdef Matrix diagonal_of(Matrix m):
+cdef Matrix reversed_along(Matrix m, int axis):
     cdef Grid grid = m.grid
-    grid.shape[2], grid.strides[2] = min(rows(m), cols(m)), grid.strides[1] + grid.strides[2]
+    grid.data += max(grid.shape[axis] - 1, 0) * grid.strides[axis]
+    grid.strides[axis] *= -1
+    return view_of(m, &grid, m.ndim)
+
+
+cdef Matrix permuted(Matrix m, tuple axes):
+    """As NumPy's transpose."""
+    if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (tuple, list))):
+        axes = tuple(axes[0] or ())
+    cdef Grid grid = m.grid
+    cdef int place, axis, seen = 0
+    for place in range(3 - m.ndim, 3 if len(axes) in (0, m.ndim) else 0):
+        axis = grid_axis(m, axes[place - (3 - m.ndim)]) if axes else 5 - m.ndim - place
+        grid.shape[place], grid.strides[place] = m.grid.shape[axis], m.grid.strides[axis]
+        seen |= 1 << axis
+    if seen != 8 - (1 << 3 - m.ndim):
+        raise ValueError(f"{axes} does not name each axis of shape {m.shape} once")
+    return view_of(m, &grid, m.ndim)
+
+
+cdef Matrix with_new_axis(Matrix m, int axis):
+    """Of length 1, for an m of fewer than three axes."""
+    cdef Grid grid = m.grid
+    cdef int i
+    for i in range(axis):
+        swap_axes(&grid, i, i + 1)
+    return view_of(m, &grid, m.ndim + 1)
+
+
+cdef Py_ssize_t read_offset(offset) except? -1:
+    """An integer, such as a diagonal's number, cut to just beyond what any Matrix has."""
+    cdef Py_ssize_t limit = <Py_ssize_t>1 << 60
+    return min(max(clipped_index(offset, NULL), -limit), limit)
+
+
+cdef Matrix diagonal_of(Matrix m, Py_ssize_t offset):
+    """Of each matrix; an offset above 0 lies above the main one."""
+    cdef Grid grid = m.grid
+    cdef Py_ssize_t row = max(-offset, 0), col = max(offset, 0)
+    grid.shape[2] = max(min(rows(m) - row, cols(m) - col), 0)
+    if grid.shape[2]:
+        grid.data += row * grid.strides[1] + col * grid.strides[2]
+    grid.strides[2] += grid.strides[1]
     grid.shape[1], grid.strides[1] = sheets(m), grid.strides[0]
     grid.shape[0] = 1
     return view_of(m, &grid, m.ndim - 1)
@@ -150,27 +192,49 @@ cdef Matrix diagonal_of(Matrix m):
 
 cdef int grid_axis(Matrix m, axis) except -1:
     """The grid's number for the user's axis."""
-    number = operator.index(axis)
+    cdef Py_ssize_t number = clipped_index(axis, NULL)
     if not -m.ndim <= number < m.ndim:
-        raise np.exceptions.AxisError(f"a Matrix of shape {m.shape} has no axis {number}")
-    return 3 - m.ndim + number % m.ndim
+        raise np.exceptions.AxisError(f"a Matrix of shape {m.shape} has no axis {axis}")
+    return 3 + number if number < 0 else 3 - m.ndim + number
 
 
-cdef object reshaped(Matrix m, tuple shape):
-    known = math.prod([length for length in shape if length != -1])
-    target = shape
-    if shape.count(-1) == 1 and known > 0:
-        target = tuple([count(m) // known if length == -1 else length for length in shape])
-    if min(target) < 0 or math.prod(target) != count(m):
-        raise ValueError(f"cannot reshape {m.shape} into {shape}")
-    cdef Matrix guess
-    if not is_contiguous(m):  # NumPy knows when that can still be a view
-        guess = share(np.asarray(read_only_alias(m)).reshape(target))
-        if guess.grid.data == m.grid.data:
-            return view_of(m, &guess.grid, guess.ndim)
-    padded = (1, 1, *target)[len(target) - 1:]
-    check_size(len(target), padded[0], padded[1], padded[2])
-    return regrouped(m, len(target), padded[0], padded[1], padded[2])
+cdef object reshaped(Matrix m, Shape given):
+    cdef Shape shape = given
+    cdef int axis
+    for axis in range(3):
+        if shape.lengths[axis] == -1:
+            shape.lengths[axis] = 1
+            if size_of(shape) > 0 and not has_negative(shape):
+                shape.lengths[axis] = <Py_ssize_t>(count(m) / size_of(shape) + 0.5)
+            else:
+                shape.lengths[axis] = -1
+            break
+    cdef Py_ssize_t[3] lengths = shape.lengths
+    cdef bint may_fit = not has_negative(shape) and size_of(shape) <= 2.0 * count(m)
+    if may_fit:
+        check_size(shape.ndim, lengths[0], lengths[1], lengths[2])
+    if not may_fit or lengths[0] * lengths[1] * lengths[2] != count(m):
+        raise ValueError(f"cannot reshape {m.shape} into {as_tuple(given)}")
+    cdef Grid grid = contiguous_grid(m.grid.data, lengths[0], lengths[1], lengths[2], m.grid.itemsize)
+    if is_contiguous(m) or find_strides(&m.grid, &grid):
+        return view_of(m, &grid, shape.ndim)
+    return regrouped(m, shape.ndim, lengths[0], lengths[1], lengths[2])
+
+
+cdef bint find_strides(const Grid* old, Grid* new) noexcept:
+    """Sets the strides that show the same elements in the new shape, if there are any."""
+    cdef Py_ssize_t left = 1, stride = old.itemsize  # of the evenly spaced run that is being cut up
+    cdef int axis, unused = 2
+    for axis in range(2, -1, -1):
+        while left % new.shape[axis]:
+            if left == 1:
+                stride = old.strides[unused]
+            elif old.shape[unused] > 1 and old.strides[unused] != left * stride:
+                return False
+            left, unused = left * old.shape[unused], unused - 1
+        new.strides[axis] = stride
+        left, stride = left // new.shape[axis], stride * new.shape[axis]
+    return True
 
 
 cdef inline bint fits_into(Matrix source, Matrix target) noexcept:
@@ -193,27 +257,3 @@ cdef int assign(Matrix target, Matrix source) except -1:
         raise ValueError(f"cannot assign shape {source.shape} to shape {target.shape}")
     copy_elements(target, safe_to_read(source, target))
     return record_write(target, source) if any_tape else 0
-
-
-cdef Matrix joined(list parts, axis):
-    if not parts:
-        raise ValueError("there is nothing to concatenate")
-    cdef Matrix first = parts[0], part
-    cdef int along = grid_axis(first, axis)
-    cdef Py_ssize_t start = 0, place = along - (3 - first.ndim)
-    shape = first.shape
-    before, after = shape[:place], shape[place + 1:]
-    for part in parts:
-        shape = part.shape
-        if part.ndim != first.ndim or shape[:place] != before or shape[place + 1:] != after:
-            raise ValueError(f"cannot concatenate {first.shape} and {shape} along axis {axis}")
-    total = sum([part.shape[place] for part in parts])
-    is_f64 = any([part.is_f64 for part in parts])
-    cdef Matrix out = of_shape(read_shape((*before, total, *after)), is_f64)
-    for part in parts:
-        copy_elements(section(out, along, start, part.grid.shape[along]), part)
-        start += part.grid.shape[along]
-    cdef Step step = record(join_rule, out, tuple(parts)) if any_tape else None
-    if step is not None:
-        step.settings = along, [part.grid.shape[along] for part in parts]
-    return out

@@ -2,7 +2,17 @@ cimport cython
 from cpython.object cimport PyObject
 
 from fwmatrix._kernels.grid cimport Grid
+from fwmatrix._kernels.reduce cimport Reduction
 from fwmatrix._runtime.core cimport fw_map_op
+
+cdef enum:
+    MOST_EMPTY_ROWS = 1 << 23  # they take no memory, but work for each of them would
+
+
+# As in a grid, the axes before the last `ndim` have length 1.
+cdef struct Shape:
+    int ndim
+    Py_ssize_t[3] lengths
 
 
 @cython.final
@@ -99,7 +109,15 @@ cdef Matrix scalar(double value, bint is_f64)
 cdef object result(Matrix m)
 cdef int check_few_if_empty(Matrix m) except -1
 cdef bint names_f64(dtype) except -1
+cdef Matrix view_of(Matrix m, const Grid* grid, int ndim)
+
+# exchange.pxi
 cdef Matrix as_matrix(data)
+cdef object array_over(Matrix m, bint writable=*)
+
+# creation.pxi
+cdef Matrix zeros(Shape shape, bint is_f64)
+cdef Matrix with_ones(Shape shape, Py_ssize_t offset, bint is_f64)
 
 # layout.pxi
 cdef bint is_contiguous(Matrix m) noexcept
@@ -113,7 +131,13 @@ cdef Matrix regrouped(Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py
 cdef Matrix as_table(Matrix m)
 cdef Matrix transposed(Matrix m)
 cdef Matrix section(Matrix m, int axis, Py_ssize_t start, Py_ssize_t length)
+cdef Py_ssize_t read_offset(offset) except? -1
+cdef Matrix diagonal_of(Matrix m, Py_ssize_t offset)
+cdef int grid_axis(Matrix m, axis) except -1
 cdef int assign(Matrix target, Matrix source) except -1
+
+# masks.pxi
+cdef Matrix triangle(Matrix m, offset, bint lower)
 
 # arithmetic.pxi
 cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b)
@@ -121,6 +145,7 @@ cdef Matrix product_of(Matrix a, Matrix b)
 cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1
 
 # reductions.pxi
+cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divisor=*)
 cdef Matrix summed_rows(Matrix table, int ndim)
 
 # The tape

@@ -1,57 +1,72 @@
 """The Matrix class. Its methods are thin; the work is in the included files."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.buffer cimport (
     PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND,
-    PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
+    PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous
 )
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport PyObject, PyObject_Call, PyObject_RichCompare, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport Py_INCREF
 from cpython.slice cimport PySlice_GetIndicesEx
+from cpython.type cimport PyType_Modified
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport M_2_SQRTPI
-from libc.string cimport memcmp, memset
+from libc.math cimport M_2_SQRTPI, ceil, fabs, isfinite, pow
+from libc.string cimport memchr, memcmp, memset
 
-from fwmatrix._kernels cimport elementwise, product, random, reduce
+from fwmatrix._kernels cimport elementwise, gather, masks, product, random, ranking, reduce
 from fwmatrix._kernels.grid cimport element_count, read, write
 from fwmatrix._kernels.reduce cimport (
-    LARGEST, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST, Reduction
+    LARGEST, LENGTH, PRODUCT, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST
 )
 from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, new_indices, read_indices
 from fwmatrix._runtime.core cimport (
-    FW_ABS, FW_ADD, FW_COS, FW_DIVIDE, FW_EQUAL, FW_ERF, FW_EXP, FW_GELU, FW_GELU_GRAD,
-    FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_GREATER, FW_LOG, FW_MAXIMUM, FW_MINIMUM, FW_MULTIPLY,
-    FW_NEGATE, FW_POWER, FW_RELU, FW_RELU2, FW_RELU2_GRAD, FW_RELU_GRAD, FW_SIGMOID,
-    FW_SIGMOID_GRAD, FW_SIGN, FW_SILU, FW_SILU_GRAD, FW_SIN, FW_SQRT, FW_SUBTRACT, FW_TANH,
-    FW_TANH_GRAD, allocate, release
+    FW_ABS, FW_ADD, FW_CEIL, FW_COS, FW_DIVIDE, FW_EQUAL, FW_ERF, FW_EXP, FW_FLOOR, FW_GELU,
+    FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_GREATER, FW_IS_AT_LEAST, FW_IS_EQUAL,
+    FW_IS_FINITE, FW_IS_GREATER, FW_IS_NAN, FW_LOG, FW_LOG1P, FW_MAXIMUM, FW_MINIMUM, FW_MULTIPLY,
+    FW_NEGATE, FW_POWER, FW_RELU, FW_RELU2, FW_RELU2_GRAD, FW_RELU_GRAD, FW_ROUND, FW_ROUND_BY,
+    FW_SIGMOID, FW_SIGMOID_GRAD, FW_SIGN, FW_SILU, FW_SILU_GRAD, FW_SIN, FW_SQRT, FW_SUBTRACT,
+    FW_TANH, FW_TANH_GRAD, allocate, fw_table, release, table_for
 )
 
+import collections
 import functools
 import itertools
 import math
 import numbers
 import operator
+import warnings
 import weakref
 from copy import deepcopy
 
 import numpy as np
 
-from fwmatrix import _display as display, _linalg as linalg
+from fwmatrix import _display as display
 from fwmatrix._files import formats
-from fwmatrix._linalg import gradients as linalg_rules
 from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
 
 cdef extern from "Python.h":
+    Py_ssize_t clipped_index "PyNumber_AsSsize_t"(object item, PyObject* error) except? -1
     Py_ssize_t Py_REFCNT(PyObject* item)
     object PyObject_GenericGetDict(object item, void* context)
     void Py_SET_TYPE(PyObject* item, PyTypeObject* kind)
 
+cnp.import_array()
+
 include "storage.pxi"
+include "exchange.pxi"
+include "creation.pxi"
 include "layout.pxi"
 include "indexing.pxi"
+include "masks.pxi"
+include "ordering.pxi"
+include "joining.pxi"
 include "arithmetic.pxi"
 include "reductions.pxi"
 include "../_tape/graph.pxi"
@@ -87,6 +102,15 @@ cdef class Matrix:
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
         if data is BLANK:
             return
+        cdef Grid grid
+        if holds_integers(data) and cnp.PyArray_NDIM(data):  # converted straight into place
+            grid = grid_over(data)
+            allocate_for(
+                self, cnp.PyArray_NDIM(data), grid.shape[0], grid.shape[1], grid.shape[2],
+                dtype is None or names_f64(dtype),
+            )
+            cnp.PyArray_CopyInto(array_over(self, True), data)
+            return
         cdef Matrix source = as_matrix(data)
         cdef bint is_f64 = source.is_f64 if dtype is None else names_f64(dtype)
         allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), is_f64)
@@ -103,7 +127,7 @@ cdef class Matrix:
     @staticmethod
     def from_numpy(array):
         """A Matrix over the memory of a float32 or float64 array: a write to one shows in both."""
-        if not isinstance(array, np.ndarray):
+        if not cnp.PyArray_Check(array):
             raise TypeError(f"expected an ndarray, not {type(array).__name__}; Matrix(data) copies")
         if not can_share(array):
             raise TypeError(
@@ -130,21 +154,37 @@ cdef class Matrix:
     @staticmethod
     def identity(n, *, dtype="float64"):
         """The n x n identity."""
-        cdef Matrix m = zeros(read_shape((n, n)), names_f64(dtype))
-        assign(diagonal_of(m), scalar(1, m.is_f64))
-        return m
+        return with_ones(read_shape((n, n)), 0, names_f64(dtype))
+
+    @staticmethod
+    def eye(n, m=None, k=0, *, dtype="float64"):
+        """n x m, or n x n, with ones on the diagonal that lies k places above the main one."""
+        return with_ones(read_shape((n, n if m is None else m)), read_offset(k), names_f64(dtype))
 
     @staticmethod
     def diag(values, *, dtype=None):
         """The square matrix with a vector on its diagonal; or, given a matrix, its diagonal."""
-        cdef Matrix given = Matrix(values, dtype), m
+        cdef Matrix given = as_matrix(values), m
+        cdef bint is_f64 = given.is_f64 if dtype is None else names_f64(dtype)
         if given.ndim == 3:
             raise ValueError(f"diag takes a vector or a matrix, not shape {given.shape}")
         if given.ndim == 2:
-            return copied(diagonal_of(given), given.is_f64)
-        m = zeros(given.shape * 2, given.is_f64)
-        assign(diagonal_of(m), given)
+            return copied(diagonal_of(given, 0), is_f64)
+        m = zeros(Shape(2, [1, cols(given), cols(given)]), is_f64)
+        assign(diagonal_of(m, 0), given)
         return m
+
+    @staticmethod
+    def arange(start, stop=None, step=1, *, dtype="float64"):
+        """From `start` up to `stop`, which is left out; or from 0 up to the one number given."""
+        if stop is None:
+            start, stop = 0, start
+        return counted(start, stop, step, names_f64(dtype))
+
+    @staticmethod
+    def linspace(double start, double stop, num=50, *, bint endpoint=True, dtype="float64"):
+        """`num` evenly spaced numbers from `start` to `stop`, which is the last if `endpoint`."""
+        return spaced(start, stop, num, endpoint, names_f64(dtype))
 
     @staticmethod
     def uniform(*shape, double low=0.0, double high=1.0, seed=None, dtype="float64"):
@@ -204,6 +244,26 @@ cdef class Matrix:
             )
         return transposed(self)
 
+    def transpose(self, *axes):
+        """A view with the axes in that order; by default, reversed."""
+        return permuted(self, axes)
+
+    def diagonal(self, offset=0):
+        """A read-only view of the diagonal `offset` places above the main one, of each matrix."""
+        if self.ndim == 1:
+            raise ValueError("a vector has no diagonal; Matrix.diag(v) is the matrix with it as one")
+        cdef Matrix view = diagonal_of(self, read_offset(offset))
+        view.read_only = True
+        return view
+
+    def triu(self, k=0):
+        """A copy with zeros below the diagonal that lies k places above the main one."""
+        return triangle(self, k, False)
+
+    def tril(self, k=0):
+        """A copy with zeros above the diagonal that lies k places above the main one."""
+        return triangle(self, k, True)
+
     def copy(self):
         """A contiguous copy."""
         return copied(self, self.is_f64)
@@ -226,7 +286,7 @@ cdef class Matrix:
         """The elements, as nested lists of floats."""
         check_exit(self)
         check_few_if_empty(self)
-        return memoryview(read_only_alias(self)).tolist()
+        return to_lists(&self.grid, self.grid.data, 3 - self.ndim)
 
     def __getitem__(self, key):
         cdef Grid grid
@@ -259,6 +319,8 @@ cdef class Matrix:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value):
+        if type(value) is float or type(value) is int:
+            return has_byte(tested(FW_IS_EQUAL, self, as_operand(value, self)), True)
         return with_arrays(detach(value), Matrix) in self._shown()
 
     # Operators
@@ -269,7 +331,9 @@ cdef class Matrix:
         return mapped(FW_ADD, self, as_operand(other, self))
 
     def __radd__(self, other):
-        return self.__add__(other)
+        if not is_operand(other):
+            return NotImplemented
+        return mapped(FW_ADD, self, as_operand(other, self))
 
     def __iadd__(self, other):
         return map_in_place(FW_ADD, self, as_operand(other, self))
@@ -288,13 +352,13 @@ cdef class Matrix:
         return map_in_place(FW_SUBTRACT, self, as_operand(other, self))
 
     def __mul__(self, other):
-        return times(self, as_operand(other, self)) if is_operand(other) else NotImplemented
+        return times(self, as_factor(other, self)) if is_operand(other) else NotImplemented
 
     def __rmul__(self, other):
-        return times(as_operand(other, self), self) if is_operand(other) else NotImplemented
+        return times(as_factor(other, self), self) if is_operand(other) else NotImplemented
 
     def __imul__(self, other):
-        cdef Matrix factor = as_operand(other, self)
+        cdef Matrix factor = as_factor(other, self)
         if factor.ndim == 0:
             return map_in_place(FW_MULTIPLY, self, factor)
         return replace_with_product(self, times(self, factor), factor)
@@ -347,7 +411,32 @@ cdef class Matrix:
             given = as_operand(other, self)
         except (TypeError, ValueError, OverflowError):  # no Matrix could hold it
             return False
-        return same_shape(self, given) and are_close(self, given, 0, 0, False)
+        if given.ndim == 0:
+            warnings.warn(
+                "a Matrix never equals a number, as == and != give one bool; A.equal(x) is the mask",
+                RuntimeWarning,
+            )
+        return same_shape(self, given) and not has_byte(tested(FW_IS_EQUAL, self, given), False)
+
+    def __gt__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return tested(FW_IS_GREATER, self, as_operand(other, self))
+
+    def __ge__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return tested(FW_IS_AT_LEAST, self, as_operand(other, self))
+
+    def __lt__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return tested(FW_IS_GREATER, as_operand(other, self), self)
+
+    def __le__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return tested(FW_IS_AT_LEAST, as_operand(other, self), self)
 
     def __bool__(self):
         if count(self) != 1:
@@ -368,6 +457,20 @@ cdef class Matrix:
     def allclose(self, other, *, double rtol=1e-5, double atol=1e-8, bint equal_nan=False):
         """Whether |self - other| <= atol + rtol |other| everywhere."""
         return are_close(self, as_operand(other, self), rtol, atol, equal_nan)
+
+    # Masks, which are NumPy's arrays of booleans
+
+    def equal(self, other):
+        """The mask of the elements that equal `other`'s."""
+        return tested(FW_IS_EQUAL, self, as_operand(other, self))
+
+    def isnan(self):
+        """The mask of the elements that are NaN."""
+        return tested(FW_IS_NAN, self, self)
+
+    def isfinite(self):
+        """The mask of the elements that are neither NaN nor infinite."""
+        return tested(FW_IS_FINITE, self, self)
 
     # Element-wise functions
 
@@ -396,9 +499,12 @@ cdef class Matrix:
         cdef Matrix clipped = self.copy() if min is None else self
         if min is not None:
             clipped = mapped_with(clip_rule, FW_MAXIMUM, clipped, as_operand(min, clipped))
-        if max is not None:
-            clipped = mapped_with(clip_rule, FW_MINIMUM, clipped, as_operand(max, clipped))
-        return clipped
+        if max is None:
+            return clipped
+        cdef Matrix bound = as_operand(max, clipped)
+        if any_tape or bound.ndim or bound.is_f64 != clipped.is_f64:
+            return mapped_with(clip_rule, FW_MINIMUM, clipped, bound)
+        return map_in_place(FW_MINIMUM, clipped, bound)
 
     def exp(self):
         """e to the power of each element."""
@@ -407,6 +513,10 @@ cdef class Matrix:
     def log(self):
         """The natural logarithm of each element."""
         return mapped(FW_LOG, self, self)
+
+    def log1p(self):
+        """log(1 + x) for each element, accurate even where x is tiny."""
+        return mapped(FW_LOG1P, self, self)
 
     def tanh(self):
         """The hyperbolic tangent of each element."""
@@ -432,11 +542,33 @@ cdef class Matrix:
         """-1, 0 or 1 for each element, and NaN for NaN."""
         return mapped(FW_SIGN, self, self)
 
+    def floor(self):
+        """The whole number at or below each element."""
+        return mapped(FW_FLOOR, self, self)
+
+    def ceil(self):
+        """The whole number at or above each element."""
+        return mapped(FW_CEIL, self, self)
+
+    def round(self, decimals=0):
+        """Each element to that many decimal places. A half goes to the even neighbour."""
+        return rounded(self, decimals)
+
     # Reductions: over every axis by default, and then to a float
 
     def sum(self, axis=None, *, bint keepdims=False):
         """The sum, added in pairs along any axis, so that long sums stay accurate."""
         return result(reduced(SUM, self, grid_axes(self, axis), keepdims))
+
+    def prod(self, axis=None, *, bint keepdims=False):
+        """The product of the elements."""
+        return result(reduced(PRODUCT, self, grid_axes(self, axis), keepdims))
+
+    def cumsum(self, axis=None):
+        """The running sums along `axis`, or of the flattened Matrix, added in float64."""
+        if axis is None:
+            return running_sums(flattened(self), 2)
+        return running_sums(self, grid_axis(self, axis))
 
     def mean(self, axis=None, *, bint keepdims=False):
         """The mean."""
@@ -467,24 +599,24 @@ cdef class Matrix:
         """Where the smallest element first stands: an int, or lists of them along `axis`."""
         return located(WHERE_SMALLEST, self, axis)
 
-    # Linear algebra
+    # Order
 
-    det = differentiable(linalg.det, linalg_rules.det)
-    inv = differentiable(linalg.inv, linalg_rules.inv)
-    solve = differentiable(linalg.solve, linalg_rules.solve)
-    lstsq = linalg.lstsq
-    pinv = linalg.pinv
-    rank = linalg.rank
-    null_space = linalg.null_space
-    trace = differentiable(linalg.trace, linalg_rules.trace)
-    norm = differentiable(linalg.norm, linalg_rules.norm)
-    cond = linalg.cond
-    qr = linalg.qr
-    svd = linalg.svd
-    eigh = differentiable(linalg.eigh, linalg_rules.eigh)
-    eig = linalg.eig
-    eigvals = linalg.eigvals
-    cholesky = differentiable(linalg.cholesky, linalg_rules.cholesky)
+    def sort(self, axis=-1):
+        """A copy that ascends along `axis`, with NaN last. None flattens it first."""
+        return in_order(self, axis)
+
+    def argsort(self, axis=-1, *, bint stable=False):
+        """The array of indices that would sort it. If `stable`, equal elements keep their order."""
+        return order_of(self, axis, stable)
+
+    def topk(self, k, axis=-1):
+        """(values, indices) of the k largest along `axis`, the largest first.
+
+        NaN counts as the largest, and of equal elements the first comes first.
+        """
+        return largest_few(self, k, axis)
+
+    # Linear algebra is built on this module, and adds its methods: see _linalg/__init__.py.
 
     # Protocols
 
@@ -542,11 +674,16 @@ def asmatrix(data, dtype=None):
     return Matrix(data, dtype)
 
 
-def concatenate(matrices, axis=0):
-    """Join matrices along an axis that they have."""
-    return joined([as_matrix(m) for m in matrices], axis)
+def to_numpy(values, dtype=None):
+    """A new NumPy array of `values`, for code that hands out arrays without importing NumPy."""
+    if type(values) is not Matrix:
+        return np.array(values, dtype=dtype)
+    check_exit(values)
+    return np.array(array_over(values), dtype)
 
 
-def outer(v, w):
-    """The matrix of every v[i] w[j]. As in NumPy, both are flattened first."""
-    return mapped(FW_MULTIPLY, transposed(flattened(as_matrix(v))), flattened(as_matrix(w)))
+def add_methods(*functions):
+    """Makes each a method of Matrix, whose type is otherwise closed to changes."""
+    for function in functions:
+        (<dict>(<PyTypeObject*>Matrix).tp_dict)[function.__name__] = function
+    PyType_Modified(Matrix)

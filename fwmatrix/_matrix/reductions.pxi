@@ -1,11 +1,15 @@
-# Sums, means and extremes.
+# Sums, products, means, lengths and extremes.
+
+
+cdef inline void move_axis_last(Grid* grid, int axis) noexcept:
+    cdef int i
+    for i in range(axis, 2):
+        swap_axes(grid, i, i + 1)
 
 
 cdef Matrix with_axis_last(Matrix m, int axis):
     cdef Grid grid = m.grid
-    cdef int i
-    for i in range(axis, 2):
-        swap_axes(&grid, i, i + 1)
+    move_axis_last(&grid, axis)
     return m if axis == 2 else view_of(m, &grid, 3)
 
 
@@ -17,7 +21,7 @@ cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
         out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
     else:
         out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.is_f64)
-    if not is_dense_along(x, 2) and not is_dense_along(x, 1):
+    if not is_dense_along(x, 2) and (kind == LENGTH or not is_dense_along(x, 1)):
         x = unrecorded_copy(x)
     if m.is_f64:
         reduce.reduce(kind, x.f64, out.f64)
@@ -36,8 +40,10 @@ cdef Matrix summed_rows(Matrix table, int ndim):
 cdef list grid_axes(Matrix m, axis):
     """From the last to the first, so that dropping one leaves the others' places known."""
     if axis is None:
-        return list(range(2, 2 - m.ndim, -1))
-    axes = [grid_axis(m, each) for each in (axis if isinstance(axis, tuple) else (axis,))]
+        return [2, 1, 0][:m.ndim]
+    if not isinstance(axis, tuple):
+        return [grid_axis(m, axis)]
+    axes = [grid_axis(m, each) for each in axis]
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis {axis} names an axis twice")
     return sorted(axes, reverse=True)
@@ -51,16 +57,19 @@ cdef int check_not_empty(Matrix m, Py_ssize_t length) except -1:
 
 cdef Py_ssize_t terms_of(Matrix m, list axes) except -1:
     """How many elements go into each result."""
-    return math.prod([m.grid.shape[<int>axis] for axis in axes])
+    cdef Py_ssize_t terms = 1
+    for axis in axes:
+        terms *= m.grid.shape[<int>axis]
+    return terms
 
 
 cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divisor=1):
     cdef Matrix out = m if axes else unrecorded_copy(m)
     cdef int axis, dropped = 0
-    if kind != SUM:
+    if kind == LARGEST or kind == SMALLEST:
         check_not_empty(m, terms_of(m, axes))
     if len(axes) == m.ndim and is_contiguous(m):
-        out = reduce_axis(kind, flattened(m), 2, False)
+        out = whole_length(m) if kind == LENGTH else reduce_axis(kind, flattened(m), 2, False)
         out.ndim = m.ndim if keep else 0
     else:
         for axis in axes:
@@ -70,6 +79,34 @@ cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divis
         map_into(out, FW_DIVIDE, out, scalar(divisor, m.is_f64))
     if any_tape:
         record_reduction(out, kind, m, axes, divisor)
+    return out
+
+
+cdef Matrix whole_length(Matrix m):
+    """Of a contiguous m, on all the threads."""
+    cdef double squares = reduce.sum_of_squares(m.f64) if m.is_f64 else reduce.sum_of_squares(m.f32)
+    cdef const fw_table* ops = table_for(m.grid.itemsize)
+    return scalar(reduce.length_of(ops, count(m), m.grid.data, squares), m.is_f64)
+
+
+def length(Matrix m not None, axis, bint keepdims):
+    """The root of the sum of the squares, which are added in float64, and never overflow."""
+    cdef list axes = grid_axes(m, axis)
+    if len(axes) > 1 and not (len(axes) == m.ndim and is_contiguous(m)):  # so as to round once
+        return result(cast(reduced(LENGTH, cast(m, True), axes, keepdims), m.is_f64))
+    return result(reduced(LENGTH, m, axes, keepdims))
+
+
+cdef Matrix running_sums(Matrix m, int axis):
+    m = contiguous(m, m.is_f64)
+    cdef Matrix out = like(m), x = with_axis_last(m, axis), sums = with_axis_last(out, axis)
+    if count(m) and m.is_f64:
+        reduce.accumulate(x.f64, sums.f64)
+    elif count(m):
+        reduce.accumulate(x.f32, sums.f32)
+    cdef Step step = record(running_rule, out, (m,)) if any_tape else None
+    if step is not None:
+        step.settings = axis
     return out
 
 
@@ -94,9 +131,8 @@ cdef object located(Reduction kind, Matrix m, axis):
         reduce.locate(kind, x.f64, found.data)
     else:
         reduce.locate(kind, x.f32, found.data)
-    places = found.to_list()
     if axis is None or m.ndim == 1:
-        return places[0]
+        return found.data[0]
     if m.ndim == 2:
-        return places
-    return [places[i * rows(x):(i + 1) * rows(x)] for i in range(sheets(x))]
+        return found.to_list()
+    return [found.listed(i * rows(x), rows(x)) for i in range(sheets(x))]

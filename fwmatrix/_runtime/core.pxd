@@ -7,13 +7,15 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
     ctypedef enum fw_map_op:
         FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF
         FW_RELU, FW_RELU2, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU, FW_SIN, FW_COS
+        FW_LOG1P, FW_FLOOR, FW_CEIL, FW_ROUND, FW_ROUND_BY
         FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM
         FW_GREATER, FW_EQUAL, FW_TANH_GRAD, FW_RELU2_GRAD
         FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD, FW_SILU_GRAD
+        FW_IS_GREATER, FW_IS_AT_LEAST, FW_IS_EQUAL, FW_IS_NAN, FW_IS_FINITE
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
-        FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH
+        FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -55,6 +57,12 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         char* out
         fw_size out_row
 
+    ctypedef struct fw_panel:
+        fw_size rows, cols, first_col
+        char* a
+        fw_size a_row
+        fw_size* order
+
     ctypedef struct fw_int8_block:
         pass
 
@@ -88,6 +96,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*int8_strip)(const fw_int8_strip*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil
+        double (*squares)(fw_size, const void*) noexcept nogil
         void (*dots)(const fw_band*, const fw_band*, double[][FW_DOT_COLS]) noexcept nogil
         double (*largest)(fw_size, const void*) noexcept nogil
         double (*smallest)(fw_size, const void*) noexcept nogil
@@ -109,14 +118,25 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*dropout)(fw_size, const void*, uint64_t, uint32_t, double, void*) noexcept nogil
         void (*adam)(fw_size, const fw_update*, void*, const void*, void*, void*) noexcept nogil
         void (*sgd)(fw_size, const fw_update*, void*, const void*, void*) noexcept nogil
+        fw_size (*lu_panel)(const fw_panel*) noexcept nogil
+        void (*cholesky_panel)(const fw_panel*) noexcept nogil
+        void (*substitute)(const fw_band*, const char*, fw_size, fw_size, bint) noexcept nogil
+        double (*equilibrate)(const fw_band*, double*, double*) noexcept nogil
+        bint (*scale_in)(
+            const fw_band*, const fw_size*, const double*, const double*
+        ) noexcept nogil
+        bint (*scale_out)(const fw_band*, const double*) noexcept nogil
+        double (*longest_row)(const fw_band*) noexcept nogil
+        bint (*residual)(const fw_strip*, double) noexcept nogil
+        bint (*take_step)(const fw_band*, bint) noexcept nogil
 
 
 # Does items start to stop - 1 of a job. Returns 0, or 1 if it ran out of memory.
 ctypedef int (*Task)(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
 
 cdef enum:
-    # Scratch slots: attention holds its scores while the product packs.
-    PACKING, SCORES
+    # Scratch slots: a task holds its own work, such as attention's scores, while the product packs.
+    PACKING, OWN_WORK
 
 cdef enum:
     # The cycles of work that repay handing them to a thread that is awake, and waking one.
@@ -125,6 +145,7 @@ cdef enum:
 
 cdef const fw_table* table_for(Py_ssize_t itemsize) noexcept nogil
 cdef int threads_for(double cycles) noexcept nogil
+cdef int share(Task task, const void* job, Py_ssize_t count, double cycles) noexcept nogil
 cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1
 cdef char* scratch(int slot, size_t size) noexcept nogil
 cdef char* allocate(size_t size) noexcept

@@ -25,6 +25,7 @@ cdef extern from "fwmatrix/_runtime/threads.h" nogil:
     void fw_set_threads(int count)
     int fw_get_threads()
     int fw_awake_threads()
+    bint fw_threads_are_taken()
     int fw_run(Task task, const void* job, Py_ssize_t count, Py_ssize_t chunks, bint wakes)
     void* fw_scratch(int slot, size_t size)
 
@@ -60,27 +61,34 @@ cdef inline bint is_large(double cycles) noexcept nogil:
 
 cdef int threads_for(double cycles) noexcept nogil:
     """How many threads a job of that size is worth at this moment."""
-    if cycles < 2 * SHARE_CYCLES:
+    if cycles < 2 * SHARE_CYCLES or fw_threads_are_taken():
         return 1
     cdef int threads = fw_get_threads() if is_large(cycles) else fw_awake_threads()
     return <int>min(cycles / SHARE_CYCLES, threads)
 
 
-cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1:
-    """Run a job of `count` independent items, which together take roughly `cycles`.
+cdef int share(Task task, const void* job, Py_ssize_t count, double cycles) noexcept nogil:
+    """Does a job of `count` independent items, which together take roughly `cycles`.
 
-    A large job releases the GIL and wakes the threads. A small one uses those that are awake.
+    A large job wakes the threads, and a small one uses those that are awake. A task may share a
+    job of its own, which it does alone if the threads are taken. Returns 1 if a task did.
     """
-    cdef Py_ssize_t threads = threads_for(cycles), each
-    cdef int failed = 0
-    if count == 0:
-        return 0
+    if count < 2:
+        return task(job, 0, 1) if count else 0
+    cdef Py_ssize_t threads = threads_for(cycles), each = 1
     if is_large(cycles):
         each = <Py_ssize_t>min(max(cycles / (CHUNK_CYCLES * threads), 1), CHUNKS_PER_THREAD)
+    return fw_run(task, job, count, min(each * threads, count), is_large(cycles))
+
+
+cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1:
+    """`share`, for a caller with the GIL, which a large job releases."""
+    cdef int failed
+    if is_large(cycles):
         with nogil:
-            failed = fw_run(task, job, count, min(each * threads, count), True)
+            failed = share(task, job, count, cycles)
     else:
-        failed = fw_run(task, job, count, min(threads, count), False)
+        failed = share(task, job, count, cycles)
     if failed:
         raise MemoryError("no memory for a kernel's scratch space")
     return 0

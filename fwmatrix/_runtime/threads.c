@@ -42,11 +42,11 @@ static struct {
 
     _Alignas(64) atomic_int threads; /* the caller included */
     atomic_int sleepers, spinners; /* a worker that is busy counts as spinning */
-    _Alignas(64) atomic_flag busy;
+    _Alignas(64) atomic_int busy;
     int workers; /* started so far; guarded by busy */
     pthread_mutex_t lock;
     pthread_cond_t work_posted, threads_raised;
-} pool = {.threads = 1, .busy = ATOMIC_FLAG_INIT, .lock = PTHREAD_MUTEX_INITIALIZER,
+} pool = {.threads = 1, .lock = PTHREAD_MUTEX_INITIALIZER,
           .work_posted = PTHREAD_COND_INITIALIZER, .threads_raised = PTHREAD_COND_INITIALIZER};
 
 static int any_left(uint64_t range) { return (uint32_t)range < range >> 32; }
@@ -138,7 +138,7 @@ static void wake(pthread_cond_t *condition) {
 }
 
 int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int wakes) {
-    if (chunks < 2 || atomic_load(&pool.threads) < 2 || atomic_flag_test_and_set(&pool.busy))
+    if (chunks < 2 || atomic_load(&pool.threads) < 2 || atomic_exchange(&pool.busy, 1))
         return task(job, 0, count);
     if (pool.workers + 1 < atomic_load(&pool.threads)) start_workers();
     pool.task = task;
@@ -156,7 +156,7 @@ int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int
     for (; chunk >= 0; chunk = claim(1), left--) do_chunk(chunk);
     for (unsigned turn = 1; atomic_load(&pool.done_by_workers) < left; turn++) relax(turn);
     const int failed = atomic_load(&pool.failed);
-    atomic_flag_clear(&pool.busy);
+    atomic_store(&pool.busy, 0);
     return failed;
 }
 
@@ -166,6 +166,8 @@ void fw_set_threads(int count) {
 }
 
 int fw_get_threads(void) { return atomic_load(&pool.threads); }
+
+int fw_threads_are_taken(void) { return atomic_load(&pool.busy); }
 
 int fw_awake_threads(void) {
     const int awake = 1 + atomic_load(&pool.spinners), threads = fw_get_threads();
@@ -178,7 +180,7 @@ static void forget_workers(void) {
     atomic_store(&pool.unclaimed, 0);
     atomic_store(&pool.sleepers, 0);
     atomic_store(&pool.spinners, 0);
-    atomic_flag_clear(&pool.busy);
+    atomic_store(&pool.busy, 0);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.work_posted, NULL);
     pthread_cond_init(&pool.threads_raised, NULL);

@@ -15,6 +15,8 @@ void fw_set_threads(int count);
 int fw_get_threads(void);
 /* How many threads could start a job without being woken, the caller included. */
 int fw_awake_threads(void);
+/* Whether they are at a job, so that another would run on its caller alone. */
+int fw_threads_are_taken(void);
 
 /* Runs count items in that many chunks, and returns when all are done: 1 if any task did.
  * Workers that are asleep take part only if the job `wakes` them. */

@@ -1,4 +1,4 @@
-"""Fit the polynomials of functions.h: `python fit_coefficients.py > coefficients.h`."""
+"""Fit the polynomials of functions.h and power.h: `python fit_coefficients.py > coefficients.h`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +26,22 @@ def erf_rest(z: Any) -> Any:
 
 def exp2_rest(r: Any) -> Any:
     return (2**r - 1) / r if r else mp.log(2)
+
+
+def sin_rest(z: Any) -> Any:
+    return (mp.sinc(mp.sqrt(z)) - 1) / z
+
+
+def cos_rest(z: Any) -> Any:
+    return (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2
+
+
+def long_log_rest(z: Any) -> Any:
+    return (log_rest(z) - mp.mpf(2) / 3) / z
+
+
+def long_exp_rest(r: Any) -> Any:
+    return (2 * exp_rest(r) - 1) / r if abs(r) > 1e-15 else mp.mpf(1) / 3
 
 
 def fit_tail(top: float, terms: int) -> tuple[list[Any], list[Any], Any]:
@@ -56,6 +72,10 @@ FITS: list[tuple[str, Callable[[Any], Any], list[float], tuple[int, int]]] = [
     ("TANH", tanh_rest, [0, 0.625**2], (5, 12)),
     ("ERF", erf_rest, [0, 1], (7, 13)),
     ("EXP2", exp2_rest, [-0.5, 0.5], (5, 11)),
+    ("SIN", sin_rest, [0, 0.618], (4, 7)),
+    ("COS", cos_rest, [0, 0.618], (3, 6)),
+    ("LONG_LOG", long_log_rest, [0, 0.0295], (3, 8)),
+    ("LONG_EXP", long_exp_rest, [-0.3467, 0.3467], (5, 11)),
 ]
 TAILS = [(13.27, 5), (37.66, 10)]  # BELL_END and the numerator's terms, for each dtype
 

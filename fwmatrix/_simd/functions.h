@@ -1,4 +1,4 @@
-/* exp, log, tanh, erf and the activations, a vector at a time. */
+/* exp, log, tanh, erf, sines, rounding and the activations, a vector at a time. */
 #include "coefficients.h"
 
 #define FRACTION_BITS BY_DTYPE(23, 52)
@@ -46,13 +46,19 @@ INLINE vec decay(vec x) {
     return zero_where(x < BY_DTYPE(-87.33f, -708.39), result);
 }
 
-/* x = 2^n (1 + f), with 1 + f in [sqrt 1/2, sqrt 2); log(1 + f) = 2 atanh(s), s = f / (2 + f). */
-INLINE vec logarithm(vec x) {
+/* The f for which x = 2^n (1 + f), with 1 + f in [sqrt 1/2, sqrt 2). */
+INLINE vec log_reduced(vec x, vec *n) {
     const bits subnormal = (bits)(x < SMALLEST_NORMAL), lowest = (bits)splat(SQRT_HALF);
     const bits moved = (bits)blend(subnormal, x * (real)0x1p60, x) + ((bits)splat(1) - lowest);
-    const vec n = (vec)((moved >> FRACTION_BITS) + (bits)splat(ROUNDER)) - ROUNDER -
-                  blend(subnormal, splat(EXPONENT_BIAS + 60), splat(EXPONENT_BIAS));
-    const vec f = (vec)((moved & (((word)1 << FRACTION_BITS) - 1)) + lowest) - 1;
+    *n = (vec)((moved >> FRACTION_BITS) + (bits)splat(ROUNDER)) - ROUNDER -
+         blend(subnormal, splat(EXPONENT_BIAS + 60), splat(EXPONENT_BIAS));
+    return (vec)((moved & (((word)1 << FRACTION_BITS) - 1)) + lowest) - 1;
+}
+
+/* log(1 + f) = 2 atanh(s), where s = f / (2 + f). */
+INLINE vec logarithm(vec x) {
+    vec n;
+    const vec f = log_reduced(x, &n);
     const vec s = f / (2 + f), z = s * s, half_square = (real)0.5 * f * f;
     const vec small_terms = s * (half_square + z * polynomial(z, LOG_FIT)) + n * LN2_LOW;
     const vec result = n * LN2_HIGH + (f - (half_square - small_terms));
@@ -127,12 +133,50 @@ INLINE vec gelu_tanh_slope(vec x) {
     return sigmoid(u) + gated(x * (GELU_LINEAR + 3 * GELU_CUBIC * x * x), sigmoid_slope(u));
 }
 
-/* The C library's, lane by lane: its many special cases are the ones NumPy has. */
-INLINE vec power(vec base, vec exponent) {
-    for (int lane = 0; lane < LANES; lane++)
-        base[lane] = BY_DTYPE(powf, pow)(base[lane], exponent[lane]);
-    return base;
+/* log(1 + x), with what rounding 1 + x lost put back by the logarithm's slope. */
+INLINE vec log_of_one_plus(vec x) {
+    const vec rounded = 1 + x, lost = x - (rounded - 1);
+    const vec mended = logarithm(rounded) + zero_where((lost != lost) | (lost == 0), lost / rounded);
+    return choose(x == 0, x, mended);
 }
 
-INLINE vec sine(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sinf, sin)(a)); }
-INLINE vec cosine(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(cosf, cos)(a)); }
+/* To the nearest whole number, and halves to the even one. Larger numbers are whole already. */
+INLINE vec nearest_whole(vec x) {
+    const real first_coarse = BY_DTYPE(0x1p23f, 0x1p52);
+    const vec size = magnitude(x);
+    return choose(size < first_coarse, with_sign_of((size + first_coarse) - first_coarse, x), x);
+}
+
+INLINE vec whole_below(vec x) {
+    const vec nearest = nearest_whole(x);
+    return choose(nearest > x, nearest - 1, nearest);
+}
+
+/* To a multiple of 1 / scale. What the scale would overflow has no such digits to lose. */
+INLINE vec rounded_by(vec x, vec scale) {
+    const vec scaled = x * scale;
+    return choose(magnitude(scaled) < (real)INFINITY, nearest_whole(scaled) / scale, x);
+}
+
+/* pi / 2 in four parts, the first three so short that their products with n are exact. */
+#define HALF_PI_1 BY_DTYPE(0x1.92p0f, 0x1.921fb544p0)
+#define HALF_PI_2 BY_DTYPE(0x1.fb4p-12f, 0x1.0b4611a6p-34)
+#define HALF_PI_3 BY_DTYPE(0x1.444p-24f, 0x1.3198a2ep-69)
+#define HALF_PI_4 BY_DTYPE(0x1.68c234p-39f, 0x1.b839a252049c1p-104)
+#define LARGEST_ANGLE BY_DTYPE(0x1p12f, 0x1p20)
+
+/* sin(x + quarters pi / 2). With x = n pi / 2 + r, it is a sine or a cosine of r, by n's bits.
+ * r is kept in two parts. A larger angle gives NaN, which leaves it to the C library. */
+INLINE vec sine(vec x, const int quarters) {
+    const vec rounded = x * (real)0.63661977236758134308 + ROUNDER, n = rounded - ROUNDER;
+    const vec first = x - n * HALF_PI_1, second = first - n * HALF_PI_2, third = second - n * HALF_PI_3;
+    const vec lost = ((first - second) - n * HALF_PI_2) + ((second - third) - n * HALF_PI_3) - n * HALF_PI_4;
+    const vec r = third + lost, tail = (third - r) + lost;
+    const vec z = r * r, half = z * (real)0.5, rough = 1 - half;
+    const vec odd = r + (r * z * polynomial(z, SIN_FIT) + tail * rough);
+    const vec even = rough + (((1 - rough) - half) + (z * z * polynomial(z, COS_FIT) - r * tail));
+    const bits quarter = (bits)rounded + quarters, flips = (quarter & 2) << (8 * REAL_BYTES - 2);
+    vec result = (vec)((bits)choose((quarter & 1) != 0, even, odd) ^ flips);
+    if (quarters == 0) result = choose(x == 0, x, result);
+    return choose(magnitude(x) > LARGEST_ANGLE, splat(NAN), result);
+}

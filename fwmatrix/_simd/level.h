@@ -4,7 +4,9 @@
 
 #include "band.h"
 #include "functions.h"
+#include "power.h"
 #include "maps.h"
+#include "masks.h"
 #include "tile.h"
 #include "pack.h"
 #include "sparse.h"
@@ -14,27 +16,34 @@
 #include "lstm.h"
 #include "dropout.h"
 #include "updates.h"
+#include "elimination.h"
 #if REAL_BYTES == 4
 #include "quantize.h"
 #include "int8.h"
+#else
+#include "refinement.h"
 #endif
 
 #define MAP_ENTRY(op, expression) [op] = map_##op,
 
 const fw_table TABLE = {
     .itemsize = REAL_BYTES, .lanes = LANES, .tile_cols = TILE_COLS,
-    .map = {EACH_MAP(MAP_ENTRY)},
+    .map = {EACH_MAP(MAP_ENTRY) EACH_TEST(MAP_ENTRY)},
     .strip = strip, .tiny = tiny, .pack = pack,
     .mark_nonzeros = mark_nonzeros, .sparse_strip = sparse_strip,
-    .sum = sum, .dot = dot, .dots = dots, .largest = largest, .smallest = smallest,
-    .find = find, .combine = combine,
+    .sum = sum, .squares = squares, .dot = dot, .dots = dots,
+    .largest = largest, .smallest = smallest, .find = find, .combine = combine,
     .softmax = softmax, .softmax_grad = softmax_grad,
     .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
     .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,
     .lstm_cell = lstm_cell, .lstm_cell_grad = lstm_cell_grad,
     .dropout = dropout,
     .adam = adam, .sgd = sgd,
+    .lu_panel = lu_panel, .cholesky_panel = cholesky_panel, .substitute = substitute,
 #if REAL_BYTES == 4
     .quantize = quantize, .int8_strip = int8_strip,
+#else
+    .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,
+    .longest_row = longest_row, .residual = residual, .take_step = take_step,
 #endif
 };

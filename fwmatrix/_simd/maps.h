@@ -15,8 +15,13 @@
     X(FW_GELU_TANH, gelu_tanh(a))                                                                \
     X(FW_SIGMOID, sigmoid(a))                                                                    \
     X(FW_SILU, silu(a))                                                                          \
-    X(FW_SIN, sine(a))                                                                           \
-    X(FW_COS, cosine(a))                                                                         \
+    X(FW_SIN, sine(a, 0))                                                                        \
+    X(FW_COS, sine(a, 1))                                                                        \
+    X(FW_LOG1P, log_of_one_plus(a))                                                              \
+    X(FW_FLOOR, whole_below(a))                                                                  \
+    X(FW_CEIL, -whole_below(-a))                                                                 \
+    X(FW_ROUND, nearest_whole(a))                                                                \
+    X(FW_ROUND_BY, rounded_by(a, b))                                                             \
     X(FW_ADD, a + b)                                                                             \
     X(FW_SUBTRACT, a - b)                                                                        \
     X(FW_MULTIPLY, a * b)                                                                        \
@@ -45,6 +50,17 @@
 #define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
 #endif
 
+/* A few functions give NaN for their rare cases, and the C library then does those lanes. */
+static __attribute__((noinline)) void by_library(fw_map_op op, const real *a, const real *b,
+                                                 fw_size lanes, vec *results) {
+    for (int lane = 0; lane < lanes; lane++)
+        if (isnan((*results)[lane]))
+            (*results)[lane] = op == FW_SIN   ? sin(a[lane])
+                               : op == FW_COS ? cos(a[lane])
+                                              : BY_DTYPE(powf, pow)(a[lane], b[lane]);
+}
+#define NEEDS_LIBRARY(op, v) ((op == FW_SIN || op == FW_COS || op == FW_POWER) && isnan(add_lanes(v)))
+
 /* A fixed operand is read from one vector of copies, its index masked to 0. */
 #define DEFINE_MAP(op, expression)                                                               \
     INLINE vec apply_##op(const real *as, const real *bs, fw_size lanes) {                       \
@@ -66,11 +82,16 @@
                 const fw_size i = done + v * LANES;                                              \
                 results[v] = apply_##op(as + (i & a_mask), bs + (i & b_mask), LANES);            \
             }                                                                                    \
+            if (NEEDS_LIBRARY(op, (results[0] + results[1]) + (results[2] + results[3]))) break; \
             UNROLL for (int v = 0; v < SIDE_BY_SIDE; v++)                                        \
                 store(out + done + v * LANES, LANES, results[v]);                                \
         }                                                                                        \
-        EACH_VECTOR_FROM(done, n, store(out + i, lanes,                                          \
-                                        apply_##op(as + (i & a_mask), bs + (i & b_mask), lanes))); \
+        EACH_VECTOR_FROM(done, n, {                                                              \
+            vec result = apply_##op(as + (i & a_mask), bs + (i & b_mask), lanes);                \
+            if (NEEDS_LIBRARY(op, result))                                                       \
+                by_library(op, as + (i & a_mask), bs + (i & b_mask), lanes, &result);            \
+            store(out + i, lanes, result);                                                       \
+        });                                                                                      \
     }
 
 EACH_MAP(DEFINE_MAP)

@@ -59,6 +59,33 @@ static double dot(fw_size n, const void *x, const void *y) {
     return total[0][0];
 }
 
+/* Numbers as float64, as many as fill a vector. */
+typedef double wide __attribute__((vector_size(VECTOR_BYTES)));
+#define WIDE_LANES (VECTOR_BYTES / 8)
+INLINE wide load_wide(const real *x) {
+    union { wide whole; double each[WIDE_LANES]; } v;
+    _Pragma("GCC unroll 1") for (int lane = 0; lane < WIDE_LANES; lane++) v.each[lane] = x[lane];
+    return v.whole;
+}
+
+static double squares(fw_size n, const void *row) {
+    const real *x = row;
+    if (n > SHORT_ROW)
+        return squares(first_half(n), x) + squares(n - first_half(n), x + first_half(n));
+    wide chains[4] = {{0}};
+    double total = 0, tail = 0;
+    fw_size i = 0;
+    for (; i + 4 * WIDE_LANES <= n; i += 4 * WIDE_LANES)
+        UNROLL for (int chain = 0; chain < 4; chain++) {
+            const wide v = load_wide(x + i + chain * WIDE_LANES);
+            chains[chain] += v * v;
+        }
+    const wide folded = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+    if (i) UNROLL for (int lane = 0; lane < WIDE_LANES; lane++) total += folded[lane];
+    for (; i < n; i++) tail += (double)x[i] * x[i];
+    return total + tail;
+}
+
 /* The largest of sign x. */
 INLINE real extreme(fw_size n, const real *x, const real sign) {
     const vec first = splat(sign * x[0]);
@@ -74,13 +101,18 @@ static double smallest(fw_size n, const void *x) { return -extreme(n, x, -1); }
 /* Where value, or any NaN, first stands; the last place if nowhere. */
 static fw_size find(fw_size n, const void *row, double value) {
     const real *x = row;
-    fw_size i = 0;
-    for (; i + LANES < n; i += LANES) {
-        const vec v = load(x + i, LANES);
-        if (add_lanes(choose((v == (real)value) | (v != v), splat(1), splat(0))) != 0) break;
+    const vec lane_numbers = {EACH_LANE(LANE_NUMBER, 0)};
+    for (fw_size start = 0; start < n; start += SHORT_ROW) { /* its places are exact as numbers */
+        vec first = splat(SHORT_ROW);
+        EACH_VECTOR(least(SHORT_ROW, n - start), {
+            const vec v = load_or(x + start + i, lanes, value);
+            const vec places = choose((v == (real)value) | (v != v), lane_numbers, splat(SHORT_ROW));
+            first = smaller(first, places + (real)i);
+        });
+        const fw_size found = fold_rows(1, &first, smaller)[0];
+        if (found < SHORT_ROW) return least(start + found, n - 1);
     }
-    while (i < n - 1 && x[i] != (real)value && x[i] == x[i]) i++;
-    return i;
+    return n - 1;
 }
 
 /* out (+)= the weighted sum of `count` rows, count being a constant. */

@@ -13,11 +13,13 @@ typedef ptrdiff_t fw_size;
 typedef enum {
     FW_NEGATE, FW_ABS, FW_SIGN, FW_SQRT, FW_EXP, FW_LOG, FW_TANH, FW_ERF,
     FW_RELU, FW_RELU2, FW_GELU, FW_GELU_TANH, FW_SIGMOID, FW_SILU, FW_SIN, FW_COS,
+    FW_LOG1P, FW_FLOOR, FW_CEIL, FW_ROUND, FW_ROUND_BY,
     FW_ADD, FW_SUBTRACT, FW_MULTIPLY, FW_DIVIDE, FW_POWER, FW_MAXIMUM, FW_MINIMUM,
     FW_GREATER, FW_EQUAL, /* 1 or 0 */
     FW_TANH_GRAD,         /* of (d_out, the output) */
     FW_RELU2_GRAD, FW_RELU_GRAD, FW_GELU_GRAD, FW_GELU_TANH_GRAD, FW_SIGMOID_GRAD,
     FW_SILU_GRAD,
+    FW_IS_GREATER, FW_IS_AT_LEAST, FW_IS_EQUAL, FW_IS_NAN, FW_IS_FINITE, /* out is bytes */
     FW_MAP_COUNT
 } fw_map_op;
 
@@ -37,6 +39,7 @@ enum {
     FW_CARRY_ROW = 256,     /* bytes: whole panels at every level, and a block for few rows */
     FW_SPARSE_DEPTH = 64,   /* the bits in a mask */
     FW_SPARSE_VECTORS = 12, /* a row's sums, in 12 of 16 registers */
+    FW_PANEL_BYTES = 64,    /* of a row that is eliminated in registers: a cache line */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
@@ -95,6 +98,15 @@ typedef struct {
     fw_size out_row;
 } fw_band;
 
+/* FW_PANEL_BYTES of each row of a matrix, from its diagonal down. The rows are padded with zeros
+ * to a_row bytes, a multiple of that. The first `cols` columns are to be eliminated. */
+typedef struct {
+    fw_size rows, cols, first_col;
+    char *a;
+    fw_size a_row;
+    fw_size *order; /* which row of the matrix each was at first */
+} fw_panel;
+
 /* Some of a row's numbers, as scale times (values + rest). */
 typedef struct {
     float scale;
@@ -148,6 +160,7 @@ typedef struct {
 
     double (*sum)(fw_size n, const void *x);
     double (*dot)(fw_size n, const void *x, const void *y);
+    double (*squares)(fw_size n, const void *x); /* their sum, always in float64 */
     /* totals[r][j] = x[r] . y[j], for as many rows as fit it. */
     void (*dots)(const fw_band *x, const fw_band *y, fw_dots totals);
     double (*largest)(fw_size n, const void *x); /* these three: n > 0, and NaN wins */
@@ -185,6 +198,34 @@ typedef struct {
     void (*adam)(fw_size n, const fw_update *update, void *w, const void *dw, void *m, void *v);
     /* velocity may be NULL. */
     void (*sgd)(fw_size n, const fw_update *update, void *w, const void *dw, void *velocity);
+
+    /* Leaves -L below the diagonal and U from it up, and returns the number of rows swapped. */
+    fw_size (*lu_panel)(const fw_panel *panel);
+    /* Reads the lower triangle, and leaves -L there. A pivot that is not positive leaves 0 or NaN. */
+    void (*cholesky_panel)(const fw_panel *panel);
+    /* out = -inverse(t) x, for a lower triangle t, whose diagonal is -1 if it `is_unit`. */
+    void (*substitute)(const fw_band *band, const char *t, fw_size t_row, fw_size t_col,
+                       int is_unit);
+
+    /* For float64 only, on any number of rows. `Padded` rows have zeros to a whole panel.
+     *
+     * Finds the powers of two that bring the largest element of each row, then of each column,
+     * into [1, 2); the latter are padded. Returns how many times the largest factors exceed the
+     * smallest, or infinity if one would be extreme. */
+    double (*equilibrate)(const fw_band *band, double *row_factors, double *col_factors);
+    /* Padded out[r] = x[order[r]] times its factors; col_factors may be NULL. Returns 0 if an
+     * element has come near to underflow. */
+    int (*scale_in)(const fw_band *band, const fw_size *order, const double *row_factors,
+                    const double *col_factors);
+    /* out[r] = -padded x[r] row_factors[r]. Returns whether all of it is finite. */
+    int (*scale_out)(const fw_band *band, const double *row_factors);
+    /* The largest sum of the squares of a padded row; infinity for NaN. */
+    double (*longest_row)(const fw_band *band);
+    /* c = addend + a b, in about twice the precision, with b unpacked. What is within `tolerance`
+     * of |a| |b| becomes 0. Returns whether all of it did. */
+    int (*residual)(const fw_strip *strip, double tolerance);
+    /* Padded out += x, a step of refinement. Returns whether it was too small to need a check. */
+    int (*take_step)(const fw_band *band, int is_first);
 } fw_table;
 
 #endif

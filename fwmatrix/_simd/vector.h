@@ -173,6 +173,20 @@ INLINE vec square_root(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sqrtf, sqrt)(a)
 INLINE vec larger(vec x, vec y) { LANE_BY_LANE(vec, x, y, a > b ? a : b); }
 INLINE vec smaller(vec x, vec y) { LANE_BY_LANE(vec, x, y, a < b ? a : b); }
 
+/* a b - c, where c is near a b, and so the product's rounding would be much of the answer. */
+INLINE vec product_less(vec a, vec b, vec c) {
+#if defined(__FMA__) || defined(__aarch64__)
+    union { vec whole; real each[LANES]; } x = {a}, y = {b}, z = {c};
+    _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
+        z.each[lane] = BY_DTYPE(fmaf, fma)(x.each[lane], y.each[lane], -z.each[lane]);
+    return z.whole;
+#else /* heads of half the bits have an exact product */
+    const word head = ~(word)0 << BY_DTYPE(12, 27);
+    const vec a_head = (vec)((bits)a & head), b_head = (vec)((bits)b & head);
+    return ((a_head * b_head - c) + a_head * (b - b_head)) + (a - a_head) * b;
+#endif
+}
+
 INLINE real add_lanes(vec v) {
     const union { vec whole; narrow parts[VECTOR_BYTES / 16]; } split = {v};
     narrow sum = split.parts[0];

@@ -1,4 +1,4 @@
-# Rules written in Python: the user's, a layer's own `backward`, and those of linear algebra.
+# Rules written in Python: the user's, a layer's own `backward`, and the rarer ones of algebra.
 
 
 def custom_gradient(function):
@@ -18,25 +18,6 @@ def custom_gradient(function):
     @cython.binding(True)  # so that it can be a method
     def call(*args, **kwargs):
         return call_with_rule(function, args, kwargs)
-
-    return call
-
-
-cdef object differentiable(method, rule):
-    """A method of Matrix, and rule(d, result, *its arguments), which gives their gradients."""
-
-    def with_rule(*args, **kwargs):
-        output = method(*args, **kwargs)
-        return output, lambda *d: rule(*d, output, *args, **kwargs)
-
-    @functools.wraps(method)
-    @cython.binding(True)
-    def call(*args, **kwargs):
-        if not args or type(args[0]) is not Matrix:
-            raise TypeError(f"{method.__name__} is a method of Matrix, and needs one")
-        if not any_tape:
-            return method(*args, **kwargs)
-        return call_with_rule(with_rule, args, kwargs)
 
     return call
 

@@ -171,7 +171,7 @@ cdef object applied(function, fw_map_op op, x):
     if type(x) is Number:
         m = matrix_of(x)
         return recorded_as(function(plain(x)), op, m, m)
-    if isinstance(x, numbers.Real):
+    if type(x) is not Matrix and is_real(x):
         return function(x)
     m = as_matrix(x)
     return mapped(op, m, m)

@@ -16,7 +16,7 @@ cdef inline Matrix only_where(Matrix positive, Matrix d):
 
 
 cdef Step record_map(Matrix out, fw_map_op op, Matrix a, Matrix b):
-    if op == FW_SIGN:  # a constant, wherever it has a slope
+    if op == FW_SIGN or FW_FLOOR <= op <= FW_ROUND_BY:  # a constant, wherever it has a slope
         return None
     cdef bint is_binary = FW_ADD <= op <= FW_MINIMUM
     cdef Rule rule = binary_rule if is_binary else relu_rule if op == FW_RELU else unary_rule
@@ -48,6 +48,8 @@ cdef Matrix unary_gradient(fw_map_op op, Matrix d, Matrix x):
         return times_each(d, x)
     if op == FW_LOG:
         return mapped(FW_DIVIDE, d, x)
+    if op == FW_LOG1P:
+        return mapped(FW_DIVIDE, d, x + 1)
     if op == FW_ERF:
         return times_each(d, (-times_each(x, x)).exp() * M_2_SQRTPI)
     if op == FW_SIN:
@@ -136,7 +138,11 @@ cdef tuple product_rule(Step step, Matrix d):
 
 
 cdef int record_reduction(Matrix out, Reduction kind, Matrix m, list axes, divisor) except -1:
-    cdef Step step = record(sum_rule if kind == SUM else extreme_rule, out, (m,))
+    cdef Rule rule = (
+        sum_rule if kind == SUM else prod_rule if kind == PRODUCT
+        else length_rule if kind == LENGTH else extreme_rule
+    )
+    cdef Step step = record(rule, out, (m,))
     if step is not None:
         step.settings = axes, divisor
         step.save(() if kind == SUM else (m, out))
@@ -168,11 +174,46 @@ cdef tuple extreme_rule(Step step, Matrix d):
     return (times_each(hits, mapped(FW_DIVIDE, with_axes_kept(step, d), ties)),)
 
 
+cdef tuple prod_rule(Step step, Matrix d):
+    """Each element gets the product of the others, which a zero among them makes 0."""
+    axes = step.settings[0]
+    cdef Matrix x = step.value(0), is_zero = mapped(FW_EQUAL, x, scalar(0, x.is_f64))
+    cdef Matrix nonzero = x + is_zero, others_zero = reduced(SUM, is_zero, axes, True) - is_zero
+    cdef Matrix others = mapped(FW_DIVIDE, reduced(PRODUCT, nonzero, axes, True), nonzero)
+    return (only_where(1 - others_zero, times_each(with_axes_kept(step, d), others)),)
+
+
+cdef tuple length_rule(Step step, Matrix d):
+    """x over its length; where that is 0, so is the gradient."""
+    cdef Matrix size = with_axes_kept(step, step.value(1))
+    cdef Matrix direction = mapped(FW_DIVIDE, step.value(0), size)
+    return (only_where(size, times_each(with_axes_kept(step, d), direction)),)
+
+
+cdef tuple running_rule(Step step, Matrix d):
+    """The running sums of d, from the far end."""
+    cdef int axis = step.settings
+    return (reversed_along(running_sums(reversed_along(d, axis), axis), axis),)
+
+
 # Copies, gathers and writes
 
 
 cdef tuple copy_rule(Step step, Matrix d):
     return (d,)
+
+
+cdef tuple where_rule(Step step, Matrix d):
+    cdef Matrix zero = scalar(0, d.is_f64)
+    return (
+        chosen(step.settings, d, zero) if step.wants(0) else None,
+        chosen(step.settings, zero, d) if step.wants(1) else None,
+    )
+
+
+cdef tuple triangle_rule(Step step, Matrix d):
+    offset, lower = step.settings
+    return (triangle(d, offset, lower),)
 
 
 cdef tuple join_rule(Step step, Matrix d):
@@ -182,13 +223,13 @@ cdef tuple join_rule(Step step, Matrix d):
 
 
 cdef tuple take_rule(Step step, Matrix d):
-    cdef Indices chosen
+    cdef Indices wanted
     cdef int axis
     cdef Py_ssize_t i
     cdef Matrix total = gradient_at(step.inputs[0])
-    chosen, axis = step.settings
-    for i in range(chosen.count):
-        add_into(section(total, axis, chosen.data[i], 1), section(d, axis, i, 1))
+    wanted, axis = step.settings
+    for i in range(wanted.count):
+        add_into(section(total, axis, wanted.data[i], 1), section(d, axis, i, 1))
     return ()
 
 

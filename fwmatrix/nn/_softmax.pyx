@@ -6,8 +6,8 @@ from libc.math cimport INFINITY, isnan
 from fwmatrix._kernels cimport softmax as kernels
 from fwmatrix._matrix.indices cimport Indices, check_index, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, like, new_matrix,
-    record, record_fault, result, rows, scalar, send, sheets, with_rows
+    Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, grid_axis, like,
+    new_matrix, record, record_fault, result, rows, scalar, send, sheets, with_rows
 )
 from fwmatrix.nn.checks cimport gradient_for
 
@@ -16,9 +16,20 @@ import operator
 cdef str SECOND_DERIVATIVE = "the gradient that cross_entropy returns, which has none of its own"
 
 
-def softmax(x):
-    """exp(x) / sum(exp(x)) for each row. A row with NaN, +inf, or only -inf gives NaN."""
-    cdef Matrix inputs = as_matrix(x), out = like(inputs)
+def softmax(x, axis=-1):
+    """exp(x) / sum(exp(x)) along `axis`. A row with NaN, +inf, or only -inf gives NaN."""
+    cdef Matrix inputs = as_matrix(x)
+    cdef int along = grid_axis(inputs, axis)
+    if along == 2:
+        return softmax_of_rows(inputs)
+    order = list(range(inputs.ndim))
+    place = along - (3 - inputs.ndim)
+    order[place], order[inputs.ndim - 1] = inputs.ndim - 1, place
+    return softmax_of_rows(inputs.transpose(order)).transpose(order).copy()
+
+
+cdef Matrix softmax_of_rows(Matrix inputs):
+    cdef Matrix out = like(inputs)
     inputs = with_rows(inputs, out.is_f64)
     if count(out) and out.is_f64:
         kernels.softmax(inputs.f64, out.f64)

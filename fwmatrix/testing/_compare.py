@@ -24,20 +24,36 @@ def assert_close(
     bound for each element. With no bound at all, each element may be off by 100 ULPs of the
     largest expected one. Infinities must match exactly.
 
+    Complex numbers are judged by their distance. If `actual` is a tuple of matrices, as from
+    `A.qr()`, each is compared with its own counterpart.
+
     >>> assert_close([1.0, 2.0], [1.0, 2.0 + 4e-16], ulps=1)
     """
     __tracebackhide__ = True
-    got, wanted = real_array(actual), real_array(expected)
+    if isinstance(actual, tuple) and any(hasattr(part, "shape") for part in actual):
+        if len(actual) != len(expected):
+            raise AssertionError(
+                f"there are {len(actual)} parts, but {len(expected)} were expected"
+            )
+        for place, pair in enumerate(zip(actual, expected, strict=True)):
+            try:
+                assert_close(*pair, rtol=rtol, atol=atol, ulps=ulps, equal_nan=equal_nan)
+            except AssertionError as error:
+                raise AssertionError(f"in part {place}, {error}") from None
+        return
+    got, wanted = _numbers(actual), _numbers(expected)
     if got.shape != wanted.shape:
         raise AssertionError(f"the shape is {got.shape}, but {wanted.shape} was expected")
-    dtype = np.float32 if got.dtype == np.float32 else np.float64
-    info = np.finfo(dtype)
+    info = np.finfo(np.float32 if got.dtype in (np.float32, np.complex64) else np.float64)
+    is_complex = "c" in (got.dtype.kind, wanted.dtype.kind)
+    dtype = np.promote_types(info.dtype, np.complex64 if is_complex else np.float32).type
+    widest = np.clongdouble if is_complex else np.longdouble
 
     with np.errstate(all="ignore"):
         # An expected value that overflows the dtype is rightly met by an infinity.
         same = (got == wanted.astype(dtype)) & np.isinf(got) | (got == wanted)
         same |= np.isnan(got) & np.isnan(wanted) & equal_nan
-        got, wanted = got.astype(np.longdouble), wanted.astype(np.longdouble)
+        got, wanted = got.astype(widest), wanted.astype(widest)
         size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
         _, exponent = np.frexp(np.maximum(size, info.smallest_normal))
         ulp = np.ldexp(np.longdouble(info.eps), exponent - 1)
@@ -59,11 +75,20 @@ def assert_close(
             f"{wrong.sum()} of {wrong.size} elements are not close; the worst is at "
             f"{[int(i) for i in at]}\n"
             f"  actual    {dtype(got[at])!s}\n"
-            f"  expected  {float(wanted[at])!r}\n"
+            f"  expected  {(complex if is_complex else float)(wanted[at])!r}\n"
             f"  off by    {float(error[at]):.3g}, which is {float(error[at] / ulp[at]):.3g} ULPs "
             f"of {info.dtype}\n"
             f"  allowed   {float(allowed[at]):.3g}"
         )
+
+
+def _numbers(values: Any) -> Any:
+    try:
+        return real_array(values)
+    except TypeError:
+        if np.iscomplexobj(values):
+            return np.asarray(values)
+        raise
 
 
 def _bound(value: Any, name: str, shape: tuple[int, ...]) -> Any:

@@ -77,6 +77,12 @@ def flat_lstm(x, w, u, b, h, c):
     return outputs, *state
 
 
+def filled(a, b):
+    a = a.copy()
+    a[ALLOWED] = b.sum()
+    return a
+
+
 def kept_by_dropout(shape):
     return torch.tensor(np.array(nn.dropout(Matrix.ones(shape), 0.4, seed=3)[0]))
 
@@ -144,8 +150,19 @@ CASES = {
     "sign": (lambda a: a.sign().hadamard(a), lambda a: a.sign() * a, (4,)),
     **{
         name: same(lambda a, name=name: getattr(a, name)(), positive(3, 4))
-        for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos")
+        for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "log1p")
     },
+    "steps": (
+        lambda a: tuple(a.hadamard(b) for b in (a.floor(), a.ceil(), a.round(), a.round(1))),
+        lambda a: tuple(a * b for b in (a.floor(), a.ceil(), a.round(), a.round(decimals=1))),
+        (3, 4),
+    ),
+    "where": (
+        lambda a, b: (fw.where(a > b, a, b), fw.where(ALLOWED, a[0, 0], b)),
+        lambda a, b: (a.where(a > b, b), a[0, 0].where(torch.tensor(ALLOWED), b)),
+        (3, 4),
+        (4,),
+    ),
     "cast": (lambda a: Matrix(a.astype("float64").copy()), torch.clone, (3, 4)),
     # Products
     **{
@@ -190,6 +207,22 @@ CASES = {
         }.items()
         for axis, keep in [(None, False), (None, True), (1, False), (0, True), ((0, 2), False)]
     },
+    "prod": same(lambda a: (a.prod(), a.prod(0), a.prod(2)), (2, 3, 2)),
+    "prod with zeros": same(lambda a: a.prod(1), exactly([[0, 2, 3], [0, 0, 3], [1, 2, 3]])),
+    "cumsum": (
+        lambda a: (a.cumsum(), a.cumsum(0), a.cumsum(-1)),
+        lambda a: (a.flatten().cumsum(0), a.cumsum(0), a.cumsum(-1)),
+        (2, 3, 4),
+    ),
+    "sort": (
+        lambda a: (a.sort(), a.sort(0), a.sort(None), a.topk(2).values, a.topk(1, 1).values),
+        lambda a: tuple(
+            found.values
+            for found in (a.sort(), a.sort(0), a.flatten().sort(), a.topk(2), a.topk(1, 1))
+        ),
+        (2, 3, 4),
+    ),
+    "softmax along an axis": (lambda a: nn.softmax(a, 0), lambda a: a.softmax(0), (2, 3, 4)),
     "var with ddof": (lambda a: a.T.var(1, ddof=1), lambda a: a.var(0), (3, 4)),
     "tied max": (lambda a: a.max(1), lambda a: a.amax(1), exactly([[1, 3, 3], [2, 2, 2]])),
     "std of a constant": (lambda a: a.std(), lambda a: a.std(correction=0), exactly([2, 2, 2])),
@@ -218,6 +251,33 @@ CASES = {
         (3, 4),
         (3,),
     ),
+    "transpose": (
+        lambda a: (a.transpose(1, 0, 2), a.transpose()),
+        lambda a: (a.permute(1, 0, 2), a.permute(2, 1, 0)),
+        (2, 3, 4),
+    ),
+    "diagonals and triangles": (
+        lambda a: (a.diagonal(), a.diagonal(-1), a.triu(1), a.tril()),
+        lambda a: (a.diagonal(0, 1, 2), a.diagonal(-1, 1, 2), a.triu(1), a.tril()),
+        (2, 3, 4),
+    ),
+    "stack": (
+        lambda a, b: (fw.stack([a, b, a], 1), fw.stack([a[0, 0], b[1, 1]])),
+        lambda a, b: (torch.stack([a, b, a], 1), torch.stack([a[0, 0], b[1, 1]])),
+        (2, 3),
+        (2, 3),
+    ),
+    "block": (
+        lambda a, b: fw.block([[a, b], [b.T, a[0, 0]]]),
+        lambda a, b: torch.cat([torch.cat([a, b], 1), torch.cat([b.T, a[:1, :1]], 1)]),
+        (2, 2),
+        (2, 1),
+    ),
+    **{
+        f"kron of {a} and {b}": (fw.kron, torch.kron, a, b)
+        for a, b in [((2, 3), (4, 2)), ((3,), (2, 2)), ((2, 2, 3), (2, 1, 2))]
+    },
+    "fill by a mask": (filled, lambda a, b: b.sum().where(torch.tensor(ALLOWED), a), (3, 4), (2,)),
     "lists": (
         lambda a: Matrix([[a[0], 1], [a[1] * a[2], a[0]]]).hadamard([a[:2], a[1:]]),
         lambda a: torch.stack([a[0], a[0] ** 0, a[1] * a[2], a[0]]).view(2, 2) * a.unfold(0, 2, 1),
@@ -264,6 +324,33 @@ CASES = {
         f"{name} of {shape}": (getattr(Matrix, name), getattr(torch.linalg, name), make(*shape))
         for name, make in [("inv", positive), ("det", positive), ("cholesky", definite)]
         for shape in [(3, 3), (2, 3, 3)]
+    },
+    **{
+        f"{name} of {shape}": (ours, theirs, shape)
+        for name, ours, theirs in [
+            ("slogdet", lambda a: a.slogdet()[1], lambda a: a.slogdet()[1]),
+            ("expm", lambda a: (3 * a).expm() / 100, lambda a: (3 * a).matrix_exp() / 100),
+            ("singular values", lambda a: a.svd(compute_uv=False), torch.linalg.svdvals),
+        ]
+        for shape in [(3, 3), (2, 3, 3)]
+    },
+    **{
+        f"lu of {shape}": (lambda a: a.lu()[1:], lambda a: torch.linalg.lu(a)[1:], shape)
+        for shape in [(3, 3), (2, 4, 2), (2, 4)]
+    },
+    **{
+        f"triangular solve, {lower=}, {unit=}": (
+            lambda a, b, lower=lower, unit=unit: a.solve_triangular(
+                b, lower=lower, unit_diagonal=unit
+            ),
+            lambda a, b, lower=lower, unit=unit: torch.linalg.solve_triangular(
+                a, b, upper=not lower, unitriangular=unit
+            ),
+            positive(3, 3),
+            (2, 3, 4),
+        )
+        for lower in (True, False)
+        for unit in (True, False)
     },
     "singular det": (
         Matrix.det,

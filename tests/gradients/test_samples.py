@@ -15,3 +15,10 @@ def test_the_pendulum_is_identified(run_sample):
     length, _, friction, _ = numbers(run_sample("pendulum.py"))[-4:]
     assert abs(length - 1.5) <= 0.02
     assert abs(friction - 0.3) <= 0.02
+
+
+def test_the_kalman_filter_finds_its_noise(run_sample):
+    push, _, blur, _, before, after = numbers(run_sample("kalman.py"))[-6:]
+    assert abs(push / 0.2 - 1) <= 0.2
+    assert abs(blur / 3 - 1) <= 0.1
+    assert after < 0.7 * before

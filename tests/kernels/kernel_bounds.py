@@ -12,7 +12,7 @@ import numpy as np
 from fwmatrix.testing import assert_close
 
 # The accuracy that is promised, in ULPs; test_kernel_functions.py holds the kernels to it.
-ULPS = {"exp": 1.5, "log": 1.5, "tanh": 2, "erf": 2}
+ULPS = {"exp": 1.5, "log": 1.5, "tanh": 2, "erf": 2, "sin": 1, "cos": 1, "log1p": 1.5}
 
 
 def sum_depth(n):

@@ -92,7 +92,8 @@ OPERATORS = [
     getattr(operator, prefix + name)
     for name in ("add", "sub", "mul", "matmul", "truediv", "pow")
     for prefix in ("", "i")
-] + [operator.eq, operator.contains, operator.getitem, operator.setitem, operator.delitem]
+] + [getattr(operator, name) for name in ("eq", "lt", "ge", "contains")]
+OPERATORS += [operator.getitem, operator.setitem, operator.delitem]
 FUNCTIONS = {
     f"{owner.__name__}.{name}": member
     for owner in (fwmatrix, nn, Matrix, Generator)

@@ -1,4 +1,4 @@
-"""exp, log, tanh and erf, in ULPs."""
+"""The functions of one number, in ULPs."""
 
 import functools
 
@@ -13,6 +13,7 @@ from fwmatrix import Matrix
 from fwmatrix.testing import assert_close
 
 TWINS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": twins.erf}
+TWINS |= {"sin": np.sin, "cos": np.cos, "log1p": np.log1p}
 
 pytestmark = pytest.mark.parametrize("name", TWINS)
 

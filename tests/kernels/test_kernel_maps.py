@@ -41,7 +41,6 @@ def check_all(a, b):
 
 
 def check_power(a, b):
-    # The C library's pow is within a ULP.
     assert_close(a.power(b), np.asarray(a, np.longdouble) ** np.asarray(b, np.longdouble), ulps=1)
 
 
@@ -73,6 +72,23 @@ def test_every_pair_of_awkward_numbers(dtype):
     check_all(values.reshape(-1, 1), values)
     check_all(values, values.reshape(-1, 1))
     check_power(values.reshape(-1, 1), values)
+
+
+def test_powers_over_the_whole_range(dtype):
+    rng, widest = np.random.default_rng(0), np.log(np.finfo(dtype).max)
+    for spread in (1e-4, 0.4, widest):
+        logs = rng.uniform(-spread, spread, 20_000)
+        exponents = rng.uniform(-1.2, 1.1, len(logs)) * widest / logs
+        check_power(Matrix(np.exp(logs), dtype), Matrix(exponents, dtype))
+        check_power(-Matrix(np.exp(logs), dtype), Matrix(exponents.round(), dtype))
+
+
+def test_powers_are_exact_where_they_can_be(dtype):
+    for exponent in range(16):
+        top = int(min(300, 2 ** (np.finfo(dtype).nmant / max(exponent, 1))))
+        exact = [base**exponent for base in range(-top, top + 1)]
+        assert Matrix.arange(-top, top + 1, dtype=dtype).power(exponent) == exact
+    assert Matrix([4, 81, 0.0625], dtype).power([1.5, 0.25, -0.75]) == [8, 3, 8]
 
 
 def test_zero_keeps_its_sign(dtype):

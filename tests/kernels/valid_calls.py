@@ -72,7 +72,7 @@ with Tape() as first:
 USUAL = {
     **dict.fromkeys(["gamma", "beta"], vector),
     **dict.fromkeys(["ids", "indices", "targets"], lambda: [0, 1, 2, 3]),
-    **dict.fromkeys(["n", "length", "d_model", "t", "exponent"], lambda: 2),
+    **dict.fromkeys(["n", "length", "d_model", "t", "exponent", "start", "stop"], lambda: 2),
     **dict.fromkeys(["rate", "lr"], lambda: 0.5),
     **dict.fromkeys(["shape", "key", "place"], lambda: 0),
     **dict.fromkeys(["gradients", "matrices"], lambda: [square()]),
@@ -107,6 +107,9 @@ SPECIAL = {
         "training": contextvars.ContextVar(""),
         "tape_backwards": set(),
     },
+    "fwmatrix.block": lambda: {"blocks": [[square()]]},
+    "Matrix.topk": lambda: {"k": 2},
+    "Matrix.transpose": lambda: {"axes": (1, 0)},
     "Matrix.reshape": lambda: {"shape": -1},
     **dict.fromkeys(
         ["Matrix.__bool__", "Matrix.__float__", "Matrix.__int__"], lambda: {0: Matrix([1])}

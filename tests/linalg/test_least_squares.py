@@ -1,5 +1,7 @@
 """lstsq, pinv and null_space, against certified values and mpmath."""
 
+import re
+
 import mpmath
 import numpy as np
 import pytest
@@ -139,3 +141,40 @@ def test_a_cutoff_is_on_the_unscaled_singular_values():
         A.rank(tol=1, rtol=1)
     with pytest.raises(ValueError, match="rcond must be 0 or more"):
         A.pinv(rcond=-1)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("first", [[1, 2, 4], [1, 2, 3]])
+def test_a_column_of_rounding_error_warns(first, dtype):
+    constants = (Matrix([[x, k / 10] for x in first], dtype) for k in range(1, 99))
+    centred = next(A for T in constants if (A := T - T.mean(0))[0, 1])
+    for call in (lambda: centred.lstsq(first), centred.pinv):
+        with pytest.warns(RuntimeWarning, match="column 1 .* rounding error.*rcond=") as caught:
+            call()
+    rcond = float(re.search(r"rcond=(\S+)", str(caught[0].message))[1])
+    assert_close(centred.lstsq(first, rcond=rcond), [1, 0], atol=1e-5)
+
+
+def test_a_column_in_small_units_does_not():
+    t = np.array([1.0, 2, 4])
+    assert_close(Matrix([t / 3, t**2 * 1e-20]).T.lstsq(t + t**2), [3, 1e20], ulps=64)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("shape", [(4, 4), (6, 9), (9, 6), (40, 40)])
+def test_a_clear_gap_settles_the_rank(shape, dtype):
+    rng = np.random.default_rng(0)
+    for k in (1, min(shape) // 2, min(shape) - 1):
+        a = (rng.normal(size=(shape[0], k)) @ rng.normal(size=(k, shape[1]))).astype(dtype)
+        A, eps = Matrix(a), np.finfo(dtype).eps
+        N, expected = A.null_space(), np.linalg.pinv(a.astype(float), rtol=100 * eps)
+        assert (A.rank(), N.shape[1]) == (k, shape[1] - k)
+        assert_close(A * N, np.zeros((len(a), N.shape[1])), atol=16 * eps * A.norm())
+        assert_close(
+            A.pinv(), expected, atol=16 * eps * A.norm() * np.abs(expected).sum(1).max() ** 2
+        )
+
+
+def test_rank_hidden_behind_a_large_row_and_column():
+    A = Matrix([[1, 1, 1, 1], [1, 1, 1e-20, 2e-20], [1, 1, 3e-20, 1e-20]])
+    assert (A.rank(), A.null_space().shape) == (3, (4, 1))

@@ -15,6 +15,7 @@ from fwmatrix.testing import LAYOUTS, assert_close, with_layout
 pytestmark = pytest.mark.filterwarnings("error")
 
 DTYPES = ["float64", "float32"]
+NAMES = [method.__name__ for method in _linalg.METHODS]
 SQUARE_ONLY = ["det", "inv", "eigh", "eig", "eigvals", "cholesky"]
 ANY_SHAPE = ["pinv", "rank", "trace", "norm", "qr", "svd"]
 ORACLES = {
@@ -142,7 +143,7 @@ def test_non_square(name):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-@pytest.mark.parametrize("name", sorted(set(_linalg.__all__) - {"norm", "trace"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"norm", "trace", "solve_triangular"}))
 def test_non_finite(name, value):
     arguments = [[1, 2]] * (name in ("solve", "lstsq"))
     with pytest.raises(LinAlgError, match=rf"matrix is non-finite: it has {value} at \[1, 0\]"):
@@ -185,7 +186,7 @@ def test_asymmetry_from_rounding_is_accepted(dtype):
 
 def test_docstring_examples():
     runner = doctest.DocTestRunner()
-    for name in _linalg.__all__:
+    for name in NAMES:
         for example in doctest.DocTestFinder().find(getattr(Matrix, name), name, module=False):
             runner.run(example)
     assert runner.tries > 0 and runner.failures == 0

@@ -175,7 +175,7 @@ def test_matrix_power(A):
         ("A + '1'", TypeError, "unsupported"),
         ("A += None", TypeError, "None"),
         ("A * 1j", TypeError, "complex"),
-        ("A < A", TypeError, "not supported"),
+        ("A < None", TypeError, "not supported"),
         ("hash(A)", TypeError, "unhashable"),
         ("bool(A)", ValueError, "neither true nor false"),
         ("float(v)", TypeError, "not one number"),

@@ -1,0 +1,17 @@
+from fwmatrix._kernels.blocking cimport Product
+from fwmatrix._runtime.core cimport fw_table
+
+
+cdef enum Path:
+    TINY  # both operands are read in place, with no planning
+    DOTS  # a few rows of a, against b's contiguous columns
+    ROW_SUMS  # one row of a weighs b's contiguous rows
+    SPARSE  # a's zeros are skipped
+    TILES  # blocks are packed for the caches, and swept by the register tile
+
+
+cdef Path choose_path(const fw_table* ops, Product* p, bint may_turn) noexcept nogil
+
+# On the calling thread, for m, n, k > 0. Each returns 1 if it ran out of memory.
+cdef int multiply_by(Path path, const fw_table* ops, const Product* p) noexcept nogil
+cdef int multiply_here(const fw_table* ops, Product* p) noexcept nogil

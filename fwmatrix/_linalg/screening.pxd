@@ -1,0 +1,17 @@
+cimport cython
+
+from fwmatrix._kernels.systems cimport Refinement, Verdict
+from fwmatrix._matrix.matrix cimport Matrix
+
+
+@cython.final
+cdef class Screened:
+    cdef readonly Matrix x
+    cdef readonly double worst
+    cdef Matrix table
+    cdef Verdict* verdicts
+
+
+cdef Screened solved(Matrix a, Matrix b, Refinement refinement)
+cdef Screened judged(Matrix a)
+cdef Matrix identity_for(Matrix a)

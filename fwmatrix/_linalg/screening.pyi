@@ -1,0 +1,13 @@
+from fwmatrix._linalg.verdicts import Array
+from fwmatrix._matrix.matrix import Matrix
+
+class Screened:
+    x: Matrix
+    worst: float
+    def columns(self) -> Array: ...
+
+def judge(a: Matrix | Array) -> Screened: ...
+def solve(
+    a: Matrix | Array, b: Matrix | Array | None = None, refine: bool | None = None
+) -> Screened: ...
+def residual(a: Matrix | Array, x: Matrix | Array, b: Matrix | Array | None = None) -> Matrix: ...

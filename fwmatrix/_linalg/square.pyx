@@ -1,0 +1,225 @@
+"""Inverses, solutions, determinants and traces, with their gradients.
+
+A matrix whose bound leaves no doubt never leaves compiled code. Any other is checked and then goes
+to `careful.py`, so that is also where NaN and infinity are found.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log
+
+from fwmatrix._kernels.grid cimport write
+from fwmatrix._kernels.reduce cimport SUM
+from fwmatrix._kernels.systems cimport IF_NEEDED, MILD_SPREAD, Verdict
+from fwmatrix._linalg.operands cimport (
+    as_columns, check_finite, check_matrix, check_range, doubtful, epsilon, in_dtype, is_finite,
+    like_sides, per_matrix, plain
+)
+from fwmatrix._linalg.screening cimport Screened, identity_for, judged, solved
+from fwmatrix._matrix.matrix cimport (
+    Matrix, Step, any_tape, array_over, as_matrix, cast, contiguous, diagonal_of, mapped,
+    product_of, read_offset, record, reduced, regrouped, result, rows, sheets, transposed
+)
+from fwmatrix._runtime.core cimport FW_MULTIPLY
+
+import collections
+import math
+
+from fwmatrix._linalg import careful, determinant, gradients
+from fwmatrix._linalg.verdicts import check_regular, subject, warn, warn_if_doubtful
+
+SlogdetResult = collections.namedtuple("SlogdetResult", ["sign", "logabsdet"], module=__name__)
+
+
+@cython.binding(True)
+def inv(Matrix self):
+    """The inverse. A singular matrix raises LinAlgError; one that is only badly scaled does not.
+
+    >>> from fwmatrix import Matrix
+    >>> Matrix([[1, 2], [3, 4]]).inv().tolist()
+    [[-2.0, 1.0], [1.5, -0.5]]
+    """
+    check_matrix(self, "inv", True)
+    cdef Matrix x = solution(
+        self, identity_for(self), None, "it has no inverse; A.pinv() is the pseudo-inverse"
+    )
+    cdef Step step = record(inv_rule, x, (self,)) if any_tape else None
+    if step is not None:
+        step.save((x,))
+    return x
+
+
+cdef tuple inv_rule(Step step, Matrix d):
+    cdef Matrix turned = transposed(step.value(0))
+    return (-product_of(product_of(turned, d), turned),)
+
+
+@cython.binding(True)
+def solve(Matrix self, b):
+    """The x for which A * x == b, where b is a vector or has a right side in each column.
+
+    >>> from fwmatrix import Matrix
+    >>> Matrix([[2, 1], [1, 3]]).solve([4, 7]).tolist()
+    [1.0, 2.0]
+    """
+    check_matrix(self, "solve", True)
+    cdef Matrix given = as_matrix(b), sides = as_columns(self, given)
+    cdef Matrix x = solution(
+        self, sides, given, "there is no solution or there are many; A.lstsq(b) finds the best fit"
+    )
+    cdef Step step = record(solve_rule, x, (self, sides)) if any_tape else None
+    if step is not None:
+        step.save((self, x if step.wants(0) else None))
+    return like_sides(x, given)
+
+
+cdef tuple solve_rule(Step step, Matrix d):
+    """d_b = a' \\ d, and d_a = -d_b x'."""
+    cdef Matrix d_b = known_solution(transposed(step.value(0)), d), x = step.value(1)
+    return None if x is None else product_of(-d_b, transposed(x)), d_b
+
+
+cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
+    """`given` is the user's b, or None."""
+    cdef Screened s = solved(a, sides, IF_NEEDED)
+    cdef bint is_f64 = a.is_f64 or (given is not None and given.is_f64)
+    if s.worst < doubtful(a):
+        return in_dtype(s.x, is_f64)
+    check_finite(a)
+    if given is not None:
+        check_finite(given, "b")
+    check_regular(a, mended(s, a, sides, epsilon(a)), consequence)
+    cdef Matrix x = cast(s.x, is_f64)
+    check_range(x)
+    return x
+
+
+cdef Matrix known_solution(Matrix a, Matrix sides):
+    """For a rule, whose matrix was judged on the way forward. NaN in `sides` is passed on."""
+    cdef Screened s = solved(a, sides, IF_NEEDED)
+    if s.worst >= doubtful(s.x) and is_finite(sides):
+        mended(s, a, sides, epsilon(s.x))
+    return s.x
+
+
+cdef object mended(Screened s, Matrix a, Matrix sides, double eps):
+    """Solves each doubtful system again, and returns the condition numbers."""
+    return careful.mend(
+        array_over(plain(a)), array_over(plain(sides)), array_over(s.x, True), s.columns()[0], eps
+    )
+
+
+@cython.binding(True)
+def trace(Matrix self, offset=0):
+    """The sum of the diagonal, or of the one `offset` places above it; a vector for a stack."""
+    check_matrix(self, "trace")
+    cdef Matrix diagonal = contiguous(diagonal_of(self, read_offset(offset)), True)
+    return result(cast(reduced(SUM, diagonal, [2], False), self.is_f64))
+
+
+@cython.binding(True)
+def det(Matrix self):
+    """The determinant: a float, or a vector for a stack.
+
+    Whole numbers give a whole number. A matrix that `inv` refuses gives 0.0, or a warning.
+
+    >>> from fwmatrix import Matrix
+    >>> Matrix([[1, 2], [3, 4]]).det(), Matrix([[1, 2, 3], [4, 5, 6], [7, 8, 9]]).det()
+    (-2.0, 0.0)
+    """
+    cdef Screened s = determinants(self, "det")
+    cdef Matrix values = per_matrix(self)
+    cdef double* each = <double*>values.grid.data
+    cdef Py_ssize_t i, lost = -1
+    cdef double held
+    for i in range(sheets(self)):
+        each[i] = ldexp(s.verdicts[i].fraction, <int>min(max(s.verdicts[i].power, -9999), 9999))
+        held = each[i] if self.is_f64 else <float>each[i]
+        if held == 0:
+            each[i] = 0  # and not -0
+        if lost < 0 and (fabs(held) == INFINITY or (held == 0 and s.verdicts[i].fraction != 0)):
+            lost = i
+    if lost >= 0:
+        size = log_of(&s.verdicts[lost]) / math.log(10)
+        warn(
+            f"the determinant of {subject(self, lost)}, about 1e{size:.0f} in size, "
+            f"{'overflows' if size > 0 else 'underflows'} {self.dtype}; A.slogdet() gives its "
+            "logarithm"
+        )
+    values = cast(values, self.is_f64)
+    cdef Step step = record(det_rule, values, (self,)) if any_tape else None
+    if step is not None:
+        step.save((self, values))
+    return result(values)
+
+
+cdef tuple det_rule(Step step, Matrix d):
+    """d times the cofactors, which for a regular matrix are det(a) inverse(a)'."""
+    cdef Matrix a = step.value(0), values = step.value(1)
+    cdef Screened s = solved(a, identity_for(a), IF_NEEDED)
+    cdef Matrix cofactors = scaled_each(transposed(s.x), values)
+    if s.worst >= doubtful(s.x) or not is_finite(cofactors) or not array_over(values).all():
+        cofactors = as_matrix(gradients.cofactors(array_over(plain(a))))
+    return (scaled_each(cofactors, d),)
+
+
+@cython.binding(True)
+def slogdet(Matrix self):
+    """(sign, logabsdet): the determinant's sign, and the logarithm of its size.
+
+    They cannot overflow. Where `det` gives 0.0, they are 0.0 and -inf.
+
+    >>> from fwmatrix import Matrix
+    >>> Matrix([[0, 1], [1, 0]]).slogdet()
+    SlogdetResult(sign=-1.0, logabsdet=0.0)
+    """
+    cdef Screened s = determinants(self, "slogdet")
+    cdef Matrix signs = per_matrix(self), logs = per_matrix(self)
+    cdef Py_ssize_t i
+    for i in range(sheets(self)):
+        write(signs.grid.data + 8 * i, 8, (s.verdicts[i].fraction > 0) - (s.verdicts[i].fraction < 0))
+        write(logs.grid.data + 8 * i, 8, log_of(&s.verdicts[i]))
+    signs, logs = cast(signs, self.is_f64), cast(logs, self.is_f64)
+    cdef Step step = record(slogdet_rule, logs, (self,)) if any_tape else None
+    if step is not None:
+        step.save((self,))
+    return tuple.__new__(SlogdetResult, (result(signs), result(logs)))
+
+
+cdef tuple slogdet_rule(Step step, Matrix d):
+    """d inverse(a)'"""
+    cdef Matrix a = step.value(0)
+    cdef Screened s = solved(a, identity_for(a), IF_NEEDED)
+    if s.worst >= doubtful(s.x):
+        conditions = mended(s, a, identity_for(a), epsilon(s.x))
+        check_regular(s.x, conditions, "the logarithm of its determinant has no gradient")
+    return (scaled_each(transposed(s.x), d),)
+
+
+cdef inline Matrix scaled_each(Matrix stack, Matrix factors):
+    return mapped(FW_MULTIPLY, stack, regrouped(factors, stack.ndim, sheets(stack), 1, 1))
+
+
+cdef inline double log_of(const Verdict* verdict) noexcept:
+    """With the fraction brought near 1, so that the logarithm of a size near 1 keeps its digits."""
+    cdef int shift = fabs(verdict.fraction) < 0.7
+    return log(fabs(verdict.fraction) * (1 + shift)) + (verdict.power - shift) * M_LN2
+
+
+cdef Screened determinants(Matrix a, str method):
+    check_matrix(a, method, True)
+    cdef Screened s = judged(a)
+    cdef Verdict* verdict
+    cdef Py_ssize_t i
+    stack = None
+    for i in range(sheets(a)):
+        verdict = &s.verdicts[i]
+        # With scales far apart, digits may be lost to the quick scaling and not to the matrix.
+        if verdict.bound < (doubtful(a) if verdict.spread <= MILD_SPREAD else 16 * rows(a)):
+            continue
+        if stack is None:
+            check_finite(a)
+            stack = array_over(plain(a)).reshape(-1, rows(a), rows(a))
+        verdict.fraction, verdict.power, verdict.bound = determinant.with_care(stack[i], a.dtype)
+    if stack is not None:
+        warn_if_doubtful(a, s.columns()[0])
+    return s

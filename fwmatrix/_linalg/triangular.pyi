@@ -1,0 +1,9 @@
+from typing import Any
+
+from fwmatrix._matrix.matrix import Matrix
+
+def lu(self: Matrix) -> tuple[Matrix, Matrix, Matrix]: ...
+def cholesky(self: Matrix, *, upper: bool = False) -> Matrix: ...
+def solve_triangular(
+    self: Matrix, b: Any, *, lower: bool = False, unit_diagonal: bool = False
+) -> Matrix: ...

@@ -1,0 +1,70 @@
+"""What a condition number means for data of a given precision, and what the user is told."""
+
+import inspect
+import math
+import warnings
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import NDArray
+
+from fwmatrix._matrix.matrix import Matrix
+
+Array: TypeAlias = NDArray[Any]
+
+EPS64 = 2.0**-52
+
+
+def doubtful_from(eps: float) -> float:
+    """The condition number that leaves a third of the digits."""
+    return float(eps ** (-2 / 3))
+
+
+def singular_from(eps: float) -> float:
+    """The condition number at which errors of 16 eps, a short computation's, leave no digit."""
+    return 1 / (16 * eps)
+
+
+def check_cutoff(value: float, name: str) -> float:
+    if not value >= 0:
+        raise ValueError(f"{name} must be 0 or more, not {value}")
+    return value
+
+
+def subject(matrix: Matrix, index: Any) -> str:
+    return f"matrix {index} of the stack" if matrix.ndim == 3 else "the matrix"
+
+
+def check_regular(matrix: Matrix, conditions: Array, consequence: str) -> None:
+    singular = conditions >= singular_from(np.finfo(matrix.dtype).eps)
+    if singular.any():
+        raise LinAlgError(
+            f"{subject(matrix, singular.argmax())} is singular to {matrix.dtype} precision, so "
+            + consequence
+        )
+    warn_if_doubtful(matrix, conditions)
+
+
+def warn_if_doubtful(matrix: Matrix, conditions: Any) -> None:
+    """Warns once, of the worst matrix of the stack."""
+    eps, worst = float(np.finfo(matrix.dtype).eps), max(conditions, default=1)
+    if worst < doubtful_from(eps):
+        return
+    name = subject(matrix, np.argmax(conditions))
+    if worst >= singular_from(eps):
+        warn(f"{name} is singular to {matrix.dtype} precision: the result may be rounding error")
+        return
+    digits = int(-math.log10(worst * eps))
+    warn(
+        f"{name} is ill-conditioned (condition number {worst:.1e} after scaling): only about "
+        f"{digits} digit{'s' * (digits != 1)} of the result can be trusted"
+    )
+
+
+def warn(message: str) -> None:
+    """A RuntimeWarning at the user's line. NumPy's frames are those of `errstate`."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith((f"{__package__}.", "numpy.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
