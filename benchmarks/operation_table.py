@@ -167,7 +167,7 @@ COMPUTING = {
     "R.eig()": "la.eig(r)",
     "A.eig(complex=True)": "la.eig(a)",
     "A.eigvals()": "la.eigvals(a)",
-    "A.expm()": "sl.expm(a)",
+    "X.expm()": "sl.expm(x)",
 }
 # These compute and copy nothing, so they have no target.
 VIEWING = {
@@ -206,9 +206,16 @@ def operands(n: int, dtype: str) -> dict[str, Any]:
     q, w = np.linalg.qr(a).Q, rng.normal(size=(n // 2, n))
     mixing = q + 0.1 * b / n**0.5
     arrays = {
-        "a": a, "b": b, "c": a, "q": q, "w": w, "v": rng.normal(size=n), "two": b[:2, :2],
+        "a": a,
+        "b": b,
+        "c": a,
+        "q": q,
+        "w": w,
+        "v": rng.normal(size=n),
+        "two": b[:2, :2],
         "d": rng.normal(size=(n, n // 2)) @ w,
         "p": rng.uniform(0.5, 2, (n, n)),
+        "x": 3 * a / n**0.5,
         "u": np.exp(a / n),
         "s": a @ a.T + n * np.eye(n),
         "r": mixing @ np.diag(np.arange(1.0, n + 1)) @ np.linalg.inv(mixing),
@@ -217,9 +224,21 @@ def operands(n: int, dtype: str) -> dict[str, Any]:
     return {
         **arrays,
         **{name.title(): Matrix(x) for name, x in arrays.items()},
-        "n": n, "dtype": dtype, "other": "float32" if dtype == "float64" else "float64",
-        "lists": a.tolist(), "integers": rng.integers(99, size=(n, n)), "mask": b > 0,
-        "places": rng.permutation(n), "flat": rng.permutation(n * n), "rng": rng,
-        "np": np, "la": np.linalg, "sl": scipy.linalg, "special": scipy.special,
-        "fw": fwmatrix, "nn": nn, "Matrix": Matrix, "top_three": top_three,
+        "n": n,
+        "dtype": dtype,
+        "other": "float32" if dtype == "float64" else "float64",
+        "lists": a.tolist(),
+        "integers": rng.integers(99, size=(n, n)),
+        "mask": b > 0,
+        "places": rng.permutation(n),
+        "flat": rng.permutation(n * n),
+        "rng": rng,
+        "np": np,
+        "la": np.linalg,
+        "sl": scipy.linalg,
+        "special": scipy.special,
+        "fw": fwmatrix,
+        "nn": nn,
+        "Matrix": Matrix,
+        "top_three": top_three,
     }

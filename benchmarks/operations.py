@@ -102,9 +102,7 @@ def main() -> None:
     if counted:
         print(f"\n{misses} of {len(counted)} timings miss their target, and are in bold.")
         mean = statistics.geometric_mean(counted)
-        print(
-            f"Their geometric mean is {mean:.2f} times the peer's speed; the target is {MEAN_TARGET}."
-        )
+        print(f"The geometric mean of them all is {mean:.2f}; the target is {MEAN_TARGET}.")
 
 
 if __name__ == "__main__":

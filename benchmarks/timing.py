@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 ROUND_SECONDS = 0.1
-PAUSE_SECONDS = 0.12  # OpenBLAS's and OpenMP's threads spin for a while before they sleep
+PAUSE_SECONDS = 0.2  # OpenBLAS's threads spin for 2 ** 28 cycles before they sleep
 
 Timer = Callable[[], float]  # runs one round, and returns the seconds for one call
 HEADER = "| Work | Ours | Peers | Speed-up (range) | Target | Of the limit |\n" + "| --- " * 6 + "|"

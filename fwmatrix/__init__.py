@@ -1,6 +1,7 @@
 """Fast matrix algebra on an ordinary CPU. `*` is the matrix product."""
 
-from fwmatrix import _linalg, nn, tables, tape, testing
+from fwmatrix import _linalg as _linalg  # which gives Matrix its linear algebra
+from fwmatrix import nn, tables, tape, testing
 from fwmatrix._config import show_config
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.generator import Generator, seed

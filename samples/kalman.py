@@ -9,7 +9,7 @@ import fwmatrix
 from fwmatrix import Matrix, value_and_grad
 
 STEPS = 300
-# The state is (x, y, x's speed, y's speed). Only the position is seen, and only the speed is pushed.
+# The state is (x, y, x's speed, y's speed). Random pushes move it, and its position is seen.
 MOVE = fwmatrix.kron([[1, 1], [0, 1]], Matrix.identity(2))
 PUSH = fwmatrix.kron([[0.5], [1]], Matrix.identity(2))
 SEE = Matrix.eye(2, 4)

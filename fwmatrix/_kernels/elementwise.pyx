@@ -16,8 +16,10 @@ cdef enum:
     # The elements in one item. Strided operands go in tiles instead, which are first copied into
     # rows: a tile uses whole cache lines, along whichever axis they run.
     RUN = 4096
-    TILE_ROWS = 16
-    TILE_COLS = 64
+    TILE_BYTES = 128  # of a column
+    TILE_COLS = 128
+    TILE_DOUBLES = 2048  # as many bytes
+    FEW_ELEMENTS = 32  # fewer do not repay transposing a square of vectors
     # A row shorter than this is not worth a call, if another axis can take its place.
     SHORT_ROW = 8
 
@@ -158,14 +160,20 @@ cdef int start(Walk* walk, double cycles) except -1:
     if elements == 0:
         return 0
     simplify(walk.grids)
-    walk.rows, walk.cols, walk.bands = 1, RUN, out.shape[1]
+    walk.rows, walk.cols = 1, RUN
     for each in range(3):
         if not in_place(&walk.grids[each]):
-            walk.rows, walk.cols, walk.bands = TILE_ROWS, TILE_COLS, ceil_div(out.shape[1], TILE_ROWS)
+            walk.rows, walk.cols = TILE_BYTES // <int>walk.grids[A].itemsize, TILE_COLS
             cycles += 0.15
-    cdef Py_ssize_t pieces = 1 if out.shape[2] <= walk.cols else ceil_div(out.shape[2], walk.cols)
+    walk.bands = parts_of(out.shape[1], walk.rows)
     cycles *= elements * max(out.itemsize, walk.grids[A].itemsize)
-    return run(walk_task, walk, out.shape[0] * walk.bands * pieces, cycles)
+    cdef Py_ssize_t items = out.shape[0] * walk.bands * parts_of(out.shape[2], walk.cols)
+    return run(walk_task, walk, items, cycles)
+
+
+cdef inline Py_ssize_t parts_of(Py_ssize_t total, Py_ssize_t part) noexcept nogil:
+    """A division would be much of a small job."""
+    return 1 if total <= part else total if part == 1 else ceil_div(total, part)
 
 
 cdef inline bint in_place(const Grid* grid) noexcept nogil:
@@ -205,7 +213,7 @@ cdef void simplify(Grid* grids) noexcept nogil:
         else:
             out.shape[2] *= out.shape[axis]
             out.shape[axis] = 1
-    if out.shape[2] < SHORT_ROW and out.shape[1] >= TILE_COLS and out.itemsize > 1:
+    if out.shape[2] < SHORT_ROW and out.shape[1] >= 8 * SHORT_ROW and out.itemsize > 1:
         swap_axes(grids, 1, 2)
 
 
@@ -213,7 +221,7 @@ cdef int walk_task(const void* job, Py_ssize_t first, Py_ssize_t stop) noexcept 
     cdef const Walk* walk = <const Walk*>job
     cdef const Grid* out = &walk.grids[OUT]
     cdef const Grid* grid
-    cdef Py_ssize_t sheet = 0, row = 0, col = 0, pieces
+    cdef Py_ssize_t sheet = 0, row = 0, col = 0, cols, pieces
     cdef Plane[3] planes
     cdef int each
     if first:
@@ -227,10 +235,11 @@ cdef int walk_task(const void* job, Py_ssize_t first, Py_ssize_t stop) noexcept 
                 grid.data + sheet * grid.strides[0] + row * grid.strides[1] + col * grid.strides[2],
                 grid.strides[1], grid.strides[2],
             )
+        cols = min(walk.cols, out.shape[2] - col)
         if walk.rows == 1:
-            do_row(walk, planes, min(RUN, out.shape[2] - col))
+            do_row(walk, planes, cols)
         else:
-            do_tile(walk, planes, min(TILE_ROWS, out.shape[1] - row), min(TILE_COLS, out.shape[2] - col))
+            do_tile(walk, planes, min(walk.rows, out.shape[1] - row), cols)
         col += walk.cols
         if col >= out.shape[2]:
             col, row = 0, row + walk.rows
@@ -240,24 +249,37 @@ cdef int walk_task(const void* job, Py_ssize_t first, Py_ssize_t stop) noexcept 
 
 
 cdef void do_tile(const Walk* walk, Plane* planes, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
-    cdef double[2][TILE_ROWS * TILE_COLS] copies
+    cdef double[2][TILE_DOUBLES] copies
     cdef Py_ssize_t size = walk.grids[A].itemsize
     cdef bint is_unary = memcmp(&planes[A], &planes[B], sizeof(Plane)) == 0
     cdef int each
     for each in range(2 - is_unary):
         # A copy moves other strides itself.
         if not in_place(&walk.grids[each]) and (walk.function != NULL or planes[each].row == size):
-            table_for(size).pack(
-                rows, cols, TILE_COLS, planes[each].data, planes[each].row, planes[each].col,
-                copies[each],
-            )
-            planes[each] = Plane(<char*>copies[each], TILE_COLS * size, size)
+            pack(rows, cols, planes[each], size, <char*>copies[each])
+            planes[each] = Plane(<char*>copies[each], cols * size, size)
     if is_unary:
         planes[B] = planes[A]
+    if (
+        planes[A].row == cols * planes[A].col and planes[B].row == cols * planes[B].col
+        and planes[OUT].row == cols * planes[OUT].col and in_place(&walk.grids[OUT])
+    ):
+        rows, cols = 1, rows * cols
     for _ in range(rows):
         do_row(walk, planes, cols)
         for each in range(3):
             planes[each].data += planes[each].row
+
+
+cdef inline void pack(
+    Py_ssize_t rows, Py_ssize_t cols, Plane x, Py_ssize_t size, char* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if rows * cols > FEW_ELEMENTS:
+        table_for(size).pack(rows, cols, cols, x.data, x.row, x.col, out)
+        return
+    for i in range(rows):
+        move(cols, x.data + i * x.row, x.col, size, out + i * cols * size, size, size)
 
 
 cdef inline void do_row(const Walk* walk, const Plane* planes, Py_ssize_t n) noexcept nogil:

@@ -9,7 +9,7 @@ from fwmatrix._kernels.blocking cimport Product, moved, plain_product
 from fwmatrix._kernels.grid cimport boundary, ceil_div
 from fwmatrix._kernels.product cimport multiply_within
 from fwmatrix._runtime.core cimport (
-    FW_BAND_ROWS, FW_NEGATE, allocate, fw_band, fw_panel, release, run, share, threads_for
+    FW_NEGATE, FW_TRIANGLE_ROWS, allocate, fw_band, fw_panel, release, run, share, threads_for
 )
 
 cdef enum:
@@ -130,14 +130,14 @@ cdef int slabs_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noex
 cdef int substitute_slab(const fw_table* ops, Triangle t, Plane x, Py_ssize_t cols) noexcept nogil:
     cdef Plane p = t.plane
     cdef fw_band band
-    if t.n <= FW_BAND_ROWS:
+    if t.n <= FW_TRIANGLE_ROWS:
         if not t.is_lower:  # it is a lower one, read backwards
             p = Plane(moved(p, t.n - 1, t.n - 1).data, -p.row, -p.col)
             x = Plane(moved(x, t.n - 1, 0).data, -x.row, x.col)
         band = fw_band(t.n, cols, x.data, x.row, x.data, x.row)
         ops.substitute(&band, p.data, p.row, p.col, t.is_unit)
         return 0
-    cdef Py_ssize_t half = round_up(t.n // 2, FW_BAND_ROWS)
+    cdef Py_ssize_t half = round_up(t.n // 2, FW_TRIANGLE_ROWS)
     cdef Py_ssize_t early = 0 if t.is_lower else half, late = half - early  # their first rows
     cdef Triangle first = t, second = t
     first.n, first.plane = half if t.is_lower else t.n - half, moved(p, early, early)

@@ -69,7 +69,8 @@ cdef int take_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef const Take* job = <const Take*>context
     cdef Py_ssize_t width = job.out.shape[2], size = job.out.itemsize, n, step = job.x.strides[2]
     cdef Py_ssize_t runs = ceil_div(width, TAKEN_RUN), col = first % runs * TAKEN_RUN
-    cdef Py_ssize_t row = first // runs % job.out.shape[1], sheet = first // runs // job.out.shape[1]
+    cdef Py_ssize_t row = first // runs % job.out.shape[1]
+    cdef Py_ssize_t sheet = first // runs // job.out.shape[1]
     cdef char* out = row_at(&job.out, first // runs) + col * size
     cdef const Py_ssize_t* places
     cdef char* x

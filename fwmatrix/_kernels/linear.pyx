@@ -27,7 +27,8 @@ cdef int input_gradient(
     The operand is x. Even with no gradient it is prefetched, as `weight_gradient` needs it next.
     """
     cdef Product p = plain_product(
-        d_x.shape[1], d_x.shape[2], w.shape[2], plane_in(d_out), transposed(plane_in(w)), plane_in(d_x)
+        d_x.shape[1], d_x.shape[2], w.shape[2], plane_in(d_out), transposed(plane_in(w)),
+        plane_in(d_x),
     )
     p.activation, p.operand = gradient, plane_in(operand)
     return multiply_shared(table_for(sizeof(floating)), &p)
@@ -39,7 +40,8 @@ cdef int weight_gradient(
     """d_w = x' d_out, and unless it is NULL, d_b = the sum of d_out's rows."""
     cdef const fw_table* ops = table_for(sizeof(floating))
     cdef Product p = plain_product(
-        d_w.shape[1], d_w.shape[2], x.shape[1], transposed(plane_in(x)), plane_in(d_out), plane_in(d_w)
+        d_w.shape[1], d_w.shape[2], x.shape[1], transposed(plane_in(x)), plane_in(d_out),
+        plane_in(d_w),
     )
     cdef Py_ssize_t count = part_count(&p), row_bytes = p.n * ops.itemsize
     p.b_sums = d_b

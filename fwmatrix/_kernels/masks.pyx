@@ -67,7 +67,7 @@ cdef Py_ssize_t count_true(const char* mask, Py_ssize_t n) noexcept nogil:
 
 
 cdef void compress(const char* mask, floating[:, :, :] x, floating[:, :, :] out) noexcept nogil:
-    """The elements of x where the mask is true, until the vector out is full. All are contiguous."""
+    """x's elements where the mask is true, until the vector out is full. All are contiguous."""
     cdef const floating* source = <const floating*>x._data
     cdef floating* target = <floating*>out._data
     cdef Py_ssize_t i, filled = 0, room = out.shape[2]

@@ -15,3 +15,7 @@ cdef Path choose_path(const fw_table* ops, Product* p, bint may_turn) noexcept n
 # On the calling thread, for m, n, k > 0. Each returns 1 if it ran out of memory.
 cdef int multiply_by(Path path, const fw_table* ops, const Product* p) noexcept nogil
 cdef int multiply_here(const fw_table* ops, Product* p) noexcept nogil
+cdef int multiply_tiny(
+    const fw_table* ops, const Product* p, Py_ssize_t sheets, Py_ssize_t a_sheet,
+    Py_ssize_t b_sheet, Py_ssize_t c_sheet,
+) noexcept nogil

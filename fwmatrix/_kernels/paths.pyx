@@ -15,6 +15,8 @@ from fwmatrix._runtime.core cimport (
 cdef enum:
     TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
     TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
+    SHALLOW = 4  # with such short sums, what counts is to write c in order
+    SHALLOW_BYTES = 16384  # of b, which must stay in L1
     DOT_DEPTH = 24  # for each row of a; shorter dots do not repay their sums across lanes
     FEWEST_TO_TURN = 64  # rows of a, which repay a transposed copy of b
     DEPTH_TO_TURN = 12  # for each column of b, which repays a transposed copy of the result
@@ -34,7 +36,10 @@ cdef Path choose_path(const fw_table* ops, Product* p, bint may_turn) noexcept n
     cdef Py_ssize_t size = ops.itemsize
     cdef bint is_plain = p.addend.data == NULL and p.activation == NULL
     cdef bint is_bare = is_plain and p.b_sums == NULL
-    if is_bare and p.b.col == size and p.k <= TINY_DEPTH and p.m * p.n * p.k <= TINY_TERMS:
+    if is_bare and p.b.col == size and p.k <= TINY_DEPTH and (
+        p.m * p.n * p.k <= TINY_TERMS
+        or (p.k <= SHALLOW and p.n >= ops.lanes and p.k * p.n * size <= SHALLOW_BYTES)
+    ):
         return TINY
 
     # A few columns would leave most lanes idle, so they become rows.
@@ -89,7 +94,7 @@ cdef int multiply_here(const fw_table* ops, Product* p) noexcept nogil:
 
 cdef int multiply_by(Path path, const fw_table* ops, const Product* p) noexcept nogil:
     if path == TINY:
-        return multiply_tiny(ops, p)
+        return multiply_tiny(ops, p, 1, 0, 0, 0)
     if path == SPARSE:
         return multiply_sparse(ops, p)
     if path == TILES:
@@ -106,13 +111,18 @@ cdef int multiply_by(Path path, const fw_table* ops, const Product* p) noexcept 
     return 0
 
 
-cdef inline int multiply_tiny(const fw_table* ops, const Product* p) noexcept nogil:
+cdef int multiply_tiny(
+    const fw_table* ops, const Product* p, Py_ssize_t sheets, Py_ssize_t a_sheet,
+    Py_ssize_t b_sheet, Py_ssize_t c_sheet,
+) noexcept nogil:
     cdef fw_strip whole
     whole.rows, whole.depth, whole.cols = p.m, p.k, p.n
     whole.a, whole.a_row, whole.a_depth = p.a.data, p.a.row, p.a.col
     whole.b, whole.b_depth = p.b.data, p.b.row
     whole.c, whole.c_row = p.c.data, p.c.row
-    ops.tiny(&whole)
+    for _ in range(sheets):
+        ops.tiny(&whole)
+        whole.a, whole.b, whole.c = whole.a + a_sheet, whole.b + b_sheet, whole.c + c_sheet
     return 0
 
 

@@ -6,7 +6,9 @@ k alone, and by k alone, so no other split changes its bits.
 
 from fwmatrix._kernels.blocking cimport BLOCK_ROW_BYTES, moved, plain_product, plane_in
 from fwmatrix._kernels.grid cimport boundary, ceil_div, round_up
-from fwmatrix._kernels.paths cimport DOTS, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by
+from fwmatrix._kernels.paths cimport (
+    DOTS, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by, multiply_tiny
+)
 from fwmatrix._kernels.sparse cimport PANEL_VECTORS
 from fwmatrix._runtime.core cimport (
     FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, run, share, table_for, threads_for
@@ -95,7 +97,7 @@ cdef inline bint plan(Job* job) noexcept nogil:
     """Chooses the path. Returns whether the job is large enough to be cut, and has been."""
     cdef const Product* p = &job.product
     job.path = choose_path(job.ops, &job.product, True)
-    if job.path == TINY and job.sheets == 1:
+    if job.path == TINY and job.sheets == 1 and p.m * p.n < SHARE_CYCLES:
         return False
     cdef double outputs = <double>p.m * p.n, depth = <double>p.k / job.depth_parts
     cdef double to_read_b = depth * p.n * job.ops.itemsize / 16
@@ -105,8 +107,11 @@ cdef inline bint plan(Job* job) noexcept nogil:
     job.cycles = (job.cycles + CALL_CYCLES) * job.sheets
     if p.is_turned:
         job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
+    job.row_parts = job.col_parts = 1
     if job.path == DOTS or job.path == ROW_SUMS:
         split_across(job, threads_for(job.cycles))
+    elif job.path == TINY:
+        job.row_parts = threads_for(job.cycles) if job.sheets == 1 else 1
     else:
         split(job, threads_for(job.cycles))
     return True
@@ -187,6 +192,9 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     cdef const Job* job = <const Job*>context
     cdef Product part
     cdef Py_ssize_t item
+    if job.path == TINY and job.sheets > job.depth_parts:  # a stack, whose matrices are not cut
+        part = part_of(job, first)
+        return multiply_tiny(job.ops, &part, stop - first, job.a_sheet, job.b_sheet, job.c_sheet)
     for item in range(first, stop):
         part = part_of(job, item)
         if part.m and part.n and multiply_by(job.path, job.ops, &part):
@@ -196,4 +204,4 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
 
 cdef void split_across(Job* job, Py_ssize_t threads) noexcept nogil:
     cdef Py_ssize_t parts = ceil_div(job.product.n, FW_COMBINE_WIDTH)
-    job.row_parts, job.col_parts = 1, round_up(parts, threads) if job.sheets == 1 else parts
+    job.col_parts = round_up(parts, threads) if job.sheets == 1 else parts

@@ -184,7 +184,8 @@ cdef int running_task(const void* context, Py_ssize_t first, Py_ssize_t stop) no
     cdef Py_ssize_t item, row, at, width, parts = ceil_div(x.shape[1], job.width)
     for item in range(first, stop):
         row = item % parts * job.width
-        at, width = item // parts * x.strides[0] + row * x.strides[1], min(job.width, x.shape[1] - row)
+        at = item // parts * x.strides[0] + row * x.strides[1]
+        width = min(job.width, x.shape[1] - row)
         if x.itemsize == 4:
             run_along(x, width, <float*>(x.data + at), <float*>(job.out.data + at))
         else:

@@ -34,7 +34,7 @@ cdef struct Block:
 
 
 cdef int sample_nonzeros(const fw_table* ops, const Product* p) noexcept nogil:
-    """Among SAMPLE elements, in short runs along a's diagonal. Its rows or columns are contiguous."""
+    """Among SAMPLE elements, in short runs along the diagonal of an a with no gaps one way."""
     cdef Py_ssize_t size = ops.itemsize
     cdef Py_ssize_t down = p.m // SAMPLE_RUNS, across = p.k // SAMPLE_RUNS
     if p.a.col == size:

@@ -4,7 +4,7 @@ Operands have contiguous rows and are not empty, and stacks broadcast. Nothing h
 singular or non-finite matrix: its bound is large or infinite, and the caller then takes care.
 """
 
-from libc.math cimport INFINITY, fabs, frexp, ldexp, rint, sqrt
+from libc.math cimport INFINITY, fabs, frexp, isnan, ldexp, rint, sqrt
 from libc.stdint cimport int8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -15,7 +15,8 @@ from fwmatrix._kernels.factor cimport (
 from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, round_up
 from fwmatrix._kernels.random cimport random_bits
 from fwmatrix._runtime.core cimport (
-    FW_PANEL_BYTES, OWN_WORK, fw_band, fw_strip, fw_table, run, scratch, share, table_for
+    FW_PANEL_BYTES, FW_TINY_SIDE, OWN_WORK, fw_band, fw_strip, fw_systems, fw_table, run, scratch,
+    share, table_for
 )
 
 
@@ -37,7 +38,7 @@ cdef struct Job:
     const fw_table* ops
     Grid a, b, x
     Refinement refinement
-    Verdict* verdicts
+    fw_verdict* verdicts
 
 
 # One matrix's work: lu holds the factors of row_factors a col_factors, with its rows in `order`.
@@ -52,42 +53,52 @@ cdef struct System:
     Plane scaled  # what lu held before it was factored, if the solution is to be refined
     Plane b, x
     Py_ssize_t cols
-    Verdict* verdict
+    fw_verdict* verdict
 
 
 cdef int solve(
     double[:, :, :] a, double[:, :, :] b, Refinement refinement, double[:, :, :] x,
-    Verdict* verdicts,
+    fw_verdict* verdicts,
 ) except -1:
     """x = inverse(a) b, and a bound for each matrix. If refinement is ALWAYS, the bound is 0 or
     infinite, and says only whether the equations are met to rounding."""
     cdef Job job = Job(table_for(8), grid_of(a), grid_of(b), grid_of(x), refinement, verdicts)
-    cdef Py_ssize_t n = a.shape[1]
-    return run_stack(solve_task, &job, x.shape[0], work_bytes(n, n), cycles(n, b.shape[2]))
+    return start(&job, a.shape[1])
 
 
-cdef int judge(double[:, :, :] a, Verdict* verdicts) except -1:
+cdef int judge(double[:, :, :] a, fw_verdict* verdicts) except -1:
     """A bound and a determinant for each matrix."""
-    cdef Job job
-    cdef Py_ssize_t n = a.shape[1]
-    job.ops, job.a, job.verdicts = table_for(8), grid_of(a), verdicts
-    return run_stack(judge_task, &job, a.shape[0], work_bytes(n, PROBES), cycles(n, 0))
+    cdef Grid none = Grid(NULL, 8, [a.shape[0], a.shape[1], 0], [0, 0, 0])
+    cdef Job job = Job(table_for(8), grid_of(a), none, none, NEVER, verdicts)
+    return start(&job, PROBES)
 
 
-cdef inline Py_ssize_t work_bytes(Py_ssize_t n, Py_ssize_t spare_cols) noexcept nogil:
-    return (n + 3) * padded_row(n, 8) + n * padded_row(spare_cols, 8)
+cdef int start(const Job* job, Py_ssize_t spare_cols) except -1:
+    cdef Py_ssize_t n = job.a.shape[1], sheets = job.x.shape[0], cols = job.x.shape[2]
+    cdef Py_ssize_t work_bytes = (n + 3) * padded_row(n, 8) + n * padded_row(spare_cols, 8)
+    cdef double cycles = 1000 + 200.0 * n + <double>n * n * (n / 3.0 + cols + 40) / 8
+    if n <= FW_TINY_SIDE and cols <= PROBES and job.refinement != ALWAYS:
+        return run_stack(tiny_task, job, ceil_div(sheets, job.ops.lanes), work_bytes, cycles)
+    return run_stack(solve_task, job, sheets, work_bytes, cycles)
 
 
-cdef inline double cycles(double n, double cols) noexcept nogil:
-    return 400 + 150 * n + n * n * (n / 3 + cols + 40) / 8
-
-
-cdef int judge_task(const void* context, Py_ssize_t sheet, char* work) noexcept nogil:
-    cdef System s = system_in(<const Job*>context, sheet, work)
-    cdef bint has_grown
-    if factor(&s, &has_grown):
-        return 1
-    find_determinant(&s)
+cdef int tiny_task(const void* context, Py_ssize_t group, char* work) noexcept nogil:
+    """A vector's worth of systems at once, and then singly any that this does not settle."""
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t sheet, first = group * job.ops.lanes, n = job.a.shape[1]
+    cdef Plane a = plane_of(&job.a, first), b = plane_of(&job.b, first), x = plane_of(&job.x, first)
+    cdef fw_systems systems = fw_systems(
+        min(job.ops.lanes, job.x.shape[0] - first), n, job.x.shape[2], a.data, job.a.strides[0],
+        a.row, b.data, job.b.strides[0], b.row, x.data, job.x.strides[0], x.row,
+        job.verdicts + first,
+    )
+    job.ops.tiny_systems(&systems)
+    for sheet in range(first, first + systems.count):
+        if isnan(job.verdicts[sheet].bound):
+            if solve_task(job, sheet, work):
+                return 1
+        elif systems.cols == 0:
+            round_determinant(n, plane_of(&job.a, sheet), job.verdicts + sheet, <int*>work)
     return 0
 
 
@@ -98,6 +109,9 @@ cdef int solve_task(const void* context, Py_ssize_t sheet, char* work) noexcept 
     cdef fw_band band
     if factor(&s, &has_grown):
         return 1
+    if job.x.shape[2] == 0:
+        find_determinant(&s)
+        return 0
     if job.refinement == ALWAYS:
         s.verdict.bound = 0
     if job.refinement == ALWAYS or (
@@ -259,30 +273,36 @@ cdef int residual_task(const void* context, Py_ssize_t first, Py_ssize_t stop) n
 
 
 cdef void find_determinant(const System* s) noexcept nogil:
-    """Every term of a determinant is a multiple of its grain. So the nearest such multiple is the
-    best guess, and whole numbers give a whole number."""
     cdef double fraction = -1 if s.swaps % 2 else 1
-    cdef Py_ssize_t i, power = 0, coarsest = 0
+    cdef Py_ssize_t i
     cdef int shift
+    s.verdict.power = 0
     for i in range(s.n):
         fraction *= element(s.lu, i, i) / (s.row_factors[i] * s.col_factors[i])
-        if i == s.n - 1 or not 2.0 ** -400 < fabs(fraction) < 2.0 ** 400:
+        if not 2.0 ** -400 < fabs(fraction) < 2.0 ** 400:
             fraction = frexp(fraction, &shift)
-            power += shift
-        coarsest += lowest_bit(element(s.a, s.order[i], i))  # one term's, and so at least the grain
-    if power - coarsest < KEPT_BITS:
-        shift = min(max(power - grain_of(s), 0), KEPT_BITS)
-        fraction = ldexp(rint(ldexp(fraction, shift)), -shift)
-    s.verdict.fraction, s.verdict.power = fraction, power
+            s.verdict.power += shift
+    s.verdict.fraction = fraction
+    round_determinant(s.n, s.a, s.verdict, <int*>s.spare)
 
 
-cdef Py_ssize_t grain_of(const System* s) noexcept nogil:
-    """The place of each row's lowest bit, and of each column's in what is left; or the reverse."""
-    cdef int* lowest = <int*>s.spare
-    return max(grain_by_rows(s.n, s.a, lowest), grain_by_rows(s.n, transposed(s.a), lowest))
+cdef void round_determinant(Py_ssize_t n, Plane a, fw_verdict* verdict, int* room) noexcept nogil:
+    """Every term of a determinant is a multiple of its grain. So the nearest such multiple is the
+    best guess, and whole numbers give a whole number. The fraction ends in [0.5, 1]."""
+    cdef Py_ssize_t i, grain = 0
+    cdef int shift = 0
+    verdict.fraction = frexp(verdict.fraction, &shift)
+    verdict.power += shift
+    for i in range(n):  # one term's grain, which is at least as coarse
+        grain += lowest_bit(element(a, i, i))
+    if verdict.power - grain < KEPT_BITS:
+        grain = max(grain_by_rows(n, a, room), grain_by_rows(n, transposed(a), room))
+        shift = <int>min(max(verdict.power - grain, 0), KEPT_BITS)
+        verdict.fraction = ldexp(rint(ldexp(verdict.fraction, shift)), -shift)
 
 
 cdef Py_ssize_t grain_by_rows(Py_ssize_t n, Plane a, int* of_columns) noexcept nogil:
+    """The places of each row's lowest bit, and of each column's in what is left, added up."""
     cdef Py_ssize_t i, j, total = 0
     cdef int of_row
     for i in range(n):

@@ -11,7 +11,7 @@ from fwmatrix._kernels.grid cimport Grid, ceil_div, grid_of, read, write
 from fwmatrix._runtime.core cimport FW_SUBTRACT, fw_table, table_for
 
 cdef enum:
-    STRIP = 8  # rows that are compared with their columns at once, so that cache lines are used whole
+    STRIP = 8  # rows compared with their columns at once, so that cache lines are used whole
 
 
 cdef struct Job:

@@ -4,6 +4,8 @@ The compiled modules are the short path, for matrices that leave no doubt. The o
 `careful.py` and `spectrum.py`, on NumPy. A matrix is judged by the precision of its own dtype.
 """
 
+from typing import Any
+
 from fwmatrix._linalg.decompositions import eigh, qr, svd
 from fwmatrix._linalg.eigenvalues import eig, eigvals
 from fwmatrix._linalg.exponential import expm
@@ -14,7 +16,7 @@ from fwmatrix._linalg.subspaces import null_space, rank, rref
 from fwmatrix._linalg.triangular import cholesky, lu, solve_triangular
 from fwmatrix._matrix.matrix import add_methods
 
-METHODS = [
+METHODS: list[Any] = [
     *(inv, solve, det, slogdet, lu, cholesky, solve_triangular, lstsq, pinv),
     *(rank, null_space, rref, trace, norm, cond, qr, svd, eigh, eig, eigvals, expm),
 ]

@@ -25,12 +25,12 @@ def eig(self: Matrix, *, complex: bool = False) -> Any:
     values, vectors = pairs = np.linalg.eig(a)
     if has_close_pair(values, self, NEAR) and (defective := _mend(a, *pairs, epsilon(self))):
         warn(
-            f"{subject(self, *defective[0] or [0])} is defective, to rounding: a repeated eigenvalue "
-            "lacks eigenvectors, so some columns are parallel and it cannot be diagonalised"
+            f"{subject(self, defective[0])} is defective, to rounding: a repeated eigenvalue lacks "
+            "eigenvectors, so some columns are parallel and it cannot be diagonalised"
         )
     if complex:
         kind = np.complex64 if self.dtype == np.float32 else np.complex128
-        return pairs._make([values.astype(kind, copy=False), vectors.astype(kind, copy=False)])
+        return type(pairs)(values.astype(kind, copy=False), vectors.astype(kind, copy=False))
     if values.dtype.kind == "c":
         if values.imag.any():
             place = tuple(np.argwhere(values.imag)[0])
@@ -38,7 +38,7 @@ def eig(self: Matrix, *, complex: bool = False) -> Any:
                 f"{subject(self, place[0])} has the complex eigenvalue {values[place]:.6g}, and a "
                 "Matrix is real; A.eig(complex=True) gives the arrays that numpy.linalg.eig would"
             )
-        pairs = pairs._make([values.real, vectors.real])
+        pairs = type(pairs)(values.real, vectors.real)
     return as_result(pairs, self.dtype)
 
 
@@ -50,7 +50,7 @@ def eigvals(self: Matrix) -> list[Any]:
     [1j, -1j]
     """
     a = as_array(self, "eigvals", True)
-    values = np.linalg.eigvals(a)
+    values: Array = np.linalg.eigvals(a)
     if values.dtype.kind == "c" and has_close_pair(values, self, NEAR, conjugate=True):
         values, vectors = np.linalg.eig(a)
         _mend(a, values, vectors, epsilon(self))
@@ -62,9 +62,10 @@ def eigvals(self: Matrix) -> list[Any]:
 
 
 @np.errstate(all="ignore")
-def _mend(a: Array, values: Array, vectors: Array, eps: float) -> list[tuple[int, ...]]:
+def _mend(a: Array, values: Array, vectors: Array, eps: float) -> list[int]:
     """Rejoins what rounding split, in place. Returns the places of the defective matrices."""
-    return [i for i in np.ndindex(a.shape[:-2]) if _mend_one(a[i], values[i], vectors[i], eps)]
+    each = zip(a, values, vectors, strict=True) if a.ndim == 3 else [(a, values, vectors)]
+    return [place for place, parts in enumerate(each) if _mend_one(*parts, eps)]
 
 
 def _mend_one(a: Array, values: Array, vectors: Array, eps: float) -> bool:
@@ -73,7 +74,7 @@ def _mend_one(a: Array, values: Array, vectors: Array, eps: float) -> bool:
     twins = is_near & (np.abs(vectors.conj().T @ vectors) > PARALLEL)
     barely_complex = (values.imag > 0) & (values.imag <= share * largest)
     done, is_defective = np.zeros(len(a), bool), False
-    for j in np.flatnonzero(barely_complex | (twins.sum(1) > 1)):
+    for j in np.flatnonzero(barely_complex | (twins.sum(1) > 1)).tolist():
         if done[j]:
             continue
         for places, basis in _eigenspaces(a, values, vectors, j, share * largest):

@@ -75,6 +75,6 @@ def _warn_of_rounding(a: Any, eps: float) -> None:
     suspects = np.argwhere(is_tiny & is_short & (is_constant | is_computed))
     if len(suspects):
         warn(
-            f"column {suspects[0, -1]} looks like nothing but rounding error, yet is fitted as data "
-            f"in small units; rcond={eps**0.5:.0e} would count it as zero"
+            f"column {suspects[0, -1]} looks like nothing but rounding error, yet is fitted as "
+            f"data in small units; rcond={eps**0.5:.0e} would count it as zero"
         )

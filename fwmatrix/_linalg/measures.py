@@ -111,7 +111,7 @@ def _ratios(a: Matrix, eps: float) -> Matrix | None:
     where they are no higher than is usual for the size."""
     values = Matrix.from_numpy(np.linalg.svd(as_array(a, "cond"), compute_uv=False))
     ratios = values[..., :1].divide(values[..., -1:]).reshape(-1)
-    limit = min(16 * max(values.shape[-1], 8) ** 2, singular_from(eps) / 16)
+    limit = min(16 * max(values.shape[-1], 8) ** 2, singular_from(eps))
     return ratios if ratios.size and ratios.max() < limit else None
 
 

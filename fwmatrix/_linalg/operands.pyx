@@ -31,7 +31,8 @@ cpdef int check_matrix(Matrix m, str method, bint square=False) except -1:
         raise TypeError(f"{method} is a method of Matrix, and needs one")
     if m.ndim < 2:
         raise LinAlgError(
-            f"{method} needs a matrix, not a vector of shape {m.shape}; v.reshape(-1, 1) is a column"
+            f"{method} needs a matrix, not a vector of shape {m.shape}; v.reshape(-1, 1) is a "
+            "column"
         )
     if count(m) == 0 and max(sheets(m), rows(m), cols(m)) > MOST_EMPTY_ROWS:
         raise LinAlgError(f"shape {m.shape} is empty, but too long for {method} to go through")

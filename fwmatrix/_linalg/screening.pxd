@@ -1,7 +1,8 @@
 cimport cython
 
-from fwmatrix._kernels.systems cimport Refinement, Verdict
+from fwmatrix._kernels.systems cimport Refinement
 from fwmatrix._matrix.matrix cimport Matrix
+from fwmatrix._runtime.core cimport fw_verdict
 
 
 @cython.final
@@ -9,7 +10,7 @@ cdef class Screened:
     cdef readonly Matrix x
     cdef readonly double worst
     cdef Matrix table
-    cdef Verdict* verdicts
+    cdef fw_verdict* verdicts
 
 
 cdef Screened solved(Matrix a, Matrix b, Refinement refinement)

@@ -32,11 +32,11 @@ cdef class Screened:
 cdef Screened unscreened(Py_ssize_t length):
     """With the verdict on an empty matrix."""
     cdef Screened s = Screened.__new__(Screened)
-    s.table = new_matrix(2, 1, length, sizeof(Verdict) // sizeof(double), True)
-    s.verdicts = <Verdict*>s.table.grid.data
+    s.table = new_matrix(2, 1, length, sizeof(fw_verdict) // sizeof(double), True)
+    s.verdicts = <fw_verdict*>s.table.grid.data
     cdef Py_ssize_t i
     for i in range(length):
-        s.verdicts[i] = Verdict(1, 0.5, 1, 1)
+        s.verdicts[i] = fw_verdict(1, 0.5, 1, 1)
     return s
 
 

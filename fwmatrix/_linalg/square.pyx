@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log
 
 from fwmatrix._kernels.grid cimport write
 from fwmatrix._kernels.reduce cimport SUM
-from fwmatrix._kernels.systems cimport IF_NEEDED, MILD_SPREAD, Verdict
+from fwmatrix._kernels.systems cimport IF_NEEDED, MILD_SPREAD
 from fwmatrix._linalg.operands cimport (
     as_columns, check_finite, check_matrix, check_range, doubtful, epsilon, in_dtype, is_finite,
     like_sides, per_matrix, plain
@@ -19,7 +19,7 @@ from fwmatrix._matrix.matrix cimport (
     Matrix, Step, any_tape, array_over, as_matrix, cast, contiguous, diagonal_of, mapped,
     product_of, read_offset, record, reduced, regrouped, result, rows, sheets, transposed
 )
-from fwmatrix._runtime.core cimport FW_MULTIPLY
+from fwmatrix._runtime.core cimport FW_MULTIPLY, fw_verdict
 
 import collections
 import math
@@ -176,7 +176,8 @@ def slogdet(Matrix self):
     cdef Matrix signs = per_matrix(self), logs = per_matrix(self)
     cdef Py_ssize_t i
     for i in range(sheets(self)):
-        write(signs.grid.data + 8 * i, 8, (s.verdicts[i].fraction > 0) - (s.verdicts[i].fraction < 0))
+        fraction = s.verdicts[i].fraction
+        write(signs.grid.data + 8 * i, 8, (fraction > 0) - (fraction < 0))
         write(logs.grid.data + 8 * i, 8, log_of(&s.verdicts[i]))
     signs, logs = cast(signs, self.is_f64), cast(logs, self.is_f64)
     cdef Step step = record(slogdet_rule, logs, (self,)) if any_tape else None
@@ -199,7 +200,7 @@ cdef inline Matrix scaled_each(Matrix stack, Matrix factors):
     return mapped(FW_MULTIPLY, stack, regrouped(factors, stack.ndim, sheets(stack), 1, 1))
 
 
-cdef inline double log_of(const Verdict* verdict) noexcept:
+cdef inline double log_of(const fw_verdict* verdict) noexcept:
     """With the fraction brought near 1, so that the logarithm of a size near 1 keeps its digits."""
     cdef int shift = fabs(verdict.fraction) < 0.7
     return log(fabs(verdict.fraction) * (1 + shift)) + (verdict.power - shift) * M_LN2
@@ -208,7 +209,7 @@ cdef inline double log_of(const Verdict* verdict) noexcept:
 cdef Screened determinants(Matrix a, str method):
     check_matrix(a, method, True)
     cdef Screened s = judged(a)
-    cdef Verdict* verdict
+    cdef fw_verdict* verdict
     cdef Py_ssize_t i
     stack = None
     for i in range(sheets(a)):

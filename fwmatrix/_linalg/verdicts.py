@@ -37,7 +37,7 @@ def subject(matrix: Matrix, index: Any) -> str:
 
 
 def check_regular(matrix: Matrix, conditions: Array, consequence: str) -> None:
-    singular = conditions >= singular_from(np.finfo(matrix.dtype).eps)
+    singular = conditions >= singular_from(float(np.finfo(matrix.dtype).eps))
     if singular.any():
         raise LinAlgError(
             f"{subject(matrix, singular.argmax())} is singular to {matrix.dtype} precision, so "

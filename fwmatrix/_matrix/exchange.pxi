@@ -30,7 +30,9 @@ cdef Grid grid_over(cnp.ndarray array) noexcept:
             grid.shape[3 - ndim + axis] = cnp.PyArray_DIM(array, axis)
             grid.strides[3 - ndim + axis] = cnp.PyArray_STRIDE(array, axis)
     if element_count(&grid) == 0:
-        return contiguous_grid(grid.data, grid.shape[0], grid.shape[1], grid.shape[2], grid.itemsize)
+        grid = contiguous_grid(
+            grid.data, grid.shape[0], grid.shape[1], grid.shape[2], grid.itemsize
+        )
     return grid
 
 
@@ -95,10 +97,11 @@ cdef Matrix from_lists(list data):
     cdef int overflow = 0
     for row in table:  # no code of the user's runs meanwhile, so the lengths hold
         for item in <list>row:
-            if type(item) is not float and type(item) is not int:
-                return None
-            place[0] = item if type(item) is float else PyLong_AsLongLongAndOverflow(item, &overflow)
-            if overflow:
+            if type(item) is float:
+                place[0] = item
+            elif type(item) is int:
+                place[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
+            if overflow or (type(item) is not float and type(item) is not int):
                 return None
             place += 1
     return m

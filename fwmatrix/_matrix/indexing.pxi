@@ -5,6 +5,8 @@ cdef enum:
     # NumPy does the rarer kinds for us.
     SCATTERED = 4
 
+cdef slice EVERYTHING = slice(None)
+
 
 cdef inline Py_ssize_t position(Py_ssize_t index, Py_ssize_t length, int axis) except -1:
     if not -length <= index < length:
@@ -48,7 +50,7 @@ cdef int select(Matrix m, key, Grid* grid) except -1:
 
     cdef int axis = 3 - m.ndim, ndim = 0
     grid[0] = m.grid
-    for item in items if ellipses or used == m.ndim else (*items, Ellipsis):
+    for item in items:
         if item is None:
             shape[ndim], strides[ndim] = 1, grid.itemsize
             ndim += 1
@@ -66,6 +68,9 @@ cdef int select(Matrix m, key, Grid* grid) except -1:
             start = position(read_index(item), grid.shape[axis], axis - (3 - m.ndim))
             grid.data += start * grid.strides[axis]
             axis += 1
+    while axis < 3:
+        shape[ndim], strides[ndim] = grid.shape[axis], grid.strides[axis]
+        ndim, axis = ndim + 1, axis + 1
     for axis in range(3):
         grid.shape[axis] = shape[axis + ndim - 3] if axis + ndim >= 3 else 1
         grid.strides[axis] = strides[axis + ndim - 3] if axis + ndim >= 3 else grid.itemsize
@@ -115,7 +120,7 @@ cdef int axis_to_take(Matrix m, tuple items) except -2:
     if not 0 < len(items) <= m.ndim or not are_places(items[len(items) - 1], m.grid.shape[axis]):
         return -1
     for item in items[:len(items) - 1]:
-        if type(item) is not slice or not item.start is item.stop is item.step is None:
+        if type(item) is not slice or item != EVERYTHING:
             return -1
     return axis
 

@@ -215,7 +215,9 @@ cdef object reshaped(Matrix m, Shape given):
         check_size(shape.ndim, lengths[0], lengths[1], lengths[2])
     if not may_fit or lengths[0] * lengths[1] * lengths[2] != count(m):
         raise ValueError(f"cannot reshape {m.shape} into {as_tuple(given)}")
-    cdef Grid grid = contiguous_grid(m.grid.data, lengths[0], lengths[1], lengths[2], m.grid.itemsize)
+    cdef Grid grid = contiguous_grid(
+        m.grid.data, lengths[0], lengths[1], lengths[2], m.grid.itemsize
+    )
     if is_contiguous(m) or find_strides(&m.grid, &grid):
         return view_of(m, &grid, shape.ndim)
     return regrouped(m, shape.ndim, lengths[0], lengths[1], lengths[2])

@@ -251,7 +251,7 @@ cdef class Matrix:
     def diagonal(self, offset=0):
         """A read-only view of the diagonal `offset` places above the main one, of each matrix."""
         if self.ndim == 1:
-            raise ValueError("a vector has no diagonal; Matrix.diag(v) is the matrix with it as one")
+            raise ValueError("a vector has no diagonal; Matrix.diag(v) puts it on one")
         cdef Matrix view = diagonal_of(self, read_offset(offset))
         view.read_only = True
         return view
@@ -413,7 +413,7 @@ cdef class Matrix:
             return False
         if given.ndim == 0:
             warnings.warn(
-                "a Matrix never equals a number, as == and != give one bool; A.equal(x) is the mask",
+                "a Matrix never equals a number, as == gives one bool; A.equal(x) is the mask",
                 RuntimeWarning,
             )
         return same_shape(self, given) and not has_byte(tested(FW_IS_EQUAL, self, given), False)

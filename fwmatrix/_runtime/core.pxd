@@ -15,7 +15,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
-        FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES
+        FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES, FW_TRIANGLE_ROWS, FW_TINY_SIDE
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
     ctypedef double (*fw_loss)(fw_size, const void*, fw_size, double, double, void*) noexcept nogil
@@ -62,6 +62,19 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         char* a
         fw_size a_row
         fw_size* order
+
+    ctypedef struct fw_verdict:
+        double bound, fraction, power, spread
+
+    ctypedef struct fw_systems:
+        fw_size count, n, cols
+        const char* a
+        fw_size a_sheet, a_row
+        const char* b
+        fw_size b_sheet, b_row
+        char* x
+        fw_size x_sheet, x_row
+        fw_verdict* verdicts
 
     ctypedef struct fw_int8_block:
         pass
@@ -129,6 +142,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         double (*longest_row)(const fw_band*) noexcept nogil
         bint (*residual)(const fw_strip*, double) noexcept nogil
         bint (*take_step)(const fw_band*, bint) noexcept nogil
+        void (*tiny_systems)(const fw_systems*) noexcept nogil
 
 
 # Does items start to stop - 1 of a job. Returns 0, or 1 if it ran out of memory.

@@ -29,7 +29,7 @@ INLINE fw_size find_pivot(fw_panel p, fw_size k) {
     return found;
 }
 
-/* Each row below k gains -a[r][k] / pivot times row k, which Cholesky `divides` by the pivot too. */
+/* Each later row gains -a[r][k] / pivot times row k, which Cholesky `divides` by the pivot too. */
 INLINE void clear_column(fw_panel p, fw_size k, real pivot, const int divides) {
     vec onward[PANEL_VECTORS];
     bits is_k[PANEL_VECTORS];
@@ -76,8 +76,8 @@ static void substitute(const fw_band *band, const char *t, fw_size t_row, fw_siz
                        int is_unit) {
     const fw_band b = *band;
     EACH_VECTOR(b.n, {
-        vec found[FW_BAND_ROWS];
-        UNROLL for (int r = 0; r < FW_BAND_ROWS; r++) {
+        vec found[FW_TRIANGLE_ROWS];
+        UNROLL for (int r = 0; r < FW_TRIANGLE_ROWS; r++) {
             if (r == b.rows) break;
             const char *row = t + r * t_row;
             vec sum = load(input(b, r) + i, lanes);

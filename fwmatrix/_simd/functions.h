@@ -136,8 +136,8 @@ INLINE vec gelu_tanh_slope(vec x) {
 /* log(1 + x), with what rounding 1 + x lost put back by the logarithm's slope. */
 INLINE vec log_of_one_plus(vec x) {
     const vec rounded = 1 + x, lost = x - (rounded - 1);
-    const vec mended = logarithm(rounded) + zero_where((lost != lost) | (lost == 0), lost / rounded);
-    return choose(x == 0, x, mended);
+    const vec amends = zero_where((lost != lost) | (lost == 0), lost / rounded);
+    return choose(x == 0, x, logarithm(rounded) + amends);
 }
 
 /* To the nearest whole number, and halves to the even one. Larger numbers are whole already. */
@@ -169,8 +169,10 @@ INLINE vec rounded_by(vec x, vec scale) {
  * r is kept in two parts. A larger angle gives NaN, which leaves it to the C library. */
 INLINE vec sine(vec x, const int quarters) {
     const vec rounded = x * (real)0.63661977236758134308 + ROUNDER, n = rounded - ROUNDER;
-    const vec first = x - n * HALF_PI_1, second = first - n * HALF_PI_2, third = second - n * HALF_PI_3;
-    const vec lost = ((first - second) - n * HALF_PI_2) + ((second - third) - n * HALF_PI_3) - n * HALF_PI_4;
+    const vec first = x - n * HALF_PI_1, second = first - n * HALF_PI_2;
+    const vec third = second - n * HALF_PI_3;
+    const vec lost = ((first - second) - n * HALF_PI_2) + ((second - third) - n * HALF_PI_3) -
+                     n * HALF_PI_4;
     const vec r = third + lost, tail = (third - r) + lost;
     const vec z = r * r, half = z * (real)0.5, rough = 1 - half;
     const vec odd = r + (r * z * polynomial(z, SIN_FIT) + tail * rough);

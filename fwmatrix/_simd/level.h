@@ -22,6 +22,7 @@
 #include "int8.h"
 #else
 #include "refinement.h"
+#include "tiny_systems.h"
 #endif
 
 #define MAP_ENTRY(op, expression) [op] = map_##op,
@@ -45,5 +46,6 @@ const fw_table TABLE = {
 #else
     .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,
     .longest_row = longest_row, .residual = residual, .take_step = take_step,
+    .tiny_systems = tiny_systems,
 #endif
 };

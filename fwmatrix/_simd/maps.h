@@ -59,7 +59,8 @@ static __attribute__((noinline)) void by_library(fw_map_op op, const real *a, co
                                : op == FW_COS ? cos(a[lane])
                                               : BY_DTYPE(powf, pow)(a[lane], b[lane]);
 }
-#define NEEDS_LIBRARY(op, v) ((op == FW_SIN || op == FW_COS || op == FW_POWER) && isnan(add_lanes(v)))
+#define NEEDS_LIBRARY(op, v)                                                                     \
+    ((op == FW_SIN || op == FW_COS || op == FW_POWER) && isnan(add_lanes(v)))
 
 /* A fixed operand is read from one vector of copies, its index masked to 0. */
 #define DEFINE_MAP(op, expression)                                                               \

@@ -21,7 +21,8 @@ INLINE pair whole_of(vec x) { return (pair){x, splat(0)}; }
 
 /* n ln 2 + 2 s + 2/3 s^3 + s^5 P(s^2), for a finite x > 0. */
 INLINE pair long_logarithm(vec x) {
-    const pair two_thirds = {splat((real)(2.0 / 3)), splat(BY_DTYPE(-0x1.555556p-26f, 0x1.5555555555555p-55))};
+    const pair two_thirds = {splat((real)(2.0 / 3)),
+                             splat(BY_DTYPE(-0x1.555556p-26f, 0x1.5555555555555p-55))};
     vec n;
     const vec f = log_reduced(x, &n);
     const pair below = exact_sum(splat(2), f);
@@ -31,8 +32,10 @@ INLINE pair long_logarithm(vec x) {
     const pair third = long_product(cube, two_thirds);
     const vec z = square.high + square.low;
     const vec rest = (cube.high + cube.low) * z * polynomial(z, LONG_LOG_FIT);
-    const pair first = exact_sum(n * LN2_HIGH, 2 * s.high), second = exact_sum(first.high, third.high);
-    return exact_sum(second.high, (first.low + second.low) + (2 * s.low + third.low) + n * LN2_LOW + rest);
+    const pair first = exact_sum(n * LN2_HIGH, 2 * s.high);
+    const pair second = exact_sum(first.high, third.high);
+    const vec low = (first.low + second.low) + (2 * s.low + third.low);
+    return exact_sum(second.high, low + n * LN2_LOW + rest);
 }
 
 /* 2^n (1 + r + r^2 / 2 + r^3 P(r)), for a result in the normal range. */
@@ -52,7 +55,8 @@ INLINE vec power(vec x, vec y) {
     const pair exponent = long_product(long_logarithm(size), whole_of(y));
     const bits is_zero = (bits)((x == 0) & (y > 0)), is_whole = (bits)(nearest_whole(y) == y);
     const bits is_odd = is_whole & (bits)(nearest_whole(half) != half);
-    const bits in_range = (bits)((magnitude(exponent.high) < BY_DTYPE(87, 708)) & (size < (real)INFINITY));
+    const bits in_range = (bits)((magnitude(exponent.high) < BY_DTYPE(87, 708)) &
+                                 (size < (real)INFINITY));
     const bits is_usual = in_range & ((bits)(x > 0) | (is_whole & (bits)(x < 0)));
     const vec result = zero_where(is_zero, blend(is_usual, long_exponential(exponent), splat(NAN)));
     return (vec)((bits)result | (is_odd & (bits)x & SIGN_BIT));

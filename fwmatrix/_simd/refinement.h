@@ -3,13 +3,31 @@
 #define WIDEST_SCALE 0x1p200 /* products of several such numbers stay in range */
 #define SETTLED 0x1p-30      /* a step of this share shows that the error left is under 2^-60 */
 
+/* Of a power of two, by its bits. */
+INLINE vec reciprocal_power(vec power) { return (vec)(2 * (bits)splat(1) - (bits)power); }
+
 /* 2^-e for 2^e <= size < 2^(e + 1). A size out of range gives 1, and an infinite `highest`. */
 INLINE vec unit_factor(vec size, vec *lowest, vec *highest) {
     const bits in_range = (bits)((size > 1 / WIDEST_SCALE) & (size < WIDEST_SCALE));
     const vec power = (vec)((bits)size & (bits)splat(INFINITY));
     *lowest = smaller(*lowest, power);
     *highest = larger(*highest, blend(in_range, power, splat(INFINITY)));
-    return blend(in_range, (vec)(2 * (bits)splat(1) - (bits)power), splat(1));
+    return blend(in_range, reciprocal_power(power), splat(1));
+}
+
+/* x factor. `faint` gains the size of an x that this brings near to underflow. */
+INLINE vec scaled_by(vec x, vec factor, vec *faint) {
+    const vec scaled = x * factor;
+    *faint += zero_where(magnitude(scaled) >= 0x1p-800, magnitude(x));
+    return scaled;
+}
+
+/* sum += a b. The sum starts from an offset so large that it moves by whole units in its last
+ * place, so what it took of the term is known exactly. What it missed is added up beside it. */
+INLINE void add_exactly(vec a, vec b, vec *sum, vec *missed) {
+    const vec next = *sum + a * b;
+    *missed += product_less(a, b, next - *sum);
+    *sum = next;
 }
 
 INLINE real largest_lane(vec v) { return fold_rows(1, &v, larger)[0]; }
@@ -37,20 +55,17 @@ static double equilibrate(const fw_band *band, double *row_factors, double *col_
 static int scale_in(const fw_band *band, const fw_size *order, const double *row_factors,
                     const double *col_factors) {
     const fw_band b = *band;
-    const real smallest_safe = 1 / (WIDEST_SCALE * WIDEST_SCALE * WIDEST_SCALE * WIDEST_SCALE);
     vec faint = {0};
     EACH_ROW(b) {
         const real *row = input(b, order[r]), factor = row_factors[order[r]];
         EACH_VECTOR(b.n, {
-            const vec given = load(row + i, lanes);
-            const vec scaled = given * (col_factors ? factor * load(col_factors + i, LANES) : splat(factor));
-            faint = choose(magnitude(scaled) < smallest_safe, larger(faint, magnitude(given)), faint);
-            store(output(b, r) + i, LANES, scaled);
+            const vec both = col_factors ? factor * load(col_factors + i, LANES) : splat(factor);
+            store(output(b, r) + i, LANES, scaled_by(load(row + i, lanes), both, &faint));
         });
         for (fw_size i = (b.n + LANES - 1) / LANES * LANES; i % (FW_PANEL_BYTES / 8); i += LANES)
             store(output(b, r) + i, LANES, splat(0));
     }
-    return largest_lane(faint) == 0;
+    return add_lanes(faint) == 0;
 }
 
 static int scale_out(const fw_band *band, const double *row_factors) {
@@ -78,8 +93,6 @@ static double longest_row(const fw_band *band) {
     return isnan(total) ? INFINITY : longest;
 }
 
-/* Each sum starts from an offset so large that it moves by whole units in its last place. So what
- * it took of each term is known exactly, and what it missed is summed beside it. */
 static int residual(const fw_strip *strip, double tolerance) {
     enum { ROWS = 4 };
     const fw_strip s = *strip;
@@ -96,17 +109,13 @@ static int residual(const fw_strip *strip, double tolerance) {
         UNROLL for (int r = 0; r < ROWS; r++) sums[r] = 4 * sizes[r];
         for (fw_size p = 0; p < s.depth; p++) {
             const vec x = load((const real *)(s.b + p * s.b_depth) + i, lanes);
-            UNROLL for (int r = 0; r < ROWS; r++) {
-                const vec factor = splat(*(const real *)(a[r] + p * s.a_depth));
-                const vec next = sums[r] + factor * x;
-                missed[r] += product_less(factor, x, next - sums[r]);
-                sums[r] = next;
-            }
+            UNROLL for (int r = 0; r < ROWS; r++)
+                add_exactly(splat(*(const real *)(a[r] + p * s.a_depth)), x, sums + r, missed + r);
         }
         UNROLL for (int r = 0; r < ROWS; r++) {
             if (first + r == s.rows) break;
-            const vec addend = load((const real *)(s.addend + (first + r) * s.addend_row) + i, lanes);
-            const vec left = (addend + (sums[r] - 4 * sizes[r])) + missed[r];
+            const real *addend = (const real *)(s.addend + (first + r) * s.addend_row);
+            const vec left = (load(addend + i, lanes) + (sums[r] - 4 * sizes[r])) + missed[r];
             const vec kept = zero_where(magnitude(left) <= tolerance * sizes[r], left);
             misfit += magnitude(kept);
             store((real *)(s.c + (first + r) * s.c_row) + i, lanes, kept);

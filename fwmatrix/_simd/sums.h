@@ -22,6 +22,13 @@ INLINE void short_dots(fw_band x, fw_band y, double totals[][FW_DOT_COLS]) {
     EACH_VECTOR_CHAINED(x.n, UNROLL for (int j = 0; j < y.rows; j++) TOGETHER(x)
         sums[r][j * each + chain % each] +=
             load(input(x, r) + i, lanes) * load(input(y, j) + i, lanes));
+    if (each == 1 && GROUP == FW_DOT_COLS) { /* they share the shuffles that add across lanes */
+        TOGETHER(x) {
+            const vec folded = fold_rows(GROUP, sums[r], plus);
+            UNROLL for (int j = 0; j < y.rows; j++) totals[r][j] = folded[j * LANES / GROUP];
+        }
+        return;
+    }
     TOGETHER(x) UNROLL for (int j = 0; j < y.rows; j++) {
         const vec *own = sums[r] + j * each;
         totals[r][j] = each == 4 ? add_chains(own) : add_lanes(each == 2 ? own[0] + own[1] : *own);
@@ -60,12 +67,12 @@ static double dot(fw_size n, const void *x, const void *y) {
 }
 
 /* Numbers as float64, as many as fill a vector. */
-typedef double wide __attribute__((vector_size(VECTOR_BYTES)));
 #define WIDE_LANES (VECTOR_BYTES / 8)
+typedef double wide __attribute__((vector_size(VECTOR_BYTES)));
 INLINE wide load_wide(const real *x) {
-    union { wide whole; double each[WIDE_LANES]; } v;
-    _Pragma("GCC unroll 1") for (int lane = 0; lane < WIDE_LANES; lane++) v.each[lane] = x[lane];
-    return v.whole;
+    real __attribute__((vector_size(WIDE_LANES * REAL_BYTES))) given;
+    memcpy(&given, x, sizeof given);
+    return __builtin_convertvector(given, wide);
 }
 
 static double squares(fw_size n, const void *row) {
@@ -86,33 +93,42 @@ static double squares(fw_size n, const void *row) {
     return total + tail;
 }
 
-/* The largest of sign x. */
-INLINE real extreme(fw_size n, const real *x, const real sign) {
-    const vec first = splat(sign * x[0]);
-    vec best[4] = {first, first, first, first};
-    EACH_VECTOR_CHAINED(n, best[chain] = maximum(sign * load_or(x + i, lanes, x[0]), best[chain]));
-    if (n >= 4 * LANES) best[0] = maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
-    return fold_rows(1, best, maximum)[0];
+/* `join` loses NaN, so a sum watches for it. Infinities can make that NaN too, hence the search. */
+INLINE real extreme(fw_size n, const real *x, vec (*const join)(vec, vec)) {
+    const vec first = splat(x[0]);
+    vec best[4] = {first, first, first, first}, sums[4] = {{0}};
+    EACH_VECTOR_CHAINED(n, {
+        const vec v = load_or(x + i, lanes, x[0]);
+        best[chain] = join(best[chain], v), sums[chain] += v;
+    });
+    if (isnan(add_chains(sums)))
+        for (fw_size i = 0; i < n; i++)
+            if (isnan(x[i])) return x[i];
+    best[0] = join(join(best[0], best[1]), join(best[2], best[3]));
+    return fold_rows(1, best, join)[0];
 }
 
-static double largest(fw_size n, const void *x) { return extreme(n, x, 1); }
-static double smallest(fw_size n, const void *x) { return -extreme(n, x, -1); }
+static double largest(fw_size n, const void *x) { return extreme(n, x, larger); }
+static double smallest(fw_size n, const void *x) { return extreme(n, x, smaller); }
 
-/* Where value, or any NaN, first stands; the last place if nowhere. */
+/* Where value, or if it is NaN any NaN, first stands; the last place if nowhere. */
 static fw_size find(fw_size n, const void *row, double value) {
     const real *x = row;
-    const vec lane_numbers = {EACH_LANE(LANE_NUMBER, 0)};
-    for (fw_size start = 0; start < n; start += SHORT_ROW) { /* its places are exact as numbers */
-        vec first = splat(SHORT_ROW);
-        EACH_VECTOR(least(SHORT_ROW, n - start), {
-            const vec v = load_or(x + start + i, lanes, value);
-            const vec places = choose((v == (real)value) | (v != v), lane_numbers, splat(SHORT_ROW));
-            first = smaller(first, places + (real)i);
-        });
-        const fw_size found = fold_rows(1, &first, smaller)[0];
-        if (found < SHORT_ROW) return least(start + found, n - 1);
+    fw_size start = 0;
+    while (n > 4 && !isnan(value) && start < n) {
+        const fw_size count = least(SHORT_ROW, n - start); /* so that places are exact as numbers */
+        const fw_size whole = count & -LANES;
+        const vec tail = load_or(x + start + whole, count - whole, NAN);
+        vec places = (vec){EACH_LANE(LANE_NUMBER, 0)} + (real)whole;
+        vec first = choose(tail == (real)value, places, splat(INFINITY));
+        for (fw_size i = whole - LANES; i >= 0; i -= LANES)
+            first = choose(load(x + start + i, LANES) == (real)value, places -= LANES, first);
+        const real found = fold_rows(1, &first, smaller)[0];
+        if (found < count) return start + (fw_size)found;
+        start += count;
     }
-    return n - 1;
+    while (start < n - 1 && x[start] != (real)value && !isnan(x[start])) start++;
+    return least(start, n - 1);
 }
 
 /* out (+)= the weighted sum of `count` rows, count being a constant. */

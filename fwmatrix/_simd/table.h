@@ -40,6 +40,8 @@ enum {
     FW_SPARSE_DEPTH = 64,   /* the bits in a mask */
     FW_SPARSE_VECTORS = 12, /* a row's sums, in 12 of 16 registers */
     FW_PANEL_BYTES = 64,    /* of a row that is eliminated in registers: a cache line */
+    FW_TRIANGLE_ROWS = 16,  /* that are solved for in registers */
+    FW_TINY_SIDE = 6,       /* beyond it, one system is solved sooner by its rows than in a lane */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
 };
@@ -106,6 +108,26 @@ typedef struct {
     fw_size a_row;
     fw_size *order; /* which row of the matrix each was at first */
 } fw_panel;
+
+/* What one factorisation shows. The determinant is fraction 2^power, which cannot overflow. */
+typedef struct {
+    double bound; /* on the condition number */
+    double fraction, power;
+    double spread; /* how many times the largest scales of rows and columns exceed the smallest */
+} fw_verdict;
+
+/* x = inverse(a) b, for `count` <= lanes systems of n <= FW_TINY_SIDE contiguous rows; or with no
+ * columns, their determinants. The bound is NaN for a system that needs more than this. */
+typedef struct {
+    fw_size count, n, cols;
+    const char *a;
+    fw_size a_sheet, a_row;
+    const char *b;
+    fw_size b_sheet, b_row;
+    char *x;
+    fw_size x_sheet, x_row;
+    fw_verdict *verdicts;
+} fw_systems;
 
 /* Some of a row's numbers, as scale times (values + rest). */
 typedef struct {
@@ -201,9 +223,10 @@ typedef struct {
 
     /* Leaves -L below the diagonal and U from it up, and returns the number of rows swapped. */
     fw_size (*lu_panel)(const fw_panel *panel);
-    /* Reads the lower triangle, and leaves -L there. A pivot that is not positive leaves 0 or NaN. */
+    /* The lower triangle becomes -L. A pivot that is not positive leaves 0 or NaN. */
     void (*cholesky_panel)(const fw_panel *panel);
-    /* out = -inverse(t) x, for a lower triangle t, whose diagonal is -1 if it `is_unit`. */
+    /* out = -inverse(t) x, for a lower triangle t of up to FW_TRIANGLE_ROWS, whose diagonal is -1
+     * if it `is_unit`. */
     void (*substitute)(const fw_band *band, const char *t, fw_size t_row, fw_size t_col,
                        int is_unit);
 
@@ -226,6 +249,7 @@ typedef struct {
     int (*residual)(const fw_strip *strip, double tolerance);
     /* Padded out += x, a step of refinement. Returns whether it was too small to need a check. */
     int (*take_step)(const fw_band *band, int is_first);
+    void (*tiny_systems)(const fw_systems *systems);
 } fw_table;
 
 #endif

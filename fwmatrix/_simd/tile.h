@@ -123,19 +123,31 @@ static void strip(const fw_strip *s) {
     }
 }
 
-/* A product too small to repay packing b, whose rows it reads in place and never past their end.
- * Each sum runs in the tile's order, and so has the tile's bits. */
-static void tiny(const fw_strip *s) {
-    const fw_size cols = s->cols, depth = s->depth, a_depth = s->a_depth, b_depth = s->b_depth;
-    for (fw_size r = 0; r < s->rows; r++) {
-        const char *a = s->a + r * s->a_row, *b = s->b;
-        real *c = (real *)(s->c + r * s->c_row);
-        EACH_VECTOR(cols, {
-            vec sum = {0};
-            for (fw_size p = 0; p < depth; p++)
-                sum += splat(*(const real *)(a + p * a_depth)) *
-                       load((const real *)(b + p * b_depth) + i, lanes);
-            store(c + i, lanes, sum);
-        });
+/* One row of c. Each sum runs in the tile's order, and so has the tile's bits. */
+INLINE void row_in_place(const fw_size depth, fw_size cols, const char *a, fw_size a_depth,
+                         const char *b, fw_size b_depth, real *restrict c) {
+    EACH_VECTOR(cols, {
+        vec sum = {0};
+        _Pragma("GCC unroll 4") for (fw_size p = 0; p < depth; p++)
+            sum += splat(*(const real *)(a + p * a_depth)) *
+                   load((const real *)(b + p * b_depth) + i, lanes);
+        store(c + i, lanes, sum);
+    });
+}
+
+/* A product too small or too shallow to repay packing b, whose rows it reads in place and never
+ * past their end. A constant depth keeps a's row in registers. */
+static void tiny(const fw_strip *strip) {
+    const fw_strip s = *strip;
+#define EACH_ROW_AT(depth)                                                                       \
+    for (fw_size r = 0; r < s.rows; r++)                                                         \
+    row_in_place(depth, s.cols, s.a + r * s.a_row, s.a_depth, s.b, s.b_depth,                    \
+                 (real *)(s.c + r * s.c_row))
+    switch (s.depth) {
+    case 1: EACH_ROW_AT(1); break;
+    case 2: EACH_ROW_AT(2); break;
+    case 3: EACH_ROW_AT(3); break;
+    case 4: EACH_ROW_AT(4); break;
+    default: EACH_ROW_AT(s.depth);
     }
 }

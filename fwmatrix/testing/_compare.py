@@ -38,8 +38,8 @@ def assert_close(
         for place, pair in enumerate(zip(actual, expected, strict=True)):
             try:
                 assert_close(*pair, rtol=rtol, atol=atol, ulps=ulps, equal_nan=equal_nan)
-            except AssertionError as error:
-                raise AssertionError(f"in part {place}, {error}") from None
+            except AssertionError as failure:
+                raise AssertionError(f"in part {place}, {failure}") from None
         return
     got, wanted = _numbers(actual), _numbers(expected)
     if got.shape != wanted.shape:

@@ -66,14 +66,17 @@ static void check_sparse(int m, int k, int n) {
 
 static void check_rows(int n) {
     const struct { fw_map_op op; long double (*twin)(long double); } maps[] = {
-        {FW_EXP, expl}, {FW_LOG, logl}, {FW_TANH, tanhl}, {FW_ERF, erfl}, {FW_SQRT, sqrtl}};
+        {FW_EXP, expl}, {FW_LOG, logl}, {FW_TANH, tanhl}, {FW_ERF, erfl}, {FW_SQRT, sqrtl},
+        {FW_SIN, sinl}, {FW_COS, cosl}, {FW_LOG1P, log1pl}, {FW_FLOOR, floorl}};
     real *x = a[0], *out = c[0], ones[MOST], zeros[MOST] = {0};
     long double mean = 0, variance = 0, total = 0;
     EACH(i, n) x[i] = (1001 + whole(1000)) / 300.0, ones[i] = 1;
-    EACH(f, 5) {
+    EACH(f, 9) {
         ops->map[maps[f].op](n, x, 0, x, 0, out);
         EACH(i, n) assert(fabsl(out[i] - maps[f].twin(x[i])) <= 2 * EPS * fabsl(maps[f].twin(x[i])));
     }
+    ops->map[FW_POWER](n, x, 0, x, 0, out);
+    EACH(i, n) assert(fabsl(out[i] / powl(x[i], x[i]) - 1) <= EPS);
     EACH(i, n) mean += (long double)x[i] / n, total += expl(x[i]);
     EACH(i, n) variance += (x[i] - mean) * (x[i] - mean) / n;
     const fw_band row = {1, n, (char *)x, 0, (char *)out, 0};
@@ -82,12 +85,26 @@ static void check_rows(int n) {
     ops->layer_norm(&row, ones, zeros, 1, 1);
     EACH(i, n) assert(fabsl(out[i] - (x[i] - mean) / sqrtl(variance + 1)) <= (n + 12) * EPS);
     x[n / 2] = NAN;
-    assert(isnan(ops->largest(n, x)) && ops->find(n, x, -1) == n / 2);
+    assert(isnan(ops->largest(n, x)) && ops->find(n, x, NAN) == n / 2);
+}
+
+/* The solution is whole numbers, which refinement must find exactly. */
+static void check_tiny_system(int n) {
+#if REAL_BYTES == 8
+    real *x = c[0], *sides = c[1], *found = c[2];
+    fw_verdict verdict;
+    EACH(i, n) x[i] = 10 + whole(9), sides[i] = 0;
+    EACH(i, n) EACH(j, n) sides[i] += (b[i][j] = whole(9) + 99 * ((i + 1) % n == j)) * x[j];
+    ops->tiny_systems(&(fw_systems){1, n, 1, (char *)b, 0, sizeof b[0], (char *)sides, 0, 8,
+                                    (char *)found, 0, 8, &verdict});
+    assert(verdict.bound < 9 && memcmp(x, found, n * sizeof *x) == 0);
+#endif
 }
 
 int main(void) {
     for (int n = 1; n <= MOST; n++) {
         check_rows(n);
+        check_tiny_system(1 + n % FW_TINY_SIDE);
         check_products(1 + n % ROWS, 1 + n * 37 % MOST, n);
         check_sparse(1 + n % ROWS, 1 + n * 37 % FW_SPARSE_DEPTH,
                      1 + n % (FW_SPARSE_VECTORS * LANES));
