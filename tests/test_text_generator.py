@@ -116,7 +116,7 @@ def test_validation_keeps_the_best_weights_and_a_seed_fixes_them():
     ("call", "message"),
     [
         (lambda _: small().fit(""), "too short"),
-        (lambda _: small().fit([TEXT]), "one string, not a list"),
+        (lambda _: small().fit(TEXT.encode()), "not a bytes; read a file first"),
         (lambda _: small().fit(TEXT, validation=2), "between 0 and 1"),
         (lambda _: small(tokens="words").fit(TEXT), "words"),
         (lambda _: small().generate(), "call fit first"),
@@ -135,3 +135,8 @@ def test_the_sample(run_sample, tmp_path):
     (tmp_path / "text.txt").write_text("abcdefg " * 200, "utf-8-sig")
     run = run_sample("generate.py", "text.txt", "--epochs=15", "--prompt=abc", "--temperature=0")
     assert run.stdout.startswith("abcdefg abcdefg"), run.stderr
+
+
+def test_a_list_of_texts_is_learned_without_joining_them():
+    generator = small().fit(["abcd", "wxyz"] * 4, epochs=150, validation=0.25)
+    assert generator.generate(["a", "w"], 3, temperature=0) == ["bcd", "xyz"]

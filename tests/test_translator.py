@@ -111,7 +111,10 @@ def test_the_best_weights_are_kept():
     wrong = SOURCES, ["el el el el"] * len(SOURCES)
     translator = small().fit(SOURCES, TARGETS, epochs=40, validation=wrong)
     history = translator.history_
-    found = translator.model.evaluate(*translator._encoded(translator._pieces, wrong))
+    size = translator._pieces.size
+    found = translator.model.evaluate(
+        *translator._encoded(translator._pieces, wrong, size, size + 1)
+    )
     assert found["loss"] == pytest.approx(history["val_loss"][history.best_epoch], rel=1e-5)
     assert found["accuracy"] == max(history["val_accuracy"])
 

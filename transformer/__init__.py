@@ -24,10 +24,13 @@ from .models.lstm_seq2seq import LSTMSeq2Seq
 from .models.sequential import Sequential
 from .models.transformer_seq2seq import TransformerSeq2Seq
 from .tasks.classifier import TextClassifier
+from .tasks.cross_encoder import CrossEncoder
 from .tasks.generator import TextGenerator
 from .tasks.sentence_encoder import SentenceEncoder
+from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator
 from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
+from .text.encoder_input import EncoderInput as _EncoderInput
 from .training import Model
 from .training.data import stratified_split
 from .training.history import History
@@ -41,6 +44,7 @@ __all__ = [
     "Attention",
     "Classifier",
     "CosineDecay",
+    "CrossEncoder",
     "DecoderBlock",
     "Dropout",
     "Embedding",
@@ -63,6 +67,7 @@ __all__ = [
     "Sequential",
     "TextClassifier",
     "TextGenerator",
+    "TokenClassifier",
     "Tokenizer",
     "Transformer",
     "TransformerSeq2Seq",
@@ -88,3 +93,4 @@ for _package, _names in _MOVED.items():
         _parent, _, _name = f"{__name__}.{_old}".rpartition(".")
         sys.modules[f"{_parent}.{_name}"] = sys.modules[f"{__name__}.{_package}.{_name}"]
         setattr(sys.modules[_parent], _name, sys.modules[f"{_parent}.{_name}"])
+vars(sys.modules[f"{__name__}.text.pieces"])["EncoderInput"] = _EncoderInput

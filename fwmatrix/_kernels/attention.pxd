@@ -13,8 +13,11 @@ cdef struct Sequences:
     const Py_ssize_t* key_starts
     const Py_ssize_t* key_stops
     bint causal
+    double scale  # of the scores, before anything is added to them
     Grid mask  # (sequence, query, key), with contiguous rows, added to the scores; or NULL data
     Grid d_mask  # (sequence and head, query, key), which gets scale times its gradient; or NULL
+    Grid relative  # (1, head, distance), added to the scores; 0 is the middle column; or NULL
+    Grid d_relative  # (1, sequence and head, distance), as d_mask, and zeros at first; or NULL
     double dropout  # the rate, for the weights
     uint64_t dropout_key
 

@@ -1,4 +1,4 @@
-"""Fused attention: out = softmax(q k' / sqrt(head size)) v, for each sequence and head.
+"""Fused attention: out = softmax(scale q k') v, for each sequence and head.
 
 An item is one key head of one sequence, with the query heads that share it, read in place by
 stride. Scores exist for one block of queries at a time, and the backward pass computes them again,
@@ -7,7 +7,7 @@ All operands are (tokens, features), with contiguous rows.
 """
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
@@ -33,13 +33,13 @@ cdef struct Job:
     Grid d_q, d_k, d_v
     bint backward
     Py_ssize_t key_size, value_size  # of one head
-    double scale
 
 
 # Some queries of one head, and the keys that any of them may see.
 cdef struct Block:
     Py_ssize_t sequence, head, first_query  # the last counts from the start of the sequence
     Py_ssize_t queries, keys
+    Py_ssize_t lead  # query i is at the position of key i + lead
     Py_ssize_t seen_by_first  # each later query sees one key more, up to `keys`
     Plane q, k, v, out, d_q, d_k, d_v
     Plane probs, d_scores  # (queries, keys)
@@ -75,7 +75,6 @@ cdef int start(Job* job, Sequences sequences) except -1:
     job.ops, job.sequences = table_for(job.q.itemsize), sequences
     job.key_size = job.k.shape[2] // sequences.kv_heads
     job.value_size = job.v.shape[2] // sequences.kv_heads
-    job.scale = 1 / sqrt(job.key_size)
     cdef double scores = 0, keys = 0
     cdef Py_ssize_t s, seen
     for s in range(sequences.count):
@@ -105,7 +104,7 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
     cdef Py_ssize_t key_column = head * job.key_size, value_column = head * job.value_size
     cdef Py_ssize_t group = job.sequences.heads // job.sequences.kv_heads, kv_head = head // group
     cdef Block block
-    block.sequence, block.head = sequence, head
+    block.sequence, block.head, block.lead = sequence, head, keys - queries
     block.k = corner(&job.k, first_key, kv_head * job.key_size)
     block.v = corner(&job.v, first_key, kv_head * job.value_size)
     if job.backward:
@@ -149,35 +148,41 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
 
 
 cdef int weigh(const Job* job, const Block* b) noexcept nogil:
-    """probs = softmax(scale q k' + mask), and 0 for the keys that a query may not see."""
+    """probs = softmax(scale q k' + mask + relative), and 0 for the keys that a query may not see."""
     if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
         return 1
     cdef fw_band band
     cdef Py_ssize_t done = 0
-    if job.sequences.mask.data:
+    if job.sequences.mask.data or job.sequences.relative.data:
         for done in range(b.queries):
-            weigh_masked(job, b, done)
+            weigh_with_additions(job, b, done)
         return 0
     while done < b.queries:
         band = band_of(b, done, b.probs)
-        job.ops.softmax(&band, b.seen_by_first + done, job.scale)
+        job.ops.softmax(&band, b.seen_by_first + done, job.sequences.scale)
         done += band.rows
     return 0
 
 
-cdef void weigh_masked(const Job* job, const Block* b, Py_ssize_t query) noexcept nogil:
+cdef void weigh_with_additions(const Job* job, const Block* b, Py_ssize_t query) noexcept nogil:
+    cdef const Sequences* s = &job.sequences
     cdef char* scores = b.probs.data + query * b.probs.row
-    cdef char* mask = row_of(&job.sequences.mask, b.sequence, b.first_query + query)
+    cdef char* added
     cdef fw_band band = fw_band(1, b.keys, scores, 0, scores, 0)
     cdef Py_ssize_t seen = min(b.seen_by_first + query, b.keys)
     cdef double scale  # room for a number of either dtype
-    write(<char*>&scale, job.ops.itemsize, job.scale)
+    write(<char*>&scale, job.ops.itemsize, s.scale)
     job.ops.map[<int>FW_MULTIPLY](b.keys, scores, False, &scale, True, scores)
-    job.ops.map[<int>FW_ADD](b.keys, scores, False, mask, False, scores)
-    if job.ops.largest(seen, mask) == -INFINITY:  # it hides every key
-        memset(scores, 0, b.keys * job.ops.itemsize)
-    else:
-        job.ops.softmax(&band, seen, 1)
+    if s.relative.data:
+        added = by_distance(&s.relative, b.head, b, query)
+        job.ops.map[<int>FW_ADD](b.keys, scores, False, added, False, scores)
+    if s.mask.data:
+        added = row_of(&s.mask, b.sequence, b.first_query + query)
+        if job.ops.largest(seen, added) == -INFINITY:  # it hides every key
+            memset(scores, 0, b.keys * job.ops.itemsize)
+            return
+        job.ops.map[<int>FW_ADD](b.keys, scores, False, added, False, scores)
+    job.ops.softmax(&band, seen, 1)
 
 
 cdef Plane dropped(const Job* job, const Block* b, Plane source, Plane out) noexcept nogil:
@@ -220,18 +225,37 @@ cdef int backward(const Job* job, const Block* b) noexcept nogil:
     dropped(job, b, b.d_scores, b.d_scores)
     while done < b.queries:
         band = band_of(b, done, b.d_scores)
-        job.ops.softmax_grad(&band, band.out, band.out_row, job.scale)
+        job.ops.softmax_grad(&band, band.out, band.out_row, job.sequences.scale)
         done += band.rows
-    cdef Py_ssize_t query, item = b.sequence * job.sequences.heads + b.head
-    for query in range(b.queries if job.sequences.d_mask.data else 0):
-        memcpy(
-            row_of(&job.sequences.d_mask, item, b.first_query + query),
-            b.d_scores.data + query * b.d_scores.row, b.keys * job.ops.itemsize,
-        )
+    give_to_additions(job, b)
     return (
         product(job, b.queries, job.key_size, b.keys, b.d_scores, b.k, b.d_q, False)
         or product(job, b.keys, job.key_size, b.queries, transposed(b.d_scores), b.q, b.d_k, b.adds)
     )
+
+
+cdef void give_to_additions(const Job* job, const Block* b) noexcept nogil:
+    """The gradient of what was added to the scores is theirs."""
+    cdef const Sequences* s = &job.sequences
+    cdef Py_ssize_t query, item = b.sequence * s.heads + b.head
+    cdef char* d_scores
+    cdef char* total
+    for query in range(b.queries):
+        d_scores = b.d_scores.data + query * b.d_scores.row
+        if s.d_mask.data:
+            total = row_of(&s.d_mask, item, b.first_query + query)
+            memcpy(total, d_scores, b.keys * job.ops.itemsize)
+        if s.d_relative.data:
+            total = by_distance(&s.d_relative, item, b, query)
+            job.ops.map[<int>FW_ADD](b.keys, total, False, d_scores, False, total)
+
+
+cdef inline char* by_distance(
+    const Grid* table, Py_ssize_t row, const Block* b, Py_ssize_t query
+) noexcept nogil:
+    """Where the row has that query's first key."""
+    cdef Py_ssize_t position = b.first_query + query + b.lead
+    return row_of(table, 0, row) + (table.shape[2] // 2 - position) * table.itemsize
 
 
 cdef inline int product(

@@ -35,9 +35,9 @@ cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out,
 ) except -1:
-    """out = a b, plus addend if `add`. Stacks broadcast, and addend may be one row.
+    """out = a b, plus addend if `add`. Stacks broadcast, and addend may be one row, or out.
 
-    k > 0; out is contiguous and overlaps nothing.
+    k > 0; out is contiguous and overlaps nothing else.
     """
     cdef Job job
     job.ops, job.sheets, job.depth_parts = table_for(sizeof(floating)), out.shape[0], 1

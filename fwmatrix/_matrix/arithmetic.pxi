@@ -95,7 +95,7 @@ cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan
 
 
 cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
-    """out = a b + addend, on grids that fit, in one dtype. addend is one row, or None."""
+    """out = a b + addend, on grids that fit, in one dtype. addend is one row, out or None."""
     cdef bint add = addend is not None
     if count(out) == 0:
         return 0

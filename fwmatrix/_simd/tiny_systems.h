@@ -116,7 +116,8 @@ INLINE void systems_of_side(const int n, const fw_systems s) {
         const vec size = magnitude(determinant);
         doubt += zero_where((size > 0x1p-600) & (size < 0x1p600), splat(1));
     }
-    const vec vouched = choose((doubt == 0) & (spread > 0) & (spread < INFINITY), bound, splat(NAN));
+    const vec vouched =
+        choose((doubt == 0) & (spread > 0) & (spread < INFINITY), bound, splat(NAN));
     for (int lane = 0; lane < s.count; lane++)
         s.verdicts[lane] = (fw_verdict){vouched[lane], determinant[lane], 0, spread[lane]};
 }

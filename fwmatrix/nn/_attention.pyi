@@ -13,7 +13,9 @@ def attention(
     key_starts: _Integers | None = None,
     causal: bool = False,
     kv_heads: int | None = None,
+    scale: float | None = None,
     mask: _Data | None = None,
+    relative_bias: _Data | None = None,
     dropout: float = 0,
     seed: _Seed = None,
 ) -> Matrix: ...
@@ -28,6 +30,7 @@ def attention_backward(
     key_lengths: _Integers | None = None,
     causal: bool = False,
     kv_heads: int | None = None,
+    scale: float | None = None,
     mask: _Data | None = None,
 ) -> tuple[Matrix, Matrix, Matrix]: ...
 def self_attention(
@@ -37,7 +40,9 @@ def self_attention(
     lengths: _Integers | None = None,
     causal: bool = False,
     kv_heads: int | None = None,
+    scale: float | None = None,
     mask: _Data | None = None,
+    relative_bias: _Data | None = None,
     dropout: float = 0,
     seed: _Seed = None,
 ) -> Matrix: ...
@@ -49,5 +54,6 @@ def self_attention_backward(
     lengths: _Integers | None = None,
     causal: bool = False,
     kv_heads: int | None = None,
+    scale: float | None = None,
     mask: _Data | None = None,
 ) -> Matrix: ...

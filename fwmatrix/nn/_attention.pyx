@@ -1,7 +1,7 @@
 """Scaled dot-product attention over several heads."""
 
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 
 from fwmatrix._kernels.attention cimport Sequences, attend, attend_backward
 from fwmatrix._kernels.grid cimport Grid, grid_of
@@ -27,13 +27,13 @@ cdef class Layout:
 
     cdef Indices query_starts, key_starts, key_stops
     cdef Sequences sequences
-    cdef Py_ssize_t most_queries, most_keys  # in a sequence; known only if there is a mask
+    cdef Py_ssize_t most_queries, most_keys  # in a sequence
     cdef bint is_f64
 
 
 cdef Layout read_layout(
     Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Py_ssize_t kv_heads, lengths, key_lengths,
-    key_starts, bint causal,
+    key_starts, bint causal, scale,
 ):
     cdef Layout layout = Layout.__new__(Layout)
     cdef Indices starts = sequence_starts(q, lengths, "lengths")
@@ -63,6 +63,13 @@ cdef Layout read_layout(
     s.count, s.heads, s.kv_heads, s.causal = count, heads, kv_heads, causal
     s.query_starts, s.key_starts = starts.data, layout.key_starts.data
     s.key_stops = layout.key_starts.data + 1 if layout.key_stops is None else layout.key_stops.data
+    s.scale = 1 / sqrt(cols(q) // heads) if scale is None else scale
+    if not 1e-30 <= s.scale < INFINITY:
+        raise ValueError(f"scale must be above 0 and finite, not {scale}")
+    cdef Py_ssize_t i
+    for i in range(count):
+        layout.most_queries = max(layout.most_queries, s.query_starts[i + 1] - s.query_starts[i])
+        layout.most_keys = max(layout.most_keys, s.key_stops[i] - s.key_starts[i])
     layout.is_f64 = q.is_f64 or k.is_f64 or v.is_f64
     return layout
 
@@ -117,9 +124,6 @@ cdef Matrix read_mask(Layout layout, mask):
     cdef Matrix added = as_matrix(mask)
     cdef const Sequences* s = &layout.sequences
     cdef Py_ssize_t i
-    for i in range(s.count):
-        layout.most_queries = max(layout.most_queries, s.query_starts[i + 1] - s.query_starts[i])
-        layout.most_keys = max(layout.most_keys, s.key_stops[i] - s.key_starts[i])
     shape = s.count, layout.most_queries, layout.most_keys
     if any([added.grid.shape[i] not in (1, shape[i]) for i in range(3 if s.count else 0)]):
         raise ValueError(
@@ -129,6 +133,22 @@ cdef Matrix read_mask(Layout layout, mask):
     if cols(added) == 1:
         added = added + Matrix.zeros(layout.most_keys, dtype=added.dtype)
     return with_rows(added, layout.is_f64)
+
+
+cdef Matrix read_relative(Layout layout, relative_bias):
+    if relative_bias is None:
+        return None
+    cdef Matrix bias = as_matrix(relative_bias)
+    cdef Py_ssize_t fewest = 2 * max(layout.most_queries, layout.most_keys, 1) - 1
+    if (
+        bias.ndim != 2 or rows(bias) != layout.sequences.heads or cols(bias) < fewest
+        or cols(bias) % 2 == 0
+    ):
+        raise ValueError(
+            f"relative_bias needs a row for each of {layout.sequences.heads} heads, and an odd "
+            f"number of columns, at least {fewest}; its shape is {bias.shape}"
+        )
+    return with_rows(bias, layout.is_f64)
 
 
 cdef inline Matrix table(Matrix x, bint is_f64):
@@ -147,13 +167,15 @@ cdef inline Grid broadcasting(Matrix m) noexcept:
     return grid_of(m.f64) if m.is_f64 else grid_of(m.f32)
 
 
-cdef Matrix forward(Layout layout, Matrix q, Matrix k, Matrix v, Matrix mask):
+cdef Matrix forward(Layout layout, Matrix q, Matrix k, Matrix v, Matrix mask, Matrix relative):
     cdef Sequences sequences = layout.sequences
     cdef bint is_f64 = layout.is_f64
     cdef Matrix out = shaped_like(q, output_width(layout, v), is_f64), flat = as_table(out)
     q, k, v = table(q, is_f64), table(k, is_f64), table(v, is_f64)
     if mask is not None:
         sequences.mask = broadcasting(mask)
+    if relative is not None:
+        sequences.relative = relative.grid
     if is_f64:
         attend(sequences, q.f64, k.f64, v.f64, flat.f64)
     else:
@@ -161,28 +183,37 @@ cdef Matrix forward(Layout layout, Matrix q, Matrix k, Matrix v, Matrix mask):
     return out
 
 
-cdef Matrix backward(Layout layout, Matrix d, tuple qkv, tuple d_qkv, Matrix mask, bint of_mask):
-    """Fills in `d_qkv`. With `of_mask`, it returns the gradient of each sequence's mask."""
-    cdef Sequences sequences = layout.sequences
-    cdef Matrix q, k, v, d_q, d_k, d_v, d_scores = None
+cdef tuple backward(
+    Layout layout, Matrix d, tuple qkv, tuple d_qkv, Matrix mask, Matrix relative, bint of_mask
+):
+    """Fills in `d_qkv`. It returns the gradients of each sequence's mask, if `of_mask`, and of the
+    relative bias."""
+    cdef Sequences s = layout.sequences
+    cdef Matrix q, k, v, d_q, d_k, d_v, d_mask = None, d_relative = None
     q, k, v = [table(x, layout.is_f64) for x in qkv]
     d_q, d_k, d_v = [as_table(x) for x in d_qkv]
     d = table(d, layout.is_f64)
     if mask is not None:
         mask = with_rows(mask, layout.is_f64)
-        sequences.mask = broadcasting(mask)
+        s.mask = broadcasting(mask)
     scores = layout.most_queries, layout.most_keys
     if of_mask:
-        d_scores = Matrix.zeros(sequences.count * sequences.heads, *scores, dtype=d.dtype)
-        sequences.d_mask = d_scores.grid
+        d_mask = Matrix.zeros(s.count * s.heads, *scores, dtype=d.dtype)
+        s.d_mask = d_mask.grid
+    if relative is not None:
+        relative = with_rows(relative, layout.is_f64)
+        d_relative = Matrix.zeros(s.count * s.heads, cols(relative), dtype=d.dtype)
+        s.relative, s.d_relative = relative.grid, d_relative.grid
     if d.is_f64:
-        attend_backward(sequences, d.f64, q.f64, k.f64, v.f64, d_q.f64, d_k.f64, d_v.f64)
+        attend_backward(s, d.f64, q.f64, k.f64, v.f64, d_q.f64, d_k.f64, d_v.f64)
     else:
-        attend_backward(sequences, d.f32, q.f32, k.f32, v.f32, d_q.f32, d_k.f32, d_v.f32)
-    if not of_mask:
-        return None
-    by_head = d_scores.reshape(sequences.count, sequences.heads, scores[0] * scores[1])
-    return by_head.sum(axis=1).reshape(sequences.count, *scores) * sqrt(cols(q) // sequences.heads)
+        attend_backward(s, d.f32, q.f32, k.f32, v.f32, d_q.f32, d_k.f32, d_v.f32)
+    if of_mask:
+        by_head = d_mask.reshape(s.count, s.heads, scores[0] * scores[1])
+        d_mask = by_head.sum(axis=1).reshape(s.count, *scores) / s.scale
+    if relative is not None:
+        d_relative = d_relative.reshape(s.count, s.heads, cols(relative)).sum(axis=0) / s.scale
+    return d_mask, d_relative
 
 
 cdef int check_gradient(Layout layout, Matrix d, Matrix q, Matrix v) except -1:
@@ -195,13 +226,15 @@ cdef int check_gradient(Layout layout, Matrix d, Matrix q, Matrix v) except -1:
 
 def attention(
     q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
-    bint causal=False, kv_heads=None, mask=None, double dropout=0.0, seed=None,
+    bint causal=False, kv_heads=None, scale=None, mask=None, relative_bias=None,
+    double dropout=0.0, seed=None,
 ):
-    """softmax(q k' / sqrt(head size)) v, for each sequence and each head's share of the columns.
+    """softmax(scale q k') v, for each sequence and each head's share of the columns.
 
     The operands are (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`, and with
     `key_lengths` where the keys' differ. With `kv_heads`, k and v have only that many heads, each
-    shared by consecutive heads of q. `dropout` is the rate at which weights are dropped.
+    shared by consecutive heads of q. `scale` is 1 / sqrt(head size) by default, and `dropout` is
+    the rate at which weights are dropped.
 
     With `causal`, the last query sees every key and each earlier one sees one fewer. A `mask`
     broadcasts to (sequences, queries, keys), of the longest where they differ. It holds booleans,
@@ -209,37 +242,42 @@ def attention(
     zeros. A hidden key has the weight 0, so a NaN or infinity among its values can still reach
     that sequence's output.
 
+    `relative_bias` is (heads, 2 longest - 1) or wider, and is added to the scores by distance: its
+    middle column where the key is at the query's place, the next where the key is one later, and
+    so on. The last query is at the place of the last key.
+
     For a cache, `key_starts` gives the row of flat keys at which each sequence's begin. They may
     then leave gaps or be shared, and there is no gradient.
     """
     cdef Matrix queries = as_matrix(q), keys = as_matrix(k), values = as_matrix(v)
     cdef Layout layout = read_layout(
         queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths,
-        key_starts, causal,
+        key_starts, causal, scale,
     )
-    cdef Matrix added = read_mask(layout, mask)
+    cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
     read_dropout(layout, dropout, seed)
-    cdef Matrix out = forward(layout, queries, keys, values, added)
+    cdef Matrix out = forward(layout, queries, keys, values, added, relative)
     if any_tape and key_starts is not None:
-        record_fault(out, (queries, keys, values, added), CACHE)
+        record_fault(out, (queries, keys, values, added, relative), CACHE)
     elif any_tape:
-        record_attention(attention_rule, out, layout, (queries, keys, values, added))
+        record_attention(attention_rule, out, layout, (queries, keys, values, added, relative))
     return out
 
 
 def attention_backward(
     d_out, q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False,
-    kv_heads=None, mask=None,
+    kv_heads=None, scale=None, mask=None,
 ):
-    """(d_q, d_k, d_v). Only a tape goes back through dropout, or gives a mask's gradient."""
+    """(d_q, d_k, d_v). Only a tape has a mask's gradient, or goes through dropout or a bias."""
     cdef Matrix d = as_constant(d_out), queries = as_constant(q), keys = as_constant(k)
     cdef Matrix values = as_constant(v)
     cdef Layout layout = read_layout(
         queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths, None,
-        causal,
+        causal, scale,
     )
     check_gradient(layout, d, queries, values)
-    return separate_gradients(layout, d, (queries, keys, values), constant_mask(layout, mask))[:3]
+    qkv = queries, keys, values
+    return separate_gradients(layout, d, qkv, constant_mask(layout, mask), None, False)[:3]
 
 
 cdef Matrix constant_mask(Layout layout, mask):
@@ -256,54 +294,60 @@ cdef int record_attention(Rule rule, Matrix out, Layout layout, tuple operands) 
 
 cdef tuple attention_rule(Step step, Matrix d):
     qkv = step.value(0), step.value(1), step.value(2)
-    return separate_gradients(step.settings, d, qkv, step.value(3), step.wants(3))
+    return separate_gradients(step.settings, d, qkv, step.value(3), step.value(4), step.wants(3))
 
 
-cdef tuple separate_gradients(Layout layout, Matrix d, tuple qkv, Matrix mask, bint of_mask=False):
+cdef tuple separate_gradients(
+    Layout layout, Matrix d, tuple qkv, Matrix mask, Matrix relative, bint of_mask
+):
     d_qkv = tuple([shaped_like(x, cols(x), layout.is_f64) for x in qkv])
-    return (*d_qkv, backward(layout, d, qkv, d_qkv, mask, of_mask))
+    return d_qkv + backward(layout, d, qkv, d_qkv, mask, relative, of_mask)
 
 
 def self_attention(
-    qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, mask=None,
-    double dropout=0.0, seed=None,
+    qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, scale=None,
+    mask=None, relative_bias=None, double dropout=0.0, seed=None,
 ):
     """`attention`, with the queries, keys and values side by side in one Matrix."""
     cdef Matrix x = as_matrix(qkv), q, k, v
     cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
     check_sequences(x, lengths, "lengths")
     q, k, v = split(x, n_heads, shared)
-    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
-    cdef Matrix added = read_mask(layout, mask)
+    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal, scale)
+    cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
     read_dropout(layout, dropout, seed)
-    cdef Matrix out = forward(layout, q, k, v, added)
+    cdef Matrix out = forward(layout, q, k, v, added, relative)
     if any_tape:
-        record_attention(self_attention_rule, out, layout, (x, added))
+        record_attention(self_attention_rule, out, layout, (x, added, relative))
     return out
 
 
 def self_attention_backward(
-    d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, mask=None
+    d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None,
+    scale=None, mask=None,
 ):
     """d_qkv."""
     cdef Matrix x = as_constant(qkv), d = as_constant(d_out), q, k, v
     cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
     check_sequences(x, lengths, "lengths")
     q, k, v = split(x, n_heads, shared)
-    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal)
+    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal, scale)
     check_gradient(layout, d, q, v)
-    return joint_gradients(layout, d, x, constant_mask(layout, mask), False)[0]
+    return joint_gradients(layout, d, x, constant_mask(layout, mask), None, False)[0]
 
 
 cdef tuple self_attention_rule(Step step, Matrix d):
-    return joint_gradients(step.settings, d, step.value(0), step.value(1), step.wants(1))
+    x, mask, relative = step.value(0), step.value(1), step.value(2)
+    return joint_gradients(step.settings, d, x, mask, relative, step.wants(1))
 
 
-cdef tuple joint_gradients(Layout layout, Matrix d, Matrix x, Matrix mask, bint of_mask):
+cdef tuple joint_gradients(
+    Layout layout, Matrix d, Matrix x, Matrix mask, Matrix relative, bint of_mask
+):
     cdef Py_ssize_t heads = layout.sequences.heads, kv_heads = layout.sequences.kv_heads
     cdef Matrix d_x = shaped_like(x, cols(x), layout.is_f64)
     qkv, d_qkv = split(x, heads, kv_heads), split(d_x, heads, kv_heads)
-    return d_x, backward(layout, d, qkv, d_qkv, mask, of_mask)
+    return (d_x, *backward(layout, d, qkv, d_qkv, mask, relative, of_mask))
 
 
 cdef tuple split(Matrix qkv, Py_ssize_t heads, Py_ssize_t kv_heads):

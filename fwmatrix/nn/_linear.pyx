@@ -2,9 +2,10 @@
 
 from fwmatrix._kernels cimport int8, linear as kernels, product
 from fwmatrix._kernels.blocking cimport Plane
+from fwmatrix._kernels.grid cimport ceil_div, round_up
 from fwmatrix._matrix.matrix cimport (
     Edge, Matrix, Step, any_tape, as_constant, as_matrix, as_table, cast, cols, contiguous,
-    count, mapped, multiply_into, new_matrix, record, relu_rule, rows, send,
+    count, mapped, multiply_into, new_matrix, record, relu_rule, rows, section, send,
     sheets, summed_rows, transposed, with_rows
 )
 from fwmatrix._runtime.core cimport (
@@ -13,6 +14,9 @@ from fwmatrix._runtime.core cimport (
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
+
+cdef enum:
+    SLAB_ELEMENTS = 1 << 20  # of unpacked weights, which then stay in the last cache
 
 cdef dict ACTIVATIONS = {
     "relu": FW_RELU, "relu2": FW_RELU2, "gelu": FW_GELU, "gelu_tanh": FW_GELU_TANH,
@@ -56,7 +60,7 @@ def linear(x, w, b=None, *, activation=None):
     if step is not None:
         step.settings = packed
         step.save((
-            inputs if step.wants(1) or step.producer(0, relu_rule) is not None else None,
+            inputs if step.wants(1) or undone_relu(step) is not None else None,
             weights if step.wants(0) and packed is None else None,
         ))
     return out if op == fused else mapped(<fw_map_op>op, out, out)
@@ -134,13 +138,18 @@ def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
     return (d_x, d_w) if b is None else (d_x, d_w, d_b)
 
 
+cdef inline Step undone_relu(Step step):
+    """The ReLU that x came from, which a product with plain weights undoes within itself."""
+    return step.producer(0, relu_rule) if step.settings is None else None
+
+
 cdef tuple linear_rule(Step step, Matrix d):
-    """Where x came from a ReLU, that is undone within the product."""
     cdef Matrix x = step.value(0), w = step.value(1), d_x = None, d_w = None, d_b = None
-    cdef Step relu = step.producer(0, relu_rule)
+    cdef Step relu = undone_relu(step)
     cdef Edge weights = step.inputs[1]
-    if step.wants(0):
-        w = step.settings.unpack() if w is None else w
+    if step.wants(0) and w is None:
+        d_x = through_packed(d, step.settings)
+    elif step.wants(0):
         d_x = input_gradient(d, x, w, relu is not None)
     if weights is not None and weights.grid.strides[2] > weights.grid.strides[1]:
         d_w = transposed(weight_gradient(cast(x, d.is_f64), d, None))  # laid out as a tied table is
@@ -153,6 +162,19 @@ cdef tuple linear_rule(Step step, Matrix d):
         return d_x, d_w, d_b
     send(relu.inputs[0], d_x)
     return None, d_w, d_b
+
+
+cdef Matrix through_packed(Matrix d, PackedWeight w):
+    """d w', for which w is unpacked a slab at a time, and so is never copied whole."""
+    cdef Py_ssize_t k = w.weights.k, n = w.weights.n, first, stop
+    cdef Py_ssize_t width = round_up(ceil_div(SLAB_ELEMENTS, k), w.ops.tile_cols)
+    cdef Matrix d_x = new_matrix(d.ndim, sheets(d), rows(d), k, d.is_f64), total = as_table(d_x)
+    d = as_table(d)
+    for first in range(0, n, width):
+        stop = min(first + width, n)
+        slab = cast(w.slab(first, stop), d.is_f64)
+        multiply_into(total, section(d, 2, first, stop - first), slab, total if first else None)
+    return d_x
 
 
 cdef Matrix input_gradient(Matrix d, Matrix x, Matrix w, bint rectified):

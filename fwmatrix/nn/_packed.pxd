@@ -18,6 +18,7 @@ cdef class PackedWeight:
     cdef Matrix stand_in  # for a Parameter's weights, what tapes follow: a shape with no elements
 
     cdef Matrix columns(self, Indices ids, Matrix out)
+    cdef Matrix slab(self, Py_ssize_t first, Py_ssize_t stop)
     cdef PackedWeight twin(self)
 
 

@@ -4,7 +4,6 @@ cimport cython
 
 from fwmatrix._kernels.grid cimport Grid, ceil_div, read, round_up, row_at, write
 from fwmatrix._kernels.product cimport pack_whole
-from fwmatrix._matrix.indices cimport even_starts
 from fwmatrix._matrix.matrix cimport (
     any_tape, as_constant, as_matrix, cols, copy_rule, count, new_matrix, owned_by, record, rows,
     stand_in_for
@@ -57,8 +56,7 @@ cdef class PackedWeight:
 
     def unpack(self):
         """The weights as a new Matrix. Floats come back exactly."""
-        cdef Indices ids = even_starts(self.weights.n - 1, 1)
-        table = self.columns(ids, new_matrix(2, 1, ids.count, self.weights.k, self.memory.is_f64))
+        table = self.slab(0, self.weights.n)
         table = table if self.transposed else table.T.copy()
         if any_tape:
             record(copy_rule, table, (self.stand_in,))
@@ -106,6 +104,13 @@ cdef class PackedWeight:
         run(lookup_task, &job, ids.count, 3.0 * ids.count * self.weights.k)
         return out
 
+    cdef Matrix slab(self, Py_ssize_t first, Py_ssize_t stop):
+        """Those columns as the rows of a new Matrix. The first starts a panel."""
+        cdef Matrix out = new_matrix(2, 1, stop - first, self.weights.k, self.memory.is_f64)
+        cdef Lookup job = Lookup(self.ops, self.panels, self.weights, &first, out.grid)
+        run(slab_task, &job, ceil_div(stop - first, self.ops.tile_cols), 0.5 * count(out))
+        return out
+
 
 cdef Matrix as_weights(w):
     """`as_matrix`, through which a tape can still follow a PackedWeight."""
@@ -122,22 +127,40 @@ cdef struct Lookup:
 
 cdef int lookup_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Lookup* job = <const Lookup*>context
-    cdef const Weights* w = &job.w
-    cdef Py_ssize_t i, j, p, width = job.ops.tile_cols, size = job.ops.itemsize
-    cdef const char* column
-    cdef char* out
-    cdef int value
+    cdef Py_ssize_t i
     for i in range(first, stop):
-        j, out = job.ids[i], row_at(&job.out, i)
-        column = job.panels.data + (j - j % width) * job.panels.col + j % width * size
-        if w.panels == NULL:
-            for p in range(w.k):
-                write(out + p * size, size, read(column + p * job.panels.row, size))
+        copy_column(job, job.ids[i], row_at(&job.out, i))
+    return 0
+
+
+cdef int slab_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Lookup* job = <const Lookup*>context
+    cdef Py_ssize_t i, panel, row, width, size = job.ops.itemsize
+    for panel in range(first, stop):
+        row = panel * job.ops.tile_cols
+        width = min(job.ops.tile_cols, job.out.shape[1] - row)
+        if job.w.panels == NULL:
+            job.ops.pack(
+                width, job.w.k, job.w.k, job.panels.data + (job.ids[0] + row) * job.panels.col,
+                size, job.panels.row, row_at(&job.out, row),
+            )
             continue
-        for p in range(w.k):
+        for i in range(row, row + width):
+            copy_column(job, job.ids[0] + i, row_at(&job.out, i))
+    return 0
+
+
+cdef void copy_column(const Lookup* job, Py_ssize_t j, char* out) noexcept nogil:
+    cdef const Weights* w = &job.w
+    cdef Py_ssize_t p, lane = j % job.ops.tile_cols, size = job.ops.itemsize
+    cdef const char* column = job.panels.data + (j - lane) * job.panels.col + lane * size
+    cdef int value
+    for p in range(w.k):
+        if w.panels == NULL:
+            write(out + p * size, size, read(column + p * job.panels.row, size))
+        else:
             value = <unsigned char>column[p // 4 * job.panels.row + p % 4] - 128
             (<float*>out)[p] = w.means[p] + w.factors[p] * (value * w.scales[j])
-    return 0
 
 
 cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, Py_ssize_t lines, bint is_f64):

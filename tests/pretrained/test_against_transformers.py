@@ -6,7 +6,7 @@ import pytest
 from fwmatrix.testing import assert_close
 from transformer import SentenceEncoder, TextClassifier, TextGenerator
 
-TEXTS = ["The Cat sat.", "", "a good, good film! " * 3, "Café 猫 [SEP] dogs"]
+TEXTS = ["The Cat sat.", "", "a good, good film! " * 3, "Café 猫 [SEP] <pad> dogs"]
 ATOL = 2e-5  # two layers of float32, on values of about 1
 
 
@@ -44,11 +44,19 @@ def check_embeddings(run_peer):
         ("BertForSequenceClassification", {"num_labels": 1}),
         ("DistilBertModel", {"activation": "relu"}),
         ("DistilBertForMaskedLM", {}),
+        ("RobertaModel", {"type_vocab_size": 1}),
+        ("RobertaForMaskedLM", {}),
+        ("XLMRobertaModel", {}),
+        ("MPNetModel", {}),
+        ("MPNetForMaskedLM", {}),
     ],
     ids=str,
 )
-def test_a_plain_encoder_gets_the_mean(publish, check_embeddings, kind, options):
-    check_embeddings(*publish(kind, **options))
+def test_a_plain_encoder_gets_the_mean(publish, check_embeddings, reopen, kind, options):
+    folder, model = publish(kind, max_position_embeddings=64, **options)
+    check_embeddings(folder, model)
+    encoder = SentenceEncoder.from_pretrained(folder)
+    check_embeddings(*reopen(encoder, "AutoModel"), encoder)
 
 
 def test_the_configurations_casing_outranks_the_tokenizers(publish, check_embeddings, edit_json):
@@ -107,15 +115,21 @@ def test_a_sentence_models_pooling_normalisation_and_limit(publish, tmp_path, po
     assert_close(found, peer.encode(TEXTS), atol=ATOL)
 
 
-@pytest.mark.parametrize("family", ["Bert", "DistilBert"])
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])
 def test_a_classifier_and_its_labels(publish, run_peer, family):
     labels = {i: f"label {11 - i}" for i in range(11)}  # as text, the id 10 sorts before 2
-    folder, model = publish(f"{family}ForSequenceClassification", id2label=labels)
+    folder, model = publish(
+        f"{family}ForSequenceClassification", id2label=labels, max_position_embeddings=64
+    )
     classifier = TextClassifier.from_pretrained(folder)
     expected = run_peer(folder, model)[0].logits.softmax(-1).numpy()
     assert_close(classifier.predict_proba(TEXTS), expected, atol=ATOL)
     assert classifier.predict(TEXTS).tolist() == [labels[i] for i in expected.argmax(1)]
     assert classifier.predict([]).tolist() == []
+
+
+def test_a_classifiers_attention(publish):
+    classifier = TextClassifier.from_pretrained(publish("BertForSequenceClassification")[0])
     words, layers = classifier.attention_weights("The cat")
     assert (words, layers[1].shape) == (["[CLS]", "the", "cat", "[SEP]"], (3, 4, 4))
 

@@ -1,19 +1,22 @@
 """Fetching from a mirror of our own, which serves files and answers 404 for anything else."""
 
 import hashlib
+import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from sklearn.base import clone
 
 from transformer import SentenceEncoder
 
 PROGRAM = """
 from transformer import SentenceEncoder
-print(SentenceEncoder.from_pretrained("some/model").encode(["the cat"]).tolist())
+print(SentenceEncoder.from_pretrained("some/model", {options}).encode(["the cat"]).tolist())
 """
 
 
@@ -21,13 +24,16 @@ print(SentenceEncoder.from_pretrained("some/model").encode(["the cat"]).tolist()
 def fetch(tmp_path):
     """Runs PROGRAM against a mirror of a folder: (the process, the files that it asked for)."""
 
-    def fetch(folder, **environment):
+    def fetch(folder, options="", **environment):
         asked = []
 
         class Mirror(BaseHTTPRequestHandler):
             def do_HEAD(self):
                 name = self.path.partition("/some/model/resolve/")[2].partition("/")[2]
                 asked.extend([name] * bool(name))
+                if (folder / "private").exists() and self.headers["Authorization"] != "Bearer key":
+                    self.send_error(401)
+                    return b""
                 if not (folder / name).is_file():
                     self.send_error(404)
                     return b""
@@ -47,7 +53,7 @@ def fetch(tmp_path):
             environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
             environment |= {"HF_HOME": str(tmp_path / "cache")}
             environment |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-            command = [sys.executable, "-c", PROGRAM]
+            command = [sys.executable, "-c", PROGRAM.format(options=options)]
             run = subprocess.run(
                 command, env=os.environ | environment, capture_output=True, text=True
             )
@@ -72,3 +78,34 @@ def test_an_unsupported_family_is_refused_before_its_weights_are_fetched(publish
     run, asked = fetch(folder)
     assert "model_type = 'mamba'" in run.stderr
     assert not any("safetensors" in name for name in asked)
+
+
+def test_a_token_a_cache_of_ones_own_and_local_files_only(publish, fetch, tmp_path):
+    folder, _ = publish("BertModel")
+    (folder / "private").touch()
+    own = f"cache_dir={str(tmp_path / 'own')!r}"
+    run, _ = fetch(folder, f"{own}, token='key'")
+    assert run.stdout.startswith("[["), run.stderr
+    again, asked = fetch(folder, f"{own}, local_files_only=True")
+    assert (again.stdout, asked) == (run.stdout, []), again.stderr
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
+def test_a_token_is_never_saved_pickled_or_shown(publish, tmp_path):
+    encoder = SentenceEncoder.from_pretrained(publish("BertModel")[0], token="secret-key")
+    encoder.save(tmp_path / "file")
+    shown = f"{encoder} {vars(encoder)} {encoder.get_params()}".encode()
+    for record in (shown, pickle.dumps(encoder), (tmp_path / "file").read_bytes()):
+        assert b"secret-key" not in record
+    assert clone(encoder)._access.token == "secret-key"
+
+
+@pytest.mark.parametrize("lost", ["modules.json", "1_Pooling"])
+def test_a_partial_cache_is_refused_offline(publish, fetch, tmp_path, lost):
+    folder, _ = publish("BertModel")
+    SentenceEncoder.from_pretrained(folder, normalize=True).save_pretrained(tmp_path / "hub")
+    assert json.loads(fetch(tmp_path / "hub")[0].stdout)
+    (cached,) = (tmp_path / "cache").glob(f"hub/*/snapshots/*/{lost}")
+    (cached / "config.json" if cached.is_dir() else cached).unlink()
+    run, _ = fetch(tmp_path / "hub", HF_HUB_OFFLINE="1")
+    assert (run.stdout, "the cache has no" in run.stderr) == ("", True)

@@ -10,34 +10,73 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from transformer import SentenceEncoder, TextClassifier, TextGenerator
+from transformer import SentenceEncoder, TextClassifier, TextGenerator, Translator
 
 
 @pytest.mark.parametrize(
     ("kind", "task", "changes"),
     [
-        ("BertModel", SentenceEncoder, {"model_type": "roberta"}),
+        ("BertModel", SentenceEncoder, {"model_type": "deberta-v2"}),
         ("BertModel", TextGenerator, {"model_type": "bert"}),
         ("BertModel", SentenceEncoder, {"hidden_act": "mish"}),
         ("BertModel", SentenceEncoder, {"position_embedding_type": "relative_key"}),
         ("BertModel", SentenceEncoder, {"is_decoder": True}),
         ("BertModel", SentenceEncoder, {"hidden_size": "24"}),
         ("BertModel", SentenceEncoder, {"quantization_config": {"bits": 4}}),
-        (
-            "BertForSequenceClassification",
-            TextClassifier,
-            {"problem_type": "multi_label_classification"},
-        ),
+        ("BertModel", SentenceEncoder, {"auto_map": {"AutoModel": "theirs.Model"}}),
+        ("BertModel", SentenceEncoder, {"is_causal": True}),
         ("GPT2Model", TextGenerator, {"scale_attn_by_inverse_layer_idx": True}),
-        ("GPT2Model", TextGenerator, {"tie_word_embeddings": False}),
+        ("GPT2Model", TextGenerator, {"is_causal": False}),
+        ("LlamaForCausalLM", TextGenerator, {"hidden_act": "mish"}),
+        ("LlamaForCausalLM", Translator, {"model_type": "llama"}),
+        ("Qwen2ForCausalLM", TextGenerator, {"use_sliding_window": True}),
+        ("Qwen3ForCausalLM", TextGenerator, {"layer_types": ["sliding_attention"] * 2}),
+        ("T5ForConditionalGeneration", Translator, {"is_encoder_decoder": False}),
     ],
     ids=str,
 )
 def test_an_unsupported_setting_is_named(publish, edit_json, kind, task, changes):
     folder, _ = publish(kind)
     edit_json(folder / "config.json", **changes)
+    (folder / "model.safetensors").unlink()  # so it is refused before the weights are needed
     with pytest.raises(ValueError, match=f"{next(iter(changes))} = .*only .* is supported"):
         task.from_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "named"),
+    [
+        ("config", {"rope_parameters": {"rope_type": "longrope"}}, "rope_type"),
+        ("config", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("generation_config", {"no_repeat_ngram_size": 3}, "no_repeat_ngram_size"),
+        ("generation_config", {"forced_bos_token_id": 0}, "forced_bos_token_id"),
+        ("generation_config", {"num_beams": 4}, "num_beams"),
+        ("tokenizer_config", {"tokenizer_class": "GemmaTokenizer"}, "tokenizer_class"),
+        ("tokenizer_config", {"split_special_tokens": True}, "split_special_tokens"),
+    ],
+    ids=str,
+)
+def test_so_is_one_in_another_file(publish, edit_json, file, changes, named):
+    folder, _ = publish("LlamaForCausalLM")
+    edit_json(folder / f"{file}.json", **changes)
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(ValueError, match=f"{named} = .*only .* is supported"):
+        TextGenerator.from_pretrained(folder)
+
+
+def test_a_head_for_another_task_is_named(publish):
+    with pytest.raises(ValueError, match=r"num_labels = 1.*CrossEncoder"):
+        TextClassifier.from_pretrained(publish("BertForSequenceClassification", num_labels=1)[0])
+    classifier = TextClassifier.from_pretrained(publish("BertForTokenClassification")[0])
+    with pytest.raises(ValueError, match=r"BertForTokenClassification.*use TokenClassifier"):
+        classifier.predict(["the cat"])
+
+
+def test_layers_that_the_configuration_leaves_out_give_a_warning(publish, edit_json):
+    folder, _ = publish("BertModel")
+    edit_json(folder / "config.json", num_hidden_layers=1)
+    with pytest.warns(UserWarning, match="more layers than the 1"):
+        SentenceEncoder.from_pretrained(folder)
 
 
 def test_no_weight_is_left_unset(publish):
@@ -57,18 +96,20 @@ def pickled_only(folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
 
 
-def dense_module(folder):
-    modules = [
-        {"type": f"sentence_transformers.models.{n}"} for n in ("Transformer", "Pooling", "Dense")
-    ]
-    (folder / "modules.json").write_text(json.dumps(modules))
+def with_modules(*kinds):
+    names = ["sentence_transformers.models.Transformer", *kinds]
+    return lambda folder: (folder / "modules.json").write_text(
+        json.dumps([{"type": n} for n in names])
+    )
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (pickled_only, "Pickled weights.*never read"),
-        (dense_module, "Dense"),
+        (with_modules("sentence_transformers.models.CNN"), "modules = .*CNN"),
+        (with_modules("someones.Pooling"), "type = 'someones.Pooling'"),
+        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "merge the adapter"),
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
         (lambda folder: (folder / "config.json").write_text("{"), "config.json is not valid JSON"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "needs tokenizer.json"),
@@ -91,4 +132,4 @@ def test_no_network(tmp_path):
         code = "import transformer; transformer.SentenceEncoder.from_pretrained('some/model')"
         environment = os.environ | hub | {"HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
         run = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
-    assert b"OSError: cannot download some/model" in run.stderr
+    assert b"ConnectionError: cannot download some/model" in run.stderr

@@ -60,12 +60,12 @@ def build(description: dict[str, Any], sizes: list[int]) -> Part:
         # A built-in class never made such a one, so it was attached later. A user's has changed.
         attached = is_built_in(type(contents.modules.get(name.rpartition(".")[0])))
         if attached and (present is None or list(present.shape) != saved["shape"]):
-            _place(model, name, Parameter(Matrix.zeros(saved["shape"])))
+            place(model, name, Parameter(Matrix.zeros(saved["shape"])))
     for name, first in description["ties"].items():
         contents = Contents(model)
         if contents.ties.get(name) != first:
             named = contents.modules if first in contents.modules else contents.parameters
-            _place(model, name, named[first])
+            place(model, name, named[first])
 
     while extra := [name for name in Contents(model).modules if name not in description["parts"]]:
         holder, key = _slot(model, extra[0])
@@ -121,7 +121,7 @@ def _build_parts(parts: dict[str, Any]) -> Part:
     present = Contents(model).modules
     for name, saved in parts.items():  # parents come before their parts
         if name and not (name in present and _is_built_as(present[name], saved)):
-            _place(model, name, _build_part(saved))
+            place(model, name, _build_part(saved))
             present = Contents(model).modules
         part = present[name]
         part._set_dtype(saved["dtype"])
@@ -168,7 +168,8 @@ def _subclasses(cls: type[Part]) -> Iterator[type[Part]]:
         yield from _subclasses(subclass)
 
 
-def _place(root: Part, name: str, item: Part | Parameter) -> None:
+def place(root: Part, name: str, item: Part | Parameter) -> None:
+    """Put it where that dotted name is."""
     holder, key = _slot(root, name)
     if isinstance(holder, dict):
         holder[key] = item

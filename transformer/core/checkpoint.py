@@ -138,6 +138,7 @@ def _check_version(metadata: dict[str, str]) -> None:
 
 
 def assign(module: Part, weights: dict[str, Any]) -> None:
+    module._upgrade(weights)
     parameters = Contents(module).parameters
     faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
     for name, matrix in weights.items():

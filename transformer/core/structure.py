@@ -39,6 +39,13 @@ class Part:
     def _pack(self, precision: str | None) -> None:
         """Pack those of its own parameters that gain by it."""
 
+    def _fused(self) -> dict[str, list[int]]:
+        """Its Linears that are several side by side, by attribute, with the widths of those."""
+        return {}
+
+    def _upgrade(self, weights: dict[str, Any]) -> None:
+        """Bring weights that an earlier release saved for this model up to date, in place."""
+
     def _set_dtype(self, dtype: Any) -> None:
         """Of this module alone, and not of its parameters."""
         self.dtype = Matrix.zeros(0, dtype=dtype).dtype

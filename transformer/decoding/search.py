@@ -1,7 +1,7 @@
 """A state gives logits, a search chooses how each row goes on, and a row that ends is dropped."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from fwmatrix import Generator, Matrix, nn
@@ -10,6 +10,7 @@ from transformer.core.checks import Seed
 
 # For each row of the next step: the row of this one that it continues, and its new token.
 Moves = list[tuple[int, int]]
+Ends = int | Collection[int] | None  # the tokens that end a row
 
 
 class State(Protocol):
@@ -20,6 +21,17 @@ class State(Protocol):
 
     def select(self, rows: list[int]) -> None:
         """Keep these rows, in this order. A row may be named several times."""
+
+    def truncate(self, length: int) -> None:
+        """Of a single row, keep that many tokens."""
+
+
+class Constraint(Protocol):
+    """Says which tokens may come next, in the row of each prompt's number."""
+
+    def bias(self, number: int) -> Matrix: ...
+
+    def take(self, number: int, token: int) -> None: ...
 
 
 class Search(Protocol):
@@ -35,7 +47,7 @@ def steps(state: State, prompts: list[list[int]], search: Search) -> Iterator[No
         with inference():  # not across the pause, where it would hold for the caller too
             moves = search.advance(state.feed(fed))
             rows = [row for row, _ in moves]
-            if rows != list(range(len(fed))):
+            if rows and rows != list(range(len(fed))):
                 state.select(rows)
         fed = [[token] for _, token in moves]
         yield
@@ -50,15 +62,22 @@ def decode(state: State, prompts: list[list[int]], search: Search) -> list[list[
 class Picking:
     """The greedy continuation of each prompt, of at most its limit of tokens, at least 1."""
 
-    def __init__(self, limits: list[int], end_id: int | None) -> None:
+    def __init__(self, limits: list[int], end_id: Ends) -> None:
         self.outputs: list[list[int]] = [[] for _ in limits]
-        self._limits, self._end_id = limits, end_id
+        self._limits, self._ends = list(limits), as_ids(end_id)
         self._running = list(range(len(limits)))
+
+    def is_running(self, number: int) -> bool:
+        return number in self._running
+
+    def drop(self, number: int) -> None:
+        """End that prompt's row at its next token."""
+        self._limits[number] = 0
 
     def advance(self, logits: Matrix) -> Moves:
         running, moves = self._running, []
         for row, (number, token) in enumerate(zip(running, self._pick(logits), strict=True)):
-            if token != self._end_id:
+            if token not in self._ends:
                 self.outputs[number].append(token)
                 if len(self.outputs[number]) < self._limits[number]:
                     moves.append((row, token))
@@ -69,28 +88,40 @@ class Picking:
         return nn.sample(logits, temperature=0)
 
 
+def tokens_of(number: int, search: Picking, stepping: Iterator[None]) -> Iterator[int]:
+    """One prompt's tokens as they come. It takes the `steps` that it needs, for the whole batch."""
+    tokens, given = search.outputs[number], 0
+    while given < len(tokens) or search.is_running(number):
+        if given == len(tokens):
+            next(stepping)
+        else:
+            yield tokens[given]
+            given += 1
+
+
 class Sampling(Picking):
     """Draws each token as `nn.sample` does with `options`, from the first `choices` ids.
 
     First, the logit of each token that the row already holds is divided by `repetition_penalty`,
-    or if it is negative, multiplied.
+    or if it is negative, multiplied; and what a `constraint` forbids is ruled out.
     """
 
     def __init__(
         self,
         prompts: list[list[int]],
-        limit: int,
-        end_id: int | None,
+        limit: int | list[int],
+        end_id: Ends,
         repetition_penalty: float,
         seed: Seed,
         choices: int | None = None,
+        constraint: Constraint | None = None,
         **options: Any,
     ) -> None:
-        super().__init__([limit] * len(prompts), end_id)
+        super().__init__(limit if isinstance(limit, list) else [limit] * len(prompts), end_id)
         if not 0 < repetition_penalty < math.inf:
             raise ValueError(f"repetition_penalty must be above 0, not {repetition_penalty}")
         self._penalty, self._options = repetition_penalty, {**options, "seed": Generator(seed)}
-        self._seen, self._choices = list(map(set, prompts)), choices
+        self._seen, self._choices, self._constraint = list(map(set, prompts)), choices, constraint
         nn.sample(Matrix.zeros(0, 1), **options, seed=0)  # refuses bad options before any work
 
     def _pick(self, logits: Matrix) -> list[int]:
@@ -99,7 +130,15 @@ class Sampling(Picking):
             seen = list(self._seen[number])
             old = logits[row].take(seen)
             logits[row, seen] = old.maximum(0) / self._penalty + old.minimum(0) * self._penalty
-        return nn.sample(logits[:, : self._choices], **self._options)
+        logits = logits[:, : self._choices]
+        if self._constraint is None:
+            return nn.sample(logits, **self._options)
+        for row, number in enumerate(self._running):
+            logits[row] += self._constraint.bias(number)
+        tokens = nn.sample(logits, **self._options)
+        for number, token in zip(self._running, tokens, strict=True):
+            self._constraint.take(number, token)
+        return tokens
 
 
 class _Hypothesis(NamedTuple):
@@ -115,11 +154,10 @@ class Beams:
     beam narrows, and a beam of one is greedy.
     """
 
-    def __init__(
-        self, limits: list[int], end_id: int | None, size: int, length_penalty: float
-    ) -> None:
+    def __init__(self, limits: list[int], end_id: Ends, size: int, length_penalty: float) -> None:
         self.outputs: list[list[int]] = [[] for _ in limits]
-        self._limits, self._end_id, self._size, self._power = limits, end_id, size, length_penalty
+        self._limits, self._ends = limits, as_ids(end_id)
+        self._size, self._power = size, length_penalty
         self._places = [size] * len(limits)
         self._best = [-math.inf] * len(limits)
         self._running = [_Hypothesis(number, 0.0, []) for number in range(len(limits))]
@@ -153,17 +191,21 @@ class Beams:
     def _finish(self, parent: _Hypothesis, log_prob: float, token: int) -> bool:
         """Whether this token ends the hypothesis, which is then kept if it is the best so far."""
         number, length = parent.number, len(parent.tokens) + 1
-        if token != self._end_id and length < self._limits[number]:
+        if token not in self._ends and length < self._limits[number]:
             return False
         self._places[number] -= 1
         if (score := log_prob / length**self._power) > self._best[number]:
             self._best[number] = score
-            self.outputs[number] = parent.tokens + [token] * (token != self._end_id)
+            self.outputs[number] = parent.tokens + [token] * (token not in self._ends)
         return True
 
 
-def likeliest(limits: list[int], end_id: int | None, size: int, length_penalty: float) -> Search:
+def likeliest(limits: list[int], end_id: Ends, size: int, length_penalty: float) -> Search:
     """Greedy or beam search."""
     if not 0 <= length_penalty <= 10:
         raise ValueError(f"length_penalty must be from 0 to 10, not {length_penalty}")
     return Picking(limits, end_id) if size == 1 else Beams(limits, end_id, size, length_penalty)
+
+
+def as_ids(ends: Ends) -> list[int]:
+    return [] if ends is None else list(ends) if isinstance(ends, Collection) else [ends]

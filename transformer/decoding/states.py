@@ -49,6 +49,14 @@ class Cached:
         for cache in self._caches:
             cache.select(rows)
 
+    def truncate(self, length: int) -> None:
+        if self._is_lost:
+            self._uncached.truncate(length)
+            return
+        self._lengths = [length]
+        for cache in self._caches:
+            cache.lengths = [length]
+
 
 def warn_of_lost_cache(cause: str) -> None:
     warn(
@@ -77,6 +85,9 @@ class Uncached:
         self._numbers = [self._numbers[row] for row in rows]
         self._rows = [self._rows[row] for row in rows]
 
+    def truncate(self, length: int) -> None:
+        self._rows = [self._rows[0][:length]]
+
 
 class Sliding:
     """Goes on past a model's `limit` of tokens. A row that would pass it keeps its last three
@@ -85,16 +96,20 @@ class Sliding:
 
     def __init__(self, start: Callable[[int], State], count: int, limit: int) -> None:
         self._start, self._limit, self._state = start, limit, start(count)
-        self._rows: list[list[int]] = [[] for _ in range(count)]
+        self.rows: list[list[int]] = [[] for _ in range(count)]  # what the state has read
 
     def feed(self, tokens: list[list[int]]) -> Matrix:
-        self._rows = [row + new for row, new in zip(self._rows, tokens, strict=True)]
-        if max(map(len, self._rows)) > self._limit:
+        self.rows = [row + new for row, new in zip(self.rows, tokens, strict=True)]
+        if max(map(len, self.rows)) > self._limit:
             kept = self._limit - self._limit // 4
-            tokens = [row[-kept:] if len(row) > self._limit else row for row in self._rows]
-            self._rows, self._state = tokens, self._start(len(tokens))
+            tokens = [row[-kept:] if len(row) > self._limit else row for row in self.rows]
+            self.rows, self._state = tokens, self._start(len(tokens))
         return self._state.feed(tokens)
 
     def select(self, rows: list[int]) -> None:
-        self._rows = [self._rows[row] for row in rows]
+        self.rows = [self.rows[row] for row in rows]
         self._state.select(rows)
+
+    def truncate(self, length: int) -> None:
+        self.rows = [self.rows[0][:length]]
+        self._state.truncate(length)

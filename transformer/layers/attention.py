@@ -1,8 +1,9 @@
 """Multi-head self-attention."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from fwmatrix import Generator, Matrix, nn
+from fwmatrix import Generator, Matrix, concatenate, nn
 from transformer.core.checks import Seed, check_sizes
 from transformer.core.module import Module
 
@@ -10,6 +11,7 @@ from .cache import KeyValueCache
 from .dropout import Dropout
 from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
+from .norm import RMSNorm
 from .positions import rotated
 
 
@@ -17,42 +19,60 @@ class Heads(Module):
     """What self-attention and cross-attention share: their heads, and dropout of their weights."""
 
     kv_heads: int | None = None
+    scale: float | None = None
     dropout: Dropout | None = None
 
     def __init__(
-        self, d_model: int, n_heads: int, kv_heads: int | None, rate: float, dtype: Any, seed: Seed
+        self,
+        n_heads: int,
+        kv_heads: int | None,
+        scale: float | None,
+        rate: float,
+        dtype: Any,
+        seed: Seed,
     ) -> None:
         super().__init__(dtype=dtype)
-        check_sizes(d_model=d_model, n_heads=n_heads, kv_heads=1 if kv_heads is None else kv_heads)
-        if d_model % n_heads:
-            raise ValueError(f"d_model ({d_model}) must be divisible by n_heads ({n_heads})")
+        check_sizes(n_heads=n_heads, kv_heads=1 if kv_heads is None else kv_heads)
         if n_heads % (kv_heads or 1):
             raise ValueError(f"n_heads ({n_heads}) must be divisible by kv_heads ({kv_heads})")
-        self.n_heads, self.kv_heads = n_heads, kv_heads
+        self.n_heads, self.kv_heads, self.scale = n_heads, kv_heads, scale
         self.dropout = Dropout(rate, dtype=dtype, seed=seed) if rate else None
 
-    def _key_width(self, d_model: int) -> int:
-        return d_model // self.n_heads * (self.kv_heads or self.n_heads)
+    def _widths(self, d_model: int, head_size: int | None) -> tuple[int, int]:
+        """Of the queries, and of the keys or the values."""
+        check_sizes(d_model=d_model, head_size=1 if head_size is None else head_size)
+        if head_size is None and d_model % self.n_heads:
+            raise ValueError(f"d_model ({d_model}) must be divisible by n_heads ({self.n_heads})")
+        size = head_size or d_model // self.n_heads
+        return size * self.n_heads, size * (self.kv_heads or self.n_heads)
 
     def _kernel_options(self, **options: Any) -> dict[str, Any]:
-        options["kv_heads"] = self.kv_heads
+        options["kv_heads"], options["scale"] = self.kv_heads, self.scale
         if self.dropout and self.training:
             options |= {"dropout": self.dropout.rate, "seed": self.dropout.generator}
         return options
 
 
 class MultiHeadAttention(Heads):
-    """[q k v] = qkv(x); y = output(softmax(q k' / sqrt(head size) + mask) v), head by head.
+    """[q k v] = qkv(x); y = output(softmax(scale q k' + mask) v), head by head.
 
     x is (seq, d_model), (batch, seq, d_model), or flat (tokens, d_model) with `lengths`. With
-    `causal`, a position sees only itself and those before it. With `kv_heads`, the query heads
-    share that many heads of keys and values. With `rotary`, q and k are turned by their positions.
+    `causal`, a position sees only itself and those before it. `head_size` is d_model / n_heads
+    by default, and `scale` is 1 / sqrt(head_size). With `kv_heads`, the query heads share that
+    many heads of keys and values. `qkv_bias` is `bias` by default.
 
-    `mask` is `nn.attention`'s. While decoding, flat input follows what `cache` holds, and is added
-    to it.
+    With `qk_norm`, each head of q and k goes through an RMSNorm with that `eps`. With `rotary`,
+    they are then turned by their positions, at the usual angles a token or at
+    `rotary_frequencies`.
+
+    `mask` and `relative_bias` are `nn.attention`'s. While decoding, flat input follows what `cache`
+    holds, and is added to it.
     """
 
     rotary = False
+    rotary_frequencies: tuple[float, ...] | None = None
+    query_norm: Any = None
+    key_norm: Any = None
 
     def __init__(
         self,
@@ -61,20 +81,36 @@ class MultiHeadAttention(Heads):
         causal: bool = False,
         *,
         kv_heads: int | None = None,
+        head_size: int | None = None,
+        scale: float | None = None,
         rotary: bool = False,
+        rotary_frequencies: Sequence[float] | None = None,
+        qk_norm: bool = False,
+        eps: float = 1e-5,
         bias: bool = True,
+        qkv_bias: bool | None = None,
         attention_dropout: float = 0.0,
         dtype: Any = "float32",
         seed: Seed = None,
     ) -> None:
         seed = Generator(seed)
-        super().__init__(d_model, n_heads, kv_heads, attention_dropout, dtype, seed)
-        if rotary and d_model // n_heads % 2:
-            raise ValueError(f"rotary positions need an even head size, not {d_model // n_heads}")
+        super().__init__(n_heads, kv_heads, scale, attention_dropout, dtype, seed)
+        queries, keys = self._widths(d_model, head_size)
+        size = queries // n_heads
+        if rotary and size % 2:
+            raise ValueError(f"rotary positions need an even head size, not {size}")
         self.causal, self.rotary = causal, rotary
-        width = d_model + 2 * self._key_width(d_model)
-        self.qkv = Linear(d_model, width, bias=bias, dtype=dtype, seed=seed)
-        self.output = Linear(d_model, d_model, bias=bias, dtype=dtype, seed=seed)
+        if rotary_frequencies is not None:
+            if not rotary or 2 * len(rotary_frequencies) != size:
+                raise ValueError(
+                    f"rotary_frequencies are {size // 2} numbers, for rotary positions"
+                )
+            self.rotary_frequencies = tuple(map(float, rotary_frequencies))
+        qkv_bias = bias if qkv_bias is None else qkv_bias
+        self.qkv = Linear(d_model, queries + 2 * keys, bias=qkv_bias, dtype=dtype, seed=seed)
+        self.output = Linear(queries, d_model, bias=bias, dtype=dtype, seed=seed)
+        if qk_norm:
+            self.query_norm, self.key_norm = (RMSNorm(size, eps=eps, dtype=dtype) for _ in "qk")
 
     def forward(
         self,
@@ -84,13 +120,18 @@ class MultiHeadAttention(Heads):
         cache: KeyValueCache | None = None,
         mask: Any = None,
         positions: Any = None,
+        relative_bias: Any = None,
     ) -> Any:
         qkv = self.qkv.forward(x)
+        if self.query_norm is not None:
+            qkv = self._normed(qkv)
         if self.rotary:
             qkv = self._rotated(qkv, lengths, cache, positions)
         elif positions is not None:
             raise TypeError("positions are for an attention that is rotary")
-        options = self._kernel_options(lengths=lengths, causal=self.causal, mask=mask)
+        options = self._kernel_options(
+            lengths=lengths, causal=self.causal, mask=mask, relative_bias=relative_bias
+        )
         if cache is None and not is_watched():
             return self.output.forward(nn.self_attention(qkv, self.n_heads, **options))
         d = self.n_heads * self._head_size(qkv)
@@ -104,11 +145,23 @@ class MultiHeadAttention(Heads):
         """For one sequence, the (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.forward, x)[0]
 
-    def _head_size(self, qkv: Matrix) -> int:
-        return qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads))
+    def _fused(self) -> dict[str, list[int]]:
+        size = self._head_size(self.qkv.weight)
+        return {"qkv": [size * self.n_heads, *[size * (self.kv_heads or self.n_heads)] * 2]}
+
+    def _head_size(self, qkv: Any) -> int:
+        return int(qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads)))
+
+    def _normed(self, qkv: Matrix) -> Matrix:
+        size = self._head_size(qkv)
+        queries, keys = size * self.n_heads, size * (self.kv_heads or self.n_heads)
+        q, k = qkv[..., :queries], qkv[..., queries:-keys]
+        q = self.query_norm.forward(q.reshape(-1, size)).reshape(q.shape)
+        k = self.key_norm.forward(k.reshape(-1, size)).reshape(k.shape)
+        return concatenate([q, k, qkv[..., -keys:]], axis=-1)
 
     def _rotated(self, qkv: Matrix, lengths: Any, cache: Any, positions: Any) -> Matrix:
         if cache is not None and positions is None:
             positions = cache.next_positions(lengths)
-        turned = self.n_heads + (self.kv_heads or self.n_heads)
-        return rotated(qkv, turned, self._head_size(qkv), lengths, positions)
+        turned, size = self.n_heads + (self.kv_heads or self.n_heads), self._head_size(qkv)
+        return rotated(qkv, turned, self.rotary_frequencies or size, lengths, positions)

@@ -28,8 +28,14 @@ class BlockConfig:
     norm: str = "layer"  # or "rms"
     eps: float = 1e-5  # of each norm
     bias: bool = True  # in each Linear and LayerNorm
+    attention_bias: bool | None = None  # in an attention's Linears, where that differs
+    qkv_bias: bool | None = None  # in a self-attention's first, where that differs again
     positions: str | None = None  # "rotary"; any other kind is added before the first block
+    rotary_frequencies: tuple[float, ...] | None = None
+    qk_norm: bool = False
     kv_heads: int | None = None  # heads of keys and values, where the queries' share them
+    head_size: int | None = None
+    attention_scale: float | None = None
     attention_dropout: float = 0.0  # of the attention weights
 
     @property
@@ -50,22 +56,29 @@ class BlockConfig:
             part = kind(self.d_model, self.hidden_width, activation=self.activation, **options)
         else:
             options |= {"kv_heads": self.kv_heads, "attention_dropout": self.attention_dropout}
+            options |= given(
+                head_size=self.head_size, scale=self.attention_scale, bias=self.attention_bias
+            )
             part = kind(self.d_model, self.n_heads, **options)
         return part, Dropout(self.dropout, dtype=self.dtype, seed=seed), self.new_norm()
 
     def new_self_attention(self, seed: Generator, causal: bool) -> tuple[Module, Module, Module]:
         if rotary := self.positions is not None:
             check_choice("a block's positions", self.positions, ["rotary"])
-        return self.new_step(MultiHeadAttention, seed, causal=causal, rotary=rotary)
+        options = given(qkv_bias=self.qkv_bias, rotary_frequencies=self.rotary_frequencies)
+        options |= {"qk_norm": True, "eps": self.eps} if self.qk_norm else {}
+        return self.new_step(MultiHeadAttention, seed, causal=causal, rotary=rotary, **options)
 
 
 class EncoderBlock(Module):
     """Self-attention, then a feed-forward network. Each step f is x = norm(x + dropout(f(x))),
     or with `norm_first`, x = x + dropout(f(norm(x))).
 
-    `d_ff` is 4 d_model by default. The further options are `norm="rms"`, `positions="rotary"`,
-    `kv_heads`, `bias=False`, `attention_dropout` and the norms' `eps`. Any part can be replaced by
-    a Module of the same shapes. `forward`'s keywords are MultiHeadAttention's.
+    `d_ff` is 4 d_model by default. The further options are `norm="rms"`, the norms' `eps`,
+    `bias=False`, `positions="rotary"`, and for the attention, `kv_heads`, `head_size`, `qk_norm`,
+    `rotary_frequencies`, `qkv_bias`, `attention_bias`, `attention_scale` and `attention_dropout`.
+    Any part can be replaced by a Module of the same shapes. `forward`'s keywords are
+    MultiHeadAttention's.
     """
 
     def __init__(

@@ -66,17 +66,20 @@ class CrossAttention(Heads):
         n_heads: int,
         *,
         kv_heads: int | None = None,
+        head_size: int | None = None,
+        scale: float | None = None,
         bias: bool = True,
         attention_dropout: float = 0.0,
         dtype: Any = "float32",
         seed: Seed = None,
     ) -> None:
         seed = Generator(seed)
-        super().__init__(d_model, n_heads, kv_heads, attention_dropout, dtype, seed)
+        super().__init__(n_heads, kv_heads, scale, attention_dropout, dtype, seed)
+        queries, keys = self._widths(d_model, head_size)
         linear: dict[str, Any] = {"bias": bias, "dtype": dtype, "seed": seed}
-        self.query = Linear(d_model, d_model, **linear)
-        self.key_value = Linear(d_model, 2 * self._key_width(d_model), **linear)
-        self.output = Linear(d_model, d_model, **linear)
+        self.query = Linear(d_model, queries, **linear)
+        self.key_value = Linear(d_model, 2 * keys, **linear)
+        self.output = Linear(queries, d_model, **linear)
 
     def forward(
         self,
@@ -94,3 +97,6 @@ class CrossAttention(Heads):
         if not cache.lengths:
             cache.extend(self.key_value.forward(memory), memory_lengths)
         return self.output.forward(cache.attend(q, self.n_heads, **options))
+
+    def _fused(self) -> dict[str, list[int]]:
+        return {"key_value": [self.key_value.weight.shape[1] // 2] * 2}

@@ -10,6 +10,7 @@ from fwmatrix import Generator, Matrix, asmatrix, nn
 from transformer.core.checks import Seed, check_choice, check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.structure import Contents
 
 ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "relu": nn.relu,
@@ -22,8 +23,10 @@ ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "softmax": nn.softmax,
     "swiglu": partial(nn.gated, activation="silu"),
     "geglu": partial(nn.gated, activation="gelu"),
+    "geglu_tanh": partial(nn.gated, activation="gelu_tanh"),
+    "reglu": partial(nn.gated, activation="relu"),
 }
-GATED = ("swiglu", "geglu")  # which halve the width
+GATED = ("swiglu", "geglu", "geglu_tanh", "reglu")  # which halve the width
 NARROWEST_PACKED = 16  # a head of a few classes would be mostly padding, and is best left exact
 
 
@@ -72,8 +75,9 @@ class Activation(Module):
 class FeedForward(Module):
     """y = activation(x W1 + b1) W2 + b2 at each position, through `d_ff` hidden units.
 
-    The activation is "relu", "relu2", "gelu", "gelu_tanh", "silu" or "tanh". With "swiglu" or
-    "geglu", W1 is twice as wide, and SiLU or GELU of its first half gates the second.
+    The activation is "relu", "relu2", "gelu", "gelu_tanh", "silu" or "tanh". With "swiglu",
+    "geglu", "geglu_tanh" or "reglu", W1 is twice as wide, and SiLU, GELU or ReLU of its first half
+    gates the second.
     """
 
     def __init__(
@@ -96,3 +100,16 @@ class FeedForward(Module):
 
     def forward(self, x: Any, *, lengths: Any = None) -> Any:
         return self.linear2.forward(ACTIVATIONS[self.activation](self.linear1.forward(x)))
+
+    def _fused(self) -> dict[str, list[int]]:
+        is_gated = self.activation in GATED
+        return {"linear1": [self.linear1.weight.shape[1] // 2] * 2} if is_gated else {}
+
+
+def fused_widths(model: Module) -> dict[str, list[int]]:
+    """Each of a model's Linears by name, with the widths of the maps that it holds side by side."""
+    modules = Contents(model).modules
+    widths = {n: [m.weight.shape[1]] for n, m in modules.items() if isinstance(m, Linear)}
+    for name, module in modules.items():
+        widths |= {f"{name}.{own}".lstrip("."): parts for own, parts in module._fused().items()}
+    return widths

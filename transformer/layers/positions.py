@@ -1,11 +1,12 @@
-"""Adding each token's position to its vector, or turning its queries and keys by it."""
+"""Positions: added to a token's vector or to its scores, or turning its queries and keys."""
 
+import math
 import sys
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from fwmatrix import Matrix, asmatrix, nn
+from fwmatrix import Matrix, asmatrix, nn, outer, stack
 from transformer.core.checks import Seed, check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
@@ -64,19 +65,75 @@ class LearnedPositions(Module):
         return _added(x, self.weight.stored, positions)
 
 
-def rotated(x: Matrix, n_heads: int, head_size: int, lengths: Any, positions: Any) -> Matrix:
+class RelativePositions(Module):
+    """`nn.attention`'s relative_bias for sequences up to some length: for each head, a learned
+    number for each bucket of distances, as in T5.
+
+    Half of the buckets are for single distances. The rest grow geometrically up to `reach`, past
+    which all are alike. Unless it is `causal`, each direction has half of them all.
+    """
+
+    _input_count = 0
+
+    def __init__(
+        self,
+        n_heads: int,
+        buckets: int = 32,
+        reach: int = 128,
+        *,
+        causal: bool = False,
+        dtype: Any = "float32",
+    ) -> None:
+        super().__init__(dtype=dtype)
+        check_sizes(n_heads=n_heads, buckets=buckets, reach=reach)
+        if not 4 <= buckets < 2 * reach:
+            raise ValueError(f"{buckets} buckets must be at least 4, and below twice their reach")
+        self.reach, self.causal = reach, causal
+        self.weight = Parameter(Matrix.zeros(buckets, n_heads))
+
+    def forward(self, length: int) -> Matrix:
+        room = 1 << length.bit_length()  # so that few lists are ever made
+        ids = _buckets(room, self.weight.shape[0], self.reach, self.causal)
+        return nn.embedding(self.weight.stored, ids[room - length : room + length + 1]).T.copy()
+
+
+@lru_cache(16)
+def _buckets(furthest: int, count: int, reach: int, causal: bool) -> list[int]:
+    """For a key from that many places before its query to that many after."""
+    count = count if causal else count // 2
+    single = count // 2
+
+    def bucket(distance: int) -> int:
+        if distance < single:
+            return distance
+        share = math.log(distance / single) / math.log(reach / single)
+        return min(single + int(share * (count - single) + 1e-9), count - 1)
+
+    away = list(map(bucket, range(furthest + 1)))
+    return away[::-1] + [0 if causal else count + each for each in away[1:]]
+
+
+Frequencies = int | tuple[float, ...]  # a head size stands for the usual ones
+
+
+def rotated(
+    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Any, positions: Any
+) -> Matrix:
     """`nn.rotary` of x's first heads, with the positions of PositionalEncoding."""
     positions, needed = checked_positions(x, lengths, positions, sys.maxsize)
-    angles = nn.embedding(_angles(1 << needed.bit_length(), head_size, x.dtype), positions)
+    angles = nn.embedding(_angles(1 << needed.bit_length(), frequencies, x.dtype), positions)
     if angles.ndim == 2:
         return nn.rotary(x, angles, n_heads)
-    flat = nn.rotary(x.reshape(-1, x.shape[-1]), angles.reshape(-1, head_size), n_heads)
+    flat = nn.rotary(x.reshape(-1, x.shape[-1]), angles.reshape(-1, angles.shape[-1]), n_heads)
     return flat.reshape(x.shape)
 
 
 @lru_cache(16)
-def _angles(length: int, head_size: int, dtype: Any) -> Matrix:
-    return nn.sinusoidal_positions(length, head_size, dtype=dtype)
+def _angles(length: int, frequencies: Frequencies, dtype: Any) -> Matrix:
+    if isinstance(frequencies, int):
+        return nn.sinusoidal_positions(length, frequencies, dtype=dtype)
+    angles = outer(Matrix.arange(length), Matrix(frequencies))
+    return Matrix(stack([angles.sin(), angles.cos()], axis=-1).reshape(length, -1), dtype)
 
 
 def checked_positions(x: Matrix, lengths: Any, positions: Any, limit: int) -> tuple[Any, int]:

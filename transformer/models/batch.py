@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from transformer.core.checks import warn
+from transformer.text.encoder_input import TypedIds
 from transformer.training.data import plain_rows
 
 
@@ -12,6 +13,7 @@ class TokenBatch(NamedTuple):
     ids: list[Any]
     lengths: list[int]
     positions: list[int] | None  # None: from 0 in each sequence
+    types: list[int] | None = None  # None: all of the first type
 
     @classmethod
     def following(cls, rows: list[list[int]], starts: list[int]) -> "TokenBatch":
@@ -22,30 +24,34 @@ class TokenBatch(NamedTuple):
 
     def holds(self, other: "TokenBatch") -> bool:
         """Whether `other` is this batch; positions that it leaves out are taken to be these."""
-        if (self.ids, self.lengths) != (other.ids, other.lengths):
+        if (self.ids, self.lengths, self.types) != (other.ids, other.lengths, other.types):
             return False
         counted = chain.from_iterable(map(range, self.lengths))
         return other.positions is None or other.positions == (self.positions or list(counted))
 
 
 def flatten(batch: Any, positions: Any, pad_id: int | None) -> TokenBatch:
-    rows = id_lists(batch, "the batch")
+    rows: Any = id_lists(batch, "the batch")
     places = None if positions is None else id_lists(positions, "pos_indices")
     if places is not None and list(map(len, places)) != list(map(len, rows)):
         raise ValueError(
             f"pos_indices has rows of lengths {list(map(len, places))!r:.80}, but the batch has "
             f"{list(map(len, rows))!r:.80}"
         )
+    types = None
+    if TypedIds in map(type, rows):
+        types = [getattr(row, "types", [0] * len(row)) for row in rows]
     if pad_id is not None:
         spans = [unpadded(row, pad_id) for row in rows]
-        rows = [row[span] for row, span in zip(rows, spans, strict=True)]
-        if places is not None:
-            places = [row[span] for row, span in zip(places, spans, strict=True)]
-    return TokenBatch(
-        list(chain.from_iterable(rows)),
-        list(map(len, rows)),
-        None if places is None else list(chain.from_iterable(places)),
-    )
+        rows, places, types = (
+            each and list(map(operator.getitem, each, spans)) for each in (rows, places, types)
+        )
+    ids = list(chain.from_iterable(rows))
+    return TokenBatch(ids, list(map(len, rows)), _joined(places), _joined(types))
+
+
+def _joined(rows: list[Any] | None) -> list[int] | None:
+    return None if rows is None else list(chain.from_iterable(rows))
 
 
 def id_lists(batch: Any, name: str) -> list[Any]:

@@ -24,11 +24,12 @@ class Transformer(IdModel):
     A batch is a list of id lists of any lengths, or a 2-D integer array. With `pad_id`, padding at
     either end is dropped. `vocab` lists the tokens by id, and `embeddings` maps some of them to
     their starting vectors. `d_ff` is 4 d_model by default. With `norm_first`, the blocks are
-    pre-norm and one more norm follows them. `positions` is "sinusoidal", "learned" or "rotary",
-    and the other options are EncoderBlock's.
+    pre-norm and one more norm follows them. `positions` is "sinusoidal", "learned", "rotary" or
+    "none", and the other options are EncoderBlock's.
     """
 
     embedding: Any
+    pooling: Any
     multilabel = False
     _outputs: int | None = None  # where it is not the vocabulary's size
     _stack_options: ClassVar[dict[str, Any]] = {}  # a subclass's own defaults
@@ -120,9 +121,12 @@ class Transformer(IdModel):
         width = self._outputs or config.vocab_size
         return Pooling(dtype=config.dtype), config.new_projection(width, seed)
 
-    def _pooled(self, batch: TokenBatch) -> Any:
+    def _features(self, batch: TokenBatch) -> Any:
         check_length(max([0, *batch.lengths]), self.max_seq_len)
-        return self.pooling.forward(Stack.of(self).run(batch), lengths=batch.lengths)
+        return Stack.of(self).run(batch)
+
+    def _pooled(self, batch: TokenBatch) -> Any:
+        return self.pooling.forward(self._features(batch), lengths=batch.lengths)
 
     def _logits(self, batch: TokenBatch) -> Matrix:
         logits: Matrix = self.projection.forward(self._pooled(batch))

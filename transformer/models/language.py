@@ -13,7 +13,7 @@ from transformer.decoding.states import Sliding
 from transformer.layers.cache import KeyValueCache
 from transformer.layers.inspection import watch_attention
 from transformer.layers.positions import check_length
-from transformer.training.losses import Objective
+from transformer.training.losses import UNSCORED, Objective
 
 from .batch import TokenBatch, check_ids, id_lists, unpadded, warn_if_zero_padded
 from .stack import Stack, StackConfig
@@ -22,10 +22,11 @@ from .tokens import Features, TokenModel, check_pairs
 
 class LanguageModel(TokenModel):
     """Embeddings times sqrt(d_model), plus positions; causal blocks; and at each position, a
-    projection to the vocabulary. For training, y has the id that follows each one of x.
+    projection to the vocabulary. For training, y has the id that follows each one of x, or -100
+    where that is not to count.
 
-    With `tie_embeddings`, the projection uses the embedding's weight. The other keywords are
-    Transformer's.
+    With `tie_embeddings`, the projection uses the embedding's weight; otherwise it has a bias as
+    the blocks do, unless `projection_bias` says. The other keywords are Transformer's.
     """
 
     embedding: Any
@@ -45,6 +46,7 @@ class LanguageModel(TokenModel):
         activation: str = "relu",
         positions: str = "learned",
         tie_embeddings: bool = False,
+        projection_bias: bool | None = None,
         pad_id: int | None = None,
         dtype: Any = "float32",
         seed: Seed = None,
@@ -61,7 +63,7 @@ class LanguageModel(TokenModel):
         self.vocab_size, seed = vocab_size, Generator(seed)
         Stack.build(config, seed).give_to(self)
         tied_to = self.embedding if tie_embeddings else None
-        self.projection = config.new_projection(vocab_size, seed, tied_to)
+        self.projection = config.new_projection(vocab_size, seed, tied_to, projection_bias)
         self._shuffler = Generator(seed)
 
     def forward(self, x: Any) -> Matrix:
@@ -82,7 +84,7 @@ class LanguageModel(TokenModel):
         x: Iterable[Any],
         max_new_tokens: int = 100,
         *,
-        end_id: int | None = None,
+        end_id: searches.Ends = None,
         temperature: float = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
@@ -92,13 +94,13 @@ class LanguageModel(TokenModel):
         use_cache: bool = True,
         seed: Seed = None,
     ) -> list[list[int]]:
-        """The new ids that follow each prompt, up to `end_id`, which is left out.
+        """The new ids that follow each prompt, up to `end_id` or one of a list, which is left out.
 
         It is greedy, unless a `temperature` makes it sample or a `beam_size` makes it search. Past
         `max_seq_len`, the window slides on by a quarter of that at a time.
         """
         check_sizes(max_new_tokens=max_new_tokens, beam_size=beam_size)
-        check_ids("end_id", [] if end_id is None else [end_id], self.vocab_size)
+        check_ids("end_id", searches.as_ids(end_id), self.vocab_size)
         prompts = [list(row[unpadded(row, self.pad_id)]) for row in id_lists(x, "x")]
         if [] in prompts:
             raise ValueError(f"prompt {prompts.index([])} is empty, and needs at least one id")
@@ -121,7 +123,7 @@ class LanguageModel(TokenModel):
     def _features(self, *batches: TokenBatch) -> Any:
         return Stack.of(self).run(*batches)
 
-    def _start(self, count: int, use_cache: bool = True) -> searches.State:
+    def _start(self, count: int, use_cache: bool = True) -> Sliding:
         def cached() -> tuple[Features, list[KeyValueCache]]:
             caches = [KeyValueCache() for _ in self.blocks]
             return partial(Stack.of(self).run, caches=caches), caches
@@ -150,7 +152,7 @@ class LanguageModel(TokenModel):
         (inputs,), targets = self._examples(x, y)
         check_length(max(map(len, inputs)), self.max_seq_len)
         check_ids("id", list(chain.from_iterable(inputs)), self.vocab_size)
-        counted = [target for target in chain.from_iterable(targets) if target != self.pad_id]
+        counted = [t for t in chain.from_iterable(targets) if t not in (self.pad_id, UNSCORED)]
         check_ids("target", counted, self.vocab_size)
         if self.pad_id is None:
             warn_if_zero_padded(x)

@@ -7,7 +7,7 @@ from typing import Any
 from fwmatrix import Matrix, nn
 from transformer.core.calls import traced
 from transformer.core.checks import check_sizes
-from transformer.decoding.search import State, decode, likeliest
+from transformer.decoding.search import Ends, State, as_ids, decode, likeliest
 from transformer.layers.inspection import watch_attention
 from transformer.layers.positions import check_length
 from transformer.training.losses import Objective
@@ -80,7 +80,7 @@ class Seq2Seq(TokenModel):
         sources: list[Any],
         limits: list[int],
         start_id: int,
-        end_id: int | None,
+        end_id: Ends,
         beam_size: int,
         length_penalty: float,
         batch_size: int,
@@ -88,7 +88,7 @@ class Seq2Seq(TokenModel):
     ) -> list[list[int]]:
         check_sizes(beam_size=beam_size, batch_size=batch_size)
         check_ids("start_id", [start_id], self.tgt_vocab_size)
-        check_ids("end_id", [] if end_id is None else [end_id], self.tgt_vocab_size)
+        check_ids("end_id", as_ids(end_id), self.tgt_vocab_size)
         limits = [min(limit, self.max_seq_len or limit) for limit in limits]
         # Sources of a length tend to finish together.
         order = sorted(range(len(sources)), key=lambda row: len(sources[row]))

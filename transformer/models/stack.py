@@ -14,7 +14,12 @@ from transformer.layers.cache import given
 from transformer.layers.dropout import Dropout
 from transformer.layers.embedding import Embedding, TiedProjection
 from transformer.layers.linear import Linear
-from transformer.layers.positions import LearnedPositions, PositionalEncoding, checked_positions
+from transformer.layers.positions import (
+    LearnedPositions,
+    PositionalEncoding,
+    RelativePositions,
+    checked_positions,
+)
 
 from .batch import TokenBatch
 
@@ -29,7 +34,11 @@ class StackConfig(BlockConfig):
     max_seq_len: int
     norm_first: bool = False
     causal: bool = False
-    positions: str = "sinusoidal"  # or "learned", or "rotary"
+    positions: str = "sinusoidal"  # or "learned", "rotary" or "none"
+    first_position: int = 0  # a table of learned positions has that many more rows
+    relative_buckets: int = 0  # of RelativePositions, which all the blocks share
+    relative_reach: int = 128
+    token_types: int = 0  # each has a vector, to tell the texts of a pair apart
     embedding: str = "plain"  # or "scaled" by sqrt(d_model), stepped "sparse"ly, or of "bags"
     embedding_norm: bool = False
 
@@ -39,7 +48,7 @@ class StackConfig(BlockConfig):
         check_sizes(d_ff=self.hidden_width)
         in_a_block = 4.0 * self.d_model + 2.0 * self.hidden_width  # for each of d_model's features
         check_weights(int((self.num_layers * in_a_block + self.vocab_size) * self.d_model))
-        check_choice("positions", self.positions, ("learned", "sinusoidal", "rotary"))
+        check_choice("positions", self.positions, ("learned", "sinusoidal", "rotary", "none"))
         check_choice("embedding", self.embedding, ("plain", "scaled", "sparse", "bags"))
 
     def new_embedding(self, seed: Generator) -> Module:
@@ -52,10 +61,22 @@ class StackConfig(BlockConfig):
 
     def new_positions(self, seed: Generator) -> Module | None:
         if self.positions == "learned":
-            return LearnedPositions(self.d_model, self.max_seq_len, dtype=self.dtype, seed=seed)
+            rows = self.first_position + self.max_seq_len
+            return LearnedPositions(self.d_model, rows, dtype=self.dtype, seed=seed)
         if self.positions == "sinusoidal":
             return PositionalEncoding(self.d_model, self.max_seq_len, dtype=self.dtype)
         return None
+
+    def new_types(self, seed: Generator) -> Module | None:
+        if not self.token_types:
+            return None
+        return Embedding(self.token_types, self.d_model, dtype=self.dtype, seed=seed)
+
+    def new_relative_positions(self, causal: bool) -> Module | None:
+        if not self.relative_buckets:
+            return None
+        sizes = self.n_heads, self.relative_buckets, self.relative_reach
+        return RelativePositions(*sizes, causal=causal, dtype=self.dtype)
 
     def new_block(self, seed: Generator, attends_to_memory: bool) -> Module:
         fields = dataclasses.fields(BlockConfig)[2:]  # after the two sizes
@@ -67,11 +88,14 @@ class StackConfig(BlockConfig):
             return DecoderBlock(self.d_model, self.n_heads, **options)
         return EncoderBlock(self.d_model, self.n_heads, causal=self.causal, **options)
 
-    def new_projection(self, width: int, seed: Generator, tied_to: Any = None) -> Module:
+    def new_projection(
+        self, width: int, seed: Generator, tied_to: Any = None, bias: bool | None = None
+    ) -> Module:
         """The usual head: to `width` scores, or with an embedding's own weight."""
         if tied_to is not None:
             return TiedProjection.of(tied_to)
-        return Linear(self.d_model, width, bias=self.bias, dtype=self.dtype, seed=seed)
+        bias = self.bias if bias is None else bias
+        return Linear(self.d_model, width, bias=bias, dtype=self.dtype, seed=seed)
 
 
 class Stack(NamedTuple):
@@ -80,6 +104,8 @@ class Stack(NamedTuple):
 
     embedding: Module
     positions: Module | None
+    types: Module | None
+    relative_positions: Module | None
     embedding_norm: Module | None
     embedding_dropout: Module
     blocks: list[Module]
@@ -93,6 +119,8 @@ class Stack(NamedTuple):
         return cls(
             config.new_embedding(seed),
             config.new_positions(seed),
+            config.new_types(seed),
+            config.new_relative_positions(config.causal or attends_to_memory),
             config.new_norm() if config.embedding_norm else None,
             Dropout(config.dropout, dtype=config.dtype, seed=seed),
             [config.new_block(seed, attends_to_memory) for _ in range(config.num_layers)],
@@ -113,9 +141,14 @@ class Stack(NamedTuple):
         x, lengths = self.embedding.forward(batch.ids), batch.lengths
         if self.positions is not None:
             x = self.positions.forward(x, lengths=lengths, positions=batch.positions)
-        else:  # they are rotary
+        else:  # any that there are come within the blocks
             checked_positions(x, lengths, batch.positions, self.max_seq_len)
             options |= given(positions=None if caches else batch.positions)
+        if self.types is not None:
+            x = x + self.types.forward(batch.types or [0])
+        if self.relative_positions is not None:
+            longest = max(batch.positions or [0]) + 1 if caches else max([0, *lengths])
+            options["relative_bias"] = self.relative_positions.forward(longest)
         if self.embedding_norm is not None:
             x = self.embedding_norm.forward(x)
         x = self.embedding_dropout.forward(x)

@@ -11,7 +11,7 @@ from transformer.core.checks import check_sizes
 from transformer.decoding.search import State
 from transformer.decoding.states import Cached, Uncached, warn_of_lost_cache
 from transformer.training import Model
-from transformer.training.losses import Prediction
+from transformer.training.losses import UNSCORED, Prediction
 
 from .batch import TokenBatch, flatten, id_lists, unpadded
 
@@ -111,15 +111,23 @@ class TokenModel(IdModel):
 
     def _prediction(self, x: Any, y: Any) -> Prediction:
         inputs, rows = self._examples(x, y)
-        if are_logits := self._has_built_in_forward() and not has_own_backward(self):
-            batches = [flatten(batch, None, None) for batch in inputs]
-            output, pad_id = self.projection.forward(self._features(*batches)), self.pad_id
-        else:
-            output, pad_id = self.forward(*inputs), -1 if self.pad_id is None else self.pad_id
-            rows = [[*row, *[pad_id] * (output.shape[1] - len(row))] for row in rows]
-            output = output.reshape(len(rows) * output.shape[1], output.shape[2])
+        if not self._has_built_in_forward() or has_own_backward(self):
+            return self._padded_prediction(self.forward(*inputs), rows)
+        features = self._features(*(flatten(batch, None, None) for batch in inputs))
         targets = list(chain.from_iterable(rows))
-        return Prediction(output, targets, are_logits, pad_id, list(map(len, rows)))
+        if UNSCORED in targets:  # those need no logits
+            scored = [i for i, target in enumerate(targets) if target != UNSCORED]
+            features, targets = features.take(scored, axis=0), [targets[i] for i in scored]
+        lengths = [len(row) - row.count(UNSCORED) for row in rows]
+        return Prediction(self.projection.forward(features), targets, True, self.pad_id, lengths)
+
+    def _padded_prediction(self, probs: Matrix, rows: list[Any]) -> Prediction:
+        count, width, vocabulary = probs.shape
+        pad_id = -1 if self.pad_id is None else self.pad_id
+        padded = chain.from_iterable([*row, *[pad_id] * (width - len(row))] for row in rows)
+        targets = [pad_id if target == UNSCORED else target for target in padded]
+        flat = probs.reshape(count * width, vocabulary)
+        return Prediction(flat, targets, False, pad_id, [width] * count)
 
 
 def check_pairs(x: list[Any], y: list[Any] | None = None) -> None:

@@ -15,7 +15,7 @@ from .stack import Stack, StackConfig
 from .tokens import Features
 
 # The attributes that hold each stack's parts.
-_FIRST = "embedding", "positions", "norm", "dropout"
+_FIRST = "embedding", "positions", "types", "relative_positions", "norm", "dropout"
 ENCODER = *(f"source_{part}" for part in _FIRST), "encoder", "encoder_norm", "max_seq_len"
 DECODER = *(f"target_{part}" for part in _FIRST), "decoder", "decoder_norm", "max_seq_len"
 
@@ -25,14 +25,16 @@ class TransformerSeq2Seq(Seq2Seq):
     blocks. The decoder's blocks attend to the encoder's output.
 
     With `tie_embeddings`, the projection to the vocabulary uses the target's embedding. With
-    `share_embeddings`, so does the source, which needs one vocabulary for both sides. The other
-    keywords are Transformer's.
+    `share_embeddings`, so does the source, which needs one vocabulary for both sides. The decoder
+    may have `decoder_layers` of its own, and its output is multiplied by `output_scale` before the
+    projection. The other keywords are Transformer's.
     """
 
     source_embedding: Any
     target_embedding: Any
     encoder: list[Any]
     decoder: list[Any]
+    output_scale = 1.0
 
     def __init__(
         self,
@@ -49,6 +51,8 @@ class TransformerSeq2Seq(Seq2Seq):
         activation: str = "relu",
         tie_embeddings: bool = True,
         share_embeddings: bool = False,
+        decoder_layers: int | None = None,
+        output_scale: float = 1.0,
         pad_id: int | None = 0,
         dtype: Any = "float32",
         seed: Seed = None,
@@ -68,13 +72,14 @@ class TransformerSeq2Seq(Seq2Seq):
         )  # fmt: skip
         seed = Generator(seed)
         Stack.build(config, seed).give_to(self, ENCODER)
-        config = dataclasses.replace(config, vocab_size=tgt_vocab_size)
+        depth = num_layers if decoder_layers is None else decoder_layers
+        config = dataclasses.replace(config, vocab_size=tgt_vocab_size, num_layers=depth)
         Stack.build(config, seed, attends_to_memory=True).give_to(self, DECODER)
         if share_embeddings:
             self.target_embedding.weight = self.source_embedding.weight
         tied_to = self.target_embedding if tie_embeddings else None
         self.projection = config.new_projection(tgt_vocab_size, seed, tied_to)
-        self._shuffler = Generator(seed)
+        self.output_scale, self._shuffler = output_scale, Generator(seed)
 
     def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
@@ -83,7 +88,12 @@ class TransformerSeq2Seq(Seq2Seq):
     def _reading(self, source: TokenBatch, caches: Any = None) -> Features:
         """Encodes the source, and gives the decoder that attends to it."""
         memory, decoder = Stack.of(self, ENCODER).run(source), Stack.of(self, DECODER)
-        return lambda new: decoder.run(new, memory, caches=caches, memory_lengths=source.lengths)
+
+        def features(new: TokenBatch) -> Any:
+            x = decoder.run(new, memory, caches=caches, memory_lengths=source.lengths)
+            return x if self.output_scale == 1 else self.output_scale * x
+
+        return features
 
     def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Any]]:
         caches = [(KeyValueCache(), KeyValueCache()) for _ in self.decoder]

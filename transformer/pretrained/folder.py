@@ -1,61 +1,94 @@
 """A checkpoint's files, from a local folder or a hub."""
 
+import copy
 import json
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fwmatrix
 from fwmatrix import Matrix
 
-from .hub import Repository
+from .hub import Access, Repository
 
-_SMALL_FILES = [
-    *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-]
+WEIGHTS = "model.safetensors"
 
 
 class Folder:
-    def __init__(self, name: str, revision: str | None = None) -> None:
-        self.name, self.path = name, Path(name).expanduser()
-        self._repository = None if self.path.exists() else Repository(name, revision)
-        if self._repository:
+    """`source` holds, by name, the files of settings that have been read. A task keeps it, for
+    `save_pretrained`."""
+
+    def __init__(self, name: str, revision: str | None = None, access: Access | None = None):
+        self.name, self.path, self._prefix = name, Path(name).expanduser(), PurePosixPath()
+        self.source: dict[str, Any] = {}
+        self._repository = None
+        if not self.path.exists():
+            self._repository = Repository(name, revision, access or Access())
             self.path = self._repository.path
         if self.path.is_file():
             raise ValueError(
                 f"{name} is a file; give the folder that holds config.json, or open a file that "
                 "was saved here with transformer.load"
             )
-        if not self.has("config.json"):
-            raise FileNotFoundError(f"{name} has no config.json, so it is not a checkpoint")
-        self.config: dict[str, Any] = self.settings("config.json")
-        for file in _SMALL_FILES:  # before the weights, whose presence marks a whole download
-            self.has(file)
 
-    def has(self, file: str) -> bool:
-        """Whether the checkpoint has this file. One on a hub is fetched now."""
+    def within(self, path: str) -> "Folder":
+        """A folder inside this one."""
+        if not self._inside(path).parts:
+            return self
+        inner = copy.copy(self)
+        inner.name, inner.path, inner.source = f"{self.name}/{path}", self.path / path, {}
+        inner._prefix = self._prefix / path
+        return inner
+
+    @property
+    def config(self) -> dict[str, Any]:
+        if not self.has("config.json"):
+            raise FileNotFoundError(f"{self.name} has no config.json, so it is not a checkpoint")
+        config: dict[str, Any] = self.settings("config.json")
+        return config
+
+    def has(self, file: str, *, surely: bool = False) -> bool:
+        """Whether the checkpoint has this file. One on a hub is fetched now.
+
+        With `surely`, it is an error if there is no telling, as the hub cannot be asked.
+        """
+        name = str(self._prefix / self._inside(file))
         if self._repository:
-            self._repository.fetch(file)
+            self._repository.fetch(name)
+            if surely and name in self._repository.doubtful:
+                raise OSError(
+                    f"{self.name}: the cache has no {file}, and the hub cannot be asked for it. "
+                    f"Load the model once with a network; or if it has no such file, give its "
+                    f"folder, {self._repository.path}"
+                )
         return (self.path / file).is_file()
 
-    def settings(self, file: str, kind: type = dict) -> Any:
-        """A JSON file's contents, which are empty if it is missing."""
-        try:
-            found = json.loads((self.path / file).read_bytes()) if self.has(file) else kind()
-        except ValueError as error:
-            raise ValueError(f"{self.name}: {file} is not valid JSON ({error})") from None
-        if not isinstance(found, kind):
+    def settings(self, file: str, kind: type = dict, *, surely: bool = False) -> Any:
+        """A JSON file's contents, or with `str` a text file's. They are empty if it is missing."""
+        if file not in self.source and self.has(file, surely=surely):
+            try:
+                text = (self.path / file).read_text("utf-8-sig")
+                self.source[file] = text if kind is str else json.loads(text)
+            except (ValueError, RecursionError) as error:
+                form = "UTF-8" if kind is str else "JSON"
+                raise ValueError(f"{self.name}: {file} is not valid {form} ({error})") from None
+        if not isinstance(found := self.source.get(file, kind()), kind):
             raise ValueError(f"{self.name}: {file} must hold a {kind.__name__}")
         return found
 
     def unsupported(self, setting: str, value: Any, supported: str) -> ValueError:
         return ValueError(
-            f"{self.name} has {setting} = {value!r}, but only {supported} is supported; choose "
-            "another checkpoint"
+            f"{self.name} has {setting} = {value!r:.200}, but only {supported} is supported; "
+            "choose another checkpoint"
         )
+
+    def require(self, settings: Mapping[str, Any], required: Mapping[str, Any]) -> None:
+        """Each of `required` must be absent from the settings, or None, or have that value."""
+        for setting, value in required.items():
+            if settings.get(setting) not in (None, value) and (value or settings[setting]):
+                raise self.unsupported(setting, settings[setting], repr(value))
 
     @contextmanager
     def weights(self) -> Iterator[Mapping[str, Matrix]]:
@@ -70,19 +103,25 @@ class Folder:
         """The most weights that each file can hold."""
         return [path.stat().st_size // 2 for path in self._shards()]
 
+    def _inside(self, name: Any) -> PurePosixPath:
+        path = PurePosixPath(str(name).replace("\\", "/"))
+        if path.is_absolute() or ".." in path.parts or ":" in str(path):
+            raise ValueError(f"{self.name} names {name!r}, which is outside its folder")
+        return path
+
     def _shards(self) -> list[Path]:
-        files = ["model.safetensors"]
-        if not self.has(files[0]):
-            files = sorted(
-                {*self.settings(f"{files[0]}.index.json").get("weight_map", {}).values()}
-            )
-        if not files:
+        first = self.config.get("transformers_weights") or WEIGHTS
+        index = first if first.endswith(".json") else f"{first}.index.json"
+        names = [first]
+        if first == index or not self.has(first):
+            names = sorted({*self.settings(index, surely=True).get("weight_map", {}).values()})
+            self.source.pop(index, None)
+        if not names:
             raise FileNotFoundError(
-                f"{self.name} has no model.safetensors. Pickled weights, such as "
-                "pytorch_model.bin, can run code and are never read: if you trust them, load them "
-                "with transformers and call save_pretrained(folder), then give that folder"
+                f"{self.name} has no {first}. Pickled weights, such as pytorch_model.bin, can run "
+                "code and are never read: if you trust them, load them with transformers and call "
+                "save_pretrained(folder), then give that folder"
             )
-        names = [Path(file).name for file in files]
-        if missing := [name for name in names if not self.has(name)]:
+        if missing := [name for name in names if not self.has(name, surely=True)]:
             raise FileNotFoundError(f"{self.name} has no {missing[0]}, which its index names")
         return [self.path / name for name in names]

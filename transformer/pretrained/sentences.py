@@ -1,55 +1,206 @@
-"""What a sentence-transformers checkpoint does around its encoder."""
+"""What a sentence-transformers checkpoint does around its encoder, in both directions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .folder import Folder
+from fwmatrix import asmatrix
+from transformer.core.parameter import weights_to_be_loaded
+from transformer.layers.linear import Activation, Linear
+from transformer.models.sequential import Sequential
 
-# Each pooling's name and its older flag, to ours.
+from .family import Setting
+from .folder import WEIGHTS, Folder
+
+MODULES, GENERAL = "modules.json", "config_sentence_transformers.json"
+ENCODER = "sentence_bert_config.json"
+# Our poolings, to their name and their older flag.
 _POOLINGS = {
-    ("mean", "mean_tokens"): "mean",
-    ("cls", "cls_token"): "first",
-    ("max", "max_tokens"): "max",
-    ("mean_sqrt_len_tokens",): "sqrtn",
-    ("lasttoken",): "last",
+    "mean": ("mean", "mean_tokens"),
+    "first": ("cls", "cls_token"),
+    "max": ("max", "max_tokens"),
+    "sqrtn": ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"),
+    "last": ("lasttoken", "lasttoken"),
 }
+_FUNCTIONS = {"Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "SiLU": "silu", "Sigmoid": "sigmoid"}
+IDENTITY, SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
+_OLDER_SCORE_FUNCTION = "sbert_ce_default_activation_function"
+FUNCTIONS: dict[str, Any] = {IDENTITY: None, "torch.nn.Identity": None}
+FUNCTIONS |= {f"torch.nn.modules.activation.{name}": ours for name, ours in _FUNCTIONS.items()}
+FUNCTIONS |= {f"torch.nn.{name}": ours for name, ours in _FUNCTIONS.items()}
+_ENCODER_REQUIRES = dict.fromkeys(["processing_kwargs", "query_length", "document_length"])
+_ENCODER_REQUIRES |= dict.fromkeys(["query_expansion", "tokenizer_name_or_path"])
+_ENCODER_REQUIRES |= dict.fromkeys(["model_args", "tokenizer_args", "config_args"])
+_ENCODER_REQUIRES |= dict.fromkeys(["model_kwargs", "processor_kwargs", "config_kwargs"])
+_WHOLE_TEXTS = dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
 
 
 class SentenceSettings(NamedTuple):
     pooling: str = "mean"
     normalize: bool = False
-    max_seq_len: int | None = None
-    lower_case: bool = False
+    pools_prompt: bool = True
+    dense: tuple[Folder, ...] = ()
+
+
+def encoder_folder(folder: Folder, task: str | None = None) -> Folder:
+    """Where the encoder is. If it is for one of their tasks, its settings must suit that."""
+    modules = folder.settings(MODULES, list) if task or not folder.has("config.json") else []
+    folder.source.pop(MODULES, None)
+    inner = folder.within(_kinds_and_paths(folder, modules)[0][1]) if modules else folder
+    if modules and task:
+        settings = inner.settings(ENCODER, surely=True)
+        inner.require(settings, _ENCODER_REQUIRES | {"transformer_task": task})
+        text = (settings.get("modality_config") or {}).get("text") or {}
+        output = "last_hidden_state" if task == "feature-extraction" else "logits"
+        inner.require(text, {"method": "forward", "method_output_name": output})
+        inner.source[GENERAL] = folder.settings(GENERAL, surely=True)
+    return inner
+
+
+def cross_encoder_folder(folder: Folder) -> Folder:
+    """That of a sentence encoder is read as a plain one, which `fit` gives a head."""
+    kinds = [kind for kind, _ in module_kinds(folder)]
+    if "Pooling" in kinds and "Classification" not in str(encoder_folder(folder).config):
+        return encoder_folder(folder)
+    if kinds not in ([], ["Transformer"]):
+        raise folder.unsupported("modules", kinds, "a Transformer alone")
+    inner = encoder_folder(folder, "sequence-classification")
+    inner.require(inner.source.get(ENCODER, {}), {"do_lower_case": False})
+    inner.require(inner.source.get(GENERAL, {}), {"default_prompt_name": None})
+    _ = inner.config  # into its source
+    if (function := score_function(inner.source, 1)) not in FUNCTIONS:
+        raise inner.unsupported("activation_fn", function, f"Identity, {', '.join(_FUNCTIONS)}")
+    return inner
+
+
+def score_function(source: dict[str, Any], labels: int) -> str:
+    """Their name for what a cross-encoder applies to its logits."""
+    config = source["config.json"]
+    return str(
+        source.get(GENERAL, {}).get("activation_fn")
+        or (config.get("sentence_transformers") or {}).get("activation_fn")
+        or config.get(_OLDER_SCORE_FUNCTION)
+        or (SIGMOID if labels == 1 else IDENTITY)
+    )
+
+
+def with_score_function(source: dict[str, Any], function: str | None) -> dict[str, Any]:
+    config = {
+        key: each for key, each in source["config.json"].items() if key != _OLDER_SCORE_FUNCTION
+    }
+    config["sentence_transformers"] = {"activation_fn": function} if function else {}
+    return {name: file for name, file in source.items() if name != GENERAL} | {
+        "config.json": config
+    }
+
+
+def own_limit(source: dict[str, Any]) -> int | None:
+    """The tokens at which it cuts a text, which outrank its tokenizer's."""
+    limit: int | None = source.get(ENCODER, {}).get("max_seq_length")
+    return limit
+
+
+def module_kinds(folder: Folder, *, surely: bool = False) -> list[tuple[str, str]]:
+    """Each module's class and folder."""
+    return _kinds_and_paths(folder, folder.settings(MODULES, list, surely=surely))
 
 
 def read_sentence_settings(folder: Folder) -> SentenceSettings:
     """A plain encoder gets the defaults."""
-    modules = folder.settings("modules.json", list)
-    if not modules:
+    if not (modules := module_kinds(folder, surely=True)):
         return SentenceSettings()
-    kinds = [str(module.get("type")).rpartition(".")[2] for module in modules]
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise folder.unsupported("modules", kinds, "Transformer, Pooling and perhaps Normalize")
-    general = folder.settings("config_sentence_transformers.json")
-    for setting in ("default_prompt_name", "truncate_dim"):
-        if general.get(setting) and (general.get("prompts") or {}).get(general[setting], True):
-            raise folder.unsupported(setting, general[setting], "None")
-    encoder = folder.settings("sentence_bert_config.json")
+    kinds = [kind for kind, _ in modules]
+    normalize, dense = kinds[-1] == "Normalize", kinds.count("Dense")
+    if kinds != ["Transformer", "Pooling", *["Dense"] * dense, *["Normalize"] * normalize]:
+        raise folder.unsupported("modules", kinds, "Transformer, Pooling, any Dense and Normalize")
+    inner = [folder.within(path) for _, path in modules[1:]]
+    for (kind, _), each in zip(modules[1:], inner, strict=True):
+        if kind != "Normalize" and not each.has("config.json", surely=True):
+            raise FileNotFoundError(f"{each.name} has no config.json, but {MODULES} names it")
+        each.require(each.settings("config.json"), _WHOLE_TEXTS | {"use_residual": False})
+    for each in inner[1 : 1 + dense]:
+        _function_of(each)
+    pools_prompt = bool(inner[0].config.get("include_prompt", True))
     return SentenceSettings(
-        _pooling(folder, f"{modules[1].get('path')}/config.json"),
-        "Normalize" in kinds,
-        encoder.get("max_seq_length"),
-        bool(encoder.get("do_lower_case")),
+        _pooling(inner[0]), normalize, pools_prompt, tuple(inner[1 : 1 + dense])
     )
 
 
-def _pooling(folder: Folder, file: str) -> str:
-    if not folder.has(file):
-        raise FileNotFoundError(f"{folder.name} has no {file}, which its modules.json names")
-    config, flag = folder.settings(file), "pooling_mode_"
+def load_dense(folders: tuple[Folder, ...], width: int) -> Sequential | None:
+    layers: list[Any] = []
+    for folder in folders:
+        with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
+            outputs = Setting("out_features", width).read(folder)
+            linear = Linear(width, outputs, bias=Setting("bias", True).read(folder))
+            for name, parameter in linear.parameters().items():
+                found = weights.get(f"linear.{name}")
+                if found is None or found.shape != parameter.shape[::-1]:
+                    shape = parameter.shape[::-1]
+                    raise ValueError(f"{folder.name} has no linear.{name} of shape {shape}")
+                parameter.value = found.T if name == "weight" else found
+        layers += [linear, *filter(None, [_function_of(folder)])]
+        width = outputs
+    return Sequential(*layers) if layers else None
+
+
+def sentence_files(
+    model: Any, source: dict[str, Any], limit: int, normalize: bool, pools_prompt: bool
+) -> dict[str, Any]:
+    """For a Bert whose projection, if it has one, is a Linear or a Sequential of `load_dense`.
+
+    They are in the spelling that every version of sentence-transformers reads.
+    """
+    flags = {
+        f"pooling_mode_{flag}": ours == model.pooling.mode for ours, (_, flag) in _POOLINGS.items()
+    }
+    pooling = {"word_embedding_dimension": model.d_model, "include_prompt": pools_prompt, **flags}
+    modules, files = ["Transformer", "Pooling"], {"1_Pooling/config.json": pooling}
+    layers = getattr(model.projection, "layers", [model.projection])
+    for layer, following in zip(layers, [*layers[1:], None], strict=True):
+        if isinstance(layer, Linear):
+            function = following.function if isinstance(following, Activation) else None
+            files |= _dense_files(f"{len(modules)}_Dense", layer, function)
+            modules.append("Dense")
+    listed = [
+        {"idx": i, "name": str(i), "path": f"{i}_{kind}" * bool(i)}
+        | {"type": f"sentence_transformers.models.{kind}"}
+        for i, kind in enumerate(modules + ["Normalize"] * normalize)
+    ]
+    lower_case = bool(source.get(ENCODER, {}).get("do_lower_case"))
+    own = {ENCODER: {"max_seq_length": limit, "do_lower_case": lower_case}, MODULES: listed}
+    return files | own | ({GENERAL: source[GENERAL]} if source.get(GENERAL) else {})
+
+
+def _dense_files(path: str, linear: Linear, function: Any) -> dict[str, Any]:
+    inputs, outputs = linear.weight.shape
+    config = {"in_features": inputs, "out_features": outputs, "bias": linear.bias is not None}
+    theirs = next(name for name, ours in FUNCTIONS.items() if ours == function)
+    weights = {"linear.weight": asmatrix(linear.weight.stored).T.copy()}
+    weights |= {"linear.bias": linear.bias.value} if linear.bias else {}
+    return {
+        f"{path}/config.json": config | {"activation_function": theirs},
+        f"{path}/{WEIGHTS}": weights,
+    }
+
+
+def _kinds_and_paths(folder: Folder, modules: list[Any]) -> list[tuple[str, str]]:
+    for module in modules:
+        kind = module.get("type") if isinstance(module, dict) else module
+        if not isinstance(module, dict) or not str(kind).startswith("sentence_transformers."):
+            raise folder.unsupported("a module's type", kind, "a class of sentence-transformers")
+    return [(module["type"].rpartition(".")[2], module.get("path") or "") for module in modules]
+
+
+def _function_of(dense: Folder) -> str | None:
+    function: str | None = Setting("activation_function", "torch.nn.Tanh", FUNCTIONS).read(dense)
+    return function
+
+
+def _pooling(folder: Folder) -> str:
+    config, flag = folder.config, "pooling_mode_"
     flagged = [key.removeprefix(flag) for key, on in config.items() if key.startswith(flag) and on]
     chosen = config.get("pooling_mode") or flagged or "mean"
     chosen = chosen[0] if isinstance(chosen, list) and len(chosen) == 1 else chosen
-    for names, ours in _POOLINGS.items():
+    for ours, names in _POOLINGS.items():
         if chosen in names:
             return ours
-    raise folder.unsupported("pooling", chosen, f"one of {', '.join(n[0] for n in _POOLINGS)}")
+    supported = ", ".join(name for name, _ in _POOLINGS.values())
+    raise folder.unsupported("pooling", chosen, f"one of {supported}")

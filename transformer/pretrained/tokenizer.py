@@ -1,79 +1,224 @@
-"""A checkpoint's tokenizer, as its configuration describes it."""
+"""A checkpoint's tokenizer. Its tokenizer.json says how to cut text, and its other files outrank
+that on casing, spaces and special tokens, as they do in `transformers`."""
 
-from typing import Any
+import json
+from typing import Any, NamedTuple
 
+from transformer.core.checks import check_choice
 from transformer.core.extras import require
-from transformer.text.pieces import EncoderInput, Pieces
+from transformer.text.chat import ChatTemplate
+from transformer.text.encoder_input import EncoderInput
+from transformer.text.pieces import Pieces
 
+from .families import family_in
+from .family import Family
 from .folder import Folder
 
-_BERT_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "cls": "[CLS]", "pad": "[PAD]", "mask": "[MASK]"}
-_BERT_OPTIONS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
+CONFIG = "tokenizer_config.json"
+
+
+class _Class(NamedTuple):
+    """What one of their tokenizer classes takes for granted."""
+
+    tokens: dict[str, str]  # by role
+    single: str = ""  # the roles around a text, where the class fixes them
+    pair: str = ""
+    splits_words: bool = False  # at any white space, before SentencePiece
+
+
+_WORDPIECE = {"unk": "[UNK]", "sep": "[SEP]", "cls": "[CLS]", "pad": "[PAD]", "mask": "[MASK]"}
+_ANGLED = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "sep": "</s>", "cls": "<s>"}
+_ANGLED |= {"pad": "<pad>", "mask": "<mask>"}
+_BERT = _Class(_WORDPIECE, "cls $A sep", "cls $A sep $B:1 sep:1")
+_ROBERTA = _Class(_ANGLED, "cls $A sep", "cls $A sep sep $B sep")
+_CLASSES = {
+    **dict.fromkeys(["Bert", "DistilBert", "Electra"], _BERT),
+    "Roberta": _ROBERTA,
+    "XLMRoberta": _Class(_ANGLED, "bos $A eos", "bos $A eos eos $B eos", splits_words=True),
+    "MPNet": _ROBERTA._replace(tokens=_ANGLED | {"unk": "[UNK]"}),
+    "T5": _Class({"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, "$A eos", "$A eos $B eos", True),
+    "GPT2": _Class(dict.fromkeys(["bos", "eos", "unk"], "<|endoftext|>")),
+    "Qwen2": _Class(dict.fromkeys(["eos", "unk", "pad"], "<|endoftext|>")),
+    "Llama": _Class({role: _ANGLED[role] for role in ("bos", "eos", "unk")}),
+    **dict.fromkeys(["PreTrained", "TokenizersBackend"], _Class({})),
 }
+_CASING = {
+    "do_lower_case": ("lowercase", True),
+    "strip_accents": ("strip_accents", None),
+    "tokenize_chinese_chars": ("handle_chinese_chars", True),
+}
+_FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
 
 
-def load_tokenizer(folder: Folder, vocab_size: int) -> Pieces:
-    library, config = require("tokenizers"), folder.settings("tokenizer_config.json")
+def load_tokenizer(folder: Folder, family: Family) -> Pieces:
+    library = require("tokenizers")
+    if "added_tokens_decoder" not in folder.settings(CONFIG, surely=True):  # which replaced these
+        folder.settings("special_tokens_map.json")
+        folder.settings("added_tokens.json")
+    folder.settings("chat_template.jinja", str)
+    config, kind = _config(folder.source), _class_name(folder.source, family)
+    folder.require(config, {"auto_map": None, "split_special_tokens": False, "never_split": None})
+    folder.require(config, {"do_basic_tokenize": True})
+    if kind not in _CLASSES:
+        named = config.get("tokenizer_class") or folder.config["tokenizer_class"]
+        raise folder.unsupported("tokenizer_class", named, f"that of {', '.join(_CLASSES)}")
+    if not folder.has("tokenizer.json"):
+        _ = folder.has("vocab.txt"), folder.has("vocab.json"), folder.has("merges.txt")
     try:
-        tokenizer = _read(library, folder, config)
+        tokens = _special_tokens(config, kind)
+        tokenizer = _read(library, folder, kind, tokens)
+        _set_casing_and_spaces(library, tokenizer, config, kind)
+        _add_tokens(library, tokenizer, config, folder.source.get("added_tokens.json", {}), tokens)
+        _set_marks(library, tokenizer, _marks(folder, config, kind), tokens)
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"{folder.name}: its tokenizer cannot be read: {error}") from None
-    # The configuration outranks tokenizer.json.
-    if isinstance(tokenizer.normalizer, library.normalizers.BertNormalizer):
-        for theirs in config.keys() & _BERT_OPTIONS.keys():
-            setattr(tokenizer.normalizer, _BERT_OPTIONS[theirs], config[theirs])
-    if isinstance(tokenizer.pre_tokenizer, library.pre_tokenizers.ByteLevel):
-        spaced = tokenizer.pre_tokenizer.add_prefix_space
-        tokenizer.pre_tokenizer.add_prefix_space = bool(config.get("add_prefix_space", spaced))
-    pieces = Pieces(tokenizer)
-    if pieces.size > vocab_size:
+    keywords = family.keywords(folder)
+    size = keywords.get("vocab_size") or keywords["src_vocab_size"]
+    if (own := tokenizer.get_vocab_size(with_added_tokens=False)) > size:
         raise ValueError(
-            f"{folder.name}: its tokenizer has {pieces.size} tokens, but its model {vocab_size}; "
-            "they are not from one checkpoint"
+            f"{folder.name}: its tokenizer has {own} tokens, but its model {size}; they are not "
+            "from one checkpoint"
         )
-    return pieces
+    return Pieces(tokenizer)
 
 
 def load_encoder_input(
-    folder: Folder, model: Any, limit: int | None, *, lower_case: bool = False
+    folder: Folder, family: Family, limit: int | None, *, lower_case: bool = False
 ) -> EncoderInput:
     """The limit is the tokenizer's own by default, and never above the model's."""
-    pieces = load_tokenizer(folder, model.vocab_size)
-    config = folder.settings("tokenizer_config.json")
+    pieces, config = load_tokenizer(folder, family), _config(folder.source)
     if lower_case:
         normalizers, old = require("tokenizers").normalizers, pieces.tokenizer.normalizer
         pieces.tokenizer.normalizer = normalizers.Sequence(
             [normalizers.Lowercase(), *[old] * bool(old)]
         )
-    limit = min(limit or config.get("model_max_length") or model.max_seq_len, model.max_seq_len)
-    return EncoderInput.of(pieces, int(limit), config.get("truncation_side", "right"))
+    longest = family.keywords(folder)["max_seq_len"]
+    limit = min(limit or config.get("model_max_length") or longest, longest)
+    side = config.get("truncation_side") or pieces.cut_side
+    check_choice(f"{folder.name}: truncation_side", side, ("left", "right"))
+    return EncoderInput.of(pieces, int(limit), side, gives_types(folder.source, family))
 
 
-def _read(library: Any, folder: Folder, config: dict[str, Any]) -> Any:
-    if folder.has("tokenizer.json"):
-        return library.Tokenizer.from_file(str(folder.path / "tokenizer.json"))
-    kind = config.get("tokenizer_class") or "BertTokenizer"
-    if kind.removesuffix("Fast") not in ("BertTokenizer", "DistilBertTokenizer", "GPT2Tokenizer"):
-        raise ValueError(f"a {kind} is read only from tokenizer.json; save it with transformers")
-    if folder.has("vocab.txt"):
-        tokens = {
-            f"{role}_token": _content(config.get(f"{role}_token") or usual)
-            for role, usual in _BERT_TOKENS.items()
-        }
-        ready = library.BertWordPieceTokenizer(str(folder.path / "vocab.txt"), **tokens)
-    elif folder.has("vocab.json") and folder.has("merges.txt"):
-        files = (str(folder.path / name) for name in ("vocab.json", "merges.txt"))
-        ready = library.ByteLevelBPETokenizer(*files)
-        ready.add_special_tokens([_content(config.get("eos_token") or "<|endoftext|>")])
+def restored_encoder_input(described: str, source: dict[str, Any]) -> EncoderInput:
+    typed = gives_types(source, family_in(source)) if source else None
+    return EncoderInput.from_json(described, typed)
+
+
+def gives_types(source: dict[str, Any], family: Family) -> bool:
+    """Whether the model is told which text of a pair each token is from."""
+    usual = ["token_type_ids"] * (_class_name(source, family) in ("Bert", "Electra"))
+    return "token_type_ids" in _config(source).get("model_input_names", usual)
+
+
+def cleans_up_spaces(source: dict[str, Any]) -> bool:
+    return bool(_config(source).get("clean_up_tokenization_spaces"))
+
+
+def chat_template(source: dict[str, Any]) -> ChatTemplate | None:
+    config = _config(source)
+    if not (found := source.get("chat_template.jinja") or config.get("chat_template")):
+        return None
+    named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
+    tokens = _special_tokens(config, _class_name(source, family_in(source)))
+    texts = {f"{role}_token": token["content"] for role, token in tokens.items()}
+    return ChatTemplate(named if isinstance(named, dict) else {"default": named}, texts)
+
+
+def tokenizer_files(tokenizer: Any, source: dict[str, Any]) -> dict[str, Any]:
+    """With the limit and the side at which it now cuts."""
+    config, described = dict(source.get(CONFIG, {})), json.loads(tokenizer.to_str())
+    if cut := described["truncation"]:
+        config["model_max_length"] = cut["max_length"]
+        config["truncation_side"] = cut["direction"].lower()
+    return {CONFIG: config, "tokenizer.json": json.dumps(described | {"truncation": None})}
+
+
+def _config(source: dict[str, Any]) -> dict[str, Any]:
+    return dict(source.get(CONFIG, {}) | source.get("special_tokens_map.json", {}))
+
+
+def _class_name(source: dict[str, Any], family: Family) -> str:
+    named = (source.get("config.json", {}) | _config(source)).get("tokenizer_class")
+    return str(named or family.tokenizer).removesuffix("Fast").removesuffix("Tokenizer")
+
+
+def _special_tokens(config: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+    """By role. Those that have none are numbered."""
+    named: dict[str, Any] = dict(_CLASSES[kind].tokens)
+    for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
+        named[role] = config.get(f"{role}_token", named.get(role))
+    more = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    for key, token in more.items() if isinstance(more, dict) else enumerate(more):
+        named[str(key).removesuffix("_token")] = token
+    return {r: t if isinstance(t, dict) else {"content": t} for r, t in named.items() if t}
+
+
+def _read(library: Any, folder: Folder, kind: str, tokens: dict[str, Any]) -> Any:
+    path = folder.path
+    if (path / "tokenizer.json").is_file():
+        return library.Tokenizer.from_file(str(path / "tokenizer.json"))
+    if kind in ("GPT2", "Roberta") and (path / "merges.txt").is_file():
+        ready = library.ByteLevelBPETokenizer(str(path / "vocab.json"), str(path / "merges.txt"))
+    elif _CLASSES[kind].tokens.get("unk") == "[UNK]" and (path / "vocab.txt").is_file():
+        named = {f"{role}_token": tokens[role]["content"] for role in _WORDPIECE if role in tokens}
+        ready = library.BertWordPieceTokenizer(str(path / "vocab.txt"), **named)
     else:
-        raise ValueError("it needs tokenizer.json, or vocab.txt, or vocab.json and merges.txt")
-    for _, added in sorted(config.get("added_tokens_decoder", {}).items(), key=lambda i: int(i[0])):
-        ready.add_tokens([library.AddedToken(**added)])
+        raise ValueError(
+            "it needs tokenizer.json, which transformers writes; or for BERT and MPNet, vocab.txt; "
+            "or for GPT-2 and RoBERTa, vocab.json and merges.txt"
+        )
     return library.Tokenizer.from_str(ready.to_str())
 
 
-def _content(token: Any) -> str:
-    return str(token["content"] if isinstance(token, dict) else token)
+def _set_casing_and_spaces(library: Any, tokenizer: Any, config: dict[str, Any], kind: str) -> None:
+    steps, prefix_space = library.pre_tokenizers, config.get("add_prefix_space")
+    if not _CLASSES[kind].tokens:  # a class with no habits of its own
+        return
+    if isinstance(tokenizer.model, library.models.WordPiece):
+        casing = {ours: config.get(theirs, usual) for theirs, (ours, usual) in _CASING.items()}
+        tokenizer.normalizer = library.normalizers.BertNormalizer(**casing)
+    elif isinstance(tokenizer.pre_tokenizer, steps.ByteLevel) and prefix_space is not None:
+        tokenizer.pre_tokenizer.add_prefix_space = bool(prefix_space)
+    elif _CLASSES[kind].splits_words:
+        marked = steps.Metaspace(prepend_scheme="never" if prefix_space is False else "always")
+        tokenizer.pre_tokenizer = steps.Sequence([steps.WhitespaceSplit(), marked])
+    elif kind == "Llama" and getattr(tokenizer.model, "byte_fallback", False):
+        scheme = "never" if prefix_space is False else "always" if config.get("legacy") else "first"
+        tokenizer.normalizer = None
+        tokenizer.pre_tokenizer = steps.Metaspace(prepend_scheme=scheme, split=False)
+
+
+def _add_tokens(
+    library: Any, tokenizer: Any, config: dict[str, Any], older: dict[str, int], special: Any
+) -> None:
+    numbered = {i: {"content": text} for text, i in older.items()}
+    numbered |= {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
+    marked = {token["content"]: token | {"special": True} for token in special.values()}
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    for token in [*(numbered[i] for i in sorted(numbered)), *marked.values()]:
+        if (text := token["content"]) not in present:
+            flags = {k: v for k, v in (marked.get(text, {}) | token).items() if k in _FLAGS}
+            tokenizer.add_tokens([library.AddedToken(text, **flags)])
+            present.add(text)
+
+
+def _marks(folder: Folder, config: dict[str, Any], kind: str) -> list[str]:
+    """The roles around a text and around a pair, unless tokenizer.json has the say."""
+    if _CLASSES[kind].single:
+        return [_CLASSES[kind].single, _CLASSES[kind].pair]
+    before, after = (f"{role} " * bool(config.get(f"add_{role}_token")) for role in ("bos", "eos"))
+    if (before or after) and not (folder.path / "tokenizer.json").is_file():
+        return [f"{before}$A {after}", f"{before}$A {after}{before}$B {after}"]
+    return []
+
+
+def _set_marks(library: Any, tokenizer: Any, marks: list[str], tokens: dict[str, Any]) -> None:
+    if not marks:
+        return
+    roles = [role for word in marks[1].split() if (role := word.partition(":")[0]) in tokens]
+    ids = {role: tokenizer.token_to_id(tokens[role]["content"]) for role in roles}
+    tokenizer.no_padding()
+    if tokenizer.encode("", "").ids != [ids[role] for role in roles]:
+        named = [{"id": r, "ids": [i], "tokens": [tokens[r]["content"]]} for r, i in ids.items()]
+        single, pair = (each.split() for each in marks)
+        tokenizer.post_processor = library.processors.TemplateProcessing(single, pair, named)

@@ -7,18 +7,25 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fwmatrix import Generator, Matrix, to_numpy
-from transformer.core.checks import Seed, check_precision, check_sizes
+from transformer.core.checks import Seed, check_choice, check_precision, check_sizes, warn
 from transformer.layers.linear import Linear
 from transformer.models.bert import Bert, Probe
 from transformer.models.subword import SubwordClassifier
-from transformer.pretrained.families import load_encoder
+from transformer.pretrained.encoders import (
+    TEXTS,
+    encoder_files,
+    load_encoder,
+    missing_head,
+    read_labels,
+    set_new_head,
+)
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.tokenizer import load_encoder_input
-from transformer.text.inputs import as_texts
-from transformer.text.pieces import EncoderInput
+from transformer.pretrained.sentences import encoder_folder, sentence_files
+from transformer.pretrained.tokenizer import restored_encoder_input
+from transformer.text.encoder_input import EncoderInput
+from transformer.text.inputs import as_texts, as_texts_or_pairs
 from transformer.text.subwords import SubwordVocabulary
 from transformer.training.data import RowBatches, hold_out, paired_rows
-from transformer.training.history import History
 from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.losses import Objective, example_weights
@@ -26,6 +33,7 @@ from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
 
 from .conventions import WeightRouting, not_fitted, tags
+from .encoder_task import tuning_optimizer, tuning_rate
 from .estimator import finite
 from .labels import class_weights, every_label, label_array, labelled_examples, margins, numbered
 from .published import Published
@@ -34,11 +42,11 @@ from .report import Report
 # For each way to train. A small set reaches the fewest steps by more epochs.
 DEFAULTS: dict[str, dict[str, Any]] = {  # more epochs only teach a new model the texts by heart
     "new": {"lr": 1e-3, "epochs": 3, "fewest_steps": 150, "margin": 0.5},
-    "tuned": {"lr": 1e-4, "epochs": 2, "fewest_steps": 60, "margin": 0.5},
+    "tuned": {"epochs": 2, "fewest_steps": 60, "margin": 0.5},
     "frozen": {"lr": 1e-2, "epochs": 10, "fewest_steps": 500, "margin": 0.25},
 }
 NEW_MAX_SEQ_LEN = 256
-TUNED_WIDTH = 384  # the rate is for this d_model, and falls in proportion for a wider one
+MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
 
 
 class TextClassifier(Published, WeightRouting):
@@ -51,8 +59,10 @@ class TextClassifier(Published, WeightRouting):
 
     With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
     head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
-    default for each of these cases. A published head has its own order of `classes_`, unless
-    `sort_classes` is set, as scikit-learn's scorers need.
+    default for each of these cases: the head's `pooling` is the "first" token, as in
+    `transformers`, or over a frozen encoder the "mean". Such a model also reads pairs of texts. A
+    published head has its own order of `classes_`, unless `sort_classes` is set, as scikit-learn's
+    scorers need.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
@@ -82,6 +92,7 @@ class TextClassifier(Published, WeightRouting):
         pretrained: str | None = None,
         revision: str | None = None,
         freeze_encoder: bool = False,
+        pooling: str | None = None,
         sort_classes: bool = False,
         precision: str = "float32",
         seed: Seed = None,
@@ -93,6 +104,7 @@ class TextClassifier(Published, WeightRouting):
         self.label_smoothing, self.seed, self.verbose = label_smoothing, seed, verbose
         self.pretrained, self.revision, self.freeze_encoder = pretrained, revision, freeze_encoder
         self.class_weight, self.sort_classes, self.precision = class_weight, sort_classes, precision
+        self.pooling = pooling
 
     def fit(
         self,
@@ -101,6 +113,7 @@ class TextClassifier(Published, WeightRouting):
         sample_weight: Iterable[float] | None = None,
         *,
         epochs: int | None = None,
+        lora: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[Any]] | None = None,
         warm_start: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -112,21 +125,26 @@ class TextClassifier(Published, WeightRouting):
         Labels are all strings or all integers; for several to a text, give each text a list.
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
+
+        With `lora`, only the head and adapters of that rank are trained, and then merged.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._check_options()
+            self._check_options(lora)
             columns = _weighted_examples(texts, labels, sample_weight)
             # Split first, so that the vocabulary owes nothing to the texts held out.
             split = hold_out(columns, validation, job.generator, labelled_examples, columns[1])
-            self._fit(job, *split, epochs, warm_start)
+            self._fit(job, *split, epochs, lora, warm_start)
         return self
 
-    def _fit(self, job: Job, examples: Any, held_out: Any, epochs: Any, warm_start: Any) -> None:
+    def _fit(
+        self, job: Job, examples: Any, held_out: Any, epochs: Any, lora: Any, warm_start: Any
+    ) -> None:
         (texts, labels, weights), count = examples, len(examples[0])
-        model, reader, classes = self._start(job, texts, labels, warm_start)
+        twin = self._to_train(warm_start, job, self.dropout, lora)
+        model, reader, classes = self._start(job, twin, texts, labels, warm_start)
         y = numbered(labels, classes, model.multilabel, "label")
         held_y = held_out and numbered(held_out[1], classes, model.multilabel, "validation label")
-        x = reader.encode(texts + (held_out[0] if held_out else []))
+        x = reader.encode(_readable(texts + (held_out[0] if held_out else []), model))
 
         trained, way = model, "tuned" if isinstance(model, Bert) else "new"
         body = [p for name, p in model.parameters().items() if not name.startswith("projection.")]
@@ -144,7 +162,7 @@ class TextClassifier(Published, WeightRouting):
             weights = example_weights(y, by_class and dict(enumerate(by_class)), weights)
             offsets = weights and margins(y, weights, len(classes), DEFAULTS[way]["margin"])
             objective = Objective(label_smoothing=self.label_smoothing, offsets=offsets)
-        epochs, optimizer = self._plan(way, count, epochs, model)
+        epochs, optimizer = self._plan(way, count, epochs, model, lora)
         if weights and way == "frozen":
             # Uneven weights leave fewer texts that count, and a head would fit their noise.
             added_variance = (sum(weight**2 for weight in weights) - count) / count**2
@@ -155,8 +173,8 @@ class TextClassifier(Published, WeightRouting):
             optimizer=optimizer, shuffler=Generator(job.generator), epochs=epochs,
             objective=objective,
         )  # fmt: skip
-        learned = {"_reader": reader, "_loaded_as": None, "classes_": label_array(classes)}
-        self._train(plan, job, trained, _model=model, **learned)
+        learned = {"_model": model, "_reader": reader, "classes_": label_array(classes)}
+        self._tune(plan, job, twin, lora, part=trained, **learned)
 
     def predict(
         self, texts: Iterable[str], *, threshold: float | None = None, unknown: Any = None
@@ -224,13 +242,17 @@ class TextClassifier(Published, WeightRouting):
     def __sklearn_tags__(self) -> Any:
         return tags("classifier")
 
-    def _check_options(self) -> None:
+    def _check_options(self, lora: int | None = None) -> None:
         check_precision(self.precision)
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
         if self.max_seq_len is not None:
             check_sizes(max_seq_len=self.max_seq_len)
-        if self.freeze_encoder and self.pretrained is None:
-            raise ValueError("freeze_encoder is for a published encoder; see from_pretrained")
+        for name in ("freeze_encoder", "pooling"):
+            if getattr(self, name) and self.pretrained is None:
+                raise ValueError(f"{name} is for a published encoder; see from_pretrained")
+        check_choice("pooling", self.pooling or "mean", ("first", "mean"))
+        if self.freeze_encoder and lora is not None:
+            raise ValueError("lora changes the encoder, and freeze_encoder keeps it; choose one")
 
     def _apply(self, changed: set[str]) -> None:
         model: Any = self._model
@@ -252,22 +274,21 @@ class TextClassifier(Published, WeightRouting):
             return predicted if isinstance(predicted, list) else list(predicted.tolist())
         raise TypeError(f"the labels are like {theirs!r}, but it was trained on ones like {ours!r}")
 
-    def _start(self, job: Job, texts: Any, labels: Any, warm_start: Any) -> tuple[Any, Any, Any]:
+    def _start(self, job: Job, twin: Any, texts: Any, labels: Any, warm_start: Any) -> Any:
         """The model to train, what turns texts into its rows, and its classes."""
         classes, several = sorted(set(every_label(labels))), isinstance(labels[0], list)
         goes_on = warm_start and hasattr(self, "classes_")
         if len(classes) < 2 - several and not goes_on:
             cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
             raise ValueError(f"{cause}: a single class leaves no choice")
-        if twin := self._to_train(warm_start, job, self.dropout):
+        if twin:
             if goes_on:
                 return twin.model, twin._reader, twin.classes_.tolist()
-            head = Linear(twin.model.d_model, len(classes), seed=job.generator)
-            twin.model.set_head("mean", head, len(classes))
+            self._set_new_head(twin, len(classes), job)
             twin.model.multilabel = several
             return twin.model, twin._reader, classes
         limit = self.max_seq_len or NEW_MAX_SEQ_LEN
-        vocabulary = SubwordVocabulary.learn(texts, self.max_features, limit)
+        vocabulary = SubwordVocabulary.learn(as_texts(texts), self.max_features, limit)
         if not vocabulary.features:
             raise ValueError("every text is empty, so there is nothing to learn from")
         model = SubwordClassifier(
@@ -277,21 +298,41 @@ class TextClassifier(Published, WeightRouting):
         )  # fmt: skip
         return model, vocabulary, classes
 
-    def _plan(self, way: str, count: int, epochs: int | None, model: Any) -> tuple[int, Adam]:
+    def _set_new_head(self, twin: "TextClassifier", count: int, job: Job) -> None:
+        # The first release's jobs all have the mean, and its files have no source.
+        had_mean = job.saved is not None and "projection.weight" in job.saved.weights
+        pooling = self.pooling or ("mean" if self.freeze_encoder or had_mean else "first")
+        if pooling == "mean":
+            twin.model.set_head(
+                "mean", Linear(twin.model.d_model, count, seed=job.generator), count
+            )
+        else:
+            twin._source = twin._source or twin._source_again()
+            set_new_head(twin.model, twin._source, TEXTS, count, job.generator)
+
+    def _plan(self, way: str, count: int, epochs: Any, model: Any, lora: Any) -> tuple[int, Adam]:
         defaults, batches = DEFAULTS[way], math.ceil(count / self.batch_size)
         epochs = self._epochs(epochs, defaults["epochs"], defaults["fewest_steps"], batches)
-        usual = defaults["lr"] * (min(TUNED_WIDTH / model.d_model, 1) if way == "tuned" else 1)
-        steps = epochs * batches
-        rate = LinearDecay(usual if self.lr is None else self.lr, steps, warmup_steps=steps // 10)
-        if way == "new":
-            return epochs, Adam(rate, beta1=0.0)  # a rare feature's momentum would be long stale
-        return epochs, Adam(rate, weight_decay=0.01, clip_norm=1.0)
+        rate, steps = (
+            self._rate(defaults.get("lr", tuning_rate(model.d_model)), lora),
+            epochs * batches,
+        )
+        if way == "new":  # a rare feature's momentum would be long stale
+            return epochs, Adam(LinearDecay(rate, steps, warmup_steps=steps // 10), beta1=0.0)
+        return epochs, tuning_optimizer(rate, steps)
 
-    def _read(self, folder: Folder) -> None:
+    def _read(self, folder: Folder) -> Folder:
         self._check_options()
-        model, labels = load_encoder(folder, self.precision, with_head=True)
-        self._model, self._reader = model, load_encoder_input(folder, model, self.max_seq_len)
-        self.history_ = History()
+        folder = encoder_folder(folder)
+        problem, count = folder.config.get("problem_type"), len(read_labels(folder, TEXTS))
+        if count and (problem == "regression" or (count == 1 and problem != MULTI_LABEL)):
+            setting = ("problem_type", problem) if count > 1 else ("num_labels", count)
+            raise ValueError(
+                f"{folder.name} has {setting[0]} = {setting[1]!r}, so it gives scores and not "
+                "classes; open it with CrossEncoder"
+            )
+        model, self._reader, labels = load_encoder(folder, self.precision, TEXTS, self.max_seq_len)
+        self._model, model.multilabel = model, bool(labels) and problem == MULTI_LABEL
         vars(self).pop("classes_", None)
         if labels and self.sort_classes:
             order = sorted(range(len(labels)), key=labels.__getitem__)
@@ -299,13 +340,29 @@ class TextClassifier(Published, WeightRouting):
                 parameter.value = parameter.value.take(order, axis=-1)
         if labels:
             self.classes_ = label_array(sorted(labels) if self.sort_classes else labels)
+        return folder
+
+    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
+        labels = self.classes_.tolist() if hasattr(self, "classes_") else []
+        if not labels or model.pooling.mode == "first":
+            problem = MULTI_LABEL if model.multilabel else None
+            return encoder_files(model, self._reader, source, TEXTS, labels, problem_type=problem)
+        warn(
+            "transformers has no head for the mean of the tokens, so this folder is for "
+            "sentence-transformers, whose encode gives the logits. For a classifier that "
+            'transformers opens, fit with pooling="first"'
+        )
+        files = encoder_files(
+            model, self._reader, source, id2label=dict(enumerate(map(str, labels)))
+        )
+        return files | sentence_files(model, {}, self._reader.limit, False, True)
 
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         model = self.model
         if not hasattr(self, "classes_"):
-            raise not_fitted(f"{self.pretrained} has no classification head; call fit first")
+            raise not_fitted(missing_head(self.pretrained, self._source, "classification"))
         predict = model.classify if isinstance(model, Bert) else model.predict
-        return finite(predict(self._reader.encode(as_texts(texts))))
+        return finite(predict(self._reader.encode(_readable(texts, model))))
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()
@@ -320,7 +377,7 @@ class TextClassifier(Published, WeightRouting):
         super()._set_state(state)
         model = self.model
         if "tokenizer" in state:
-            self._reader = EncoderInput.from_json(state["tokenizer"])
+            self._reader = restored_encoder_input(state["tokenizer"], self._source)
         elif len(state["features"]) == model.vocab_size:
             self._reader = SubwordVocabulary(
                 state["features"], state.get("max_words", model.max_seq_len)
@@ -331,6 +388,11 @@ class TextClassifier(Published, WeightRouting):
             if len(state["classes"]) != model.num_classes:
                 raise ValueError("its classes do not fit its model")
             self.classes_ = label_array(state["classes"])
+
+
+def _readable(texts: Any, model: Any) -> list[Any]:
+    """Only a published encoder reads pairs."""
+    return as_texts_or_pairs(texts) if isinstance(model, Bert) else as_texts(texts)
 
 
 def _weighted_examples(texts: Any, labels: Any, weights: Any) -> tuple[Any, Any, Any]:

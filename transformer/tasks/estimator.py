@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from fwmatrix import Matrix
@@ -11,6 +11,7 @@ from transformer.core import checkpoint
 from transformer.core.checks import Seed, check_sizes, warn
 from transformer.core.plain import decode, encode
 from transformer.core.structure import Part
+from transformer.layers.adapters import merge_adapters
 from transformer.training import Model
 from transformer.training.history import History
 from transformer.training.job import Job
@@ -69,12 +70,14 @@ class Estimator(Conventions, checkpoint.Task):
         if changed and self._model is not None:
             self._model = copy.deepcopy(self._model).pack(self.precision)
 
-    def _to_go_on(self: Same, warm_start: bool | None, job: Job) -> Same | None:
+    def _to_go_on(
+        self: Same, warm_start: bool | None, job: Job, duplicate: Callable[[Any], Any]
+    ) -> Same | None:
         """With `warm_start`, a copy of a trained task, which leaves this one whole on a failure."""
         if warm_start and self._model is not None:
             model = self.model  # first, so that the copy has no changed option left to apply
             twin = copy.copy(self)
-            twin._model = copy.deepcopy(model)
+            twin._model = duplicate(model)
             return twin
         if warm_start is None and self._has_work_to_lose() and job.saved is None:
             warn(
@@ -126,8 +129,10 @@ class Estimator(Conventions, checkpoint.Task):
         try:
             loop.run()
         except KeyboardInterrupt:
+            merge_adapters(draft.model, self.precision)
             vars(self).update(vars(draft))
             raise
+        merge_adapters(draft.model, self.precision)
         draft.model.pack(self.precision)
         vars(self).update(vars(draft))
 
@@ -136,6 +141,7 @@ class Estimator(Conventions, checkpoint.Task):
         if not isinstance(model, Model):
             raise ValueError(f"a {cls.__name__} cannot use a {type(model).__name__}")
         task = cls(**{name: decode(value) for name, value in state["params"].items()})
+        merge_adapters(model, task.precision)  # of an unfinished job
         task._model, task._in_use, task._was_loaded = model, task._live(), True
         if "history" in state:
             task.history_ = History(state["history"])

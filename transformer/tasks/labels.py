@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fwmatrix import Matrix, to_numpy
-from transformer.text.inputs import as_texts
+from transformer.text.inputs import as_texts_or_pairs
 from transformer.training.data import paired_rows, plain_rows
 
 Examples = tuple[list[str], list[Any]]
 
 
-def labelled_examples(texts: Iterable[str], labels: Any, prefix: str = "") -> Examples:
+def labelled_examples(texts: Iterable[Any], labels: Any, prefix: str = "") -> Examples:
     """A label for each text, or for each a list of them."""
     name = f"{prefix}labels"
     if getattr(labels, "ndim", 1) > 1:
@@ -21,7 +21,7 @@ def labelled_examples(texts: Iterable[str], labels: Any, prefix: str = "") -> Ex
             "labels, as MultiLabelBinarizer's inverse_transform makes from columns of 0 and 1"
         )
     names = f"{prefix}texts", name
-    texts, rows = paired_rows(as_texts(texts, name=names[0]), labels, names)
+    texts, rows = paired_rows(as_texts_or_pairs(texts, name=names[0]), labels, names)
     several = isinstance(rows[0], list | tuple | set | frozenset)
     first: tuple[int, Any] | None = None
 

@@ -5,14 +5,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Matrix, to_numpy
-from transformer.core.checks import check_sizes
+from transformer.core.calls import inference
+from transformer.core.checks import check_choice, check_sizes
 from transformer.layers.pooling import Pooling
-from transformer.pretrained.families import load_encoder
+from transformer.pretrained.encoders import encoder_files, load_encoder
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import read_sentence_settings
-from transformer.pretrained.tokenizer import load_encoder_input
+from transformer.pretrained.sentences import (
+    ENCODER,
+    GENERAL,
+    encoder_folder,
+    load_dense,
+    own_limit,
+    read_sentence_settings,
+    sentence_files,
+)
+from transformer.text.encoder_input import EncoderInput
 from transformer.text.inputs import as_texts
-from transformer.text.pieces import EncoderInput
 
 from .conventions import not_fitted, tags
 from .estimator import finite
@@ -30,6 +38,8 @@ class SentenceEncoder(Published):
     """
 
     _input: EncoderInput
+    _normalizes: bool
+    _pools_prompt = True
     _LIVE = (*Published._LIVE, "pooling", "max_seq_len")
 
     def __init__(
@@ -45,15 +55,31 @@ class SentenceEncoder(Published):
         self.pretrained, self.revision, self.precision = pretrained, revision, precision
         self.pooling, self.normalize, self.max_seq_len = pooling, normalize, max_seq_len
 
-    def encode(self, texts: Iterable[str]) -> Matrix:
-        """A row for each text, in the order given."""
+    def encode(
+        self, texts: Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
+    ) -> Matrix:
+        """A row for each text, in the order given.
+
+        A `prompt` goes before each text. `prompt_name` picks one of the checkpoint's, which may
+        also have a default; `prompt=""` leaves that out.
+        """
         if self._model is None:
             raise not_fitted("make a SentenceEncoder with SentenceEncoder.from_pretrained(name)")
         model = self.model  # before `_input`, which a changed option replaces
-        vectors = finite(model.embed(self._input.encode(as_texts(texts))))
-        if not (self._normalizes if self.normalize is None else self.normalize):
-            return vectors
-        return vectors.divide(vectors.power(2).sum(axis=1, keepdims=True).sqrt().maximum(1e-12))
+        prompt, skipped = self._prompt(prompt, prompt_name), 0
+        if prompt and not self._pools_prompt:
+            skipped = len(self._input.encode([prompt])[0]) - len(self._input.uncut.marks[1])
+        vectors = model.embed(self._input.encode([prompt + t for t in as_texts(texts)]), skipped)
+        if model.projection is not None:
+            with inference():
+                vectors = model.projection.forward(vectors)
+        vectors = finite(vectors)
+        if self._is_normalized():
+            vectors = vectors.divide(
+                vectors.power(2).sum(axis=1, keepdims=True).sqrt().maximum(1e-12)
+            )
+        width = self._source.get(GENERAL, {}).get("truncate_dim")
+        return vectors if width is None else vectors[:, :width].copy()
 
     def fit(self, texts: Any = None, y: Any = None) -> "SentenceEncoder":
         """For a Pipeline. It learns nothing, and loads the checkpoint if that has not been done."""
@@ -86,21 +112,46 @@ class SentenceEncoder(Published):
             self._input = self._input.cut_to(min(self.max_seq_len, model.max_seq_len))
         self._model, self._loaded_as = model.pack(self.precision), self._origin()
 
-    def _read(self, folder: Folder) -> None:
-        if self.max_seq_len is not None:
-            check_sizes(max_seq_len=self.max_seq_len)
-        settings = read_sentence_settings(folder)
-        model, _ = load_encoder(folder, self.precision, with_head=False)
-        model.pooling = Pooling(self.pooling or settings.pooling)
-        limit = self.max_seq_len or settings.max_seq_len
-        self._input = load_encoder_input(folder, model, limit, lower_case=settings.lower_case)
-        self._model, self._normalizes = model, settings.normalize
+    def _is_normalized(self) -> bool:
+        return self._normalizes if self.normalize is None else self.normalize
+
+    def _prompt(self, given: str | None, name: str | None) -> str:
+        if given is not None:
+            if name is not None or not isinstance(given, str):
+                raise TypeError("give a string as prompt, or else a prompt_name")
+            return given
+        settings = self._source.get(GENERAL, {})
+        prompts = {"query": "", "document": ""} | (settings.get("prompts") or {})
+        if (name := name or settings.get("default_prompt_name")) is None:
+            return ""
+        check_choice("prompt_name", name, prompts)
+        return prompts[name] or ""
+
+    def _read(self, folder: Folder) -> Folder:
+        settings, inner = (
+            read_sentence_settings(folder),
+            encoder_folder(folder, "feature-extraction"),
+        )
+        limit = self.max_seq_len or own_limit(inner.source)
+        lower_case = bool(inner.source.get(ENCODER, {}).get("do_lower_case"))
+        pooling = Pooling(self.pooling or settings.pooling)
+        model, self._input, _ = load_encoder(
+            inner, self.precision, None, limit, lower_case=lower_case
+        )
+        model.pooling, model.projection = pooling, load_dense(settings.dense, model.d_model)
+        self._model = model.pack(self.precision)
+        self._normalizes, self._pools_prompt = settings.normalize, settings.pools_prompt
+        return inner
+
+    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
+        around = self._input.limit, self._is_normalized(), self._pools_prompt
+        return encoder_files(model, self._input, source) | sentence_files(model, source, *around)
 
     def _state(self) -> dict[str, Any]:
-        own = {"tokenizer": self._input.to_json(), "normalizes": self._normalizes}
-        return super()._state() | own
+        own = {"normalizes": self._normalizes, "pools_prompt": self._pools_prompt}
+        return super()._state() | {"tokenizer": self._input.to_json()} | own
 
     def _set_state(self, state: dict[str, Any]) -> None:
         super()._set_state(state)
-        self._input = EncoderInput.from_json(state["tokenizer"])
-        self._normalizes = state["normalizes"]
+        self._input = EncoderInput.from_json(state["tokenizer"], None)
+        self._normalizes, self._pools_prompt = state["normalizes"], state.get("pools_prompt", True)

@@ -12,9 +12,20 @@ from transformer.core.extras import require
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
+from transformer.pretrained.families import family_of
+from transformer.pretrained.folder import Folder
+from transformer.pretrained.generation import check_generation, token_ids, writer_files
+from transformer.pretrained.reading import load_model
+from transformer.pretrained.tokenizer import cleans_up_spaces, load_tokenizer
 from transformer.text.inputs import as_unicode
 from transformer.text.pieces import Pieces
-from transformer.text.sentences import bleu_tokenizer, has_letters, only_words, split_sentences
+from transformer.text.sentences import (
+    bleu_tokenizer,
+    has_letters,
+    joined_up,
+    only_words,
+    split_sentences,
+)
 from transformer.training.data import RowBatches, Rows, hold_out, pick
 from transformer.training.job import Job
 from transformer.training.loop import Plan
@@ -23,32 +34,36 @@ from transformer.training.monitoring import check_minutes
 from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
 
-from .estimator import Estimator
+from .published import Published, with_checkpoint_defaults
 
-EPOCHS = 10
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
-FEWEST_STEPS = 300  # which a small set reaches by more epochs, and by smaller batches
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
 ROWS_AT_ONCE = 256  # of beams, in decoding
-DEFAULTS = {
-    "transformer": {"d_model": 160, "lr": 4e-3},
-    "lstm": {"d_model": 256, "lr": 4e-3},
+WIDTHS = {"transformer": 160, "lstm": 256}
+# By whether it is pretrained. A small set gets the fewest steps by more epochs and smaller batches.
+DEFAULTS: dict[bool, dict[str, Any]] = {
+    False: {"lr": 4e-3, "epochs": 10, "fewest_steps": 300},
+    True: {"lr": 3e-4, "epochs": 2, "fewest_steps": 40},
 }
 
 
-class Translator(Estimator):
+class Translator(Published):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. A sentence
     may have `max_seq_len` of them. `d_model` and `lr` default to what suits the architecture;
     `num_layers`, `n_heads` and `d_ff` are the transformer's alone.
+
+    With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
+    fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
     """
 
     _pieces: Pieces
     _limit: tuple[float, float, int]
     _habits: Sequence[str] = ()  # those of `_habits_of`
-    _LIVE = ("precision", "max_seq_len")
+    _LIVE = (*Published._LIVE, "max_seq_len")
+    _DECODING = "beam_size", "length_penalty", "max_new_tokens"
 
     def __init__(
         self,
@@ -65,6 +80,8 @@ class Translator(Estimator):
         batch_tokens: int = 2500,
         lr: float | None = None,
         label_smoothing: float = 0.1,
+        pretrained: str | None = None,
+        revision: str | None = None,
         precision: str = "float32",
         seed: Seed = None,
         verbose: bool = True,
@@ -73,7 +90,18 @@ class Translator(Estimator):
         self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
         self.dropout, self.label_smoothing, self.lr = dropout, label_smoothing, lr
         self.epochs, self.batch_tokens, self.precision = epochs, batch_tokens, precision
-        self.seed, self.verbose = seed, verbose
+        self.pretrained, self.revision, self.seed, self.verbose = (
+            pretrained,
+            revision,
+            seed,
+            verbose,
+        )
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **options: Any) -> "Translator":
+        """As for the other tasks. `max_seq_len` is 512 by default, as T5 was trained."""
+        options.setdefault("max_seq_len", 512)
+        return super().from_pretrained(name, **options)
 
     def fit(
         self,
@@ -82,6 +110,7 @@ class Translator(Estimator):
         *,
         minutes: float | None = None,
         epochs: int | None = None,
+        lora: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[str]] | None = None,
         warm_start: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -93,39 +122,47 @@ class Translator(Estimator):
         `validation` is a pair (sources, targets), or the fraction to hold out; by default, 2% of
         5,000 pairs or more, up to 1,000, and with 0, none. The weights that are kept are those
         that predicted it best. `checkpoint` and `distributed` are `Model.fit`'s.
+
+        With `lora`, only adapters of that rank are trained, and then merged.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._fit(job, _pairs(sources, targets), minutes, epochs, validation, warm_start)
+            self._fit(job, _pairs(sources, targets), minutes, epochs, lora, validation, warm_start)
         return self
 
     def _fit(
-        self, job: Job, pairs: Rows, minutes: Any, epochs: Any, validation: Any, warm_start: Any
+        self,
+        job: Job,
+        pairs: Rows,
+        minutes: Any,
+        epochs: Any,
+        lora: Any,
+        validation: Any,
+        warm_start: Any,
     ) -> None:
         check_minutes(minutes)
         check_precision(self.precision)
         check_sizes(
             vocab_size=self.vocab_size, max_seq_len=self.max_seq_len, batch_tokens=self.batch_tokens
         )
-        check_choice("architecture", self.architecture, DEFAULTS)
+        check_choice("architecture", self.architecture, WIDTHS)
         if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
             validation = min(0.02, 1000 / len(pairs[0]))
         validation = None if validation == 0 else validation
         pairs, held_out = hold_out(pairs, validation, job.generator, _pairs)
-        twin = self._to_go_on(warm_start, job)
+        twin = self._to_train(warm_start, job, self.dropout, lora)
+        defaults = DEFAULTS[self.pretrained is not None]
         texts = pairs[0] + pairs[1]
         pieces = twin._pieces if twin else Pieces.learn(texts, self.vocab_size, spaced=True)
-        x, y = self._encoded(pieces, pairs)
-        checked = held_out and self._encoded(pieces, held_out)
+        start, ends = _start_and_ends(pieces, twin._source if twin else {})
+        x, y = self._encoded(pieces, pairs, start, ends[0])
+        checked = held_out and self._encoded(pieces, held_out, start, ends[0])
 
         tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
         batches = RowBatches(x, y, 1, tokens)
-        epochs = self._epochs(
-            epochs, MOST_EPOCHS if minutes else EPOCHS, FEWEST_STEPS, batches.count
-        )
+        usual = MOST_EPOCHS if minutes else defaults["epochs"]
+        epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
         steps = epochs * batches.count
-        rate = LinearDecay(
-            self._setting("lr", DEFAULTS[self.architecture]), steps, warmup_steps=steps // 16
-        )
+        rate = LinearDecay(self._rate(defaults["lr"], lora), steps, warmup_steps=steps // 16)
         model = twin.model if twin else self._build(pieces.size + 2, job.generator)
         plan = Plan(
             batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
@@ -138,19 +175,29 @@ class Translator(Estimator):
         habits = twin._habits if twin else _habits_of(pairs[0])
         if twin:  # what it could translate before, it still can
             limit = max(limit[0], twin._limit[0]), max(limit[1], twin._limit[1]), limit[2]
-        self._train(plan, job, _model=model, _pieces=pieces, _limit=limit, _habits=habits)
+        learned = {"_model": model, "_pieces": pieces, "_limit": limit, "_habits": habits}
+        self._tune(plan, job, twin, lora, **learned)
 
+    @with_checkpoint_defaults
     def translate(
-        self, texts: Iterable[str], *, beam_size: int = 4, length_penalty: float = 1.0
+        self,
+        texts: Iterable[str],
+        *,
+        beam_size: int = 4,
+        length_penalty: float = 1.0,
+        max_new_tokens: int | None = None,
     ) -> list[str]:
         """The translation of each text. An empty one gives an empty string.
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
         If it was trained on single sentences, it translates a sentence at a time; and if on words,
-        it gives back what has no letters.
+        it gives back what has no letters. A translation is cut, with a warning, at
+        `max_new_tokens`, which by default allows for the source's length.
         """
         model, (slope, slack, longest) = self.model, self._limit
-        check_sizes(beam_size=beam_size)
+        check_sizes(
+            beam_size=beam_size, max_new_tokens=1 if max_new_tokens is None else max_new_tokens
+        )
         split = split_sentences if "one sentence" in self._habits else lambda text: [text]
         parts = [split(_tidy(text)) for text in as_unicode(texts)]
         places = [
@@ -159,21 +206,24 @@ class Translator(Estimator):
             for place, text in enumerate(sentences)
             if has_letters(text) or (text and "letters" not in self._habits)
         ]
-        sources = self._pieces.encode([parts[row][place][: 100 * longest] for row, place in places])
+        read = [parts[row][place][: 100 * longest] for row, place in places]
+        sources = self._pieces.encode(read, marked=True)
         for (row, _), ids in zip(places, sources, strict=True):
             if len(ids) > longest:
                 raise ValueError(
                     f"row {row} (counting from 0) has {len(ids)} subwords, but max_seq_len is "
                     f"{longest}; translate it a sentence at a time"
                 )
-        limits = [min(int(slope * len(ids) + slack), longest) for ids in sources]
+        limits = [max_new_tokens or min(int(slope * len(ids) + slack), longest) for ids in sources]
+        start, ends = _start_and_ends(self._pieces, self._source)
         outputs = model._generate(
-            sources, limits, *_start_and_end(self._pieces), beam_size, length_penalty,
+            sources, limits, start, ends, beam_size, length_penalty,
             batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
         )  # fmt: skip
         cut = []
         for (row, place), ids, limit in zip(places, outputs, limits, strict=True):
-            parts[row][place] = self._pieces.decode(ids).strip()
+            text = self._pieces.decode(ids).strip()
+            parts[row][place] = joined_up(text) if cleans_up_spaces(self._source) else text
             cut += [row] * (len(ids) == limit)
         if cut:
             warn(
@@ -211,7 +261,8 @@ class Translator(Estimator):
             raise ValueError("the translation is empty, so nothing was attended to")
         source, read = self._pieces.words(_tidy(text))
         target, written = self._pieces.words(translation)
-        start, _ = _start_and_end(self._pieces)
+        start, _ = _start_and_ends(self._pieces, self._source)
+        source += self._pieces.marks[1]
         weights = self.model.attention_weights(source, [start, *target[:-1]])[-1].mean(axis=0)
         by_word = Matrix(
             [
@@ -231,7 +282,7 @@ class Translator(Estimator):
 
     def _build(self, ids: int, seed: Seed) -> Seq2Seq:
         options: dict[str, Any] = {"dropout": self.dropout, "pad_id": None, "seed": seed}
-        d_model = self._setting("d_model", DEFAULTS[self.architecture])
+        d_model = WIDTHS[self.architecture] if self.d_model is None else self.d_model
         if self.architecture == "lstm":
             model = LSTMSeq2Seq(ids, ids, d_model, **options)
             model.source_embedding.scale = model.target_embedding.scale = LSTM_EMBEDDING_SCALE
@@ -241,9 +292,9 @@ class Translator(Estimator):
             d_ff=self.d_ff, norm_first=True, share_embeddings=True, **options,
         )  # fmt: skip
 
-    def _encoded(self, pieces: Pieces, pairs: Rows) -> Rows:
-        start, end = _start_and_end(pieces)
-        x, y = pieces.encode(pairs[0]), [[start, *ids, end] for ids in pieces.encode(pairs[1])]
+    def _encoded(self, pieces: Pieces, pairs: Rows, start: int, end: int) -> Rows:
+        x = pieces.encode(pairs[0], marked=True)
+        y = [[start, *ids, end] for ids in pieces.encode(pairs[1])]
         kept = [i for i in range(len(x)) if max(len(x[i]), len(y[i]) - 1) <= self.max_seq_len]
         cause = f"longer than max_seq_len, which is {self.max_seq_len} subwords"
         if not kept:
@@ -253,21 +304,39 @@ class Translator(Estimator):
         rows: Rows = pick((x, y), kept)
         return rows
 
+    def _read(self, folder: Folder) -> Folder:
+        family = family_of(folder, TransformerSeq2Seq)
+        check_generation(folder, do_sample=False, repetition_penalty=1, stop_strings=None)
+        self._pieces = load_tokenizer(folder, family)
+        if not _start_and_ends(self._pieces, folder.source)[1]:
+            raise ValueError(f"{folder.name} has no eos_token_id among its tokens")
+        self._model = load_model(folder, family, self.precision)
+        self._limit, self._habits = (0.0, self.max_seq_len, self.max_seq_len), ()
+        return folder
+
+    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
+        return writer_files(model, self._pieces, source)
+
     def _state(self) -> dict[str, Any]:
-        return {"tokenizer": self._pieces.to_json(), "limit": self._limit, "habits": self._habits}
+        own = {"tokenizer": self._pieces.to_json(), "limit": self._limit, "habits": self._habits}
+        return (super()._state() if self._source else {}) | own
 
     def _set_state(self, state: dict[str, Any]) -> None:
+        super()._set_state(state)
         self._pieces = Pieces.from_json(state["tokenizer"])
         self._habits = list(state.get("habits", []))
         slope, slack, longest = state["limit"]
         self._limit = float(slope), float(slack), int(longest)
-        if self._pieces.size + 2 != self.model.tgt_vocab_size:
+        if not self._source and self._pieces.size + 2 != self.model.tgt_vocab_size:
             raise ValueError("its tokenizer does not fit its model")
 
 
-def _start_and_end(pieces: Pieces) -> tuple[int, int]:
-    """They follow the vocabulary, so no text can spell them."""
-    return pieces.size, pieces.size + 1
+def _start_and_ends(pieces: Pieces, source: dict[str, Any]) -> tuple[int, list[int]]:
+    """The checkpoint's. A new model's follow the vocabulary, so no text can spell them."""
+    if not source:
+        return pieces.size, [pieces.size + 1]
+    starts = (token_ids(source, role, pieces.size, None) for role in ("decoder_start", "bos"))
+    return next(filter(None, starts), [0])[0], token_ids(source, "eos", pieces.size, 1)
 
 
 def _tidy(text: str) -> str:

@@ -4,10 +4,11 @@ import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from transformer.core.checks import as_rows
 
+Pair = tuple[str, str]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SYMBOLS = re.compile(r"([^\w\s]{64})")  # combining marks are among them
 
@@ -26,6 +27,27 @@ def as_texts(texts: Iterable[str], *, name: str = "texts") -> list[str]:
     return [as_text(text, name=name, row=row) for row, text in enumerate(as_rows(texts, name=name))]
 
 
+def as_pairs(pairs: Iterable[Any], *, name: str = "pairs") -> list[Pair]:
+    """From rows of two strings, or from a table of two columns."""
+    rows = as_rows(pairs.to_numpy() if hasattr(pairs, "columns") else pairs, name=name)  # type: ignore[attr-defined]
+    for row, pair in enumerate(rows):
+        if not _is_pair(pair):
+            raise ValueError(
+                f"{name} must hold pairs of strings, but row {row} (counting from 0) is "
+                f"{reprlib.repr(pair)}"
+            )
+    return [
+        (as_text(first, name=name, row=row), as_text(second, name=name, row=row))
+        for row, (first, second) in enumerate(rows)
+    ]
+
+
+def as_texts_or_pairs(texts: Iterable[Any], *, name: str = "texts") -> list[Any]:
+    """As its first row is."""
+    rows = as_rows(texts, name=name)
+    return as_pairs(rows, name=name) if rows and _is_pair(rows[0]) else as_texts(rows, name=name)
+
+
 def as_unicode(texts: Iterable[str], *, name: str = "texts") -> list[str]:
     """`as_texts`, for the `tokenizers` library, which reads only what UTF-8 can hold."""
     listed = as_texts(texts, name=name)
@@ -42,3 +64,7 @@ def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
     """`unicodedata.normalize`, in pieces where it would take quadratic time: in a run of marks."""
     parts = [text] if text.isascii() else _SYMBOLS.split(text)
     return "".join([unicodedata.normalize(form, part) for part in parts])
+
+
+def _is_pair(row: Any) -> bool:
+    return (isinstance(row, tuple | list) or getattr(row, "ndim", 0) == 1) and len(row) == 2

@@ -3,15 +3,16 @@
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
-from transformer.core.checks import warn
 from transformer.core.extras import require
 
-from .inputs import as_unicode, normalized
+from .inputs import normalized
 
 BYTES = 256
-_CHARACTERS_PER_TOKEN = 16, 1000  # to try first, and at most, in the part of a text that is read
+_BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
 
 
@@ -19,6 +20,7 @@ class Pieces:
     """A `tokenizers.Tokenizer`, which neither pads nor cuts."""
 
     def __init__(self, tokenizer: Any) -> None:
+        self.cut_side: str = (tokenizer.truncation or {}).get("direction", "right")
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self.tokenizer = tokenizer
@@ -31,6 +33,13 @@ class Pieces:
     def joins_spaces(self) -> bool:
         """Whether a space before a word belongs to the word's first piece."""
         return bool(self.writable == self.size)
+
+    @cached_property
+    def marks(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer puts before a text, and after it."""
+        encoding = self.tokenizer.encode("a")
+        own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+        return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else (encoding.ids, [])
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, *, spaced: bool) -> "Pieces":
@@ -69,20 +78,23 @@ class Pieces:
 
     @classmethod
     def from_json(cls, text: str) -> "Pieces":
-        return cls(_parsed(text))
+        return cls(parsed(text))
 
     def to_json(self) -> str:
         return str(self.tokenizer.to_str())
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in _encodings(self.tokenizer, texts, False)]
+    def encode(self, texts: list[str], *, marked: bool = False) -> list[list[int]]:
+        return [encoding.ids for encoding in encodings(self.tokenizer, texts, marked)]
 
-    def encode_long(self, text: str) -> Sequence[int]:
-        """The same ids for a book, in little memory: by lines, where that makes no difference."""
+    def encode_long(self, text: str, *, opened: bool = False) -> Sequence[int]:
+        """The same ids for a book, in little memory: by lines, where that makes no difference.
+
+        With `opened`, they follow the first of the `marks`.
+        """
         whole, first, second = self.encode(["a\nb", "a\n", "b"])
         parts = re.split(r"(?<=\S\n)(?=\S)", text) if whole == first + second else [text]
-        ids = array("i")
-        for encoding in _encodings(self.tokenizer, parts, False):
+        ids = array("i", self.marks[0] if opened else [])
+        for encoding in encodings(self.tokenizer, parts, False):
             ids.extend(encoding.ids)
         return ids
 
@@ -90,12 +102,21 @@ class Pieces:
         """Ids beyond the vocabulary are left out."""
         return str(self.tokenizer.decode([i for i in ids if i < self.size]))
 
-    def decode_as_they_come(self, ids: Iterable[int]) -> Iterator[str]:
-        """The text, a whole number of characters at a time."""
-        stream = require("tokenizers").decoders.DecodeStream(skip_special_tokens=True)
+    def decode_as_they_come(self, ids: Iterable[int], runs_on: bool = True) -> Iterator[str]:
+        """The text, a whole number of characters at a time.
+
+        A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
+        decoded after a letter, which is then taken off.
+        """
+        before, pending, text = self._letter if runs_on else [], [], ""
         for each in ids:
-            if each < self.size and (text := stream.step(self.tokenizer, each)):
+            pending.append(each)
+            text = self.decode(before + pending)[len(self.decode(before)) :]
+            if text and not text.endswith(_BROKEN):
                 yield text
+                before, pending, text = self._letter, [], ""
+        if text := text.rstrip(_BROKEN):
+            yield text
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
@@ -106,71 +127,21 @@ class Pieces:
         ids = encoding.ids
         return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
 
-
-class EncoderInput:
-    """Texts as a published encoder reads them: between its special tokens, and cut to fit."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-
-    @classmethod
-    def of(cls, pieces: Pieces, limit: int, side: str = "right") -> "EncoderInput":
-        if limit <= (special := pieces.tokenizer.num_special_tokens_to_add(False)):
-            raise ValueError(f"max_seq_len must be above {special}, for the special tokens")
-        pieces.tokenizer.enable_truncation(limit, direction=side)
-        return cls(pieces.tokenizer)
-
-    @classmethod
-    def from_json(cls, text: str) -> "EncoderInput":
-        return cls(_parsed(text))
-
-    def to_json(self) -> str:
-        return str(self.tokenizer.to_str())
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        unknown = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "")
-        rows, cut, lost = [], 0, []
-        for row, encoding in enumerate(self._encodings(texts)):
-            rows.append(ids := encoding.ids)
-            cut += bool(encoding.overflowing)
-            if unknown in ids and ids.count(unknown) == encoding.special_tokens_mask.count(0):
-                lost.append(row)
-        if cut:
-            limit = self.tokenizer.truncation["max_length"]
-            warn(f"{cut} of the {len(rows)} texts were cut to {limit} tokens")
-        if lost:
-            warn(
-                f"{len(lost)} of the texts hold only unknown tokens, and so all look alike; the "
-                f"first is row {lost[0]} (counting from 0), {texts[lost[0]]!r:.40}"
-            )
-        return rows
-
-    def words(self, text: str) -> list[str]:
-        return list(map(self.tokenizer.id_to_token, next(self._encodings([text])).ids))
-
-    def cut_to(self, limit: int) -> "EncoderInput":
-        side = self.tokenizer.truncation["direction"]
-        return self.of(Pieces.from_json(self.to_json()), limit, side)
-
-    def _encodings(self, texts: list[str]) -> Iterator[Any]:
-        """The library tokenizes a whole text before it cuts, so it gets only what is needed."""
-        first, most = (self.tokenizer.truncation["max_length"] * n for n in _CHARACTERS_PER_TOKEN)
-        parts = [self._part(text, first) for text in as_unicode(texts)]
-        for text, encoding in zip(texts, _encodings(self.tokenizer, parts, True), strict=True):
-            if len(text) > first and not encoding.overflowing:
-                (encoding,) = _encodings(self.tokenizer, [self._part(text, most)], True)
-            yield encoding
-
-    def _part(self, text: str, size: int) -> str:
-        """About that many characters from the side that is kept, in whole words if it has any."""
-        if len(text) <= size:
-            return text
-        if self.tokenizer.truncation["direction"] == "left":
-            return text[max(text.find(" ", -size), len(text) - size) :]
-        return text[:size].rpartition(" ")[0] or text[:size]
+    @cached_property
+    def _letter(self) -> list[int]:
+        """The id of a plain letter or digit, if there is one."""
+        names = ((i, self.tokenizer.id_to_token(i) or "") for i in range(self.size))
+        plain = (i for i, name in names if name.isascii() and name.isalnum() and self.decode([i]))
+        return list(islice(plain, 1))
 
 
-def _parsed(text: str) -> Any:
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Of the start that they have in common."""
+    differ = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differ, min(len(first), len(second)))
+
+
+def parsed(text: str) -> Any:
     library = require("tokenizers")
     try:
         return library.Tokenizer.from_str(text)
@@ -178,7 +149,7 @@ def _parsed(text: str) -> Any:
         raise ValueError(f"its tokenizer cannot be read: {error}") from None
 
 
-def _encodings(tokenizer: Any, texts: list[str], special_tokens: bool) -> Iterator[Any]:
+def encodings(tokenizer: Any, texts: list[Any], special_tokens: bool) -> Iterator[Any]:
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = texts[start : start + _TEXTS_AT_ONCE]
         yield from tokenizer.encode_batch_fast(some, add_special_tokens=special_tokens)

@@ -39,3 +39,13 @@ def bleu_tokenizer(references: list[str]) -> str | None:
         if 2 * sum(1 for text in references if script.search(text)) > len(references):
             return name
     return None
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether its script puts no spaces between words."""
+    return bool(_UNSPACED.match(character) or _HAN.match(character))
+
+
+def joined_up(text: str) -> str:
+    """Without the spaces that some tokenizers leave before punctuation and English endings."""
+    return re.sub(r" (?=[.?!,]|n't|'m|'s|'ve|'re)", "", text.replace(" ' ", "'"))

@@ -25,6 +25,7 @@ from .processes import SingleProcess
 from .step import Predictor, add_gradients
 
 SECONDS_BETWEEN_SAVES = 180
+_NOT_LEARNED = "params", "history", "habits", "source"  # in a task's description
 Callback = Callable[[int, dict[str, float]], Any]
 
 
@@ -186,9 +187,7 @@ class Loop:
     def _fingerprint(self) -> dict[str, Any]:
         plan, task = self._plan, self._task()
         params = task.get("params", {})
-        learned = [
-            value for name, value in task.items() if name not in ("params", "history", "habits")
-        ]
+        learned = [value for name, value in task.items() if name not in _NOT_LEARNED]
         names = ("epochs", "minutes", "patience", "keep_best")
         loss = getattr(plan.objective.loss, "__name__", "a function")
         loss = loss if callable(plan.objective.loss) else plan.objective.loss

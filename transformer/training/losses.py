@@ -14,6 +14,7 @@ from transformer.core.checks import check_choice
 from .data import plain_rows
 
 Loss: TypeAlias = str | Callable[[Matrix, Any], Any]
+UNSCORED = -100  # a token's target that does not count, as in PyTorch
 NEAREST_TO_CERTAIN = 1e-7  # a probability is kept this far from 0 and 1, so that its log is finite
 
 

@@ -1,0 +1,112 @@
+import pickle
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import transformer
+from transformer import TokenClassifier
+from transformer.text.entities import Span, Word, entities, tags_of, windows
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+TAGS = dict(enumerate(["O", "B-PET", "I-PET", "B-ART", "I-ART"]))
+TEXTS = ["the Cat sat, a dog ran", "good  café film!", "🐈 the dog, bad film", "a good day"]
+SPANS = [[(4, 7, "PET"), (15, 18, "PET")], [(6, 15, "ART")], [(6, 9, "PET"), (15, 19, "ART")], []]
+FAST = {"lr": 0.01, "dropout": 0.0, "seed": 0, "verbose": False}
+
+
+def spans(found):
+    return [[(each["start"], each["end"], each["label"]) for each in own] for own in found]
+
+
+def test_the_entities_are_those_of_transformers(publish, hf):
+    folder, _ = publish("BertForTokenClassification", id2label=TAGS)
+    texts = [*TEXTS, "unheard words, the cat!"]
+    peer = hf.pipeline("token-classification", str(folder), aggregation_strategy="first")(texts)
+    found = TokenClassifier.from_pretrained(folder).predict(texts)
+    assert spans(found) == [
+        [(e["start"], e["end"], e["entity_group"]) for e in own] for own in peer
+    ]
+    scores = [each["score"] for own in found for each in own]
+    assert scores == pytest.approx([each["score"] for own in peer for each in own], abs=1e-5)
+    assert len(scores) > 5
+
+
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])
+def test_tuning_on_spans_and_handing_back(publish, reopen, hf, tmp_path, family):
+    tagger = TokenClassifier.from_pretrained(publish(f"{family}Model")[0], **FAST)
+    with pytest.raises(ValueError, match="no entity head; call fit"):
+        tagger.predict(TEXTS)
+    found = tagger.fit(TEXTS, SPANS, validation=(TEXTS, SPANS)).predict(TEXTS)
+    assert (spans(found), tagger.score(TEXTS, found), found[1][0]["text"]) == (
+        SPANS,
+        1,
+        "café film",
+    )
+    assert tagger.score(TEXTS[:1], [[(4, 7, "PET")]]) == pytest.approx(2 / 3)
+    assert tagger.predict(["", " "]) == [[], []]
+    tagger.save(tmp_path / "file")
+    folder, model = reopen(tagger, "AutoModelForTokenClassification")
+    assert model.config.id2label == dict(enumerate(["O", "B-ART", "I-ART", "B-PET", "I-PET"]))
+    ids = hf.AutoTokenizer.from_pretrained(folder)(TEXTS[0], return_tensors="pt")["input_ids"]
+    assert abs(tagger.model.score(ids.tolist()) - model(ids).logits[0].numpy()).max() < 5e-5
+    twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(tagger))
+    for twin in (*twins, TokenClassifier.from_pretrained(folder)):
+        assert twin.predict(TEXTS) == found
+
+
+def test_a_long_text_is_read_to_its_end(publish):
+    sentence = "the dog sat, good film. "
+    texts = [sentence * count for count in (1, 7, 12)]
+    marked = [[(at + 4, at + 7, "PET") for at in range(0, len(t), len(sentence))] for t in texts]
+    tagger = TokenClassifier.from_pretrained(publish("BertModel")[0], max_seq_len=12, **FAST)
+    tagger.fit(texts, marked)
+    (found,) = tagger.predict([sentence * 300])
+    assert [each["start"] for each in found] == list(range(4, 300 * len(sentence), len(sentence)))
+
+
+def test_a_head_that_knows_the_labels_is_kept(publish):
+    tagger = TokenClassifier.from_pretrained(
+        publish("BertForTokenClassification", id2label=TAGS)[0], **FAST
+    )
+    with pytest.warns(UserWarning, match="1 entities begin or end inside a word"):
+        tagger.fit(TEXTS[:1], [[(5, 7, "PET")]], epochs=1)
+    assert tagger.labels_ == list(TAGS.values())
+    with pytest.raises(ValueError, match="no tag for 'CITY'"):
+        tagger.fit(TEXTS[:1], [[(4, 7, "CITY")]], warm_start=True)
+
+
+@pytest.mark.parametrize(
+    ("marked", "message"),
+    [
+        ([(4, 99, "PET")], "has 22 characters"),
+        ([(4, 11, "PET"), (8, 11, "ART")], "overlap"),
+        (["PET"], r"\(start, end, label\)"),
+        ([], "no text has an entity"),
+    ],
+)
+def test_bad_spans(publish, marked, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        TokenClassifier.from_pretrained(publish("BertModel")[0]).fit(TEXTS[:1], [marked])
+
+
+@given(st.integers(0, 200), st.integers(1, 40))
+def test_each_token_is_owned_by_one_window_that_reads_it(count, width):
+    cuts = windows(count, width)
+    assert [token for cut in cuts for token in cut.own] == list(range(count))
+    for read, own in cuts:
+        assert len(read) == min(width, count)
+        assert own.start == 0 or own.start - read.start >= width // 8
+        assert own.stop == count or read.stop - own.stop >= width // 8
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [("BI", "B B I I"), ("BIES", "S B I E"), ("BILU", "U B I L")],
+)
+def test_tagging_schemes(places, expected):
+    words, marked = [Word(2 * i, 2 * i + 1, i) for i in range(4)], [(0, 1, "X"), (2, 7, "X")]
+    tags, _ = tags_of(words, [Span(*each) for each in marked], [f"{p}-X" for p in places])
+    assert tags == [f"{place}-X" for place in expected.split()]
+    assert spans([entities("a b c d", words, tags, [1] * 4)]) == [marked]

@@ -1,0 +1,164 @@
+"""CrossEncoder, pairs for a classifier, and what surrounds a sentence encoder."""
+
+import json
+import pickle
+import shutil
+
+import pandas as pd
+import pytest
+
+import transformer
+from fwmatrix.testing import assert_close
+from transformer import CrossEncoder, SentenceEncoder, TextClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
+
+PAIRS = [
+    ("the cat", "a good film"),
+    ("dog", "Café 猫 ran. " * 30),
+    ("bad " * 40, "cat"),
+    ("a", "b"),
+]
+TEXTS = [second for _, second in PAIRS]
+FAMILIES = ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"]
+ATOL = 2e-5
+
+
+@pytest.fixture(scope="session")
+def st():
+    return pytest.importorskip("sentence_transformers")
+
+
+@pytest.mark.parametrize("labels", [1, 3])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_cross_encoder_both_ways(publish, st, reopen, family, labels):
+    folder, _ = publish(f"{family}ForSequenceClassification", num_labels=labels)
+    ours = CrossEncoder.from_pretrained(folder, max_seq_len=20)
+    found = ours.predict(PAIRS)
+    assert_close(found, st.CrossEncoder(str(folder), max_length=20).predict(PAIRS), atol=ATOL)
+    handed_back, _ = reopen(ours, "AutoModelForSequenceClassification")
+    assert_close(found, st.CrossEncoder(str(handed_back)).predict(PAIRS), atol=ATOL)
+
+
+def test_what_sentence_transformers_saves_of_one(publish, st, torch, tmp_path):
+    folder, _ = publish("BertForSequenceClassification", num_labels=1)
+    peer = st.CrossEncoder(str(folder), max_length=11, activation_fn=torch.nn.Tanh())
+    peer.save(str(tmp_path / "theirs"), create_model_card=False)
+    ours = CrossEncoder.from_pretrained(tmp_path / "theirs")
+    ours.save(tmp_path / "file")
+    ours.save_pretrained(tmp_path / "ours")
+    twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(ours))
+    for each in (ours, *twins, st.CrossEncoder(str(tmp_path / "ours"))):
+        assert_close(each.predict(PAIRS), peer.predict(PAIRS), atol=ATOL)
+
+
+def test_ranking_and_bad_input(publish):
+    ranker = CrossEncoder.from_pretrained(publish("BertForSequenceClassification", num_labels=1)[0])
+    scores = ranker.predict(pd.DataFrame({"query": "cat", "passage": TEXTS})).tolist()
+    expected = sorted(enumerate(scores), key=lambda each: each[1], reverse=True)
+    assert (ranker.rank("cat", TEXTS), ranker.rank("cat", TEXTS, top_k=2)) == (
+        expected,
+        expected[:2],
+    )
+    assert (ranker.rank("cat", []), ranker.predict([]).shape) == ([], (0,))
+    for pairs in (["ab", "cd"], [("a", "b", "c")], [("a", None)]):
+        with pytest.raises(ValueError, match=r"row 0 \(counting from 0\)"):
+            ranker.predict(pairs)
+    with pytest.raises(ValueError, match=r"from 0 to 1, but row 1"):
+        ranker.fit(PAIRS, [0, 2, 1, 1])
+
+
+@pytest.mark.parametrize("kind", ["BertModel", "RobertaForSequenceClassification"])
+def test_tuning_a_cross_encoder(publish, st, reopen, kind):
+    options = {"lr": 0.01, "dropout": 0.0, "seed": 0, "verbose": False}
+    ranker = CrossEncoder.from_pretrained(publish(kind)[0], **options)
+    ranker.fit(PAIRS, [1, 0, 0.5, 1], validation=(PAIRS, [1, 0, 0.5, 1]), epochs=100)
+    assert_close(ranker.predict(PAIRS), [1, 0, 0.5, 1], atol=0.1)
+    folder, _ = reopen(ranker, "AutoModelForSequenceClassification")
+    assert_close(st.CrossEncoder(str(folder)).predict(PAIRS), ranker.predict(PAIRS), atol=ATOL)
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_classifier_tuned_on_pairs_is_handed_back(publish, reopen, hf, family, several):
+    labels = [["x"], ["y", "z"], [], ["z"]] if several else ["x", "y", "z", "x"]
+    options = {"lr": 0.01, "seed": 0, "verbose": False, "max_seq_len": 20}
+    classifier = TextClassifier.from_pretrained(publish(f"{family}Model")[0], **options)
+    assert classifier.fit(PAIRS, labels).score(PAIRS, labels) == 1
+    folder, _ = reopen(classifier, "AutoModelForSequenceClassification")
+    inputs = [{"text": first, "text_pair": second} for first, second in PAIRS]
+    answers = hf.pipeline("text-classification", str(folder), top_k=None, truncation=True)(inputs)
+    by_label = [{each["label"]: each["score"] for each in answer} for answer in answers]
+    expected = [[scores[label] for label in "xyz"] for scores in by_label]
+    for each in (classifier, TextClassifier.from_pretrained(folder)):
+        assert_close(each.predict_proba(PAIRS), expected, atol=ATOL)
+
+
+def test_a_head_on_the_mean_goes_to_sentence_transformers(publish, st, torch, tmp_path):
+    options = {"pooling": "mean", "epochs": 2, "verbose": False}
+    classifier = TextClassifier.from_pretrained(publish("BertModel")[0], **options)
+    with pytest.warns(UserWarning, match='pooling="first"'):
+        classifier.fit(TEXTS, [0, 1, 2, 0]).save_pretrained(tmp_path / "out")
+    logits = st.SentenceTransformer(str(tmp_path / "out")).encode(TEXTS, convert_to_tensor=True)
+    assert_close(classifier.predict_proba(TEXTS), logits.softmax(1).numpy(), atol=ATOL)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_prompts_and_dense_modules(publish, st, torch, tmp_path, pooling, include_prompt):
+    parts = st.sentence_transformer.modules
+    modules = [
+        parts.Transformer(str(publish("MPNetModel")[0]), max_seq_length=15),
+        parts.Pooling(24, pooling, include_prompt=include_prompt),
+        parts.Dense(24, 20),
+        parts.Dense(20, 17, bias=False, activation_function=torch.nn.Identity()),
+        parts.Normalize(),
+    ]
+    prompts = {"query": "good cat ", "usual": "dog, "}
+    peer = st.SentenceTransformer(modules=modules, prompts=prompts, default_prompt_name="usual")
+    peer.save(str(tmp_path / "theirs"), create_model_card=False)
+    ours = SentenceEncoder.from_pretrained(tmp_path / "theirs")
+    ours.save(tmp_path / "file")
+    ours.save_pretrained(tmp_path / "ours")
+    twins = transformer.load(tmp_path / "file"), st.SentenceTransformer(str(tmp_path / "ours"))
+    for options in ({}, {"prompt": "the film "}, {"prompt": ""}, {"prompt_name": "query"}):
+        for each in (ours, *twins):
+            assert_close(each.encode(TEXTS, **options), peer.encode(TEXTS, **options), atol=ATOL)
+    with pytest.raises(ValueError, match="prompt_name"):
+        ours.encode(TEXTS, prompt_name="other")
+
+
+def test_an_encoder_in_a_folder_of_its_own(publish, tmp_path):
+    folder, _ = publish("BertModel")
+    expected = SentenceEncoder.from_pretrained(folder, pooling="max").encode(TEXTS)
+    shutil.copytree(folder, tmp_path / "old" / "0_Transformer")
+    (tmp_path / "old" / "1_Pooling").mkdir()
+    (tmp_path / "old" / "1_Pooling" / "config.json").write_text('{"pooling_mode_max_tokens": true}')
+    modules = [
+        {"path": f"{i}_{kind}", "type": f"sentence_transformers.models.{kind}"}
+        for i, kind in enumerate(["Transformer", "Pooling"])
+    ]
+    (tmp_path / "old" / "modules.json").write_text(json.dumps(modules))
+    assert SentenceEncoder.from_pretrained(tmp_path / "old").encode(TEXTS) == expected
+
+
+@pytest.mark.parametrize(
+    "case", ["added_tokens", "special_tokens_map", "no post-processor", "left", "usual casing"]
+)
+def test_the_tokenizers_other_files(publish, hf, edit_json, case):
+    folder, _ = publish("BertModel", vocab_size=120, lower_case=case != "usual casing")
+    size = len(hf.AutoTokenizer.from_pretrained(folder))
+    if case == "added_tokens":
+        edit_json(folder / "added_tokens.json", filmcat=size)
+    elif case == "special_tokens_map":
+        edit_json(folder / "special_tokens_map.json", additional_special_tokens=["<new>"])
+    elif case == "no post-processor":
+        edit_json(folder / "tokenizer.json", post_processor=None)
+    elif case == "left":
+        edit_json(folder / "tokenizer_config.json", truncation_side="left")
+    else:
+        edit_json(folder / "tokenizer_config.json", ["do_lower_case"])
+    texts = ["The Cat filmcat <new>", "dog " * 20 + "the end"]
+    expected = hf.AutoTokenizer.from_pretrained(folder)(texts, truncation=True, max_length=16)
+    ours = SentenceEncoder.from_pretrained(folder, max_seq_len=16)
+    assert ours._input.encode(texts) == expected["input_ids"]

@@ -1,0 +1,54 @@
+"""Decoding that can only write JSON which fits a schema, through the `llguidance` library."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from fwmatrix import Matrix
+from transformer.core.extras import require
+
+# Free white space lets a small model write it for ever, and `lenient` would skip unknown keywords.
+_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_STYLE |= {"lenient": False, "coerce_one_of": False}
+
+
+class JsonConstraint:
+    """Follows each of `count` replies. `tokenizer` is a `tokenizers.Tokenizer`."""
+
+    def __init__(
+        self, schema: Any, tokenizer: Any, size: int, ends: tuple[int, ...], count: int
+    ) -> None:
+        if not isinstance(schema, Mapping):
+            raise TypeError(f"json_schema must be a dict, not {schema!r:.60}")
+        if not ends:
+            raise ValueError("json_schema needs a model that has an end token")
+        matcher = require("llguidance").LLMatcher
+        grammar = matcher.grammar_from_json_schema(json.dumps(dict(schema)), overrides=_STYLE)
+        first = matcher(_vocabulary(tokenizer, size, ends), grammar, log_level=0)
+        if first.is_error():
+            raise ValueError(f"json_schema cannot be enforced: {first.get_error():.300}")
+        self._matchers = [first.deep_copy() for _ in range(count)]
+
+    def bias(self, number: int) -> Matrix:
+        """0 for each token that may come next in that reply, and -inf for the others."""
+        allowed = Matrix(memoryview(self._matchers[number].compute_logit_bias()), "float32")
+        self._check(number)
+        return allowed.sign().log()
+
+    def take(self, number: int, token: int) -> None:
+        self._matchers[number].consume_token(token)
+        self._check(number)
+
+    def is_met(self, number: int) -> bool:
+        return bool(self._matchers[number].is_accepting())
+
+    def _check(self, number: int) -> None:
+        if (matcher := self._matchers[number]).is_error():
+            raise ValueError(f"json_schema cannot be enforced: {matcher.get_error():.300}")
+
+
+@lru_cache(maxsize=2)
+def _vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Any:
+    """It takes a good part of a second to build."""
+    return require("llguidance").LLTokenizer(tokenizer.to_str(), n_vocab=size, eos_token=list(ends))

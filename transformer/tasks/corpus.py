@@ -1,0 +1,90 @@
+"""What a TextGenerator is trained on: one text, a list of texts, or a list of conversations."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from transformer.core.checks import Seed, as_rows, warn
+from transformer.text.chat import Conversation, as_conversation, is_conversation
+from transformer.text.inputs import as_unicode
+from transformer.text.pieces import Pieces
+from transformer.training.data import RowBatches, Rows, hold_out
+from transformer.training.losses import UNSCORED
+
+Examples = Callable[[Conversation], list[tuple[list[int], list[range]]]]
+
+
+def as_corpus(data: Any, name: str) -> Any:
+    if isinstance(data, str):
+        return as_unicode([data], name=name)[0]
+    if isinstance(data, bytes) or not hasattr(data, "__iter__") or hasattr(data, "read"):
+        raise TypeError(
+            f"{name} must be one string, a list of them or a list of conversations, not a "
+            f"{type(data).__name__}; read a file first"
+        )
+    if not (rows := [data] if is_conversation(data) else as_rows(data, name=name)):
+        raise ValueError(f"{name} is an empty list")
+    if is_conversation(rows[0]):
+        return list(map(as_conversation, rows))
+    return as_unicode(rows, name=name)
+
+
+def holds_conversations(corpus: Any) -> bool:
+    return isinstance(corpus, list) and not isinstance(corpus[0], str)
+
+
+def split(corpus: Any, validation: Any, seed: Seed) -> tuple[Any, Any]:
+    """A fraction is taken from the end of one text, and at random from a list."""
+    if not isinstance(validation, numbers.Real):
+        return corpus, None if validation is None else as_corpus(validation, "validation")
+    if not isinstance(corpus, str):
+        (kept,), (held,) = hold_out([corpus], validation, seed)
+        return kept, held
+    if not 0 < float(validation) < 1:
+        raise ValueError(f"the fraction to hold out must be between 0 and 1, not {validation}")
+    cut = round(len(corpus) * (1 - float(validation)))
+    return corpus[:cut], corpus[cut:]
+
+
+def ids_of_text(pieces: Pieces, text: str) -> Sequence[int]:
+    ids = pieces.encode_long(text, opened=True)
+    if len(ids) < 2:
+        raise ValueError(f"the text {text!r} is too short: it needs at least two tokens")
+    return ids
+
+
+def text_batches(
+    pieces: Pieces, texts: list[str], end: int | None, width: int, size: int
+) -> RowBatches:
+    """Each text is followed by the end token, and a long one makes several rows."""
+    opening, closing = pieces.marks[0], [] if end is None else [end]
+    whole = (opening + ids + closing for ids in pieces.encode(texts) if ids)
+    rows = [ids[i : i + width + 1] for ids in whole for i in range(0, len(ids) - 1, width)]
+    if not rows:
+        raise ValueError("the texts are too short: one at least needs two tokens")
+    return RowBatches([row[:-1] for row in rows], [row[1:] for row in rows], size)
+
+
+def conversation_batches(
+    examples: Examples, conversations: list[Conversation], width: int, size: int
+) -> RowBatches:
+    """Only the assistant's tokens are scored."""
+    rows: Rows = [], []
+    cut = 0
+    for number, messages in enumerate(conversations):
+        if not (found := examples(messages)):
+            raise ValueError(
+                f"conversation {number} (counting from 0) has no reply by the assistant to learn"
+            )
+        cut += any(len(ids) > width + 1 for ids, _ in found)
+        for ids, replies in found:
+            scored = {place for reply in replies for place in reply if 0 < place <= width}
+            if scored:
+                places = range(1, max(scored) + 1)
+                rows[0].append(ids[: max(scored)])
+                rows[1].append([ids[i] if i in scored else UNSCORED for i in places])
+    if not rows[0]:
+        raise ValueError(f"no reply begins within max_seq_len, which is {width} tokens")
+    if cut:
+        warn(f"{cut} of the {len(conversations)} conversations were cut to {width} tokens")
+    return RowBatches(*rows, size)

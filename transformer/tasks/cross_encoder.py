@@ -1,0 +1,109 @@
+"""From pairs of texts to scores."""
+
+import numbers
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from fwmatrix import to_numpy
+from transformer.core.checks import check_sizes
+from transformer.layers.linear import ACTIVATIONS
+from transformer.pretrained.encoders import TEXTS, encoder_files, set_new_head
+from transformer.pretrained.folder import Folder
+from transformer.pretrained.sentences import (
+    FUNCTIONS,
+    cross_encoder_folder,
+    own_limit,
+    score_function,
+    with_score_function,
+)
+from transformer.text.inputs import Pair, as_pairs, as_texts
+from transformer.training.data import hold_out, paired_rows
+from transformer.training.losses import Objective
+
+from .encoder_task import EncoderTask
+from .estimator import finite
+
+
+class CrossEncoder(EncoderTask):
+    """Reads two texts together, such as a query and a passage, and scores how well they go
+    together. Make one by `from_pretrained`.
+
+    A pair is cut to `max_seq_len` tokens, the longer text first. The other options are for `fit`.
+    """
+
+    _HEAD, _PURPOSE = TEXTS, "scoring"
+
+    def predict(self, pairs: Iterable[Pair]) -> Any:
+        """An ndarray with a score for each pair, or if the head has several `labels_`, a row.
+
+        The checkpoint says what is applied to the logits. By default it is a sigmoid for one score,
+        and nothing for several.
+        """
+        model = self._headed_model()
+        scores = finite(model.score(self._reader.encode(as_pairs(pairs))))
+        if function := FUNCTIONS[score_function(self._source, len(self.labels_))]:
+            scores = ACTIVATIONS[function](scores)
+        return to_numpy(scores.reshape(-1) if len(self.labels_) == 1 else scores)
+
+    def rank(
+        self, query: str, passages: Iterable[str], top_k: int | None = None
+    ) -> list[tuple[int, float]]:
+        """(index, score) for each passage, or for the `top_k`, the best first."""
+        if not isinstance(query, str):
+            raise TypeError(f"query must be one string, not a {type(query).__name__}")
+        if top_k is not None:
+            check_sizes(top_k=top_k)
+        if self._headed_model().num_classes > 1:
+            raise ValueError(f"rank needs one score for a pair, but this gives {self.labels_}")
+        scores = self.predict([(query, each) for each in as_texts(passages, name="passages")])
+        return sorted(enumerate(scores.tolist()), key=lambda scored: -scored[1])[:top_k]
+
+    def fit(
+        self,
+        pairs: Iterable[Pair],
+        scores: Iterable[float],
+        *,
+        epochs: int | None = None,
+        lora: int | None = None,
+        validation: float | tuple[Iterable[Pair], Iterable[float]] | None = None,
+        warm_start: bool | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
+        verbose: bool | None = None,
+    ) -> "CrossEncoder":
+        """Tune on scores from 0, for unrelated, to 1. The keywords are `TextClassifier.fit`'s.
+
+        A head that gives one score is kept, and any other gives way to a new one.
+        """
+        with self._job(checkpoint, distributed, verbose) as job:
+            sides = hold_out(_scored(pairs, scores), validation, job.generator, _scored)
+            twin = self._start(warm_start, job, lora)
+            if len(twin.labels_) != 1:
+                set_new_head(twin.model, twin._source, TEXTS, 1, job.generator)
+                twin.labels_, twin._source = ["LABEL_0"], with_score_function(twin._source, None)
+            twin.model.multilabel = True
+            rows, held_out = (side and (twin._reader.encode(side[0]), side[1]) for side in sides)
+            objective = Objective("binary_cross_entropy")
+            self._tune_on(twin, job, rows, held_out, epochs, lora, objective=objective)
+        return self
+
+    def _read(self, folder: Folder, limit: int | None = None) -> Folder:
+        folder = cross_encoder_folder(folder)
+        return super()._read(folder, own_limit(folder.source))
+
+    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
+        source = with_score_function(source, score_function(source, len(self.labels_)))
+        return encoder_files(model, self._reader, source, TEXTS, self.labels_)
+
+
+def _scored(pairs: Any, scores: Any, prefix: str = "") -> tuple[list[Pair], list[list[float]]]:
+    names = f"{prefix}pairs", f"{prefix}scores"
+    pairs, scores = paired_rows(as_pairs(pairs, name=names[0]), scores, names)
+    for row, score in enumerate(scores):
+        if not (isinstance(score, numbers.Real) and 0 <= float(score) <= 1):
+            raise ValueError(
+                f"{names[1]} must be from 0 to 1, but row {row} (counting from 0) is "
+                f"{score!r:.40}; for classes, give the pairs to a TextClassifier"
+            )
+    return pairs, [[float(score)] for score in scores]
