@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from published import DISTILBERT, GPT2, MINILM
+from published import DISTILBERT, GPT2, MINILM, RERANKER, ROBERTA, SMOLLM, T5, TAGGER
 
 import fwmatrix
 from transformer import (
@@ -129,24 +129,30 @@ def int8(folder: Path) -> Iterator[Line]:
 
 _RUNNER = """
 import transformer
-task = transformer.{}.from_pretrained({!r})
+task = transformer.{}.from_pretrained({!r}, precision={!r})
 task.{}
 peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
-print(int(peak) * 1024e-6, task.model.count_params() * 4e-6)
+print(int(peak) * 1024e-6, sum(p.stored.nbytes for p in task.model.parameters().values()) * 1e-6)
 """
 
 
 def memory(folder: Path) -> Iterator[Line]:
     texts = "['A sentence of no great length, but not a very short one either.'] * 200"
-    for task, name, work in [
-        ("SentenceEncoder", MINILM, f"encode({texts})"),
-        ("TextClassifier", DISTILBERT, f"predict({texts})"),
-        ("TextGenerator", GPT2, "generate('The ferry', 100)"),
+    for task, name, precision, work in [
+        ("SentenceEncoder", MINILM, "float32", f"encode({texts})"),
+        ("SentenceEncoder", ROBERTA, "float32", f"encode({texts})"),
+        ("TextClassifier", DISTILBERT, "float32", f"predict({texts})"),
+        ("CrossEncoder", RERANKER, "float32", f"rank('A query', {texts})"),
+        ("TokenClassifier", TAGGER, "float32", f"predict({texts})"),
+        ("Translator", T5, "float32", "translate(['translate English to German: Hello.'])"),
+        ("TextGenerator", GPT2, "float32", "generate('The ferry', 100)"),
+        *(("TextGenerator", SMOLLM, each, "chat('Hello', 100)") for each in PRECISIONS),
     ]:
-        command = [sys.executable, "-c", _RUNNER.format(task, name, work)]
+        command = [sys.executable, "-c", _RUNNER.format(task, name, precision, work)]
         peak, weights = map(float, subprocess.check_output(command).split())
         measured = f"{peak:.0f} MB, with {weights:.0f} MB of weights"
-        yield f"Peak memory, `{task}` on its checkpoint", measured, f"{1.3 * weights + 100:.0f} MB"
+        title = f"Peak memory, {name.partition('/')[2]} in {precision}"
+        yield title, measured, f"{1.3 * weights + 100:.0f} MB"
 
 
 def flatness(folder: Path) -> Iterator[Line]:

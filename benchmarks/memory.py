@@ -58,6 +58,9 @@ def main() -> None:
             setup = f"model, x, y = example({cls.__name__}, {sizes}, {shape}); "
             ours, peer = (measure(setup + side)[0] for side in (STEP, _TORCH))
             print(f"| {headline} | {ours:.0f} MB | {peer:.0f} MB | {ours / peer:.0%} |", flush=True)
+    lora = "from transformers_rows import *; work = {}_lora_step()[0]"
+    ours, peer = (measure(lora.format(side))[0] for side in ("our", "peft"))
+    print(f"| A LoRA step, against peft | {ours:.0f} MB | {peer:.0f} MB | {ours / peer:.0%} |")
     print("\n| Ten times | Memory beyond the inputs | Time |\n| --- | --- | --- |")
     for name, setup in _GROWTH.items():
         (_, small, quick), (_, large, slow) = (measure(setup.format(times)) for times in (1, 10))

@@ -18,6 +18,7 @@ def main() -> None:
     import inference_rows as inference
     import scaling_rows as scaling
     import training_rows as training
+    import transformers_rows as against
     from limits import limits
     from threadpoolctl import threadpool_limits
     from timing import HEADER, measure
@@ -27,6 +28,7 @@ def main() -> None:
     functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
     functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
+    functions += [against.chatting, against.reranking, against.adapting]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]
     groups = {function.__name__: function for function in functions}

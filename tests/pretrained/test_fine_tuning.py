@@ -55,7 +55,7 @@ def test_an_encoder_without_a_head_for_texts_must_be_fitted(publish, tmp_path, k
     folder, _ = publish(kind)
     classifier = reopened(TextClassifier.from_pretrained(folder), tmp_path)
     shutil.rmtree(folder)
-    with pytest.raises(ValueError, match="no classification head.*; call fit"):
+    with pytest.raises(ValueError, match=r"no classification head.*; call fit"):
         classifier.predict(TEXTS)
     assert len(classifier.fit(TEXTS, LABELS, epochs=1, verbose=False).predict(TEXTS)) == 9
 

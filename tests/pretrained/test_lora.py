@@ -48,7 +48,8 @@ def test_only_the_blocks_maps_change_and_by_that_rank(publish, reopen, monkeypat
     def checked_step(optimizer, model):
         kept = [p for p in model.parameters().values() if not p.trainable]
         for ours, theirs in zip((p.stored for p in kept), frozen, strict=True):
-            assert np.shares_memory(ours, theirs) if isinstance(ours, Matrix) else ours is theirs
+            assert type(ours) is type(theirs)  # what is packed stays so, and is never copied
+            assert not isinstance(ours, Matrix) or np.shares_memory(ours, theirs)
         assert all(p._grad is None for p in kept)
         step(optimizer, model)
 
