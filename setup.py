@@ -24,6 +24,8 @@ if platform.machine().lower() in ("x86_64", "amd64"):
     LEVELS["avx512"] = LEVELS["avx2"] + [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")]
     LEVELS["avx512"] += ["-mprefer-vector-width=512"]
     LEVELS["avx512vnni"] = LEVELS["avx512"] + ["-mavx512vnni"]
+elif platform.machine().lower() in ("aarch64", "arm64"):
+    LEVELS["dotprod"] = ["-march=armv8.2-a+dotprod"]
 
 SANITIZERS = []
 if CHECKED:

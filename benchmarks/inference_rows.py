@@ -126,7 +126,7 @@ def generating() -> Iterator[Row]:
         tokens = list(map(generator._pieces.tokenizer.id_to_token, PROMPT))
         (expected,) = ours()
         ctranslate2 = partial(_ctranslate2_generation, precision, tokens, expected)
-        llama = partial(llama_peer.generation, _converted.name, precision, PROMPT, expected)
+        llama = partial(llama_peer.generation, GPT2, precision, PROMPT, expected)
         read = NEW_TOKENS * generator.model.count_params() * np.dtype(precision).itemsize
         work = f"distilgpt2, {NEW_TOKENS} greedy tokens, {precision}"
         floor = limits().floor(0, read=read)

@@ -7,15 +7,19 @@ import argparse
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import llama_peer
 import numpy as np
-from published import DISTILBERT, GPT2, MINILM, RERANKER, ROBERTA, SMOLLM, T5, TAGGER
+from published import DISTILBERT, GPT2, LARGER_SMOLLM, MINILM, RERANKER, ROBERTA, SMOLLM, T5, TAGGER
 
 import fwmatrix
+from fwmatrix.nn import PRECISIONS
 from transformer import (
     Adam,
     CosineDecay,
@@ -23,9 +27,10 @@ from transformer import (
     SentenceEncoder,
     TextClassifier,
     TextGenerator,
-    decoding,
+    inference,
     read_labelled,
 )
+from transformer.decoding import search
 
 Line = tuple[str, str, str]  # the work, what was measured, and the target
 
@@ -127,6 +132,43 @@ def int8(folder: Path) -> Iterator[Line]:
         )
 
 
+def rounding(folder: Path) -> Iterator[Line]:
+    """Over the second halves of eight windows of 512 tokens, as llama.cpp's own tool does."""
+    for name in SMOLLM, LARGER_SMOLLM:
+        exact, title = TextGenerator.from_pretrained(name), name.partition("/")[2]
+        ids = exact._pieces.encode([shakespeare(folder)[1][:20_000]])[0]
+        windows = [ids[start : start + 512] for start in range(0, 8 * 512, 512)]
+        expected = [_log_probs(_logits(exact, window)) for window in windows]
+        for precision, targets in ("int8", ("0.01", "")), ("int4", ("3/4", "5% more")):
+            ours = TextGenerator.from_pretrained(name, precision=precision)
+            peer = llama_peer.Peer(name, precision, 512, logits_all=True)
+            sides = [partial(_logits, ours), peer.every_logit]
+            found = [_divergence(expected, map(side, windows)) for side in sides]
+            work = f"{title}, {precision} and {llama_peer.KINDS[precision]}"
+            yield f"{work}: KL divergence", "{:.4f} and {:.4f}".format(*found), targets[0]
+            with tempfile.TemporaryDirectory() as scratch:
+                ours.save(saved := Path(scratch, "model"))
+                sizes = [
+                    f.stat().st_size / 1e6 for f in (saved, llama_peer.gguf_file(name, precision))
+                ]
+            yield f"{work}: the file", "{:.1f} and {:.1f} MB".format(*sizes), targets[1]
+
+
+def _logits(generator: TextGenerator, ids: list[int]) -> np.ndarray:
+    with inference():
+        return np.asarray(generator.model.logits([ids]))[0]
+
+
+def _log_probs(logits: np.ndarray) -> np.ndarray:
+    shifted = logits[256:] - logits[256:].max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _divergence(expected: list[np.ndarray], logits: Iterable[np.ndarray]) -> float:
+    pairs = zip(expected, map(_log_probs, logits), strict=True)
+    return float(np.mean([(np.exp(p) * (p - q)).sum(axis=1) for p, q in pairs]))
+
+
 _RUNNER = """
 import transformer
 task = transformer.{}.from_pretrained({!r}, precision={!r})
@@ -157,7 +199,7 @@ def memory(folder: Path) -> Iterator[Line]:
 
 def flatness(folder: Path) -> Iterator[Line]:
     model, times = TextGenerator.from_pretrained(GPT2).model, []
-    for _ in decoding.steps(model._start(1), [[0]], decoding.Picking([1020], None)):
+    for _ in search.steps(model._start(1), [[0]], search.Picking([1020], None)):
         times.append(time.perf_counter())
     gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)]
     measured = ", ".join(f"{statistics.median(gaps[i - 10 : i + 10]):.1f}" for i in (10, 500, 1000))
@@ -166,7 +208,8 @@ def flatness(folder: Path) -> Iterator[Line]:
 
 def main() -> None:
     groups = {
-        f.__name__: f for f in (recipe, defaults, tuning, tuning_peer, int8, memory, flatness)
+        f.__name__: f
+        for f in (recipe, defaults, tuning, tuning_peer, int8, rounding, memory, flatness)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)

@@ -1,21 +1,24 @@
-"""llama.cpp as a peer, on a GPT-2 made from our weights.
+"""llama.cpp as a peer, on GGUF files made from our weights.
 
 llama-cpp-python compiles it for this processor, whereas conda-forge's build uses only SSE3.
 """
 
+import ctypes
 import json
 import re
-from itertools import islice
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from published import GPT2
 from timing import Timer, timer
 
 import fwmatrix
 from transformer import TextGenerator
 
+KINDS = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 _NAMES = {
     "blocks": "blk",
     "embedding": "token_embd",
@@ -32,46 +35,118 @@ _NAMES = {
 }
 
 
-def _write(path: Path, generator: Any, precision: str) -> None:
-    """As a GGUF file, in F32 or Q8_0."""
+@cache
+def _folder() -> TemporaryDirectory:
+    return TemporaryDirectory()
+
+
+def _tensors(model: Any, is_llama: bool) -> Iterator[tuple[str, Any]]:
+    """By llama.cpp's names, each with a row for each output."""
+    for name, parameter in model.parameters().items():
+        values = np.asarray(parameter.stored)
+        values = values.T if name.startswith("blocks") else values
+        name = re.sub("|".join(_NAMES), lambda found: _NAMES[found[0]], name)
+        if is_llama and "attn_qkv" in name:
+            size, queries = model.d_model // model.n_heads, values[: model.d_model]
+            keys, values = np.split(values[model.d_model :], 2)
+            for part, turned in ("q", queries), ("k", keys):  # it turns neighbours, not halves
+                interleaved = turned.reshape(-1, 2, size // 2, model.d_model).swapaxes(1, 2)
+                yield name.replace("qkv", part), interleaved.reshape(turned.shape)
+            name = name.replace("qkv", "v")
+        elif is_llama and "ffn_up" in name:
+            gate, values = np.split(values, 2)
+            yield name.replace("up", "gate"), gate
+        yield name, values
+
+
+def _write(path: Path, name: str, kind: Any) -> None:
     import gguf
 
-    model, writer = generator.model, gguf.GGUFWriter(path, "gpt2")
+    generator = TextGenerator.from_pretrained(name)
+    model, config = generator.model, generator._source["config.json"]
+    is_llama = config["model_type"] == "llama"
+    writer = gguf.GGUFWriter(path, config["model_type"])
     writer.add_block_count(model.num_layers)
     writer.add_context_length(model.max_seq_len)
     writer.add_embedding_length(model.d_model)
-    writer.add_feed_forward_length(4 * model.d_model)
+    writer.add_feed_forward_length(model.blocks[0].feed_forward.linear2.weight.shape[0])
     writer.add_head_count(model.n_heads)
-    writer.add_layer_norm_eps(model.final_norm.eps)
+    if is_llama:
+        writer.add_head_count_kv(config["num_key_value_heads"])
+        writer.add_rope_freq_base(config["rope_theta"])
+        writer.add_layer_norm_rms_eps(model.final_norm.eps)
+    else:
+        writer.add_layer_norm_eps(model.final_norm.eps)
     pieces = json.loads(generator._pieces.to_json())["model"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
+    writer.add_tokenizer_pre("smollm" if is_llama else "gpt-2")
     writer.add_token_list(sorted(pieces["vocab"], key=pieces["vocab"].get))
     writer.add_token_merges([" ".join(pair) for pair in pieces["merges"]])
     writer.add_eos_token_id(generator._marks[1])
-    for name, parameter in model.parameters().items():
-        values, kind = np.asarray(parameter.stored), gguf.GGMLQuantizationType.F32
-        if precision == "int8" and values.ndim == 2 and name != "positions.weight":
-            kind = gguf.GGMLQuantizationType.Q8_0
-        values = np.ascontiguousarray(values.T if name.startswith("blocks") else values)
-        theirs = re.sub("|".join(_NAMES), lambda found: _NAMES[found[0]], name)
-        writer.add_tensor(theirs, gguf.quantize(values, kind), raw_dtype=kind)
+    for theirs, values in _tensors(model, is_llama):
+        own = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
+        writer.add_tensor(theirs, gguf.quantize(np.ascontiguousarray(values), own), raw_dtype=own)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def generation(folder: str, precision: str, prompt: list[int], expected: list[int]) -> Timer:
+@cache
+def gguf_file(name: str, precision: str) -> Path:
+    """Integers are rounded by llama.cpp itself, which chooses each tensor's type."""
     import llama_cpp
 
-    path, threads = Path(folder, f"{precision}.gguf"), fwmatrix.get_num_threads()
-    _write(path, TextGenerator.from_pretrained(GPT2), precision)
-    model = llama_cpp.Llama(str(path), n_threads=threads, n_threads_batch=threads, verbose=False)
+    kind = KINDS[precision]
+    path = Path(_folder().name, f"{Path(name).name}-{kind}.gguf")
+    if "float" in precision:
+        _write(path, name, kind)
+        return path
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    source = bytes(gguf_file(name, "float32"))
+    llama_cpp._logger.set_verbose(False)
+    assert llama_cpp.llama_model_quantize(source, bytes(path), ctypes.byref(options)) == 0
+    return path
+
+
+class Peer:
+    """With the calls of our decoder's state, for one row."""
+
+    def __init__(self, name: str, precision: str, window: int, **options: Any) -> None:
+        import llama_cpp
+
+        threads = fwmatrix.get_num_threads()
+        self.model = llama_cpp.Llama(
+            str(gguf_file(name, precision)), n_ctx=window, n_threads=threads,
+            n_threads_batch=threads, verbose=False, **options,
+        )  # fmt: skip
+
+    def feed(self, tokens: list[list[int]]) -> Any:
+        self.model.eval(tokens[0])
+        return np.ctypeslib.as_array(self.model._ctx.get_logits_ith(-1), (self.model.n_vocab(),))
+
+    def truncate(self, length: int) -> None:
+        self.model.n_tokens = length
+
+    def every_logit(self, tokens: list[int]) -> Any:
+        self.truncate(0)
+        self.model.eval(tokens)
+        return self.model.scores[: len(tokens)]
+
+    def greedy(self, prompt: list[int], count: int) -> list[int]:
+        tokens = [int(self.feed([prompt]).argmax())]
+        while len(tokens) < count:
+            tokens.append(int(self.feed([tokens[-1:]]).argmax()))
+        return tokens
+
+
+def generation(name: str, precision: str, prompt: list[int], expected: list[int]) -> Timer:
+    peer = Peer(name, precision, 512)
 
     def generate() -> list[int]:
-        model.reset()  # or it would keep the prompt's keys and values
-        return list(islice(model.generate(prompt, temp=0), len(expected)))
+        peer.truncate(0)
+        return peer.greedy(prompt, len(expected))
 
     assert precision == "int8" or generate() == expected
     return timer(generate)

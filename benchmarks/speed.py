@@ -16,6 +16,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 def main() -> None:
     import algebra_rows as algebra
     import inference_rows as inference
+    import llama_rows as llama
     import scaling_rows as scaling
     import training_rows as training
     import transformers_rows as against
@@ -28,6 +29,7 @@ def main() -> None:
     functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
     functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
+    functions += [llama.llama, llama.larger_llama]
     functions += [against.chatting, against.reranking, against.adapting]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]

@@ -1,6 +1,7 @@
 """Named matrices in a safetensors file."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -13,13 +14,14 @@ from fwmatrix._files.atomic import replacing
 from fwmatrix._files.digest import KEY, checksum, digest_of, recorded_sums
 from fwmatrix._matrix.matrix import Matrix, asmatrix
 from fwmatrix.nn._packed import PackedWeight, from_quantized
-from fwmatrix.nn._quantize import Quantized
+from fwmatrix.nn._quantize import FORMATS
 
 _STORED = {"F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8", "BOOL": "?"}
 _STORED |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
+_KINDS = {np.dtype(code): kind for kind, code in _STORED.items()}  # U16, which is after BF16
 _ELEMENTS_AT_ONCE = 1 << 20
-# An int8 weight is four tensors. The first ending says whether the weight is their transpose.
-_INT8_ENDINGS = (":int8", ":int8_transposed")
+# A narrow weight's values end in its precision, and in whether the weight is their transpose.
+_PACKED_ENDINGS = tuple(f":{name}{turn}" for name in FORMATS for turn in ("", "_transposed"))
 _VECTOR_ENDINGS = (":scales", ":factors", ":means")
 
 
@@ -47,7 +49,7 @@ def save_matrices(
     if not isinstance(matrices, Mapping):
         raise TypeError(f"expected a dict of names and matrices, not {type(matrices).__name__}")
     for name in matrices:
-        if not isinstance(name, str) or name == "__metadata__" or name.endswith(_INT8_ENDINGS):
+        if not isinstance(name, str) or name == "__metadata__" or name.endswith(_PACKED_ENDINGS):
             raise ValueError(f"{name!r} cannot name a matrix in a safetensors file")
     for key, value in (metadata or {}).items():
         if not isinstance(key, str) or not isinstance(value, str):
@@ -57,13 +59,12 @@ def save_matrices(
     for name, matrix in matrices.items():
         for key, array in _tensors_of(name, matrix):
             if key != name and key in matrices:
-                raise ValueError(f"{key!r} is needed for a part of the int8 weight {name!r}")
+                raise ValueError(f"{key!r} is needed for a part of the packed weight {name!r}")
             arrays[key] = np.ascontiguousarray(array)
     metadata = dict(metadata or {})
     if digest or KEY in metadata:
-        kinds = {np.dtype(code): kind for kind, code in _STORED.items()}
         tensors = {
-            name: (kinds[a.dtype], a.shape, checksum(a.data).hexdigest())
+            name: (_KINDS[a.dtype], a.shape, checksum(a.data).hexdigest())
             for name, a in arrays.items()
         }
         metadata[KEY] = digest_of(metadata, tensors)
@@ -75,16 +76,27 @@ def save_matrices(
 
 
 def _tensors_of(name: str, matrix: Matrix | PackedWeight) -> Iterator[tuple[str, Any]]:
-    if isinstance(matrix, PackedWeight) and matrix.precision == "int8":
-        endings = _INT8_ENDINGS[matrix.transposed], *_VECTOR_ENDINGS
-        return zip((name + ending for ending in endings), matrix._quantized(), strict=True)
+    if isinstance(matrix, PackedWeight) and matrix.precision in FORMATS:
+        key = f"{name}:{matrix.precision}{'_transposed' * matrix.transposed}"
+        return zip(_parts(key), matrix._quantized(), strict=False)
     return iter([(name, asmatrix(matrix))])
+
+
+def _precision(key: str) -> str:
+    return key.rpartition(":")[2].removesuffix("_transposed")
+
+
+def _parts(key: str) -> list[str]:
+    """The tensors of the packed weight whose values have that name."""
+    endings = _VECTOR_ENDINGS * FORMATS[_precision(key)].is_scaled
+    return [key, *(key.rpartition(":")[0] + ending for ending in endings)]
 
 
 def load_matrices(path: str | os.PathLike[str]) -> Matrices:
     """Read a safetensors file into a dict, whose `.metadata` is the file's metadata.
 
-    Float16 and bfloat16 become float32, and integers float64. An int8 weight is a PackedWeight.
+    Float16 and bfloat16 become float32, and integers float64. A PackedWeight that was saved in a
+    narrower precision comes back as it was.
     """
     with open_matrices(path) as file:
         matrices = Matrices(file)
@@ -119,41 +131,57 @@ class MatrixFile(Mapping[str, Any]):
         self._data_start = self._file.tell()
         self._entries = {name: header[name] for name in sorted(header) if name != "__metadata__"}
         self._names = {name: name for name in self._entries}  # to the tensor that holds it
-        for key in filter(lambda key: key.endswith(_INT8_ENDINGS), self._entries):
-            name = key.rpartition(":")[0]
-            for part in (key, *(name + ending for ending in _VECTOR_ENDINGS)):
+        for key in filter(lambda key: key.endswith(_PACKED_ENDINGS), self._entries):
+            for part in _parts(key):
                 if self._names.pop(part, None) is None:
                     self._file.close()
                     raise ValueError(f"{self._path} is damaged: it lacks {part}")
-            self._names[name] = key
+            self._names[key.rpartition(":")[0]] = key
+        self._sound: set[str] = set()  # those that are known to match their digest
 
     def __getitem__(self, name: str) -> Matrix | PackedWeight:
         key = self._names[name]
         if key == name:
             return self._matrix(name)
-        entry = self._entries[key]
-        if entry["dtype"] != "I8":
-            raise ValueError(f"{key!r} in {self._path} is {entry['dtype']}, not I8")
-        start, stop = entry["data_offsets"]
+        entry, precision = self._entries[key], _precision(key)
+        if entry["dtype"] != _KINDS[np.dtype(FORMATS[precision].dtype)]:
+            raise ValueError(f"{key!r} in {self._path} cannot be {entry['dtype']}")
+        values = np.frombuffer(self._bytes(key), _STORED[entry["dtype"]]).reshape(entry["shape"])
+        parts = values, *map(self._matrix, _parts(key)[1:])
+        return from_quantized(parts, key.endswith("_transposed"), precision)
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """That of `file[name]`, which is read only if it is packed."""
+        is_plain = self._names[name] == name
+        return tuple(self._entries[name]["shape"]) if is_plain else self[name].shape
+
+    def rows_of(self, name: str, first: int, stop: int) -> Matrix:
+        """`file[name][first:stop]`, without the memory for the rest."""
+        if self._names[name] != name:
+            return asmatrix(self[name])[first:stop]
+        if self._sums and name not in self._sound:
+            self._bytes(name)
+        return self._matrix(name, slice(first, stop))
+
+    def _bytes(self, name: str) -> bytes:
+        start, stop = self._entries[name]["data_offsets"]
         self._file.seek(self._data_start + start)
         content = self._file.read(stop - start)
-        self._check(key, checksum(content).hexdigest())
-        values = np.frombuffer(content, np.int8).reshape(entry["shape"])
-        vectors = (self._matrix(name + ending) for ending in _VECTOR_ENDINGS)
-        return from_quantized(Quantized(values, *vectors), key.endswith(_INT8_ENDINGS[1]))
+        self._check(name, checksum(content).hexdigest())
+        return content
 
-    def _matrix(self, name: str) -> Matrix:
+    def _matrix(self, name: str, rows: slice = slice(None)) -> Matrix:
         dtype, shape = self._entries[name]["dtype"], tuple(self._entries[name]["shape"])
         if dtype not in _STORED or not 1 <= len(shape) <= 3:
             raise ValueError(
                 f"{name!r} in {self._path} is {dtype} of shape {shape}; a Matrix is read from "
                 "F16, BF16, F32, F64 or integers, on one to three axes"
             )
-        matrix = Matrix.empty(
-            shape, dtype="float32" if dtype in ("F16", "BF16", "F32") else "float64"
-        )
+        wanted, is_single = range(shape[0])[rows], dtype in ("F16", "BF16", "F32")
+        matrix = Matrix.empty(len(wanted), *shape[1:], dtype="float32" if is_single else "float64")
+        skipped = wanted.start * math.prod(shape[1:]) * np.dtype(_STORED[dtype]).itemsize
         flat, found = np.asarray(matrix).reshape(-1), checksum()
-        self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
+        self._file.seek(self._data_start + self._entries[name]["data_offsets"][0] + skipped)
         for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
             part = flat[start : start + _ELEMENTS_AT_ONCE]
             stored = part if part.dtype == _STORED[dtype] else np.empty(part.size, _STORED[dtype])
@@ -167,7 +195,8 @@ class MatrixFile(Mapping[str, Any]):
                 np.left_shift(stored, 16, out=part.view(np.uint32), dtype=np.uint32)
             elif stored is not part:
                 part[:] = stored
-        self._check(name, found.hexdigest())
+        if len(wanted) == shape[0]:
+            self._check(name, found.hexdigest())
         return matrix
 
     @cached_property
@@ -180,6 +209,7 @@ class MatrixFile(Mapping[str, Any]):
     def _check(self, name: str, found: str) -> None:
         if self._sums.get(name, found) != found:
             raise self._damaged(name)
+        self._sound.add(name)
 
     def _damaged(self, part: str) -> ValueError:
         return ValueError(

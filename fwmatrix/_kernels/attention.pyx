@@ -11,6 +11,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
+from fwmatrix._kernels.attention_step cimport attend_one_step, is_one_step
 from fwmatrix._kernels.band cimport band_rows
 from fwmatrix._kernels.blocking cimport Plane, Product, plain_product, transposed
 from fwmatrix._kernels.grid cimport grid_of, round_up, write
@@ -53,6 +54,8 @@ cdef int attend(
     cdef Job job
     job.q, job.k, job.v, job.out = grid_of(q), grid_of(k), grid_of(v), grid_of(out)
     job.backward = False
+    if is_one_step(&sequences):
+        return attend_one_step(&sequences, job.q, job.k, job.v, job.out)
     return start(&job, sequences)
 
 

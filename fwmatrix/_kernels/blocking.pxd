@@ -8,6 +8,11 @@ cdef enum:
     BLOCK_ROW_BYTES = 1024  # a block of b is 256 KB: half of a small L2
 
 
+# What a weight's panels hold. The narrow ones are in the order of the table in nn/_quantize.py.
+cdef enum Packing:
+    UNPACKED, FLOATS, BFLOAT16, INT8, INT4
+
+
 # One matrix of a product. Strides are in bytes.
 cdef struct Plane:
     char* data
@@ -20,7 +25,7 @@ cdef struct Product:
     Py_ssize_t m, n, k
     Plane a, b, c
     Plane addend
-    bint b_is_packed  # by pack_whole
+    Packing b_packing  # by pack_whole
     fw_map activation
     Plane operand  # for an activation that takes two, as a gradient does; always prefetched
     char* b_sums  # gets the sum of b's rows, while they are in the cache
@@ -32,7 +37,7 @@ cdef inline Product plain_product(
     Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c
 ) noexcept nogil:
     cdef Plane none = Plane(NULL, 0, 0)
-    return Product(m, n, k, a, b, c, none, False, NULL, none, NULL, NULL, False)
+    return Product(m, n, k, a, b, c, none, UNPACKED, NULL, none, NULL, NULL, False)
 
 
 cdef inline Py_ssize_t depth_of_blocks(Py_ssize_t k) noexcept nogil:

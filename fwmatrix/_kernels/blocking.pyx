@@ -41,7 +41,8 @@ cdef inline bint is_seldom_read(const Product* p) noexcept nogil:
 cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef Py_ssize_t size = ops.itemsize, panel_row = ops.tile_cols * size
     cdef Py_ssize_t block_depth = depth_of_blocks(p.k), block_cols = p.n
-    cdef bint few_rows = p.b_is_packed and p.m <= FEW_ROWS
+    cdef bint is_packed = p.b_packing != UNPACKED
+    cdef bint few_rows = is_packed and p.m <= FEW_ROWS
     cdef Py_ssize_t widest = <Py_ssize_t>FW_CARRY_ROW if few_rows else BLOCK_ROW_BYTES
     if p.n * size > widest:
         block_cols = widest // size
@@ -50,7 +51,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         and (p.n > IN_PLACE_PANELS * ops.tile_cols or p.a.col % CLASHING_STRIDE == 0)
     )
     cdef bint ragged = p.n & (ops.lanes - 1) != 0
-    cdef bint pack_b = not p.b_is_packed and (
+    cdef bint pack_b = not is_packed and (
         p.b.col != size or (ragged and (p.m > RAGGED_ROWS or p.b.row == panel_row))
         or (block_depth * distance(p.b.row) > IN_PLACE_BYTES and not is_seldom_read(p))
     )
@@ -71,8 +72,9 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef bint is_last
     block.rows, block.packed_a, block.carry = p.m, packed + b_bytes if pack_a else NULL, NULL
     block.streams = strip.ahead_step = 0
-    if p.b_is_packed:
-        plan_prefetch(&block, &strip, panel_row)
+    strip.b_is_bfloat16 = p.b_packing == BFLOAT16
+    if is_packed:
+        plan_prefetch(&block, &strip, p.b.row)
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
         block.c = moved(p.c, 0, col)
@@ -91,9 +93,9 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
             block.activation = p.activation if is_last else NULL
             block.operand = moved(p.operand, 0, col) if is_last else Plane(NULL, 0, 0)
             block.to_next = 0
-            if p.b_is_packed and not is_last:
+            if is_packed and not is_last:
                 block.to_next = block_depth * b.row
-            elif p.b_is_packed:
+            elif is_packed:
                 block.to_next = block_cols * b.col - level * b.row
             if in_slices:
                 sweep_slices(ops, &strip, block, packed)
@@ -112,14 +114,15 @@ cdef void add_rows(const fw_table* ops, fw_strip strip, char* sums, bint adds) n
     write(<char*>&one, ops.itemsize, 1)
     strip.rows, strip.a, strip.a_depth, strip.a_next = 1, <char*>&one, 0, NULL
     strip.c, strip.addend = sums, sums if adds else NULL
-    strip.carry, strip.wanted, strip.streams = NULL, NULL, 0
+    strip.carry, strip.wanted, strip.streams, strip.b_is_bfloat16 = NULL, NULL, 0, False
     ops.strip(&strip)
 
 
 cdef inline void plan_prefetch(Block* block, fw_strip* strip, Py_ssize_t panel_row) noexcept nogil:
     """Between them, the first strips of one block of packed weights prefetch the next."""
     cdef Py_ssize_t strips = min(ceil_div(block.rows, FW_TILE_ROWS), FETCHING_STRIPS)
-    block.streams = 4 if strips == 1 else 2 if panel_row > strips * CACHE_LINE else 1
+    cdef bint needs_two = panel_row > strips * CACHE_LINE and not strip.b_is_bfloat16
+    block.streams = 4 if strips == 1 else 2 if needs_two else 1
     strip.ahead_step = ceil_div(panel_row, block.streams * strips)
 
 

@@ -1,7 +1,7 @@
 """An LSTM's recurrence: for each step, one product with the recurrent weights u, which are packed
 once for all of them, and one pass over the gates. All operands are contiguous."""
 
-from fwmatrix._kernels.blocking cimport Plane, Product, plain_product
+from fwmatrix._kernels.blocking cimport FLOATS, UNPACKED, Plane, Product, plain_product
 from fwmatrix._kernels.grid cimport round_up
 from fwmatrix._kernels.product cimport multiply_shared, pack_whole
 from fwmatrix._runtime.core cimport allocate, fw_table, release, run, table_for
@@ -79,8 +79,8 @@ cdef inline Product product_with(Py_ssize_t k, Py_ssize_t n, Plane b) noexcept:
 
 cdef Py_ssize_t pack(const fw_table* ops, Product* p, Steps steps) except -1:
     """Replaces b by a packed copy if several steps will use it. Returns the bytes to release."""
-    p.b_is_packed = steps.count > 1
-    if not p.b_is_packed:
+    p.b_packing = FLOATS if steps.count > 1 else UNPACKED
+    if p.b_packing == UNPACKED:
         return 0
     cdef Py_ssize_t size = p.k * round_up(p.n, ops.tile_cols) * ops.itemsize
     cdef char* packed = allocate(size)

@@ -6,6 +6,7 @@ cdef enum Path:
     TINY  # both operands are read in place, with no planning
     DOTS  # a few rows of a, against b's contiguous columns
     ROW_SUMS  # one row of a weighs b's contiguous rows
+    PACKED_ROW  # one row, with weights that are packed
     SPARSE  # a's zeros are skipped
     TILES  # blocks are packed for the caches, and swept by the register tile
 

@@ -1,7 +1,8 @@
 """The ways to compute a product, and the choice among them."""
 
 from fwmatrix._kernels.blocking cimport (
-    Plane, activate, moved, multiply_tiles, plain_product, transposed
+    BFLOAT16, UNPACKED, Plane, activate, depth_of_blocks, moved, multiply_tiles, plain_product,
+    transposed
 )
 from fwmatrix._kernels.grid cimport ceil_div, read, round_up, write
 from fwmatrix._kernels.sparse cimport (
@@ -31,9 +32,9 @@ cdef enum:
 cdef Path choose_path(const fw_table* ops, Product* p, bint may_turn) noexcept nogil:
     """If it `may_turn`, p may become c' = b' a'. The choice must be made for the whole product,
     or its split over the threads would change the bits."""
-    if p.b_is_packed:
-        return TILES
     cdef Py_ssize_t size = ops.itemsize
+    if p.b_packing != UNPACKED:
+        return PACKED_ROW if p.m == 1 and p.a.col == size else TILES
     cdef bint is_plain = p.addend.data == NULL and p.activation == NULL
     cdef bint is_bare = is_plain and p.b_sums == NULL
     if is_bare and p.b.col == size and p.k <= TINY_DEPTH and (
@@ -95,6 +96,8 @@ cdef int multiply_here(const fw_table* ops, Product* p) noexcept nogil:
 cdef int multiply_by(Path path, const fw_table* ops, const Product* p) noexcept nogil:
     if path == TINY:
         return multiply_tiny(ops, p, 1, 0, 0, 0)
+    if path == PACKED_ROW:
+        return multiply_packed_row(ops, p)
     if path == SPARSE:
         return multiply_sparse(ops, p)
     if path == TILES:
@@ -136,6 +139,17 @@ cdef int multiply_turned(const fw_table* ops, const Product* p) noexcept nogil:
     for j in range(p.n):
         for i in range(p.m):
             write(moved(p.c, i, j).data, size, read(moved(by_rows.c, i, j).data, size))
+    return 0
+
+
+cdef int multiply_packed_row(const fw_table* ops, const Product* p) noexcept nogil:
+    cdef fw_strip row
+    row.depth, row.cols, row.a, row.c, row.addend = p.k, p.n, p.a.data, p.c.data, p.addend.data
+    row.b, row.b_panel = p.b.data, p.b.col * ops.tile_cols
+    row.b_is_bfloat16 = p.b_packing == BFLOAT16
+    ops.packed_row(&row, depth_of_blocks(p.k))
+    if p.activation:
+        activate(p.activation, p.c, p.operand, 1, p.n)
     return 0
 
 

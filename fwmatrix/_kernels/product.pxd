@@ -1,6 +1,6 @@
 from cython cimport floating
 
-from fwmatrix._kernels.blocking cimport Plane, Product
+from fwmatrix._kernels.blocking cimport Packing, Plane, Product
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
@@ -9,7 +9,7 @@ cdef int multiply(
     floating[:, :, :] out,
 ) except -1
 cdef int project(
-    const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
+    const fw_table* ops, floating[:, :, :] x, Plane w, Packing packing, char* bias,
     fw_map activation, floating[:, :, :] out,
 ) except -1
 cdef int multiply_shared(const fw_table* ops, const Product* product) except -1

@@ -7,7 +7,7 @@ k alone, and by k alone, so no other split changes its bits.
 from fwmatrix._kernels.blocking cimport BLOCK_ROW_BYTES, moved, plain_product, plane_in
 from fwmatrix._kernels.grid cimport boundary, ceil_div, round_up
 from fwmatrix._kernels.paths cimport (
-    DOTS, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by, multiply_tiny
+    DOTS, PACKED_ROW, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by, multiply_tiny
 )
 from fwmatrix._kernels.sparse cimport PANEL_VECTORS
 from fwmatrix._runtime.core cimport (
@@ -53,14 +53,14 @@ cdef int multiply(
 
 
 cdef int project(
-    const fw_table* ops, floating[:, :, :] x, Plane w, bint is_packed, char* bias,
+    const fw_table* ops, floating[:, :, :] x, Plane w, Packing packing, char* bias,
     fw_map activation, floating[:, :, :] out,
 ) except -1:
     """out = activation(x w + bias), for tables that are not empty. Either may be NULL."""
     cdef Product p = plain_product(
         x.shape[1], out.shape[2], x.shape[2], plane_in(x), w, plane_in(out)
     )
-    p.addend, p.b_is_packed, p.activation = Plane(bias, 0, ops.itemsize), is_packed, activation
+    p.addend, p.b_packing, p.activation = Plane(bias, 0, ops.itemsize), packing, activation
     return multiply_shared(ops, &p)
 
 
@@ -108,7 +108,7 @@ cdef inline bint plan(Job* job) noexcept nogil:
     if p.is_turned:
         job.a_sheet, job.b_sheet = job.b_sheet, job.a_sheet
     job.row_parts = job.col_parts = 1
-    if job.path == DOTS or job.path == ROW_SUMS:
+    if job.path in (DOTS, ROW_SUMS, PACKED_ROW):
         split_across(job, threads_for(job.cycles))
     elif job.path == TINY:
         job.row_parts = threads_for(job.cycles) if job.sheets == 1 else 1
@@ -145,7 +145,7 @@ cdef int pack_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
 cdef void split(Job* job, Py_ssize_t threads) noexcept nogil:
     cdef const Product* p = &job.product
     cdef Py_ssize_t parts, cols, sheets = job.sheets, panel = PANEL_VECTORS * job.ops.lanes
-    job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_is_packed else PART_ROWS)
+    job.row_parts = ceil_div(p.m, PACKED_PART_ROWS if p.b_packing else PART_ROWS)
     job.col_parts = ceil_div(p.n * job.ops.itemsize, BLOCK_ROW_BYTES)
     # Rows first: a thread then keeps the same rows from one operation to the next.
     while sheets * job.row_parts % threads and p.m // job.row_parts > p.n:

@@ -231,6 +231,11 @@ cdef class Matrix:
         return count(self)
 
     @property
+    def nbytes(self):
+        """The memory that the elements take."""
+        return count(self) * self.grid.itemsize
+
+    @property
     def dtype(self):
         """NumPy's float32 or float64, which also equals its name."""
         return FLOAT64 if self.is_f64 else FLOAT32

@@ -14,7 +14,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         FW_IS_GREATER, FW_IS_AT_LEAST, FW_IS_EQUAL, FW_IS_NAN, FW_IS_FINITE
 
     enum:
-        FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK
+        FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK, FW_INT4_RUN
+        FW_INT4_LINES
         FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES, FW_TRIANGLE_ROWS, FW_TINY_SIDE
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
@@ -34,6 +35,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         const char* carry
         const char* wanted
         fw_size wanted_row
+        bint b_is_bfloat16
 
     ctypedef struct fw_sparse_strip:
         fw_size rows, cols
@@ -79,8 +81,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
     ctypedef struct fw_int8_block:
         pass
 
-    ctypedef struct fw_int8_strip:
-        fw_size rows, cols, depth
+    ctypedef struct fw_integer_strip:
+        fw_size rows, cols, depth, lines
         const fw_int8_block* a
         fw_size a_step
         const char* b
@@ -99,14 +101,16 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         fw_size itemsize, lanes, tile_cols
         fw_map* map
         void (*strip)(const fw_strip*) noexcept nogil
+        void (*packed_row)(const fw_strip*, fw_size) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
         void (*mark_nonzeros)(const fw_band*, uint64_t*) noexcept nogil
         void (*sparse_strip)(const fw_sparse_strip*) noexcept nogil
         void (*quantize)(
-            fw_size, const float*, const float*, fw_int8_block*, fw_size
+            fw_size, const float*, const float*, fw_int8_block*, fw_size, bint
         ) noexcept nogil
-        void (*int8_strip)(const fw_int8_strip*) noexcept nogil
+        void (*int8_strip)(const fw_integer_strip*) noexcept nogil
+        void (*int4_strip)(const fw_integer_strip*) noexcept nogil
         double (*sum)(fw_size, const void*) noexcept nogil
         double (*dot)(fw_size, const void*, const void*) noexcept nogil
         double (*squares)(fw_size, const void*) noexcept nogil

@@ -1,10 +1,19 @@
 #include "levels.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#define HAS_DOTPROD ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+#elif defined(__APPLE__) /* all of its own processors do */
+#define HAS_DOTPROD 1
+#else
+#define HAS_DOTPROD 0
+#endif
+
 #define TABLES(level) &fw_##level##_float32, &fw_##level##_float64
 
 extern const fw_table fw_baseline_float32, fw_baseline_float64;
 extern const fw_table fw_avx2_float32, fw_avx2_float64, fw_avx512_float32, fw_avx512_float64;
-extern const fw_table fw_avx512vnni_float32;
+extern const fw_table fw_avx512vnni_float32, fw_dotprod_float32;
 
 void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]) {
     levels[0] = (fw_level){"baseline", 1, TABLES(baseline)};
@@ -25,5 +34,10 @@ void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]) {
     levels[1] = (fw_level){"avx2", 0, NULL, NULL};
     levels[2] = (fw_level){"avx512", 0, NULL, NULL};
     levels[3] = (fw_level){"avx512vnni", 0, NULL, NULL};
+#endif
+#if defined(__aarch64__)
+    levels[4] = (fw_level){"dotprod", HAS_DOTPROD, &fw_dotprod_float32, &fw_baseline_float64};
+#else
+    levels[4] = (fw_level){"dotprod", 0, NULL, NULL};
 #endif
 }

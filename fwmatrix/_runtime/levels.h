@@ -10,7 +10,7 @@ typedef struct {
     const fw_table *float32, *float64;
 } fw_level;
 
-enum { FW_LEVEL_COUNT = 4 };
+enum { FW_LEVEL_COUNT = 5 };
 
 void fw_list_levels(fw_level levels[FW_LEVEL_COUNT]);
 

@@ -8,6 +8,7 @@
 #include "maps.h"
 #include "masks.h"
 #include "tile.h"
+#include "streams.h"
 #include "pack.h"
 #include "sparse.h"
 #include "sums.h"
@@ -18,8 +19,9 @@
 #include "updates.h"
 #include "elimination.h"
 #if REAL_BYTES == 4
+#include "byte_products.h"
 #include "quantize.h"
-#include "int8.h"
+#include "integer_tile.h"
 #else
 #include "refinement.h"
 #include "tiny_systems.h"
@@ -30,7 +32,7 @@
 const fw_table TABLE = {
     .itemsize = REAL_BYTES, .lanes = LANES, .tile_cols = TILE_COLS,
     .map = {EACH_MAP(MAP_ENTRY) EACH_TEST(MAP_ENTRY)},
-    .strip = strip, .tiny = tiny, .pack = pack,
+    .strip = strip, .packed_row = packed_row, .tiny = tiny, .pack = pack,
     .mark_nonzeros = mark_nonzeros, .sparse_strip = sparse_strip,
     .sum = sum, .squares = squares, .dot = dot, .dots = dots,
     .largest = largest, .smallest = smallest, .find = find, .combine = combine,
@@ -42,7 +44,7 @@ const fw_table TABLE = {
     .adam = adam, .sgd = sgd,
     .lu_panel = lu_panel, .cholesky_panel = cholesky_panel, .substitute = substitute,
 #if REAL_BYTES == 4
-    .quantize = quantize, .int8_strip = int8_strip,
+    .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
 #else
     .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,
     .longest_row = longest_row, .residual = residual, .take_step = take_step,

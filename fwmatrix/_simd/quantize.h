@@ -1,14 +1,4 @@
-/* Rounds a row of float32 to bytes, for the int8 tile. See fw_int8_block. */
-
-typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
-typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
-
-#ifdef VNNI /* its sums are all in 32 bits */
-#define SPILLS 0
-#else
-#define SPILLS 1
-#endif
+/* Rounds a row of float32 to bytes, for the integer tile. See fw_int8_block. */
 
 /* Two products with bytes fit in 16 bits if the values' signs differ, or if |a + b| <= 128. In the
  * few groups where a pair passes that, half of each value moves to the rest. */
@@ -34,6 +24,14 @@ INLINE uint32_t spill(fw_int8_block *block) {
             block->values[p] -= block->rest[p];
         }
     return spilled;
+}
+
+INLINE void add_up_runs(fw_int8_block *block) {
+    for (int run = 0; run < FW_INT8_BLOCK / FW_INT4_RUN; run++) {
+        int16_t total = 0;
+        for (int i = 0; i < FW_INT4_RUN; i++) total += block->values[run * FW_INT4_RUN + i];
+        block->runs[run] = total;
+    }
 }
 
 #define BLOCK_VECTORS (FW_INT8_BLOCK / LANES)
@@ -73,7 +71,7 @@ INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8
     total -= BLOCK_VECTORS * (bits)splat(ROUNDER);
     const vec sums = __builtin_convertvector((ints)total, vec);
     out->scale = size / 127;
-    out->excess = isfinite(size) ? -128 * (int32_t)add_lanes(sums) : 0;
+    out->excess = isfinite(size) ? -WEIGHT_OFFSET * (int32_t)add_lanes(sums) : 0;
 }
 
 #define EACH_BLOCK(stage)                                                                        \
@@ -84,9 +82,11 @@ INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8
 
 /* In stages, so that one block's work fills the time that another waits for its own. */
 static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out,
-                     fw_size step) {
+                     fw_size step, int for_int4) {
     EACH_BLOCK(measure_block)
     EACH_BLOCK(round_block)
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step)
-        out[at].spilled = SPILLS ? spill(out + at) : 0;
+    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step) {
+        if (for_int4) add_up_runs(out + at);
+        else out[at].spilled = HAS_DOT ? 0 : spill(out + at);
+    }
 }

@@ -43,7 +43,9 @@ enum {
     FW_TRIANGLE_ROWS = 16,  /* that are solved for in registers */
     FW_TINY_SIDE = 6,       /* beyond it, one system is solved sooner by its rows than in a lane */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
-    FW_INT8_BLOCK = 128      /* inputs that share a scale; converting their sums costs a tenth */
+    FW_INT8_BLOCK = 128,     /* inputs that share a scale; converting their sums costs a tenth */
+    FW_INT4_RUN = 32,        /* weights that share a grid; their products' sum fits in 16 bits */
+    FW_INT4_LINES = 9        /* for two runs: their nibbles, and then their grids */
 };
 
 typedef double fw_dots[FW_DOT_ROWS][FW_DOT_COLS];
@@ -69,6 +71,8 @@ typedef struct {
     const char *carry;  /* sums to carry on from, in rows of FW_CARRY_ROW bytes; or NULL */
     const char *wanted; /* rows as wide as c's that are needed next, to prefetch; or NULL */
     fw_size wanted_row;
+    /* If so, b is packed, and a lane holds two steps of depth, the first in its lower half. */
+    int b_is_bfloat16;
 } fw_strip;
 
 /* For any number of rows: sums (+)= a b, over the places of a that each row's mask names. If c is
@@ -134,14 +138,15 @@ typedef struct {
     float scale;
     int32_t excess;   /* -128 sum(values + rest), which undoes the weights' offset */
     uint32_t spilled; /* a bit for each group of four that has a rest */
+    int16_t runs[FW_INT8_BLOCK / FW_INT4_RUN]; /* for int4, which has no rest: the values' sums */
     int8_t values[FW_INT8_BLOCK], rest[FW_INT8_BLOCK];
 } fw_int8_block;
 
 /* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
- * b[j / tile_cols][p / 4][j % tile_cols][p % 4] is the weight (p, j) plus 128, and its last panel
- * and last group of four are filled up with 128. */
+ * b[j / tile_cols][line][j % tile_cols] is four bytes of column j, as nn/_quantize.py makes them:
+ * for int8, four weights plus 128. The last panel must be readable in full. */
 typedef struct {
-    fw_size rows, cols, depth;
+    fw_size rows, cols, depth, lines;
     const fw_int8_block *a; /* a[p / FW_INT8_BLOCK * a_step + r] holds (r, p) */
     fw_size a_step;
     const char *b;
@@ -150,7 +155,7 @@ typedef struct {
     fw_size c_row;
     const char *ahead; /* memory, which may be anywhere, to prefetch meanwhile */
     fw_size ahead_bytes;
-} fw_int8_strip;
+} fw_integer_strip;
 
 typedef struct {
     double keep;  /* 1 - lr weight_decay */
@@ -166,6 +171,8 @@ typedef struct {
     fw_map map[FW_MAP_COUNT];
 
     void (*strip)(const fw_strip *strip);
+    /* `strip` for one row, at any depth, with b packed, and readable to the end of its panel. */
+    void (*packed_row)(const fw_strip *strip, fw_size block_depth);
     /* c = a b for any number of rows, with b's rows contiguous, unpacked and unpadded. */
     void (*tiny)(const fw_strip *strip);
     /* out[j / width][p][j % width] = source[p][j]; a last part of a vector is filled with zeros. */
@@ -177,8 +184,9 @@ typedef struct {
 
     /* For float32 only. x factors is rounded into out[0], out[step] and so on. */
     void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out,
-                     fw_size step);
-    void (*int8_strip)(const fw_int8_strip *strip);
+                     fw_size step, int for_int4);
+    void (*int8_strip)(const fw_integer_strip *strip);
+    void (*int4_strip)(const fw_integer_strip *strip);
 
     double (*sum)(fw_size n, const void *x);
     double (*dot)(fw_size n, const void *x, const void *y);

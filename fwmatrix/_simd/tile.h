@@ -26,6 +26,39 @@ INLINE void accumulate(const int rows, const int vectors, const int streams, con
     }
 }
 
+INLINE vec half_of(vec pairs, const int upper) {
+    return (vec)(upper ? (bits)pairs & 0xffff0000 : (bits)pairs << 16);
+}
+
+/* One step of depth, from the lower or the upper halves of a line of bfloat16. */
+INLINE void add_halves(const int rows, const int vectors, const int upper, const char *a,
+                       fw_size a_row, const char *b, vec sums[][TILE_VECTORS]) {
+    vec across[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++)
+        across[v] = half_of(load((const real *)b + v * LANES, LANES), upper);
+    UNROLL for (int r = 0; r < rows; r++) {
+        const vec down = splat(((const real *)(a + r * a_row))[upper]);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
+    }
+}
+
+/* `accumulate` for bfloat16, in the same order. The rows of a are contiguous. */
+INLINE void accumulate_halves(const int rows, const int vectors, const int streams,
+                              const fw_strip *s, const char *b, vec sums[][TILE_VECTORS]) {
+    const fw_size stream = s->depth * PANEL_ROW / (2 * streams), step = 2 * s->ahead_step;
+    const fw_size a_row = s->a_row;
+    const char *a = s->a;
+    uintptr_t ahead = (uintptr_t)b + (s->streams ? s->b_ahead : 0);
+    for (fw_size p = s->depth / 2; p > 0; p--, a += 2 * REAL_BYTES, b += PANEL_ROW, ahead += step) {
+        UNROLL for (int i = 0; i < streams; i++)
+            __builtin_prefetch((const void *)(ahead + i * stream), 0, 2);
+        add_halves(rows, vectors, 0, a, a_row, b, sums);
+        __asm__("" : "+r"(b)); /* loading the line again needs fewer registers than keeping it */
+        add_halves(rows, vectors, 1, a, a_row, b, sums);
+    }
+    if (s->depth % 2) add_halves(rows, vectors, 0, a, a_row, b, sums);
+}
+
 /* Writes the last vector of each row, where it is not a whole one. */
 static void store_edge(const fw_strip *s, const vec *edge, fw_size col, fw_size lanes) {
     for (fw_size r = 0; r < s->rows; r++) {
@@ -53,7 +86,11 @@ INLINE void tile(const int rows, const int vectors, const fw_strip *s, const cha
     /* The usual strides are spelled out, as constants cost no instructions. */
     const int panel = vectors == TILE_VECTORS && s->b_depth == PANEL_ROW;
     const int in_rows = panel && s->a_depth == REAL_BYTES, whole = rows == FW_TILE_ROWS;
-    if (in_rows && s->streams == 4)
+    if (REAL_BYTES == 4 && s->b_is_bfloat16 && s->streams == 4)
+        accumulate_halves(rows, vectors, 4, s, b, sums);
+    else if (REAL_BYTES == 4 && s->b_is_bfloat16)
+        accumulate_halves(rows, vectors, 1, s, b, sums);
+    else if (in_rows && s->streams == 4)
         accumulate(rows, vectors, 4, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);
     else if (in_rows && s->streams == 2)
         accumulate(rows, vectors, 2, s, s->a_row, REAL_BYTES, b, PANEL_ROW, LANES, sums);

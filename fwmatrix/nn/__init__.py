@@ -36,8 +36,9 @@ from fwmatrix.nn._embedding import (
 from fwmatrix.nn._layer_norm import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from fwmatrix.nn._linear import linear, linear_backward
 from fwmatrix.nn._lstm import lstm, lstm_backward
-from fwmatrix.nn._packed import PackedWeight, pack
+from fwmatrix.nn._packed import PackedWeight, pack, pack_columns
 from fwmatrix.nn._positions import rotary, rotary_backward, sinusoidal_positions
+from fwmatrix.nn._quantize import PRECISIONS
 from fwmatrix.nn._sampling import sample, top_log_probs
 from fwmatrix.nn._softmax import cross_entropy, softmax, softmax_backward
 from fwmatrix.nn._updates import (
@@ -49,6 +50,7 @@ from fwmatrix.nn._updates import (
 )
 
 __all__ = [
+    "PRECISIONS",
     "PackedWeight",
     "RowGradient",
     "adam_update",
@@ -74,6 +76,7 @@ __all__ = [
     "mean_pool",
     "mean_pool_backward",
     "pack",
+    "pack_columns",
     "relu",
     "relu2",
     "relu2_backward",

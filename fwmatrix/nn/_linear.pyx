@@ -1,7 +1,7 @@
 """The affine map, with its bias and activation fused into the product."""
 
-from fwmatrix._kernels cimport int8, linear as kernels, product
-from fwmatrix._kernels.blocking cimport Plane
+from fwmatrix._kernels cimport integers, linear as kernels, product
+from fwmatrix._kernels.blocking cimport BFLOAT16, UNPACKED, Packing, Plane
 from fwmatrix._kernels.grid cimport ceil_div, round_up
 from fwmatrix._matrix.matrix cimport (
     Edge, Matrix, Step, any_tape, as_constant, as_matrix, as_table, cast, cols, contiguous,
@@ -76,7 +76,7 @@ cdef Matrix linear_plain(Matrix x, Matrix w, Matrix bias, int op, bint is_f64):
         multiply_into(as_table(out), x, w, bias)
         return out if op < 0 else mapped(<fw_map_op>op, out, out)
     cdef Plane plain = Plane(w.grid.data, w.grid.strides[1], w.grid.strides[2])
-    project(table_for(out.grid.itemsize), x, plain, False, bias, op, as_table(out))
+    project(table_for(out.grid.itemsize), x, plain, UNPACKED, bias, op, as_table(out))
     return out
 
 
@@ -90,19 +90,21 @@ cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
     if count(out) == 0:
         return out
     x, table = as_table(with_rows(x, is_f64)), as_table(out)
-    if w.vectors is None:
-        project(w.ops, x, w.panels, True, bias, op, table)
+    if w.weights.packing <= BFLOAT16:
+        project(w.ops, x, w.panels, w.weights.packing, bias, op, table)
     else:
-        int8.project(w.ops, x.f32, &w.weights, <float*>data_of(bias), map_of(w.ops, op), table.f32)
+        integers.project(
+            w.ops, x.f32, &w.weights, <float*>data_of(bias), map_of(w.ops, op), table.f32
+        )
     return out
 
 
 cdef int project(
-    const fw_table* ops, Matrix x, Plane w, bint is_packed, Matrix bias, int op, Matrix out
+    const fw_table* ops, Matrix x, Plane w, Packing packing, Matrix bias, int op, Matrix out
 ) except -1:
     if out.is_f64:
-        return product.project(ops, x.f64, w, is_packed, data_of(bias), map_of(ops, op), out.f64)
-    return product.project(ops, x.f32, w, is_packed, data_of(bias), map_of(ops, op), out.f32)
+        return product.project(ops, x.f64, w, packing, data_of(bias), map_of(ops, op), out.f64)
+    return product.project(ops, x.f32, w, packing, data_of(bias), map_of(ops, op), out.f32)
 
 
 cdef inline char* data_of(Matrix m) noexcept:

@@ -1,7 +1,7 @@
 cimport cython
 
 from fwmatrix._kernels.blocking cimport Plane
-from fwmatrix._kernels.int8 cimport Weights
+from fwmatrix._kernels.integers cimport Weights
 from fwmatrix._matrix.indices cimport Indices
 from fwmatrix._matrix.matrix cimport Matrix
 from fwmatrix._runtime.core cimport fw_table
@@ -12,8 +12,8 @@ cdef class PackedWeight:
     cdef const fw_table* ops  # whose tile the panels are for
     cdef Matrix memory
     cdef Plane panels
-    cdef Weights weights  # k and n; the rest only for int8
-    cdef tuple vectors  # what `weights` points to, or None for floats
+    cdef Weights weights
+    cdef tuple vectors  # what `weights` points to
     cdef readonly bint transposed
     cdef Matrix stand_in  # for a Parameter's weights, what tapes follow: a shape with no elements
 

@@ -1,18 +1,27 @@
 """Frozen weights, laid out once as the product reads them."""
 
 cimport cython
+from libc.string cimport memset
 
-from fwmatrix._kernels.grid cimport Grid, ceil_div, read, round_up, row_at, write
+from fwmatrix._kernels.blocking cimport BFLOAT16, FLOATS, Packing
+from fwmatrix._kernels.grid cimport ceil_div, round_up
 from fwmatrix._kernels.product cimport pack_whole
+from fwmatrix._kernels.unpacking cimport copy_columns, copy_lines, copy_slab
 from fwmatrix._matrix.matrix cimport (
-    any_tape, as_constant, as_matrix, cols, copy_rule, count, new_matrix, owned_by, record, rows,
+    any_tape, as_constant, as_matrix, cols, copy_rule, new_matrix, owned_by, record, rows,
     stand_in_for
 )
-from fwmatrix._runtime.core cimport run, table_for
+from fwmatrix._runtime.core cimport table_for
+
+from itertools import starmap
 
 import numpy as np
 
-from fwmatrix.nn._quantize import Quantized, from_panels, quantize, to_panels
+from fwmatrix.nn._quantize import FORMATS, PRECISIONS, Quantized, spreads, standardized
+
+cdef enum:
+    SLAB_ELEMENTS = 1 << 16  # so that the temporaries stay in the cache
+    WIDEST_PANEL = 64
 
 cdef object PRIVATE = object()
 
@@ -45,7 +54,12 @@ cdef class PackedWeight:
 
     @property
     def precision(self):
-        return str(self.dtype) if self.vectors is None else "int8"
+        return "float64" if self.memory.is_f64 else PRECISIONS[<int>self.weights.packing - FLOATS]
+
+    @property
+    def nbytes(self):
+        """The memory that it holds."""
+        return self.memory.nbytes + sum([vector.nbytes for vector in self.vectors])
 
     @property
     def T(self):
@@ -66,8 +80,8 @@ cdef class PackedWeight:
         return np.asarray(self.unpack(), dtype)
 
     def __reduce__(self):
-        if self.vectors is not None:
-            return from_quantized, (self._quantized(), self.transposed)
+        if self.precision in FORMATS:
+            return from_quantized, (self._quantized(), self.transposed, self.precision)
         return repacked, (self.unpack(), self.transposed)
 
     def __deepcopy__(self, memo):
@@ -77,9 +91,15 @@ cdef class PackedWeight:
         return f"PackedWeight(shape={self.shape}, precision={self.precision!r})"
 
     def _quantized(self):
-        if self.vectors is None:
-            raise TypeError("these weights are not int8")
-        values = from_panels(byte_panels(self), self.weights.k, self.weights.n)
+        if self.precision not in FORMATS:
+            raise TypeError("these weights are plain floats")
+        cdef Matrix lines
+        form, k = FORMATS[self.precision], self.weights.k
+        values = np.empty((form.height(k), self.weights.n), form.dtype)
+        for first, stop in slabs(k, self.weights.n):
+            lines = new_matrix(2, 1, stop - first, self.weights.lines, False)
+            copy_lines(self.ops, &self.weights, first, lines.grid)
+            values[:, first:stop] = form.from_lines(np.asarray(lines), k).T
         return Quantized(values, *[np.array(vector) for vector in self.vectors])
 
     def _owned_by(self, parameter):
@@ -100,15 +120,13 @@ cdef class PackedWeight:
 
     cdef Matrix columns(self, Indices ids, Matrix out):
         """Row i of out is column ids[i] of the weights as they were packed."""
-        cdef Lookup job = Lookup(self.ops, self.panels, self.weights, ids.data, out.grid)
-        run(lookup_task, &job, ids.count, 3.0 * ids.count * self.weights.k)
+        copy_columns(self.ops, &self.weights, ids.data, ids.count, out.grid)
         return out
 
     cdef Matrix slab(self, Py_ssize_t first, Py_ssize_t stop):
         """Those columns as the rows of a new Matrix. The first starts a panel."""
         cdef Matrix out = new_matrix(2, 1, stop - first, self.weights.k, self.memory.is_f64)
-        cdef Lookup job = Lookup(self.ops, self.panels, self.weights, &first, out.grid)
-        run(slab_task, &job, ceil_div(stop - first, self.ops.tile_cols), 0.5 * count(out))
+        copy_slab(self.ops, &self.weights, first, out.grid)
         return out
 
 
@@ -117,77 +135,57 @@ cdef Matrix as_weights(w):
     return w.unpack() if type(w) is PackedWeight else as_matrix(w)
 
 
-cdef struct Lookup:
-    const fw_table* ops
-    Plane panels
-    Weights w
-    const Py_ssize_t* ids
-    Grid out
-
-
-cdef int lookup_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    cdef const Lookup* job = <const Lookup*>context
-    cdef Py_ssize_t i
-    for i in range(first, stop):
-        copy_column(job, job.ids[i], row_at(&job.out, i))
-    return 0
-
-
-cdef int slab_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    cdef const Lookup* job = <const Lookup*>context
-    cdef Py_ssize_t i, panel, row, width, size = job.ops.itemsize
-    for panel in range(first, stop):
-        row = panel * job.ops.tile_cols
-        width = min(job.ops.tile_cols, job.out.shape[1] - row)
-        if job.w.panels == NULL:
-            job.ops.pack(
-                width, job.w.k, job.w.k, job.panels.data + (job.ids[0] + row) * job.panels.col,
-                size, job.panels.row, row_at(&job.out, row),
-            )
-            continue
-        for i in range(row, row + width):
-            copy_column(job, job.ids[0] + i, row_at(&job.out, i))
-    return 0
-
-
-cdef void copy_column(const Lookup* job, Py_ssize_t j, char* out) noexcept nogil:
-    cdef const Weights* w = &job.w
-    cdef Py_ssize_t p, lane = j % job.ops.tile_cols, size = job.ops.itemsize
-    cdef const char* column = job.panels.data + (j - lane) * job.panels.col + lane * size
-    cdef int value
-    for p in range(w.k):
-        if w.panels == NULL:
-            write(out + p * size, size, read(column + p * job.panels.row, size))
-        else:
-            value = <unsigned char>column[p // 4 * job.panels.row + p % 4] - 128
-            (<float*>out)[p] = w.means[p] + w.factors[p] * (value * w.scales[j])
-
-
-cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, Py_ssize_t lines, bint is_f64):
-    """With room for that many lines in each panel. A line of int8 holds four rows."""
+cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, precision):
+    """With its panels, and any vectors, still to be filled."""
     cdef PackedWeight packed = PackedWeight(PRIVATE)
-    packed.ops = table_for(8 if is_f64 else 4)
-    packed.weights.k, packed.weights.n = k, n
+    cdef bint is_f64 = precision == "float64"
+    cdef Py_ssize_t lines = FORMATS[precision].lines(k) if precision in FORMATS else k
+    cdef Py_ssize_t size = 8 if is_f64 else 4
+    cdef int place = 0 if is_f64 else PRECISIONS.index(precision)
+    cdef Packing packing = <Packing>(FLOATS + place)
+    packed.ops, packed.vectors = table_for(size), ()
     packed.memory = new_matrix(2, 1, lines, round_up(n, packed.ops.tile_cols), is_f64)
+    packed.weights = Weights(k, n, lines, packing, packed.memory.grid.data, NULL, NULL, NULL)
+    packed.panels = Plane(packed.memory.grid.data, packed.ops.tile_cols * size, lines * size)
+    cdef Py_ssize_t last = cols(packed.memory) - packed.ops.tile_cols  # which may have padding
+    memset(packed.panels.data + last * lines * size, 0, packed.ops.tile_cols * lines * size)
+    if packing == BFLOAT16:  # a step of depth is half a line
+        packed.panels.row //= 2
     return packed
 
 
-cdef object byte_panels(PackedWeight packed):
-    shape = -1, rows(packed.memory), packed.ops.tile_cols, 4
-    return np.asarray(packed.memory).view(np.uint8).reshape(shape)
+cdef int fill(PackedWeight packed, Py_ssize_t first, Matrix lines) except -1:
+    """The columns from `first` on, which starts a panel, get the rows of `lines`."""
+    pack_whole(
+        packed.ops, packed.weights.lines, rows(lines),
+        Plane(lines.grid.data, lines.grid.strides[2], lines.grid.strides[1]),
+        packed.panels.data + first * packed.panels.col,
+    )
+    return 0
 
 
-def from_quantized(parts, bint transposed):
-    values, scales, factors, means = Quantized(*parts).checked()
-    k, n = values.shape
-    cdef PackedWeight packed = new_weight(k, n, ceil_div(k, 4), False)
-    to_panels(values, byte_panels(packed))
-    packed.vectors = tuple([as_matrix(vector).copy() for vector in (scales, factors, means)])
-    packed.weights.scales = <float*>(<Matrix>packed.vectors[0]).grid.data
-    packed.weights.factors = <float*>(<Matrix>packed.vectors[1]).grid.data
-    packed.weights.means = <float*>(<Matrix>packed.vectors[2]).grid.data
-    packed.weights.panels = packed.memory.grid.data
-    packed.panels = Plane(packed.memory.grid.data, 4 * packed.ops.tile_cols, round_up(k, 4))
+cdef int set_vectors(PackedWeight packed, list vectors) except -1:
+    packed.vectors = tuple([Matrix(vector, "float32") for vector in vectors])
+    if vectors:
+        packed.weights.scales = <float*>(<Matrix>packed.vectors[0]).grid.data
+        packed.weights.factors = <float*>(<Matrix>packed.vectors[1]).grid.data
+        packed.weights.means = <float*>(<Matrix>packed.vectors[2]).grid.data
+    return 0
+
+
+cdef list slabs(Py_ssize_t k, Py_ssize_t n):
+    """The first and the stop of each few columns. Any tile's width divides their number."""
+    cdef Py_ssize_t width = round_up(ceil_div(SLAB_ELEMENTS, k), WIDEST_PANEL)
+    return [(first, min(first + width, n)) for first in range(0, n, width)]
+
+
+def from_quantized(parts, bint transposed, precision="int8"):
+    form = FORMATS[precision]
+    k, values, vectors = form.checked(parts)
+    cdef PackedWeight packed = new_weight(k, values.shape[1], precision)
+    for first, stop in slabs(k, values.shape[1]):
+        fill(packed, first, as_matrix(form.to_lines(values[:, first:stop].T, k)))
+    set_vectors(packed, vectors)
     packed.transposed = transposed
     return packed
 
@@ -199,20 +197,60 @@ def repacked(w, bint transposed):
 def pack(w, precision=None):
     """A (d_in, d_out) weight in the form that `linear` is fastest with: a PackedWeight.
 
-    `precision` is w's own dtype, or "int8". That takes a quarter of float32's memory, and `linear`
-    then rounds its input to 8 bits too, in blocks of 128.
+    `precision` is w's own dtype, or for float32 a narrower one, to which it is rounded: "bfloat16",
+    "int8" or "int4". With the last two, `linear` rounds its input to 8 bits too, in blocks of 128.
     """
-    cdef Matrix source = as_constant(w)
-    if source.ndim != 2 or count(source) == 0:
-        raise ValueError(f"a weight to pack has two axes and is not empty, unlike {source.shape}")
-    if precision == "int8" and not source.is_f64:
-        return from_quantized(quantize(np.asarray(source)), False)
-    if precision is not None and precision != str(source.dtype):
-        choices = '"float64"' if source.is_f64 else '"float32" or "int8"'
-        raise ValueError(f"the precision of {source.dtype} weights is {choices}, not {precision!r}")
-    cdef PackedWeight packed = new_weight(rows(source), cols(source), rows(source), source.is_f64)
-    cdef Plane plain = Plane(source.grid.data, source.grid.strides[1], source.grid.strides[2])
-    packed.panels = pack_whole(
-        packed.ops, rows(source), cols(source), plain, packed.memory.grid.data
-    )
+    cdef PackedWeight packed = w if type(w) is PackedWeight and not w.transposed else None
+    cdef Matrix source = as_constant(w) if packed is None else None
+    shape, dtype = (source.shape, source.dtype) if packed is None else (w.shape, w.dtype)
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"a weight to pack has two axes and is not empty, unlike {shape}")
+    precision = str(dtype) if precision is None else precision
+    check_precision(precision, PRECISIONS if dtype == "float32" else ("float64",), dtype)
+    if packed is not None:
+        return pack_slabs(lambda first, stop: packed.slab(first, stop), *shape, precision)
+    if precision in FORMATS:
+        return pack_slabs(lambda first, stop: source.T[first:stop], *shape, precision)
+    packed = new_weight(rows(source), cols(source), precision)
+    fill(packed, 0, source.T)
+    return packed
+
+
+def pack_columns(columns, Py_ssize_t d_in, Py_ssize_t d_out, precision):
+    """`pack`, of a float32 weight that is never in memory as a whole.
+
+    `columns(first, stop)` gives those columns, as the rows of a Matrix. It may be asked twice.
+    """
+    if d_in < 1 or d_out < 1:
+        raise ValueError(f"a weight to pack is not empty, unlike {(d_in, d_out)}")
+    check_precision(precision, PRECISIONS, "float32")
+    return pack_slabs(columns, d_in, d_out, precision)
+
+
+cdef int check_precision(precision, tuple choices, dtype) except -1:
+    if type(precision) is not str or precision not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise ValueError(f"the precision of {dtype} weights is {listed}, not {precision!r:.60}")
+    return 0
+
+
+def pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision):
+    cdef PackedWeight packed = new_weight(k, n, precision)
+    form, scales = FORMATS.get(precision), []
+
+    def slab(first, stop):
+        found = np.array(as_constant(columns(first, stop)), packed.dtype, order="C")
+        if found.shape != (stop - first, k):
+            raise ValueError(f"columns {first} to {stop} of {k} rows have shape {found.shape}")
+        return found
+
+    vectors = spreads(starmap(slab, slabs(k, n)), k, n) if form and form.is_scaled else ()
+    for first, stop in slabs(k, n):
+        lines = slab(first, stop)
+        if form:
+            values, own_scales = form.encode(standardized(lines, *vectors) if vectors else lines)
+            lines = form.to_lines(values, k)
+            scales.append(own_scales)
+        fill(packed, first, as_matrix(lines))
+    set_vectors(packed, [np.concatenate(scales), *vectors] if vectors else [])
     return packed

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from fwmatrix import Generator
+from fwmatrix import Generator, nn
 
 from .parameter import check_allowance
 
@@ -43,7 +43,7 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 def check_precision(precision: str | None, dtype: Any = "float32") -> None:
     if precision is not None:
-        check_choice("precision", precision, [str(dtype), *["int8"] * (dtype == "float32")])
+        check_choice("precision", precision, nn.PRECISIONS if dtype == "float32" else [str(dtype)])
 
 
 def as_rows(rows: Iterable[Item], *, name: str) -> list[Item]:

@@ -10,7 +10,7 @@ from fwmatrix import asmatrix, nn, tape
 from . import checkpoint
 from .calls import TAPE_BACKWARDS, PatchedForward, has_own_backward, traced
 from .checks import check_precision
-from .parameter import Parameter
+from .parameter import Packing, Parameter
 from .structure import TRAINING, Contents, Part, is_built_in
 
 Same = TypeVar("Same", bound="Module")
@@ -105,11 +105,11 @@ class Module(Part):
     def pack(self: Same, precision: str | None = None) -> Same:
         """Lay the weights out for fast inference, in place. Returns the module.
 
-        With "int8" they are also rounded to 8 bits, for good. Training unpacks them again.
+        With "bfloat16", "int8" or "int4" they are also rounded, for good. Training unpacks them.
         """
         check_precision(precision, self.dtype)
-        for module in Contents(self).modules.values():
-            module._pack(precision)
+        for parameter, packing in packings(self, precision).items():
+            parameter._pack(*packing)
         return self
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
@@ -148,3 +148,13 @@ class Module(Part):
 
 
 TAPE_BACKWARDS.add(Module.backward)
+
+
+def packings(model: Module, precision: str | None) -> dict[Parameter, Packing]:
+    """No later layer averages out the errors of a table or of the head, so those keep 8 bits."""
+    found = {}
+    for name, module in Contents(model).modules.items():
+        for parameter, packing in module._packings(precision).items():
+            keeps_bits = precision == "int4" and (packing.transposed or name == "projection")
+            found[parameter] = packing._replace(precision="int8") if keeps_bits else packing
+    return found

@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fwmatrix import Matrix, asmatrix, nn, tape
 
 Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
 MOST_WEIGHTS = 20_000_000_000  # in a stack or in one parameter: 80 GB
 _SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as long as those
+
+
+class Packing(NamedTuple):
+    precision: str | None
+    transposed: bool = False  # as a table is, whose rows are looked up or are a head's outputs
 
 
 class _Loading:
@@ -135,8 +140,7 @@ class Parameter:
         dtype, self.stored = self.stored.dtype, self._fitted(value)
         self._cast(dtype)
 
-    def _pack(self, precision: str | None, *, transposed: bool = False) -> None:
-        """`transposed` is for a table, whose rows are looked up or are a projection's outputs."""
+    def _pack(self, precision: str | None, transposed: bool) -> None:
         stored = self.stored
         if isinstance(stored, Matrix) or precision not in (None, stored.precision):
             packed = nn.pack(stored.T if transposed else stored, precision)

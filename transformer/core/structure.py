@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fwmatrix import Matrix
 
-from .parameter import Parameter
+from .parameter import Packing, Parameter
 from .plain import encode
 
 Same = TypeVar("Same", bound="Part")
@@ -36,8 +36,9 @@ class Part:
         for parameter in Contents(self).own_parameters:  # those assigned before this call
             parameter._cast(self.dtype)
 
-    def _pack(self, precision: str | None) -> None:
-        """Pack those of its own parameters that gain by it."""
+    def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
+        """Those of its own parameters that gain by being packed."""
+        return {}
 
     def _fused(self) -> dict[str, list[int]]:
         """Its Linears that are several side by side, by attribute, with the widths of those."""

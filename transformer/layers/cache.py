@@ -1,8 +1,12 @@
 """What attention keeps from one step of decoding to the next."""
 
+import operator
 from typing import Any
 
 from fwmatrix import Matrix, nn
+
+# The tokens for which a batch has room beyond its needs. Memory costs nothing until it is written.
+SPARE_TOKENS = 2048
 
 
 class KeyValueCache:
@@ -18,25 +22,19 @@ class KeyValueCache:
 
     def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
         """Append flat (tokens, 2 d) keys and values, of which row i has lengths[i]."""
-        rows, width = len(lengths), keys_values.shape[-1]
+        rows = len(lengths)
         if not self.lengths:
-            self.lengths = [0] * rows
-            self._hold(Matrix.zeros(rows, 0, width, dtype=keys_values.dtype))
+            self.lengths, self._sheets = [0] * rows, list(range(rows))
+            self._hold(Matrix.empty(rows, 0, keys_values.shape[-1], dtype=keys_values.dtype))
         elif rows != len(self.lengths):
             raise ValueError(f"the cache holds {len(self.lengths)} rows, but {rows} were given")
-        elif self._sheets != list(range(len(self._store))):
-            self._hold(self._store.take(self._sheets, axis=0))
-        starts, self._sheets = self.lengths, list(range(rows))
-        self.lengths = [start + length for start, length in zip(starts, lengths, strict=True)]
-
-        old, capacity = self._store, self._store.shape[1]
-        if max(self.lengths) > capacity:
-            grown = max(*self.lengths, capacity + capacity // 2 + 8)
-            self._hold(Matrix.zeros(rows, grown, width, dtype=old.dtype))
-            self._store[:, :capacity] = old
-        if len(set(starts)) == len(set(lengths)) == 1:
-            new = keys_values.reshape(rows, lengths[0], width)
-            self._store[:, starts[0] : self.lengths[0]] = new
+        starts, stops = self.lengths, list(map(operator.add, self.lengths, lengths))
+        if self._is_regrouped or max(stops) > self._capacity:
+            self._move(max(stops))
+        self.lengths = stops
+        if starts.count(starts[0]) == stops.count(stops[0]) == rows:
+            new = keys_values.reshape(rows, lengths[0], self._width)
+            self._store[:, starts[0] : stops[0]] = new
             return
         done = 0
         for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
@@ -54,25 +52,36 @@ class KeyValueCache:
         """`nn.attention` of flat queries over what each row has seen."""
         return nn.attention(
             queries, self._keys, self._values, n_heads, lengths=lengths, key_lengths=self.lengths,
-            key_starts=[sheet * self._store.shape[1] for sheet in self._sheets], causal=causal,
-            **options,
+            key_starts=self._key_starts, causal=causal, **options,
         )  # fmt: skip
 
     def select(self, rows: list[int]) -> None:
         """Keep these rows, in this order. A row may be named several times."""
         self._sheets = [self._sheets[row] for row in rows]
         self.lengths = [self.lengths[row] for row in rows]
+        self._hold(self._store)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs views of its own store."""
         vars(self).update(state)
         self._hold(self._store)
 
+    def _move(self, needed: int) -> None:
+        """To a store where each row has a sheet of its own, with room to grow."""
+        old, rows, used = self._store, len(self.lengths), max(self.lengths)
+        capacity = needed + max(SPARE_TOKENS // rows, needed // 2)
+        store = Matrix.empty(rows, capacity, self._width, dtype=old.dtype)
+        store[:, :used] = old[:, :used].take(self._sheets, axis=0)
+        self._sheets = list(range(rows))
+        self._hold(store)
+
     def _hold(self, store: Matrix) -> None:
         """Of (sheets, capacity, keys and values side by side)."""
         sheets, capacity, width = store.shape
         table = store.reshape(sheets * capacity, width)
-        self._store = store
+        self._store, self._capacity, self._width = store, capacity, width
+        self._key_starts = [sheet * capacity for sheet in self._sheets]
+        self._is_regrouped = self._sheets != list(range(sheets))
         self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from fwmatrix import Matrix, asmatrix, nn
 from transformer.core.checks import Seed, check_sizes
 from transformer.core.module import Module
-from transformer.core.parameter import Parameter
+from transformer.core.parameter import Packing, Parameter
 
 
 class Embedding(Module):
@@ -39,9 +39,9 @@ class Embedding(Module):
         rows = nn.embedding(self.weight.stored, ids, sparse=self.sparse)
         return rows if self.scale == 1 else self.scale * rows
 
-    def _pack(self, precision: str | None) -> None:
-        if precision == "int8":  # a lookup is no faster for it, but the table is smaller
-            self.weight._pack(precision, transposed=True)
+    def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
+        is_smaller = precision not in (None, str(self.dtype))  # a lookup is no faster for it
+        return {self.weight: Packing(precision, transposed=True)} if is_smaller else {}
 
 
 class TiedProjection(Module):
@@ -59,5 +59,5 @@ class TiedProjection(Module):
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
         return nn.linear(asmatrix(x, self.dtype), self.weight.stored.T)
 
-    def _pack(self, precision: str | None) -> None:
-        self.weight._pack(precision, transposed=True)
+    def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
+        return {self.weight: Packing(precision, transposed=True)}

@@ -9,7 +9,7 @@ import fwmatrix
 from fwmatrix import Generator, Matrix, asmatrix, nn
 from transformer.core.checks import Seed, check_choice, check_sizes
 from transformer.core.module import Module
-from transformer.core.parameter import Parameter
+from transformer.core.parameter import Packing, Parameter
 from transformer.core.structure import Contents
 
 ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
@@ -53,9 +53,9 @@ class Linear(Module):
         bias = self.bias.stored if self.bias else None
         return nn.linear(asmatrix(x, self.dtype), self.weight.stored, bias)
 
-    def _pack(self, precision: str | None) -> None:
-        if min(self.weight.shape) >= NARROWEST_PACKED:
-            self.weight._pack(precision)
+    def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
+        is_wide = min(self.weight.shape) >= NARROWEST_PACKED
+        return {self.weight: Packing(precision)} if is_wide else {}
 
 
 class Activation(Module):

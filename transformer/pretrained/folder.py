@@ -2,14 +2,12 @@
 
 import copy
 import json
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fwmatrix
-from fwmatrix import Matrix
 
 from .hub import Access, Repository
 
@@ -91,13 +89,11 @@ class Folder:
                 raise self.unsupported(setting, settings[setting], repr(value))
 
     @contextmanager
-    def weights(self) -> Iterator[Mapping[str, Matrix]]:
-        """Each is read when it is looked up."""
+    def weights(self) -> Iterator[dict[str, Any]]:
+        """The open file that holds each, by its name."""
         with ExitStack() as stack:
-            shards: list[Any] = [
-                stack.enter_context(fwmatrix.open_matrices(p)) for p in self._shards()
-            ]
-            yield ChainMap(*shards)
+            shards = [stack.enter_context(fwmatrix.open_matrices(p)) for p in self._shards()]
+            yield {name: shard for shard in reversed(shards) for name in shard}
 
     def sizes(self) -> list[int]:
         """The most weights that each file can hold."""

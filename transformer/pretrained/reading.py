@@ -1,13 +1,13 @@
 """Our model, built from a checkpoint's configuration and filled with its weights."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fwmatrix import Matrix, concatenate
+from fwmatrix import Matrix, asmatrix, concatenate, nn
 from transformer.core.checks import warn
-from transformer.core.module import Module
-from transformer.core.parameter import weights_to_be_loaded
-from transformer.core.structure import Contents
+from transformer.core.module import Module, packings
+from transformer.core.parameter import Packing, weights_to_be_loaded
 from transformer.layers.linear import Linear
 
 from .family import Family, Tensor
@@ -15,6 +15,7 @@ from .folder import Folder
 
 _ADVICE = "the checkpoint is incomplete, or does not match its config.json; download it again"
 _LM_HEAD = "lm_head.weight"
+_ROWS_AT_ONCE = 1024
 
 
 def load_model(
@@ -22,8 +23,8 @@ def load_model(
 ) -> Any:
     """An encoder gets a head from `add_head`, or else the checkpoint's pooler, if it has one."""
     keywords = family.keywords(folder)
-    with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
-        names = _Names(folder, family, weights)
+    with folder.weights() as files, weights_to_be_loaded(folder.sizes()):
+        names = _Names(folder, family, files)
         if keywords.get("tie_embeddings"):
             keywords["tie_embeddings"] = names.tie_head()
         try:
@@ -42,36 +43,66 @@ def load_model(
 class _Names:
     """Finds a tensor under any of the names that checkpoints give it."""
 
-    def __init__(self, folder: Folder, family: Family, weights: Mapping[str, Matrix]) -> None:
-        self._folder, self._family, self._weights = folder, family, weights
+    def __init__(self, folder: Folder, family: Family, files: Mapping[str, Any]) -> None:
+        self._folder, self._family, self._files = folder, family, files
         self._stand_ins: dict[str, str] = {}
 
     def find(self, name: str) -> str | None:
         older = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
         spellings = [start + each for each in (name, older) for start in (self._family.prefix, "")]
-        return next((s for s in spellings if s in self._weights), self._stand_ins.get(name))
+        return next((s for s in spellings if s in self._files), self._stand_ins.get(name))
 
     def tie_head(self) -> bool:
         """Whether the head is the embedding: either may be the only one saved, or both alike."""
         table = f"{next(iter(self._family.names.values()))}.weight"
         found, others = self.find(table), ("encoder.embed_tokens.weight", _LM_HEAD)
-        if found is None and (found := next(filter(self._weights.__contains__, others), None)):
+        if found is None and (found := next(filter(self._files.__contains__, others), None)):
             self._stand_ins[table] = found
-        if found in (None, _LM_HEAD) or _LM_HEAD not in self._weights:
+        if found in (None, _LM_HEAD) or _LM_HEAD not in self._files:
             return True
-        return bool(self._weights[str(found)] == self._weights[_LM_HEAD])
+        pair = str(found), _LM_HEAD
+        shape, other = (self._files[name].shape_of(name) for name in pair)
+        return shape == other and all(
+            operator.eq(*(self._files[n].rows_of(n, row, row + _ROWS_AT_ONCE) for n in pair))
+            for row in range(0, shape[0], _ROWS_AT_ONCE)
+        )
 
-    def read(self, tensor: Tensor, whole: tuple[int, ...]) -> Matrix:
-        """As it lies in our parameter, which has the `whole` shape."""
-        if (name := self.find(tensor.name)) is None:
-            raise ValueError(f"{self._folder.name} has no weight {tensor.name}: {_ADVICE}")
-        shape = (*whole[:-1], tensor.columns.stop - tensor.columns.start)
-        shape, matrix = shape[::-1] if tensor.is_transposed else shape, self._weights[name]
-        if matrix.shape != shape:
-            raise ValueError(
-                f"{self._folder.name}: {name} has shape {matrix.shape}, not {shape}: {_ADVICE}"
-            )
-        return matrix.T if tensor.is_transposed else matrix
+    def read(self, tensors: list[Tensor], whole: tuple[int, ...]) -> Matrix:
+        """Side by side, as in our parameter. Files hold them transposed, and so they are joined."""
+        parts = [self._files[name][name] for name in self._checked(tensors, whole)]
+        joined: Matrix = parts[0] if len(parts) == 1 else concatenate(parts)
+        return joined.T if tensors[0].is_transposed else joined
+
+    def packed(self, tensors: list[Tensor], whole: tuple[int, ...], packing: Packing) -> Any:
+        """Of tensors whose rows are the packed weight's columns, read a few rows at a time."""
+        names = self._checked(tensors, whole)
+        starts = [tensor.columns.start for tensor in tensors]
+
+        def columns(first: int, stop: int) -> Matrix:
+            parts = [
+                self._files[name].rows_of(name, max(first - start, 0), max(stop - start, 0))
+                for name, start in zip(names, starts, strict=True)
+            ]
+            return asmatrix(concatenate(parts), "float32")
+
+        d_in, d_out = whole[::-1] if packing.transposed else whole
+        weight = nn.pack_columns(columns, d_in, d_out, str(packing.precision))
+        return weight.T if packing.transposed else weight
+
+    def _checked(self, tensors: list[Tensor], whole: tuple[int, ...]) -> list[str]:
+        """Their names in the files. Our parameter has the `whole` shape."""
+        names = []
+        for tensor in tensors:
+            if (name := self.find(tensor.name)) is None:
+                raise ValueError(f"{self._folder.name} has no weight {tensor.name}: {_ADVICE}")
+            shape = (*whole[:-1], tensor.columns.stop - tensor.columns.start)
+            shape = shape[::-1] if tensor.is_transposed else shape
+            if (found := self._files[name].shape_of(name)) != shape:
+                raise ValueError(
+                    f"{self._folder.name}: {name} has shape {found}, not {shape}: {_ADVICE}"
+                )
+            names.append(name)
+        return names
 
     def warn_of_spare_blocks(self, model: Module) -> None:
         for ours, theirs in self._family.names.items():
@@ -86,16 +117,12 @@ class _Names:
 
 def _fill(model: Module, family: Family, names: _Names, precision: str) -> None:
     """Each parameter is read and packed in turn, so memory holds little more than the model."""
-    contents = Contents(model)
-    for name, parameter, tensors in family.tensors(model):
-        parameter._adopt(_joined([names.read(tensor, parameter.shape) for tensor in tensors]))
-        if name.endswith(".weight"):  # through a tie too, as a table may be the projection
-            for user in [name, *(other for other, first in contents.ties.items() if first == name)]:
-                contents.modules[user.rpartition(".")[0]]._pack(precision)
-
-
-def _joined(parts: list[Matrix]) -> Matrix:
-    """Side by side. Their files hold them transposed, and that way they are joined by rows."""
-    if len(parts) == 1:
-        return parts[0]
-    return concatenate(parts) if parts[0].ndim == 1 else concatenate([p.T for p in parts]).T
+    plans = packings(model, precision)
+    for _, parameter, tensors in family.tensors(model):
+        packing = plans.get(parameter)
+        if packing and packing.transposed != tensors[0].is_transposed:
+            parameter._adopt(names.packed(tensors, parameter.shape, packing))
+            continue
+        parameter._adopt(names.read(tensors, parameter.shape))
+        if packing:
+            parameter._pack(*packing)

@@ -127,11 +127,11 @@ def read_sentence_settings(folder: Folder) -> SentenceSettings:
 def load_dense(folders: tuple[Folder, ...], width: int) -> Sequential | None:
     layers: list[Any] = []
     for folder in folders:
-        with folder.weights() as weights, weights_to_be_loaded(folder.sizes()):
+        with folder.weights() as files, weights_to_be_loaded(folder.sizes()):
             outputs = Setting("out_features", width).read(folder)
             linear = Linear(width, outputs, bias=Setting("bias", True).read(folder))
             for name, parameter in linear.parameters().items():
-                found = weights.get(f"linear.{name}")
+                found = files.get(f"linear.{name}", {}).get(f"linear.{name}")
                 if found is None or found.shape != parameter.shape[::-1]:
                     shape = parameter.shape[::-1]
                     raise ValueError(f"{folder.name} has no linear.{name} of shape {shape}")

@@ -102,7 +102,7 @@ class SentenceEncoder(Published):
         anew = changed & {"pretrained", "revision"} or any(
             getattr(self, n) is None for n in changed
         )
-        if anew or ("precision" in changed and self.precision != "int8"):
+        if anew or ("precision" in changed and self._in_use["precision"] != "float32"):
             super()._apply(changed)
             return
         model: Any = copy.deepcopy(self._model)

@@ -22,7 +22,7 @@ _Work: TypeAlias = list[Any]  # of (weights, gradient, *moments, the step's numb
 
 
 class Optimizer:
-    """What Adam and SGD share.
+    """What the optimisers share.
 
     `lr` is a number or a schedule. Each step first shrinks a weight by lr * `weight_decay`.
     With `clip_norm`, gradients whose joint length is greater are scaled down to it.
@@ -42,7 +42,7 @@ class Optimizer:
         """Update every trainable parameter, or, if a gradient is not finite, none."""
         work, states = [], []
         for p in _trainable(model):
-            state = self._states.get(p) or self._start(p)
+            state = self._states.get(p) or self._start(p, model)
             gradient = p.grad if p._grad is None else p._grad  # still sparse, if it is
             work.append((p.value, gradient, *state.moments, state.steps + 1))
             states.append(state)
@@ -53,7 +53,7 @@ class Optimizer:
             state.steps += 1
         self.steps += 1
 
-    def _start(self, parameter: Parameter) -> _State:
+    def _start(self, parameter: Parameter, model: Module) -> _State:
         zeros = Matrix.zeros(parameter.shape, dtype=parameter.stored.dtype)
         self._states[parameter] = _State(self._moments(zeros))
         return self._states[parameter]
@@ -71,11 +71,13 @@ class Optimizer:
     def _import(
         self, parameters: dict[str, Parameter], state: dict[str, Any], moments: dict[str, Matrix]
     ) -> None:
-        count, self.steps = len(self._moments(Matrix.zeros(0))), state["steps"]
+        most, self.steps = len(self._moments(Matrix.zeros(0))), state["steps"]
         self._states = {p: kept for p, kept in self._states.items() if p not in parameters.values()}
         for name, steps in state["each"].items():
-            own = [moments[f"moment{i}/{name}"] for i in range(count)]
-            self._states[parameters[name]] = _State(own, steps)
+            keys = (f"moment{i}/{name}" for i in range(most))
+            self._states[parameters[name]] = _State(
+                [moments[k] for k in keys if k in moments], steps
+            )
 
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError

@@ -1,10 +1,12 @@
+from fwmatrix._kernels.blocking cimport Packing
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
 # w[p, j] = means[p] + factors[p] q[p, j] scales[j], for p < k and j < n, with q in the panels of
-# fw_int8_strip.
+# fw_integer_strip.
 cdef struct Weights:
-    Py_ssize_t k, n
+    Py_ssize_t k, n, lines
+    Packing packing
     const char* panels
     const float* scales
     const float* factors

@@ -1,13 +1,13 @@
-"""The product with int8 weights. Each row of x is quantised on its own, a block at a time, so an
+"""The product with integer weights. Each row of x is quantised on its own, a block at a time, so an
 outlying value coarsens only its own block, and a row's result does not depend on the batch.
 
 Each part quantises its own rows, just before it needs them, so that they stay in its cache.
 """
 
-from fwmatrix._kernels.blocking cimport Plane, activate
+from fwmatrix._kernels.blocking cimport INT4, Plane, activate
 from fwmatrix._kernels.grid cimport Grid, boundary, ceil_div, grid_of, round_up
 from fwmatrix._runtime.core cimport (
-    FW_INT8_BLOCK, FW_TILE_ROWS, PACKING, fw_int8_block, fw_int8_strip, run, scratch, threads_for
+    FW_INT8_BLOCK, FW_TILE_ROWS, PACKING, fw_int8_block, fw_integer_strip, run, scratch, threads_for
 )
 
 cdef enum:
@@ -40,7 +40,7 @@ cdef int project(
         job.row_parts -= job.row_parts % threads
     else:
         job.col_parts = round_up(
-            ceil_div(w.k * w.n, STREAMED_BYTES), ceil_div(threads, job.row_parts)
+            ceil_div(4 * w.lines * w.n, STREAMED_BYTES), ceil_div(threads, job.row_parts)
         )
     return run(task, &job, job.row_parts * job.col_parts, cycles)
 
@@ -71,12 +71,14 @@ cdef int do_part(
     if blocks == NULL:
         return 1
     cdef float* offsets = <float*>(blocks + count)
-    cdef Py_ssize_t col = left, row, r, depth = round_up(w.k, 4), x_row = job.x.strides[1]
+    cdef Py_ssize_t col = left, row, r, depth = 4 * w.lines, x_row = job.x.strides[1]
     cdef Py_ssize_t block_cols = round_up(ceil_div(BLOCK_BYTES, depth), job.ops.tile_cols)
+    if rows == 1:  # it reads each weight once
+        block_cols = right - left
     cdef const char* x = job.x.data + top * x_row
     cdef const float* values
-    cdef fw_int8_strip s
-    s.depth, s.a_step, s.c_row = w.k, rows, job.out.strides[1]
+    cdef fw_integer_strip s
+    s.depth, s.lines, s.a_step, s.c_row = w.k, w.lines, rows, job.out.strides[1]
     while col < right:
         s.cols, s.b = min(block_cols, right - col), w.panels + col * depth
         s.scales, s.bias = w.scales + col, job.bias + col if job.bias else NULL
@@ -87,7 +89,7 @@ cdef int do_part(
             if col == left:
                 for r in range(row, row + s.rows):
                     values = <const float*>(x + r * x_row)
-                    job.ops.quantize(w.k, values, w.factors, blocks + r, rows)
+                    job.ops.quantize(w.k, values, w.factors, blocks + r, rows, w.packing == INT4)
                     offsets[r] = <float>job.ops.dot(w.k, values, w.means)
             s.ahead, s.ahead_bytes = s.b + s.cols * depth, s.cols * depth  # the next weights
             if col > left:  # of which each strip fetches its share
@@ -95,7 +97,7 @@ cdef int do_part(
                 s.ahead_bytes = s.ahead_bytes * s.rows // rows
             elif row + s.rows < rows:  # but rows to quantise come first
                 s.ahead, s.ahead_bytes = x + (row + s.rows) * x_row, s.rows * w.k * sizeof(float)
-            job.ops.int8_strip(&s)
+            (job.ops.int4_strip if w.packing == INT4 else job.ops.int8_strip)(&s)
             if job.activation:
                 activate(
                     job.activation, Plane(s.c, s.c_row, sizeof(float)), Plane(NULL, 0, 0), s.rows,

@@ -1,0 +1,73 @@
+"""SmolLM2 in the narrow precisions, against llama.cpp with and without its flash attention."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from inference_rows import PROSE
+from limits import limits
+from llama_peer import KINDS, Peer
+from published import LARGER_SMOLLM, SMOLLM
+from timing import Row, Timer, timer
+
+from transformer import TextGenerator
+from transformer.decoding import search
+
+NEW_TOKENS, PROMPT, DEEP = 32, 256, 2048
+TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.3}
+
+
+def _ours(model: Any, known: list[int], fed: list[int], count: int) -> Timer:
+    """The time to read `fed` and write `count` tokens, when `known` is in the cache."""
+    state = model._start(1)
+    search.decode(state, [known + fed], search.Picking([1], None))
+
+    def write() -> None:
+        state.truncate(len(known))
+        search.decode(state, [fed], search.Picking([count], None))
+
+    return timer(write)
+
+
+def _theirs(name: str, precision: str, flash: bool, *work: Any) -> Timer:
+    known, fed, count = work
+    peer = Peer(name, precision, len(known + fed) + count, flash_attn=flash)
+    peer.feed([known + fed])
+
+    def write() -> None:
+        peer.truncate(len(known))
+        peer.greedy(fed, count)
+
+    return timer(write)
+
+
+def _rows(name: str) -> Iterator[Row]:
+    for precision, target in TARGETS.items():
+        llm = TextGenerator.from_pretrained(name, precision=precision)
+        ids = llm._pieces.encode([PROSE * 100])[0]
+        read = NEW_TOKENS * sum(p.stored.nbytes for p in llm.model.parameters().values())
+        works = [
+            (f"{NEW_TOKENS} tokens", ids[:16], ids[16:17], NEW_TOKENS, target, read),
+            (f"a prompt of {PROMPT}", [], ids[:PROMPT], 1, 1.3, 0),
+        ]
+        if precision == "int8":
+            works += [(f"{NEW_TOKENS} after {DEEP:,}", ids[:DEEP], ids[:1], NEW_TOKENS, 1.5, 0)]
+        for title, *work, least, size in works:
+            peers = {
+                f"llama.cpp {KINDS[precision]}{' flash' * flash}": partial(
+                    _theirs, name, precision, flash, *work
+                )
+                for flash in (False, True)
+            }
+            label = f"{name.partition('/')[2].removesuffix('-Instruct')}, {title}, {precision}"
+            is_headline = name == SMOLLM and precision != "bfloat16" and "after" not in title
+            floor = limits().floor(0, read=size)
+            yield Row(label, _ours(llm.model, *work), peers, least, floor, label * is_headline)
+
+
+def llama() -> Iterator[Row]:
+    return _rows(SMOLLM)
+
+
+def larger_llama() -> Iterator[Row]:
+    return _rows(LARGER_SMOLLM)
