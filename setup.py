@@ -27,6 +27,12 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 elif platform.machine().lower() in ("aarch64", "arm64"):
     LEVELS["dotprod"] = ["-march=armv8.2-a+dotprod"]
 
+LINK_FLAGS, COMPILER = ["-pthread"], {}
+if platform.system() == "Windows":  # MSVC has no vector extensions, so this takes MinGW-w64's GCC
+    # Windows aligns the stack to 16 bytes, and GCC spills wider vectors as if it had done more.
+    FLAGS += ["-DMS_WIN64", "-Wa,-muse-unaligned-vector-move"]
+    LINK_FLAGS, COMPILER = ["-static", "-s"], {"compiler": "mingw32"}
+
 SANITIZERS = []
 if CHECKED:
     SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
@@ -47,7 +53,7 @@ def extension(source: str, extra_sources: list[str]) -> Extension:
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         depends=files("**/*.h") if extra_sources else ["fwmatrix/_simd/table.h"],
         extra_compile_args=[*FLAGS, *["-O0"] * CHECKED, "-Wno-unused-function"],
-        extra_link_args=[*SANITIZERS, "-pthread"],
+        extra_link_args=[*SANITIZERS, *LINK_FLAGS],
     )
 
 
@@ -87,5 +93,5 @@ setup(
             "embedsignature.format": "clinic",
         },
     ),
-    options={"build_ext": {"parallel": JOBS}},
+    options={"build_clib": COMPILER, "build_ext": {"parallel": JOBS, **COMPILER}},
 )

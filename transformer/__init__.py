@@ -34,6 +34,7 @@ from .text.encoder_input import EncoderInput as _EncoderInput
 from .training import Model
 from .training.data import stratified_split
 from .training.history import History
+from .training.muon import Muon
 from .training.optimizers import SGD, Adam, clip_grad_norm
 from .training.schedules import CosineDecay, InverseSqrtDecay, LinearDecay
 
@@ -60,6 +61,7 @@ __all__ = [
     "Model",
     "Module",
     "MultiHeadAttention",
+    "Muon",
     "Parameter",
     "PositionalEncoding",
     "RMSNorm",

@@ -25,7 +25,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         # The old file's permissions, or the usual ones: a writer may have narrowed them.
         mode = (target if target.exists() else draft).stat().st_mode
         yield draft
-        with draft.open("rb") as written:
+        with draft.open("r+b") as written:  # Windows flushes only what is open for writing
             os.fsync(written.fileno())
         draft.chmod(mode)
         draft.replace(target)

@@ -8,23 +8,16 @@ and the spans' outputs are then weighed by their shares of the whole.
 from libc.math cimport INFINITY, exp
 from libc.string cimport memset
 
-from fwmatrix._kernels.blocking cimport Plane, Product, moved, plain_product, transposed
+from fwmatrix._kernels.blocking cimport Plane, Product, moved, plain_product
 from fwmatrix._kernels.grid cimport ceil_div, round_up, write
 from fwmatrix._kernels.paths cimport multiply_here
 from fwmatrix._runtime.core cimport (
-    OWN_WORK, allocate, fw_band, fw_table, release, run, scratch, table_for
+    OWN_WORK, allocate, fw_band, fw_fetcher, fw_table, release, run, scratch, table_for
 )
 
-
-cdef extern from *:
-    void __builtin_prefetch(const void* address, int writes, int locality) nogil
-
-
 cdef enum:
-    SPAN_BYTES = 98304  # of keys and values, which then stay in L2
+    SPAN_BYTES = 98304  # of keys and values, which stay in L2 beside the next span
     FEWEST_KEYS = 16  # in a span; a whole vector of scores at any level
-    STREAMS = 4  # see streams.h
-    CACHE_LINE = 64
 
 
 # A span's part of one head's softmax is total exp(top).
@@ -87,44 +80,35 @@ cdef int span_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
     return 0
 
 
-cdef int do_span(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize_t keys) noexcept nogil:
+cdef int do_span(
+    const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
     cdef const Sequences* s = job.sequences
-    cdef Py_ssize_t size = job.ops.itemsize, group = s.heads // s.kv_heads, head, kv_head, first
+    cdef Py_ssize_t size = job.ops.itemsize, group = s.heads // s.kv_heads, row = job.span * size
     cdef Py_ssize_t key_size = job.q.shape[2] // s.heads, value_size = job.out.shape[2] // s.heads
-    cdef Plane k = plane(&job.k, start), v = plane(&job.v, start)
-    cdef Plane q = Plane(plane(&job.q, item // job.spans).data, key_size * size, size)
-    cdef Plane out = Plane(moved(job.parts, item, 0).data, value_size * size, size)
-    cdef Plane probs = Plane(scratch(OWN_WORK, group * job.span * size), job.span * size, size)
-    if probs.data == NULL:
+    cdef char* scores = scratch(OWN_WORK, group * row)
+    if scores == NULL:
         return 1
-    prefetch(job, k, v, keys)
-    cdef Product scores = plain_product(group, keys, key_size, q, transposed(k), probs)
-    cdef Product outputs = plain_product(group, value_size, keys, probs, v, out)
-    for kv_head in range(s.kv_heads):
-        first = item * s.heads + kv_head * group
-        if multiply_here(job.ops, &scores):
-            return 1
-        for head in range(group):
-            normalize(job, moved(probs, head, 0).data, keys, first + head)
-        if multiply_here(job.ops, &outputs):
-            return 1
-        scores.a, scores.b = moved(scores.a, group, 0), moved(scores.b, key_size, 0)
-        outputs.c, outputs.b = moved(outputs.c, group, 0), moved(outputs.b, 0, value_size)
+    cdef Plane q = plane(&job.q, item // job.spans), out = moved(job.parts, item, 0)
+    cdef Plane k = plane(&job.k, start), v = plane(&job.v, start)
+    cdef fw_band queries = fw_band(group, key_size, q.data, key_size * size, scores, row)
+    cdef fw_band weights = fw_band(group, count, scores, row, out.data, value_size * size)
+    cdef fw_band keys = fw_band(count, key_size, k.data, k.row, NULL, 0)
+    cdef fw_band values = fw_band(count, value_size, v.data, v.row, NULL, 0)
+    cdef Py_ssize_t i, head = item * s.heads
+    # The next span. In a cache, each row's values follow its keys, so that is one run of memory.
+    cdef fw_fetcher ahead = fw_fetcher(<size_t>k.data + count * k.row, count * k.row // 4, 0)
+    for _ in range(s.kv_heads):
+        job.ops.score_keys(&queries, &keys, &ahead)
+        for i in range(group):
+            normalize(job, scores + i * row, count, head + i)
+        job.ops.mix_values(&weights, &values, &ahead)
+        head += group
+        queries.x += group * queries.x_row
+        weights.out += group * weights.out_row
+        keys.x += key_size * size
+        values.x += value_size * size
     return 0
-
-
-cdef void prefetch(const Job* job, Plane k, Plane v, Py_ssize_t keys) noexcept nogil:
-    cdef Py_ssize_t key, apart = ceil_div(keys, STREAMS)
-    for key in range(apart):
-        prefetch_rows(moved(k, key, 0), apart, job.k.shape[2])
-        prefetch_rows(moved(v, key, 0), apart, job.v.shape[2])
-
-
-cdef inline void prefetch_rows(Plane rows, Py_ssize_t apart, Py_ssize_t cols) noexcept nogil:
-    cdef Py_ssize_t line, stream
-    for line in range(ceil_div(cols * rows.col, CACHE_LINE)):
-        for stream in range(STREAMS):
-            __builtin_prefetch(rows.data + stream * apart * rows.row + line * CACHE_LINE, 0, 2)
 
 
 cdef void normalize(const Job* job, char* scores, Py_ssize_t keys, Py_ssize_t place) noexcept nogil:

@@ -59,6 +59,10 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         char* out
         fw_size out_row
 
+    ctypedef struct fw_fetcher:
+        uintptr_t start
+        size_t gap, line
+
     ctypedef struct fw_panel:
         fw_size rows, cols, first_col
         char* a
@@ -121,6 +125,8 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*combine)(
             fw_size, fw_size, const char*, fw_size, const fw_size*, const void*, void*
         ) noexcept nogil
+        void (*score_keys)(const fw_band*, const fw_band*, fw_fetcher*) noexcept nogil
+        void (*mix_values)(const fw_band*, const fw_band*, fw_fetcher*) noexcept nogil
         void (*softmax)(const fw_band*, fw_size, double) noexcept nogil
         void (*softmax_grad)(const fw_band*, const char*, fw_size, double) noexcept nogil
         fw_loss loss_of_logits, loss_of_probs

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from itertools import combinations, starmap
 from pathlib import Path
@@ -12,14 +13,23 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
     joblib and job schedulers set the latter to give each worker its share.
     """
-    if hasattr(os, "sched_getaffinity"):
-        allowed = len(os.sched_getaffinity(0))
-    else:
-        allowed = os.cpu_count() or 1
+    allowed = _affinity() or os.cpu_count() or 1
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdecimal() and int(share) > 0:
         allowed = min(allowed, int(share))
     return min([allowed, *(math.ceil(quota) for quota in _cgroup_quotas(root))])
+
+
+def _affinity() -> int:
+    """How many processors are in this process's mask; or 0, where there is no telling."""
+    if sys.platform == "win32":
+        import ctypes
+
+        own, system, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+        ask = ctypes.windll.kernel32.GetProcessAffinityMask
+        ask(this_process, ctypes.byref(own), ctypes.byref(system))
+        return own.value.bit_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
 
 
 def _cgroup_quotas(root: Path) -> Iterator[float]:

@@ -1,8 +1,6 @@
-#define _DEFAULT_SOURCE
-#include "storage.h"
+#include "system.h"
 
-#include <stdlib.h>
-#include <sys/mman.h>
+#include "storage.h"
 
 #define POOL_LIMIT ((size_t)256 << 20) /* holds a training step of a mid-sized model */
 #define LARGEST_POOLED (POOL_LIMIT / 4)
@@ -28,7 +26,7 @@ static void drain(void) {
         while (free_blocks[class]) {
             void *block = free_blocks[class];
             free_blocks[class] = *(void **)block;
-            free(block);
+            os_free(block);
         }
     pooled = 0;
 }
@@ -36,11 +34,8 @@ static void drain(void) {
 static void *fresh_block(size_t bytes) {
     /* Huge pages spare a large operand most of its page faults and TLB misses. */
     const int huge = bytes >= 2 * HUGE_PAGE;
-    void *block;
-    if (posix_memalign(&block, huge ? HUGE_PAGE : FW_ALIGNMENT, bytes ? bytes : 1)) return NULL;
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
+    void *block = os_allocate(huge ? HUGE_PAGE : FW_ALIGNMENT, bytes ? bytes : 1);
+    if (block && huge) os_use_huge_pages(block, bytes);
     return block;
 }
 
@@ -56,7 +51,7 @@ void *fw_allocate(size_t bytes) {
 
 void fw_release(void *block, size_t bytes) {
     if (!is_pooled(bytes)) {
-        free(block);
+        os_free(block);
         return;
     }
     const int class = size_class(&bytes);

@@ -1,17 +1,10 @@
-/* All that is specific to POSIX threads is here. */
-#define _POSIX_C_SOURCE 200809L
-#include "threads.h"
+#include "system.h"
 
 #include <fenv.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <time.h>
 
 #include "storage.h"
+#include "threads.h"
 
 /* Longer than the Python between two kernels of a training step; a wake-up costs about as much. */
 #define SPIN_NANOSECONDS 200000
@@ -44,10 +37,10 @@ static struct {
     atomic_int sleepers, spinners; /* a worker that is busy counts as spinning */
     _Alignas(64) atomic_int busy;
     int workers; /* started so far; guarded by busy */
-    pthread_mutex_t lock;
-    pthread_cond_t work_posted, threads_raised;
-} pool = {.threads = 1, .lock = PTHREAD_MUTEX_INITIALIZER,
-          .work_posted = PTHREAD_COND_INITIALIZER, .threads_raised = PTHREAD_COND_INITIALIZER};
+    os_lock lock;
+    os_condition work_posted, threads_raised;
+} pool = {.threads = 1, .lock = OS_LOCK, .work_posted = OS_CONDITION,
+          .threads_raised = OS_CONDITION};
 
 static int any_left(uint64_t range) { return (uint32_t)range < range >> 32; }
 
@@ -77,24 +70,18 @@ static int relax(unsigned turn) {
     __asm__ volatile("yield");
 #endif
     if (turn % PAUSES_PER_YIELD) return 0;
-    sched_yield();
+    os_yield();
     return 1;
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 static int spin_for_work(void) {
-    const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    const int64_t deadline = os_nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned turn = 1; !any_left(atomic_load(&pool.unclaimed)); turn++)
-        if (relax(turn) && nanoseconds() > deadline) return 0;
+        if (relax(turn) && os_nanoseconds() > deadline) return 0;
     return 1;
 }
 
-static void *worker(void *argument) {
+static os_result worker(void *argument) {
     const int number = (int)(intptr_t)argument; /* from 1 */
     for (;;) {
         atomic_fetch_add(&pool.spinners, 1);
@@ -105,36 +92,29 @@ static void *worker(void *argument) {
                 atomic_fetch_add(&pool.done_by_workers, 1);
             }
         atomic_fetch_sub(&pool.spinners, 1);
-        pthread_mutex_lock(&pool.lock);
+        os_acquire(&pool.lock);
         while (number >= atomic_load(&pool.threads))
-            pthread_cond_wait(&pool.threads_raised, &pool.lock);
+            os_wait(&pool.threads_raised, &pool.lock);
         atomic_fetch_add(&pool.sleepers, 1);
         if (!any_left(atomic_load(&pool.unclaimed)))
-            pthread_cond_wait(&pool.work_posted, &pool.lock);
+            os_wait(&pool.work_posted, &pool.lock);
         atomic_fetch_sub(&pool.sleepers, 1);
-        pthread_mutex_unlock(&pool.lock);
+        os_release(&pool.lock);
     }
-    return NULL;
+    return 0;
 }
 
 /* A worker that cannot be started is not missed: the others claim its chunks. */
 static void start_workers(void) {
-    sigset_t all, before;
-    sigfillset(&all); /* signals are for Python's threads */
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (pool.workers + 1 < atomic_load(&pool.threads)) {
-        pthread_t thread;
-        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)(pool.workers + 1))) break;
-        pthread_detach(thread);
+    while (pool.workers + 1 < atomic_load(&pool.threads) &&
+           !os_start_thread(worker, (void *)(intptr_t)(pool.workers + 1)))
         pool.workers++;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void wake(pthread_cond_t *condition) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(condition);
-    pthread_mutex_unlock(&pool.lock);
+static void wake(os_condition *condition) {
+    os_acquire(&pool.lock);
+    os_wake_all(condition);
+    os_release(&pool.lock);
 }
 
 int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int wakes) {
@@ -181,24 +161,23 @@ static void forget_workers(void) {
     atomic_store(&pool.sleepers, 0);
     atomic_store(&pool.spinners, 0);
     atomic_store(&pool.busy, 0);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.work_posted, NULL);
-    pthread_cond_init(&pool.threads_raised, NULL);
+    pool.lock = (os_lock)OS_LOCK;
+    pool.work_posted = pool.threads_raised = (os_condition)OS_CONDITION;
 }
 
 /* Each key holds a block that starts with its own capacity. */
-static pthread_key_t scratch_keys[FW_SCRATCH_SLOTS];
+static os_key scratch_keys[FW_SCRATCH_SLOTS];
 
 void *fw_scratch(int slot, size_t bytes) {
-    size_t *block = pthread_getspecific(scratch_keys[slot]);
+    size_t *block = os_get_own(scratch_keys[slot]);
     if (!block || *block < bytes || !FW_REUSE_MEMORY) {
-        void *larger;
-        if (posix_memalign(&larger, FW_ALIGNMENT, FW_ALIGNMENT + bytes)) return NULL;
-        if (pthread_setspecific(scratch_keys[slot], larger)) {
-            free(larger);
+        void *larger = os_allocate(FW_ALIGNMENT, FW_ALIGNMENT + bytes);
+        if (!larger) return NULL;
+        if (os_set_own(scratch_keys[slot], larger)) {
+            os_free(larger);
             return NULL;
         }
-        free(block);
+        os_free(block);
         block = larger;
         *block = bytes;
     }
@@ -207,8 +186,8 @@ void *fw_scratch(int slot, size_t bytes) {
 
 int fw_threads_init(void) {
     for (int slot = 0; slot < FW_SCRATCH_SLOTS; slot++) {
-        const int error = pthread_key_create(&scratch_keys[slot], free);
+        const int error = os_new_key(&scratch_keys[slot]);
         if (error) return error;
     }
-    return pthread_atfork(NULL, NULL, forget_workers);
+    return os_after_fork(forget_workers);
 }

@@ -12,6 +12,7 @@
 #include "pack.h"
 #include "sparse.h"
 #include "sums.h"
+#include "cache_products.h"
 #include "softmax.h"
 #include "layer_norm.h"
 #include "lstm.h"
@@ -36,6 +37,7 @@ const fw_table TABLE = {
     .mark_nonzeros = mark_nonzeros, .sparse_strip = sparse_strip,
     .sum = sum, .squares = squares, .dot = dot, .dots = dots,
     .largest = largest, .smallest = smallest, .find = find, .combine = combine,
+    .score_keys = score_keys, .mix_values = mix_values,
     .softmax = softmax, .softmax_grad = softmax_grad,
     .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
     .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,

@@ -104,6 +104,12 @@ typedef struct {
     fw_size out_row;
 } fw_band;
 
+/* Memory, which may be anywhere, that is prefetched as four streams `gap` bytes apart. */
+typedef struct {
+    uintptr_t start;
+    size_t gap, line; /* the lines so far */
+} fw_fetcher;
+
 /* FW_PANEL_BYTES of each row of a matrix, from its diagonal down. The rows are padded with zeros
  * to a_row bytes, a multiple of that. The first `cols` columns are to be eliminated. */
 typedef struct {
@@ -199,6 +205,10 @@ typedef struct {
     /* out = sum over j < count of weights[j] source[ids[j]]; NULL means 1, and j itself. */
     void (*combine)(fw_size n, fw_size count, const char *source, fw_size stride,
                     const fw_size *ids, const void *weights, void *out);
+
+    /* For any number of rows. The first band's out gets x y' or x y, where y is the second's x. */
+    void (*score_keys)(const fw_band *queries, const fw_band *keys, fw_fetcher *ahead);
+    void (*mix_values)(const fw_band *weights, const fw_band *values, fw_fetcher *ahead);
 
     /* out = softmax(scale x), for scale > 0, over the first seen + r places of row r; any others
      * get 0. out may be x. The gradient's band goes from the probabilities to d_x, which may be

@@ -12,7 +12,7 @@ from .dropout import Dropout
 from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
 from .norm import RMSNorm
-from .positions import rotated
+from .positions import rotated, rotated_from
 
 
 class Heads(Module):
@@ -161,7 +161,8 @@ class MultiHeadAttention(Heads):
         return concatenate([q, k, qkv[..., -keys:]], axis=-1)
 
     def _rotated(self, qkv: Matrix, lengths: Any, cache: Any, positions: Any) -> Matrix:
-        if cache is not None and positions is None:
-            positions = cache.next_positions(lengths)
-        turned, size = self.n_heads + (self.kv_heads or self.n_heads), self._head_size(qkv)
-        return rotated(qkv, turned, self.rotary_frequencies or size, lengths, positions)
+        turned = self.n_heads + (self.kv_heads or self.n_heads)
+        frequencies = self.rotary_frequencies or self._head_size(qkv)
+        if cache is None or positions is not None:
+            return rotated(qkv, turned, frequencies, lengths, positions)
+        return rotated_from(qkv, turned, frequencies, lengths, cache.lengths or [0] * len(lengths))

@@ -41,11 +41,6 @@ class KeyValueCache:
             self._store[row, start : start + length] = keys_values[done : done + length]
             done += length
 
-    def next_positions(self, lengths: list[int]) -> list[int]:
-        """Those of the tokens that `extend` would append."""
-        starts = self.lengths or [0] * len(lengths)
-        return [start + i for start, n in zip(starts, lengths, strict=True) for i in range(n)]
-
     def attend(
         self, queries: Matrix, n_heads: int, lengths: Any, causal: bool = False, **options: Any
     ) -> Matrix:

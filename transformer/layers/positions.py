@@ -128,6 +128,20 @@ def rotated(
     return flat.reshape(x.shape)
 
 
+def rotated_from(
+    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Any, starts: list[int]
+) -> Matrix:
+    """The same for flat sequences that go on from those positions."""
+    return nn.rotary(x, _next_angles(frequencies, x.dtype, tuple(lengths), tuple(starts)), n_heads)
+
+
+@lru_cache(4)  # every layer asks for the same
+def _next_angles(frequencies: Frequencies, dtype: Any, lengths: Any, starts: Any) -> Matrix:
+    positions = [start + i for start, n in zip(starts, lengths, strict=True) for i in range(n)]
+    table = _angles(1 << max(positions, default=0).bit_length(), frequencies, dtype)
+    return nn.embedding(table, positions)
+
+
 @lru_cache(16)
 def _angles(length: int, frequencies: Frequencies, dtype: Any) -> Matrix:
     if isinstance(frequencies, int):

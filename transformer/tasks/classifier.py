@@ -29,6 +29,7 @@ from transformer.training.data import RowBatches, hold_out, paired_rows
 from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.losses import Objective, example_weights
+from transformer.training.monitoring import check_minutes
 from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
 
@@ -112,6 +113,7 @@ class TextClassifier(Published, WeightRouting):
         labels: Iterable[Any],
         sample_weight: Iterable[float] | None = None,
         *,
+        minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[Any]] | None = None,
@@ -126,18 +128,27 @@ class TextClassifier(Published, WeightRouting):
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
 
-        With `lora`, only the head and adapters of that rank are trained, and then merged.
+        With `lora`, only the head and adapters of that rank are trained, and then merged. With
+        `minutes`, the schedule is hurried so that training takes no longer.
         """
         with self._job(checkpoint, distributed, verbose) as job:
+            check_minutes(minutes)
             self._check_options(lora)
             columns = _weighted_examples(texts, labels, sample_weight)
             # Split first, so that the vocabulary owes nothing to the texts held out.
             split = hold_out(columns, validation, job.generator, labelled_examples, columns[1])
-            self._fit(job, *split, epochs, lora, warm_start)
+            self._fit(job, *split, minutes, epochs, lora, warm_start)
         return self
 
     def _fit(
-        self, job: Job, examples: Any, held_out: Any, epochs: Any, lora: Any, warm_start: Any
+        self,
+        job: Job,
+        examples: Any,
+        held_out: Any,
+        minutes: Any,
+        epochs: Any,
+        lora: Any,
+        warm_start: Any,
     ) -> None:
         (texts, labels, weights), count = examples, len(examples[0])
         twin = self._to_train(warm_start, job, self.dropout, lora)
@@ -171,7 +182,7 @@ class TextClassifier(Published, WeightRouting):
             batches=RowBatches(x[:count], y, self.batch_size, weights=weights),
             held_out=held_out and RowBatches(x[count:], held_y, self.batch_size),
             optimizer=optimizer, shuffler=Generator(job.generator), epochs=epochs,
-            objective=objective,
+            minutes=minutes, objective=objective,
         )  # fmt: skip
         learned = {"_model": model, "_reader": reader, "classes_": label_array(classes)}
         self._tune(plan, job, twin, lora, part=trained, **learned)

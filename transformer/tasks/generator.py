@@ -27,18 +27,17 @@ from transformer.training.data import Batches, WindowBatches
 from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.monitoring import check_minutes
-from transformer.training.optimizers import Adam
-from transformer.training.schedules import LinearDecay
 
-from . import corpus
+from . import corpus, recipes
 from .last_turn import LastTurn
 from .published import Published, with_checkpoint_defaults
 from .replies import Options, Replies
 
-# By whether it is pretrained. A short text reaches the fewest steps by more epochs.
-DEFAULTS: dict[bool, dict[str, Any]] = {
-    False: {"max_seq_len": 64, "batch_size": 16, "lr": 3e-3, "epochs": 2, "fewest_steps": 300},
-    True: {"max_seq_len": 128, "batch_size": 4, "lr": 1e-4, "epochs": 1, "fewest_steps": 20},
+# A short text reaches the fewest steps by more epochs.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "muon": {"max_seq_len": 128, "batch_size": 8, "lr": 1.5e-2, "epochs": 1, "fewest_steps": 300},
+    "adam": {"max_seq_len": 64, "batch_size": 16, "lr": 3e-3, "epochs": 2, "fewest_steps": 300},
+    "published": {"max_seq_len": 128, "batch_size": 4, "lr": 1e-4, "epochs": 1, "fewest_steps": 20},
 }
 MOST_EPOCHS = 20  # within a time budget
 LONGEST_CONVERSATION = 1024  # the default max_seq_len for those
@@ -52,7 +51,9 @@ class TextGenerator(Published):
     `max_seq_len` is the tokens in a training window, which for a new model is all that it sees.
     With `from_pretrained`, the sizes and the tokens are the checkpoint's, `fit` fine-tunes, and
     if the checkpoint has a chat template, `chat` holds a conversation.
-    Options left as None have one default for a new model and another for a published one.
+
+    `recipe` is "muon", which learns about twice as fast, or "adam". It is "muon" for a new model
+    unless `lr` is given. The other options that are left as None take the recipe's values.
     """
 
     _pieces: Pieces
@@ -74,6 +75,7 @@ class TextGenerator(Published):
         epochs: int | None = None,
         batch_size: int | None = None,
         lr: float | None = None,
+        recipe: str | None = None,
         pretrained: str | None = None,
         revision: str | None = None,
         precision: str = "float32",
@@ -84,7 +86,7 @@ class TextGenerator(Published):
         self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
         self.dropout, self.epochs, self.batch_size, self.lr = dropout, epochs, batch_size, lr
         self.pretrained, self.revision, self.precision = pretrained, revision, precision
-        self.seed, self.verbose = seed, verbose
+        self.recipe, self.seed, self.verbose = recipe, seed, verbose
 
     def fit(
         self,
@@ -127,14 +129,14 @@ class TextGenerator(Published):
         template_options: Mapping[str, Any],
         warm_start: bool | None,
     ) -> None:
-        defaults = DEFAULTS[self.pretrained is not None]
+        recipe = recipes.recipe_of(self, job, warm_start, lora)
+        defaults = DEFAULTS[recipe if self.pretrained is None else "published"]
         if corpus.holds_conversations(sides[0]):
             defaults = defaults | {"max_seq_len": LONGEST_CONVERSATION}
         width, size = self._setting("max_seq_len", defaults), self._setting("batch_size", defaults)
         check_sizes(max_seq_len=width, batch_size=size)
-        twin = self._to_train(warm_start, job, self.dropout, lora) or self._new(
-            sides[0], width, job
-        )
+        twin = self._to_train(warm_start, job, self.dropout, lora)
+        twin = twin or self._new(sides[0], width, recipe, job)
         width = min(width, twin.model.max_seq_len)
         batches, held_out = (
             None if side is None else twin._batches(side, width, size, template_options)
@@ -143,11 +145,10 @@ class TextGenerator(Published):
         assert batches is not None
         usual = MOST_EPOCHS if minutes else defaults["epochs"]
         epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
-        total = epochs * batches.count
-        rate = LinearDecay(self._rate(defaults["lr"], lora), total, warmup_steps=total // 16)
+        rate = self._rate(defaults["lr"], lora)
         plan = Plan(
             batches=batches, held_out=held_out, shuffler=job.generator,
-            optimizer=Adam(rate, beta2=0.99, weight_decay=0.05, clip_norm=1.0),
+            optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.99),
             epochs=epochs, minutes=minutes, keep_best="val_loss" if held_out else None,
         )  # fmt: skip
         learned = {"_model": twin.model, "_pieces": twin._pieces, "_marks": twin._marks}
@@ -318,7 +319,7 @@ class TextGenerator(Published):
             return WindowBatches(corpus.ids_of_text(self._pieces, data), width, size)
         return corpus.text_batches(self._pieces, data, self._marks[1], width, size)
 
-    def _new(self, data: Any, width: int, job: Job) -> "TextGenerator":
+    def _new(self, data: Any, width: int, recipe: str, job: Job) -> "TextGenerator":
         """A copy with new pieces and a new model for the data."""
         if corpus.holds_conversations(data):
             raise ValueError("conversations need a model with a chat template; see from_pretrained")
@@ -330,11 +331,15 @@ class TextGenerator(Published):
             lines = text.splitlines(keepends=True) if isinstance(data, str) else data
             pieces = Pieces.learn(lines, self.vocab_size, spaced=False)
         ids, twin = corpus.ids_of_text(pieces, text), copy.copy(self)
+        blocks: dict[str, Any] = {"activation": "gelu", "positions": "sinusoidal"}
+        if recipe == "muon":
+            blocks = recipes.muon_blocks(self.d_model, self.n_heads)
         twin._model = LanguageModel(
             self.num_layers, self.d_model, self.n_heads, pieces.size, min(width, len(ids) - 1),
-            d_ff=self.d_ff, dropout=self.dropout, norm_first=True, activation="gelu",
-            positions="sinusoidal", seed=job.generator,
+            d_ff=self.d_ff, dropout=self.dropout, norm_first=True, seed=job.generator, **blocks,
         )  # fmt: skip
+        if recipe == "muon":
+            recipes.start_as_identity(twin._model)
         twin._marks = pieces.encode(["\n"])[0][0] if "\n" in text else ids[0], None
         twin._pieces, twin._source, twin._in_use = pieces, {}, self._live()
         return twin

@@ -31,9 +31,8 @@ from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.losses import Objective
 from transformer.training.monitoring import check_minutes
-from transformer.training.optimizers import Adam
-from transformer.training.schedules import LinearDecay
 
+from . import recipes
 from .published import Published, with_checkpoint_defaults
 
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
@@ -41,10 +40,11 @@ FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
 ROWS_AT_ONCE = 256  # of beams, in decoding
 WIDTHS = {"transformer": 160, "lstm": 256}
-# By whether it is pretrained. A small set gets the fewest steps by more epochs and smaller batches.
-DEFAULTS: dict[bool, dict[str, Any]] = {
-    False: {"lr": 4e-3, "epochs": 10, "fewest_steps": 300},
-    True: {"lr": 3e-4, "epochs": 2, "fewest_steps": 40},
+# A small set gets the fewest steps by more epochs and smaller batches.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "muon": {"lr": 6e-3, "epochs": 6, "fewest_steps": 300},
+    "adam": {"lr": 4e-3, "epochs": 10, "fewest_steps": 300},
+    "published": {"lr": 3e-4, "epochs": 2, "fewest_steps": 40},
 }
 
 
@@ -53,7 +53,8 @@ class Translator(Published):
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. A sentence
     may have `max_seq_len` of them. `d_model` and `lr` default to what suits the architecture;
-    `num_layers`, `n_heads` and `d_ff` are the transformer's alone.
+    `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is "muon" or "adam",
+    and by default "muon" for a new transformer unless `lr` is given.
 
     With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
     fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
@@ -80,6 +81,7 @@ class Translator(Published):
         batch_tokens: int = 2500,
         lr: float | None = None,
         label_smoothing: float = 0.1,
+        recipe: str | None = None,
         pretrained: str | None = None,
         revision: str | None = None,
         precision: str = "float32",
@@ -90,12 +92,8 @@ class Translator(Published):
         self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
         self.dropout, self.label_smoothing, self.lr = dropout, label_smoothing, lr
         self.epochs, self.batch_tokens, self.precision = epochs, batch_tokens, precision
-        self.pretrained, self.revision, self.seed, self.verbose = (
-            pretrained,
-            revision,
-            seed,
-            verbose,
-        )
+        self.recipe, self.pretrained, self.revision = recipe, pretrained, revision
+        self.seed, self.verbose = seed, verbose
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], **options: Any) -> "Translator":
@@ -150,7 +148,8 @@ class Translator(Published):
         validation = None if validation == 0 else validation
         pairs, held_out = hold_out(pairs, validation, job.generator, _pairs)
         twin = self._to_train(warm_start, job, self.dropout, lora)
-        defaults = DEFAULTS[self.pretrained is not None]
+        recipe = recipes.recipe_of(self, job, warm_start, lora)
+        defaults = DEFAULTS[recipe if self.pretrained is None else "published"]
         texts = pairs[0] + pairs[1]
         pieces = twin._pieces if twin else Pieces.learn(texts, self.vocab_size, spaced=True)
         start, ends = _start_and_ends(pieces, twin._source if twin else {})
@@ -161,12 +160,11 @@ class Translator(Published):
         batches = RowBatches(x, y, 1, tokens)
         usual = MOST_EPOCHS if minutes else defaults["epochs"]
         epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
-        steps = epochs * batches.count
-        rate = LinearDecay(self._rate(defaults["lr"], lora), steps, warmup_steps=steps // 16)
-        model = twin.model if twin else self._build(pieces.size + 2, job.generator)
+        rate = self._rate(defaults["lr"], lora)
+        model = twin.model if twin else self._build(pieces.size + 2, recipe, job.generator)
         plan = Plan(
             batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
-            optimizer=Adam(rate, beta2=0.98, weight_decay=0.05, clip_norm=1.0),
+            optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.98),
             shuffler=job.generator, epochs=epochs, minutes=minutes,
             keep_best="val_accuracy" if checked else None,
             objective=Objective(label_smoothing=self.label_smoothing),
@@ -280,17 +278,21 @@ class Translator(Published):
         read, written, weights = self.attention_weights(text)
         return weights.plot(path, row_labels=written, col_labels=read, annotate=False, vmin=0)
 
-    def _build(self, ids: int, seed: Seed) -> Seq2Seq:
+    def _build(self, ids: int, recipe: str, seed: Seed) -> Seq2Seq:
         options: dict[str, Any] = {"dropout": self.dropout, "pad_id": None, "seed": seed}
         d_model = WIDTHS[self.architecture] if self.d_model is None else self.d_model
         if self.architecture == "lstm":
             model = LSTMSeq2Seq(ids, ids, d_model, **options)
             model.source_embedding.scale = model.target_embedding.scale = LSTM_EMBEDDING_SCALE
             return model
-        return TransformerSeq2Seq(
+        options |= recipes.muon_blocks(d_model, self.n_heads) if recipe == "muon" else {}
+        network = TransformerSeq2Seq(
             self.num_layers, d_model, self.n_heads, ids, ids, self.max_seq_len,
             d_ff=self.d_ff, norm_first=True, share_embeddings=True, **options,
         )  # fmt: skip
+        if recipe == "muon":
+            recipes.start_as_identity(network)
+        return network
 
     def _encoded(self, pieces: Pieces, pairs: Rows, start: int, end: int) -> Rows:
         x = pieces.encode(pairs[0], marked=True)

@@ -1,0 +1,80 @@
+"""The commands, and what each takes. A command's help is its function's docstring."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import fwmatrix
+
+from . import answering, looking, training, vectors
+from .flags import FLAGS, LABELLED, PAIRS, SAMPLING, flag
+
+_FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
+_FITTING += " num_layers d_model n_heads"
+_NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding fmt"
+_ANSWERS = f"json threshold unknown beam_size {SAMPLING} precision encoding"
+# Each one's function, its operands, with ? after one that may be left out, and its flags.
+COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
+    "view": (looking.view, "file?", _NUMBERS),
+    "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size precision"),
+    "predict": (answering.predict, "model file?", _ANSWERS),
+    "generate": (answering.generate, "model", f"prompt {SAMPLING} precision"),
+    "chat": (answering.chat, "model", f"system prompt {SAMPLING} precision"),
+    "embed": (vectors.embed, "model file?", "prompt precision encoding"),
+    "search": (vectors.search, "model file query", "top rerank precision encoding"),
+    "info": (looking.info, "model?", "precision"),
+}
+JOBS: dict[str, tuple[Callable[..., None], str]] = {
+    "classify": (training.classify, f"{LABELLED} held_out batch_size class_weight freeze_encoder"),
+    "translate": (training.translate, f"{PAIRS} held_out recipe architecture"),
+    "generate": (training.generate, "encoding batch_size recipe tokens"),
+}
+_OPERANDS = {
+    "model": "a saved file, a checkpoint's folder, or its name on the hub",
+    "file": "a path, or - for standard input",
+    "query": "what to look for",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see {self.prog} --help\n")
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], dict[str, Any]]:
+    """The command's function, and its keywords, of which those not given are None."""
+    parser = _Parser(
+        "fwmatrix",
+        description="Matrix algebra and small transformers on an ordinary CPU.",
+        epilog="With no command, it opens a Python prompt where Matrix is imported.",
+    )
+    parser.add_argument("--version", action="version", version=f"fwmatrix {fwmatrix.__version__}")
+    parser.set_defaults(command=looking.prompt)
+    commands = parser.add_subparsers(metavar="COMMAND")
+    train = commands.add_parser("train", help="Train a model on a file, and save it.")
+    jobs = train.add_subparsers(metavar="JOB", required=True)
+    for name, (function, keywords) in JOBS.items():
+        job = _add(jobs, name, function, "file", f"{keywords} {_FITTING}")
+        job.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+        job.add_argument("--from", dest="start", metavar="MODEL", help="a model to go on from")
+    parsers = {name: _add(commands, name, *row) for name, row in COMMANDS.items()}
+    parsers["embed"].add_argument("-o", "--output", required=True, help="a .npy or .csv file")
+    options, rest = parser.parse_known_args(arguments)
+    # argparse settles an optional operand at the first flag, as in: predict MODEL --json FILE
+    if len(rest) == 1 and getattr(options, "file", "") is None and not rest[0].startswith("--"):
+        options.file = rest.pop()
+    if rest:
+        parser.error(f"this command does not take {' '.join(rest)}")
+    return vars(options).pop("command"), vars(options)
+
+
+def _add(group: Any, name: str, function: Any, operands: str, keywords: str) -> Any:
+    about = function.__doc__ or ""
+    parser = group.add_parser(name, help=about.partition("\n")[0], description=about)
+    parser.set_defaults(command=function)
+    for operand in operands.split():
+        own, count = operand.rstrip("?"), "?" if operand.endswith("?") else None
+        parser.add_argument(own, nargs=count, metavar=own.upper(), help=_OPERANDS[own])
+    for keyword in dict.fromkeys(keywords.split()):
+        parser.add_argument(flag(keyword), **FLAGS[keyword])
+    return parser

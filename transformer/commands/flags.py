@@ -1,0 +1,110 @@
+"""Every flag, by the keyword that it stands for, with what argparse needs to know."""
+
+from argparse import BooleanOptionalAction
+from typing import Any
+
+from fwmatrix import nn
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def column(value: str) -> str | int:
+    return int(value) if value.isdecimal() else value
+
+
+def columns(value: str) -> list[int]:
+    return [int(number) for number in value.split(",")]
+
+
+def character(value: str) -> str:
+    return value.replace("\\t", "\t")
+
+
+def count(value: str) -> int:
+    if int(value) < 1:
+        raise ValueError(value)
+    return int(value)
+
+
+def _value(kind: Any, metavar: str, meaning: str) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": meaning}
+
+
+def _switch(meaning: str, action: Any = "store_true") -> dict[str, Any]:
+    return {"action": action, "default": None, "help": meaning}
+
+
+FLAGS: dict[str, dict[str, Any]] = {
+    # Files
+    "encoding": _value(str, "NAME", "the file's, such as cp1252; UTF-8 by default"),
+    "delimiter": _value(character, "CHAR", "what stands between cells; \\t is a tab"),
+    "header": _switch("whether a row names the columns", BooleanOptionalAction),
+    "quoted": _switch("whether double quotes enclose cells", BooleanOptionalAction),
+    "text": _value(column, "COLUMN", "the texts' column: a name, or a number from 0"),
+    "label": _value(column, "COLUMN", "the labels' column"),
+    "label_separator": _value(str, "CHAR", "what stands between several labels in a cell"),
+    "source": _value(column, "COLUMN", "the column to translate from"),
+    "target": _value(column, "COLUMN", "the column to translate to"),
+    "decimal": _value(str, "CHAR", "the decimal mark"),
+    "thousands": _value(str, "CHAR", "the mark between thousands"),
+    "skiprows": _value(int, "N", "lines to skip at the top"),
+    "skipfooter": _value(int, "N", "lines to skip at the bottom"),
+    "usecols": _value(columns, "I,J", "the columns to read, counting from 0"),
+    "fill_value": _value(float, "X", "what an empty cell stands for"),
+    "fmt": _value(str, "FORMAT", "how to print numbers, such as .2f"),
+    # Training
+    "minutes": _value(float, "N", "the most that training may take"),
+    "epochs": _value(count, "N", "passes over the data"),
+    "lr": _value(float, "RATE", "the peak learning rate"),
+    "batch_size": _value(count, "N", "examples in a step"),
+    "dropout": _value(float, "RATE", "the share of features that are dropped in training"),
+    "recipe": {"choices": ["muon", "adam"], "help": "how the model is built and trained"},
+    "lora": _value(count, "RANK", "train only adapters of this rank"),
+    "validation": _value(float, "SHARE", "the share to score after each epoch"),
+    "held_out": _value(float, "SHARE", "the share to leave out, and to score at the end"),
+    "checkpoint": _value(str, "FILE", "where the job is kept, so that it can be resumed"),
+    "class_weight": {"choices": ["balanced"], "help": "make rare labels count as much as others"},
+    "freeze_encoder": _switch("train only the head of a published encoder"),
+    "architecture": {"choices": ["transformer", "lstm"], "help": "of a new model"},
+    "tokens": {"choices": ["characters", "subwords"], "help": "what a new model reads"},
+    "num_layers": _value(count, "N", "a new model's depth"),
+    "d_model": _value(count, "N", "a new model's width"),
+    "n_heads": _value(count, "N", "a new model's attention heads"),
+    "max_seq_len": _value(count, "N", "the most tokens that are read of a text"),
+    "seed": _value(int, "N", "makes the run repeatable"),
+    "quiet": _switch("show no progress"),
+    # Running
+    "precision": {"choices": nn.PRECISIONS, "help": "of the weights; narrower is faster"},
+    "json": _switch("write each answer as a line of JSON"),
+    "threshold": _value(float, "P", "the least probability for a label"),
+    "unknown": _value(str, "LABEL", "the answer for what is below the threshold"),
+    "beam_size": _value(count, "N", "translations that are weighed at once; 1 is greedy"),
+    "system": _value(str, "TEXT", "the system's message, before the conversation"),
+    "prompt": _value(str, "TEXT", "the text to start from"),
+    "max_new_tokens": _value(count, "N", "the most tokens to write"),
+    "temperature": _value(float, "T", "0 is greedy, and higher is more random"),
+    "top_k": _value(count, "N", "draw only from this many likeliest tokens"),
+    "top_p": _value(float, "P", "draw only from the likeliest tokens that hold this mass"),
+    "repetition_penalty": _value(float, "X", "above 1, it makes earlier tokens less likely"),
+    "top": _value(count, "N", "how many lines to print; 5 by default"),
+    "rerank": _value(str, "MODEL", "a cross-encoder that orders the nearest lines again"),
+}
+
+TABLE = "encoding delimiter header quoted"
+LABELLED = f"text label label_separator {TABLE}"
+PAIRS = f"source target {TABLE}"
+SIZES = "num_layers d_model n_heads architecture tokens"
+SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"
+
+
+def taken(options: dict[str, Any], keywords: str) -> dict[str, Any]:
+    """Removes and returns those of the keywords that were given."""
+    return {name: options.pop(name) for name in keywords.split() if name in options}
+
+
+def refuse(options: dict[str, Any], reason: str) -> None:
+    """Any that are left would have no effect."""
+    if options:
+        raise ValueError(f"{flag(min(options))} {reason}")

@@ -1,0 +1,115 @@
+"""The commands that train a model, and the one that scores it."""
+
+import json
+import random
+import sys
+from typing import Any
+
+from transformer.tasks.classifier import TextClassifier
+from transformer.tasks.generator import TextGenerator
+from transformer.tasks.translator import Translator
+from transformer.text import read_labelled, read_pairs
+from transformer.training.data import stratified_split
+
+from .files import check_output, read_text, source_of
+from .flags import LABELLED, PAIRS, SIZES, refuse, taken
+from .opening import is_saved, open_task
+
+MOST_HELD_OUT = 1000  # sources; translating more takes long and tells little more
+PAIRS_SHOWN = 5
+
+
+def classify(file: str, held_out: float | None = None, **options: Any) -> None:
+    """Learn the labels of texts, from a table or from lines of a label and a text."""
+    _check_outputs(file, options)
+    data, test = read_labelled(source_of(file), **taken(options, LABELLED)), None
+    if held_out is not None:
+        data, test = stratified_split(*data, held_out, seed=options.get("seed"))
+    classifier = _train(TextClassifier, data, **options)
+    if test:
+        report = classifier.report(*test)
+        print(f"held-out accuracy: {report.accuracy:.1%} of {len(test[0]):,} texts\n\n{report}")
+
+
+def translate(file: str, held_out: float | None = None, **options: Any) -> None:
+    """Learn to translate, from a table of sentence pairs."""
+    _check_outputs(file, options)
+    if not 0 <= (held_out or 0) < 1:
+        raise ValueError(f"--held-out is a share, from 0 to below 1, and not {held_out}")
+    pairs = list(zip(*read_pairs(source_of(file), **taken(options, PAIRS)), strict=True))
+    distinct = sorted({source for source, _ in pairs})  # a sentence may have several translations
+    count = min(int(len(distinct) * (held_out or 0)), MOST_HELD_OUT)
+    held = set(random.Random(options.get("seed")).sample(distinct, count))
+    kept, test = ([pair for pair in pairs if (pair[0] in held) == side] for side in (False, True))
+    translator = _train(Translator, tuple(zip(*kept, strict=True)), **options)
+    if test:
+        print(f"held-out BLEU: {translator.score(*zip(*test, strict=True)):.1f}")
+    shown = [source for source, _ in (test or kept)[: 0 if held_out is None else PAIRS_SHOWN]]
+    for source, translation in zip(shown, translator.translate(shown), strict=True):
+        print(f"{source} -> {translation}")
+
+
+def generate(file: str, encoding: str = "utf-8-sig", **options: Any) -> None:
+    """Learn to continue a text; or from a .jsonl file of "messages", to reply as its assistant."""
+    _check_outputs(file, options)
+    text = read_text(file, encoding)
+    data = _conversations(file, text) if file.lower().endswith(".jsonl") else text
+    _train(TextGenerator, [data], **options)
+
+
+def evaluate(model: str, file: str, **options: Any) -> None:
+    """Print a classifier's report, a translator's BLEU, or a generator's loss on a file."""
+    task = open_task(model, options, TextClassifier, Translator, TextGenerator)
+    usable = "encoding" if isinstance(task, TextGenerator) else LABELLED
+    layout = taken(options, PAIRS if isinstance(task, Translator) else usable)
+    search = taken(options, "beam_size" * isinstance(task, Translator))
+    refuse(options, f"is not for a {type(task).__name__}")
+    if isinstance(task, Translator):
+        print(f"BLEU {task.score(*read_pairs(source_of(file), **layout), **search):.1f}")
+    elif isinstance(task, TextGenerator):
+        text = read_text(file, layout.get("encoding", "utf-8-sig"))
+        print(f"loss {task.loss(text):.4f} nats a character")
+    else:
+        texts, labels = read_labelled(source_of(file), **layout)
+        known = set(getattr(task, "classes_", []))
+        print(task.report(texts, [str(each) if str(each) in known else each for each in labels]))
+
+
+def _check_outputs(file: str, options: dict[str, Any]) -> None:
+    start, checkpoint = options.get("start"), options.get("checkpoint")
+    check_output(options["output"], "-o", file, start, checkpoint)
+    if checkpoint:
+        check_output(checkpoint, "--checkpoint", file, start)
+
+
+def _train(kind: Any, data: Any, output: str, start: str | None = None, **options: Any) -> Any:
+    fitting = taken(options, "minutes epochs lora validation checkpoint")
+    options["verbose"] = not options.pop("quiet", False)
+    if start is None:
+        if "lora" in fitting or "freeze_encoder" in options:
+            raise ValueError("--lora and --freeze-encoder tune a model; name it with --from")
+        task = kind(**options)
+    else:
+        refuse(taken(options, SIZES), "is for a new model, and --from brings its own")
+        fitting["warm_start"] = is_saved(start)
+        task = (
+            open_task(start, {}, kind).set_params(**options)
+            if is_saved(start)
+            else kind.from_pretrained(start, **options)
+        )
+    task.fit(*data, **fitting).save(output)
+    if options["verbose"]:
+        print(f"saved {output}", file=sys.stderr)
+    return task
+
+
+def _conversations(file: str, text: str) -> list[Any]:
+    found = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            found += [json.loads(line)["messages"]] if line.strip() else []
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise ValueError(
+                f'{file}: line {number} is not a JSON object with "messages"'
+            ) from None
+    return found
