@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -10,6 +11,7 @@ from Cython.Compiler import Options
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("FWMATRIX_CHECKED") == "1"
+TARGET = sysconfig.get_platform()
 JOBS = min(os.cpu_count() or 1, 8)
 
 # Every Matrix holds two memoryviews, and kernels take them by value. This halves their size.
@@ -28,9 +30,9 @@ elif platform.machine().lower() in ("aarch64", "arm64"):
     LEVELS["dotprod"] = ["-march=armv8.2-a+dotprod"]
 
 LINK_FLAGS, COMPILER = ["-pthread"], {}
-if platform.system() == "Windows":  # MSVC has no vector extensions, so this takes MinGW-w64's GCC
+if TARGET.startswith("win"):  # MSVC has no vector extensions, so this takes MinGW-w64's GCC
     # Windows aligns the stack to 16 bytes, and GCC spills wider vectors as if it had done more.
-    FLAGS += ["-DMS_WIN64", "-Wa,-muse-unaligned-vector-move"]
+    FLAGS += ["-DMS_WIN64", "-fwrapv", "-Wa,-muse-unaligned-vector-move"]
     LINK_FLAGS, COMPILER = ["-static", "-s"], {"compiler": "mingw32"}
 
 SANITIZERS = []

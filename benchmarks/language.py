@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from zlib import crc32
 
 import llama_peer
 import numpy as np
@@ -29,6 +30,7 @@ from transformer import (
     TextGenerator,
     inference,
     read_labelled,
+    read_pairs,
 )
 from transformer.decoding import search
 
@@ -60,12 +62,23 @@ def recipe(folder: Path) -> Iterator[Line]:
 
 
 def defaults(folder: Path) -> Iterator[Line]:
-    train, validation = shakespeare(folder)
-    start = time.perf_counter()
-    generator = TextGenerator(seed=0, verbose=False).fit(train)
-    seconds = time.perf_counter() - start
-    measured = f"{generator.loss(validation):.3f} nats a character, in {seconds:.0f} s"
-    yield "The same text, `TextGenerator`'s defaults", measured, "1.78 in 180 s"
+    """The recipe "adam" to its end, and then the default one for under half of that time."""
+    spanish = sorted(
+        set(read_pairs(folder / "tatoeba/spa.txt")[1]), key=lambda s: crc32(s.encode())
+    )
+    texts = {"Tiny Shakespeare": shakespeare(folder)}
+    texts["Spanish sentences"] = "\n".join(spanish[:15_000]), "\n".join(spanish[-2000:])
+    for name, (train, validation) in texts.items():
+        minutes = None
+        for recipe in "adam", "muon":
+            start = time.perf_counter()
+            generator = TextGenerator(recipe=recipe, seed=0, verbose=False).fit(
+                train, minutes=minutes
+            )
+            seconds = time.perf_counter() - start
+            measured = f"{generator.loss(validation):.3f} nats a character, in {seconds:.0f} s"
+            yield f"{name}, {recipe}", measured, "As low, in half the time" * bool(minutes)
+            minutes = 0.48 * seconds / 60
 
 
 def sst2(folder: Path) -> list[tuple[list[str], list]]:

@@ -180,7 +180,7 @@ VIEWING = {
     "A.diagonal()": "a.diagonal()",
     "A[1]": "a[1]",
     "A[1:, :2]": "a[1:, :2]",
-    "A.shape, A.ndim, A.size, A.dtype": "a.shape, a.ndim, a.size, a.dtype",
+    "A.shape, A.ndim, A.nbytes, A.size, A.dtype": "a.shape, a.ndim, a.nbytes, a.size, a.dtype",
 }
 # Their answers are right without being the peer's.
 NOT_UNIQUE = ("empty", "uniform", "normal", "null_space")

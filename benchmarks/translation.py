@@ -1,6 +1,6 @@
 """Translator's defaults on Tatoeba's English and Spanish. Prints a row of a Markdown table.
 
-Usage: python benchmarks/translation.py DATA_FOLDER [--architecture lstm] [--minutes N]
+Usage: python benchmarks/translation.py DATA_FOLDER [--architecture lstm] [--recipe adam] [--minutes N]
 """
 
 import argparse
@@ -16,7 +16,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--architecture", default="transformer")
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--recipe")
+    parser.add_argument("--minutes", type=float, default=5)
     options = parser.parse_args()
 
     train, dev = [], []
@@ -25,7 +26,7 @@ def main() -> None:
         if part != 1:  # which is reserved
             (train if part else dev).append(pair)
     start = time.monotonic()
-    translator = Translator(options.architecture, seed=0)
+    translator = Translator(options.architecture, recipe=options.recipe, seed=0)
     translator.fit(*zip(*train, strict=True), minutes=options.minutes)
     minutes = (time.monotonic() - start) / 60
     beam, greedy = (
@@ -34,8 +35,8 @@ def main() -> None:
     )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # in kB on Linux
     print(
-        f"| {options.architecture} | {minutes:.1f} min | {len(translator.history_['loss'])} "
-        f"| {beam:.1f} | {greedy:.1f} | {peak:.0f} MB |"
+        f"| {options.architecture}, {options.recipe or 'default'} | {minutes:.1f} min "
+        f"| {len(translator.history_['loss'])} | {beam:.1f} | {greedy:.1f} | {peak:.0f} MB |"
     )
 
 

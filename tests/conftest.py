@@ -25,7 +25,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="module", params=["baseline", "avx2", "avx512"])
 def simd_level(request):
-    """Runs a test at each instruction set. Only int8 differs with VNNI, and asks for it too."""
+    """Runs a test at each instruction set. Only integer weights differ with dot products."""
     if not core.simd_levels()[request.param]:
         pytest.skip(f"no {request.param} here; .ci/checked runs that level's code anywhere")
     before = core.get_simd_level()

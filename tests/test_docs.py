@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import os
 import re
 import subprocess
 import sys
@@ -25,8 +26,19 @@ def test_a_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     assert run.returncode == 0, run.stderr
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the examples are for a POSIX shell")
+@pytest.mark.parametrize("count", [1, pytest.param(None, marks=pytest.mark.download)])
+def test_the_commands(count, tmp_path, monkeypatch):
+    """Only the first block needs no published model."""
+    blocks = re.findall(r"^```bash\n(.*?)^```", PAGES[ROOT / "docs/command-line.md"], re.M | re.S)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    command = ["bash", "-ec", "".join(blocks[:count])]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0 and "\nbilling\n" in run.stdout, run.stderr
+
+
 def test_links_and_the_table_of_pages():
     for page, text in PAGES.items():
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-        assert page.parent == ROOT or f"docs/{page.name}" in PAGES[ROOT / "README.md"]
+        assert page.name in "README.md index.md" + PAGES[ROOT / "docs/index.md"]

@@ -17,7 +17,8 @@ typedef struct {
 
 typedef ints tile_sums[FW_TILE_ROWS][TILE_VECTORS];
 
-#define EACH_SUM(t) UNROLL for (int r = 0; r < t.rows; r++) UNROLL for (int v = 0; v < t.vectors; v++)
+#define EACH_SUM(t)                                                                              \
+    UNROLL for (int r = 0; r < t.rows; r++) UNROLL for (int v = 0; v < t.vectors; v++)
 
 INLINE const fw_int8_block *block_of(tile_form t, const cursor *at, int r) {
     return at->a + (t.apart ? 0 : r);
@@ -70,7 +71,8 @@ INLINE void add_run(tile_form t, tile_sums sums, cursor *at, fw_size first, cons
         if (p % 8 == 0) fetch(t, at, p / 8);
         EACH_SUM(t) {
             const ints nibbles = weights_of(t, at, p / 8, r, v) >> p % 8 & 0x0f0f0f0f;
-            runs[r][v] = add_small_products(runs[r][v], nibbles, block_of(t, at, r)->values + first + p);
+            const int8_t *four = block_of(t, at, r)->values + first + p;
+            runs[r][v] = add_small_products(runs[r][v], nibbles, four);
             KEEP_IN_REGISTER(runs[r][v]);
         }
     }
@@ -88,7 +90,8 @@ INLINE void int4_sums(tile_form t, tile_sums sums, cursor *at, fw_size count) {
         add_run(t, sums, at, p, 1);
         fetch(t, at, FW_INT4_LINES - 1);
         EACH_SUM(t) { /* less step zero sum(a), for both runs */
-            const unsigned_shorts grids = (unsigned_shorts)weights_of(t, at, FW_INT4_LINES - 1, r, v);
+            const unsigned_shorts grids =
+                (unsigned_shorts)weights_of(t, at, FW_INT4_LINES - 1, r, v);
             const ints of_a = in_each_lane(block_of(t, at, r)->runs + p / FW_INT4_RUN);
             sums[r][v] -= dot_of_shorts((shorts)((grids & 127) * (grids >> 8)), (shorts)of_a);
         }
@@ -148,7 +151,8 @@ INLINE void tall_tiles(const int is_int4, const fw_integer_strip *s, fw_size row
 
 #define LOW_TILE(rows, is_apart)                                                                 \
     case rows:                                                                                   \
-        integer_tile((tile_form){rows, TILE_VECTORS, is_int4, is_apart}, s, row, col, apart, NULL, 0); \
+        integer_tile((tile_form){rows, TILE_VECTORS, is_int4, is_apart}, s, row, col, apart,     \
+                     NULL, 0);                                                                   \
         break;
 
 /* The rows from `row` on, which are fewer than a tile's. */

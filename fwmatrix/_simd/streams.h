@@ -39,7 +39,8 @@ INLINE void row_tile(const int count, const int halves, const fw_strip *s, fw_si
         }
         EACH_STREAM(count) {
             const fw_size j = col + r * apart + v * LANES, lanes = least(cols - j, LANES);
-            if (lanes > 0) store(c + j, lanes, addend ? sums[r][v] + load(addend + j, lanes) : sums[r][v]);
+            if (lanes <= 0) continue;
+            store(c + j, lanes, addend ? sums[r][v] + load(addend + j, lanes) : sums[r][v]);
         }
     }
 }

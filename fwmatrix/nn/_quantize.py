@@ -63,7 +63,8 @@ class Format(NamedTuple):
 
 def spreads(slabs: Iterable[Any], k: int, n: int) -> tuple[Any, Any]:
     """The factors and the means: each row's standard deviation, and its mean."""
-    sums, squares, origin = np.zeros(k), np.zeros(k), None
+    sums, squares = np.zeros(k), np.zeros(k)
+    origin: Any = None
     with np.errstate(all="ignore"):
         for slab in slabs:
             origin = slab[0].copy() if origin is None else origin  # so that no digits cancel

@@ -171,7 +171,7 @@ def test_every_public_nn_function_is_covered():
     text = "".join(open(path, encoding="utf-8").read() for path in cases)  # noqa: SIM115
     functions = [name for name in nn.__all__ if name.islower() and not name.endswith("_backward")]
     missing = {name for name in functions if f"nn.{name}" not in text}
-    assert missing == {"adam_update_all", "sgd_update_all", "sample"}
+    assert missing == {"adam_update_all", "sgd_update_all", "sample", "pack_columns"}
 
 
 def test_an_update_between_recording_and_walking_changes_nothing():

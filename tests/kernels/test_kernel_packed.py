@@ -1,4 +1,4 @@
-"""Packed weights, in floats and in int8, and the activation that is fused into the product."""
+"""Packed weights, in every precision, and the activation that is fused into the product."""
 
 import copy
 import pickle
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
 from kernel_inputs import FINITE, LEADING, SOURCES, SPECIALS, around, normal, whole_numbers
 
-from fwmatrix import Matrix, load_matrices, nn, save_matrices
+from fwmatrix import Matrix, grad, load_matrices, nn, save_matrices
 from fwmatrix.nn._packed import from_quantized
 from fwmatrix.testing import assert_close
 
@@ -25,7 +25,7 @@ ACTIVATIONS = {
     "tanh": Matrix.tanh,
 }
 every_level = pytest.mark.parametrize(
-    "simd_level", ["baseline", "avx2", "avx512", "avx512vnni"], indirect=True
+    "simd_level", ["baseline", "avx2", "avx512", "avx512vnni", "dotprod"], indirect=True
 )
 
 
@@ -56,7 +56,7 @@ def test_few_rows_have_the_bits_that_they_have_among_many(dtype, k):
 def test_a_fused_activation_has_the_bits_of_a_separate_one(dtype, activation, sizes):
     m, k, n = sizes
     x, w, b = normal((m, k), dtype), normal((k, n), dtype, 1), normal(n, dtype, 2)
-    forms = [w, *(nn.pack(w, p) for p in [None, "int8"][: 1 + (dtype == "float32")] if k)]
+    forms = [w, *(nn.pack(w, p) for p in (nn.PRECISIONS if dtype == "float32" else [None]) if k)]
     for form in forms:
         expected = ACTIVATIONS[activation](nn.linear(x, form, b))
         check_equal(nn.linear(x, form, b, activation=activation), expected)
@@ -118,8 +118,9 @@ def test_an_outlying_input_does_not_swamp_the_rest(simd_level):
 
 @every_level
 @pytest.mark.parametrize("special", SPECIALS)
-def test_a_special_spoils_its_own_row_and_no_other(simd_level, special):
-    w = nn.pack(normal((133, 20), "float32"), "int8")
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_special_spoils_its_own_row_and_no_other(simd_level, special, precision):
+    w = nn.pack(normal((133, 20), "float32"), precision)
     for place in (0, 17, 127, 132):
         x = normal((3, 133), "float32")
         x[2] = 0
@@ -132,7 +133,7 @@ def test_a_special_spoils_its_own_row_and_no_other(simd_level, special):
 
 
 @every_level
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("precision", nn.PRECISIONS)
 def test_the_same_bits_at_any_thread_count_and_in_any_batch(simd_level, precision, set_threads):
     x, w = normal((401, 270), "float32"), nn.pack(normal((270, 601), "float32", 1), precision)
     results = []
@@ -155,7 +156,7 @@ def test_int8_is_exact_however_the_rows_and_columns_are_shared(set_threads, thre
             check_equal(nn.linear(x[:m], w), expected[:m])
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("precision", nn.PRECISIONS)
 def test_copies_files_and_other_uses(precision, tmp_path):
     packed, x = nn.pack(normal((5, 70), "float32"), precision), normal((2, 70), "float32")
     for form in (packed, packed.T):
@@ -171,7 +172,67 @@ def test_copies_files_and_other_uses(precision, tmp_path):
 
 def test_constant_weights_are_exact():
     for w in (Matrix.zeros(3, 4, dtype="float32"), Matrix([[1.5] * 4, [-2] * 4], "float32")):
-        assert nn.pack(w, "int8").unpack() == w
+        for precision in nn.PRECISIONS:
+            assert nn.pack(w, precision).unpack() == w
+
+
+@every_level
+@pytest.mark.parametrize("k", [1, 31, *around(64, 128), 300])
+def test_int4_sums_are_exact(simd_level, k):
+    draw, pairs = np.random.default_rng(k), -(-k // 64)
+    for m, n in zip([*range(1, 14), 49], [*around(8, 16, 64), 1, 2, 130, 330, 70], strict=True):
+        nibbles, grids = (
+            draw.integers(0, 16, (64 * pairs, n)),
+            draw.integers(0, 256, (2, 2 * pairs, n)),
+        )
+        steps, zeros = grids[0] % 4 + 1, grids[1]  # small enough for float32 to hold the sums
+        nibbles[:, 0] = 15
+        lines = nibbles.reshape(pairs, 8, 2, 4, n)
+        low_and_high = (lines[:, :, 0] + 16 * lines[:, :, 1]).reshape(pairs, 32, n)
+        both = np.stack([steps, zeros], axis=1).reshape(pairs, 4, n)
+        values = np.concatenate([low_and_high, both], axis=1).reshape(-1, n).astype("uint8")
+        w = from_quantized((values, np.ones(n), np.ones(k), np.zeros(k)), False, "int4")
+        expected = (steps.repeat(32, 0) * (16 * nibbles - zeros.repeat(32, 0)))[:k]
+        x = 15 * whole_numbers((m, k), "float32", m)
+        x[:, ::128], x[0, :64] = 127, -127
+        check_equal(w.unpack(), expected.astype("float32"))
+        check_equal(nn.linear(x, w), (x.astype(int) @ expected).astype("float32"))
+
+
+@every_level
+def test_int4_is_nearer_than_plain_rounding_and_multiplies_as_it_unpacks(simd_level):
+    x, w = normal((7, 200), "float32"), normal((200, 300), "float32", 1)
+    packed = nn.pack(w, "int4")
+    # Sixteen even levels between each run's extremes leave 0.0061 of a normal's variance.
+    assert np.mean(np.square(packed.unpack() - w)) < 0.0055
+    assert packed.nbytes < 0.21 * w.nbytes
+    assert np.std(nn.linear(x, packed) - x * packed.unpack()) < 0.01 * 200**0.5
+
+
+@every_level
+@pytest.mark.parametrize("k", [1, 2, 7, *around(64, 256), 601])
+def test_bfloat16_has_the_bits_of_float32_with_the_same_weights(simd_level, k):
+    x = normal((50, k), "float32")
+    for n in (5, 64, 331):
+        packed, b = nn.pack(normal((k, n), "float32", 1), "bfloat16"), normal(n, "float32", 2)
+        expected = nn.linear(x, nn.pack(packed.unpack()), b)
+        for m in (1, 2, 6, 7, 17, 50):
+            check_equal(nn.linear(x[:m], packed, b), expected[:m])
+
+
+def test_bfloat16_rounds_to_the_nearest_and_a_tie_to_the_even():
+    given = [1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -2.5, 3.4e38, -np.inf, np.nan]
+    expected = [1, 1 + 2**-6, 1 + 2**-7, -2.5, np.inf, -np.inf, np.nan]
+    check_equal(nn.pack(Matrix([given], "float32"), "bfloat16").unpack(), np.float32([expected]))
+
+
+@pytest.mark.parametrize("precision", nn.PRECISIONS)
+def test_packing_by_columns_and_the_gradient_through_packed_weights(precision):
+    w, x = normal((70, 15_100), "float32"), normal((3, 70), "float32", 1)
+    packed = nn.pack_columns(lambda first, stop: w.T[first:stop], *w.shape, precision)
+    assert packed.unpack() == nn.pack(w, precision).unpack()
+    d_x = grad(lambda x: nn.linear(x, packed).sum())(x)
+    assert_close(d_x[0], packed.unpack().sum(axis=1), atol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +240,11 @@ def test_constant_weights_are_exact():
     [
         (lambda w: nn.pack(w[0]), "two axes"),
         (lambda w: nn.pack(w[:0]), "not empty"),
-        (lambda w: nn.pack(w, "int4"), "int4"),
+        (lambda w: nn.pack(w, "int2"), "int2"),
+        (lambda w: nn.pack(w * np.float32("nan"), "int4"), "NaN"),
+        (lambda w: nn.pack_columns(lambda *_: w, 2, 3, "int8"), "have shape"),
+        (lambda w: nn.pack_columns(lambda *_: w, 0, 3, "int8"), "not empty"),
+        (lambda w: from_quantized((np.ones((2, 3), "uint8"),), False, "int4"), "do not fit"),
         (lambda w: nn.pack(w.astype("float64"), "int8"), "float64"),
         (lambda w: nn.pack(w * np.float32("inf"), "int8"), "infinity"),
         (lambda w: nn.linear(w, nn.pack(w)), r"\(2, 3\).*\(2, 3\)"),

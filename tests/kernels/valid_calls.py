@@ -101,6 +101,12 @@ SPECIAL = {
         "trace": nn.lstm(square(), **lstm_arguments())[2],
     },
     "fwmatrix.nn.mean_pool_backward": lambda: {"d_out": Matrix.ones(1, 4)},
+    "fwmatrix.nn.pack_columns": lambda: {
+        "columns": lambda first, stop: square()[first:stop],
+        "d_in": 4,
+        "d_out": 4,
+        "precision": "int4",
+    },
     "fwmatrix.nn.top_log_probs": lambda: {"k": 2},
     "fwmatrix.tape.own": lambda: {"parameter": Layer()},
     "fwmatrix.tape.traced": lambda: {

@@ -72,5 +72,5 @@ def test_tasks_train_in_floats_and_then_pack():
 def test_a_wrong_precision_is_refused_before_any_work():
     with pytest.raises(ValueError, match="'float64', not 'int8'"):
         build(dtype="float64").pack("int8")
-    with pytest.raises(ValueError, match="'float32' or 'int8', not 'int4'"):
-        TextClassifier(precision="int4").fit([], [])
+    with pytest.raises(ValueError, match="'int8' or 'int4', not 'int2'"):
+        TextClassifier(precision="int2").fit([], [])

@@ -39,15 +39,36 @@ static void check_products(int m, int k, int n) {
     ops->strip(&s);
     expect_product(m, k, n);
 #if REAL_BYTES == 4
-    const int groups = (k + 3) / 4;
+    const int groups = (k + 3) / 4, lines = (k + 63) / 64 * FW_INT4_LINES;
     float ones[MOST], zeros[ROWS] = {0};
     fw_int8_block rows[2 * ROWS];
     uint8_t *bytes = memset(packed, 128, sizeof packed);
     EACH(i, MOST) ones[i] = 1;
-    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m);
+    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m, 0);
     EACH(p, k) EACH(j, n)
         bytes[((j / TILE_COLS * groups + p / 4) * TILE_COLS + j % TILE_COLS) * 4 + p % 4] += (int)b[p][j];
-    ops->int8_strip(&(fw_int8_strip){m, n, k, rows, m, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]});
+    fw_integer_strip integers = {m, n, k, groups, rows, m, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]};
+    ops->int8_strip(&integers);
+    expect_product(m, k, n);
+
+    uint16_t *halves = memset(packed, 0, sizeof packed); /* these whole numbers fit in bfloat16 */
+    EACH(p, k) EACH(j, n) memcpy(halves + ((j / TILE_COLS * ((k + 1) / 2) + p / 2) * TILE_COLS + j % TILE_COLS) * 2 + p % 2, (char *)&b[p][j] + 2, 2);
+    s.b_is_bfloat16 = 1, s.b_panel = (k + 1) / 2 * PANEL_ROW;
+    if (m == 1) ops->packed_row(&s, 64);
+    else ops->strip(&s);
+    expect_product(m, k, n);
+
+    memset(packed, 0, sizeof packed);
+    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m, 1);
+    EACH(p, k) EACH(j, n) {
+        uint8_t *pair = bytes + (j / TILE_COLS * lines + p / 64 * FW_INT4_LINES) * PANEL_ROW + j % TILE_COLS * 4;
+        const int nibble = (whole(8) + 8) % 16, step = 1 + (p / 32 + j) % 3, zero = (p / 32 * 50 + j) % 256;
+        pair[p / 8 % 8 * PANEL_ROW + p % 4] |= nibble << (p & 4);
+        memcpy(pair + 8 * PANEL_ROW + p / 32 % 2 * 2, (uint8_t[]){step, zero}, 2);
+        b[p][j] = step * (16 * nibble - zero);
+    }
+    integers.lines = lines;
+    ops->int4_strip(&integers);
     expect_product(m, k, n);
 #endif
 }

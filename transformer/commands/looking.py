@@ -17,7 +17,7 @@ from .opening import open_task
 
 def prompt() -> None:
     """A Python prompt where the public names of fwmatrix are imported."""
-    names = {name: getattr(fwmatrix, name) for name in fwmatrix.__all__}
+    names = {name: value for name, value in vars(fwmatrix).items() if not name.startswith("_")}
     names |= {"fwmatrix": fwmatrix, "transformer": sys.modules["transformer"]}
     with contextlib.suppress(ImportError):  # Windows edits lines by itself
         import readline

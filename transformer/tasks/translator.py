@@ -42,7 +42,7 @@ ROWS_AT_ONCE = 256  # of beams, in decoding
 WIDTHS = {"transformer": 160, "lstm": 256}
 # A small set gets the fewest steps by more epochs and smaller batches.
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "muon": {"lr": 6e-3, "epochs": 6, "fewest_steps": 300},
+    "muon": {"lr": 1e-2, "epochs": 6, "fewest_steps": 300},
     "adam": {"lr": 4e-3, "epochs": 10, "fewest_steps": 300},
     "published": {"lr": 3e-4, "epochs": 2, "fewest_steps": 40},
 }

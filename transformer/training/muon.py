@@ -64,13 +64,13 @@ def orthogonalized(x: Matrix) -> Matrix:
     bound = nn.global_norm([gram])  # on the largest singular value's square
     gram /= bound
     (a, b, c), identity = QUINTIC, Matrix.identity(len(gram), dtype=x.dtype)
-    constant, product = a * identity, None
+    constant, product = a * identity, identity / math.sqrt(bound)
     for left in reversed(range(ITERATIONS)):
         factor = gram * gram
         factor *= c
         factor += b * gram
         factor += constant
-        product = factor / math.sqrt(bound) if product is None else factor * product
+        product = factor * product
         if left:
             gram = factor * gram * factor
     return product * x if is_wide else x * product
