@@ -1,6 +1,6 @@
 """Translator's defaults on Tatoeba's English and Spanish. Prints a row of a Markdown table.
 
-Usage: python benchmarks/translation.py DATA_FOLDER [--architecture lstm] [--recipe adam] [--minutes N]
+Usage: python benchmarks/translation.py DATA_FOLDER [--architecture A] [--recipe R] [--minutes N]
 """
 
 import argparse

@@ -23,6 +23,11 @@ settings.register_profile("brief", settings.get_profile("quick"), max_examples=8
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("it needs POSIX")
+
+
 @pytest.fixture(scope="module", params=["baseline", "avx2", "avx512"])
 def simd_level(request):
     """Runs a test at each instruction set. Only integer weights differ with dot products."""

@@ -157,6 +157,7 @@ def test_a_file_that_is_changed_on_purpose(folder):
     assert transformer.load(path).model.projection.bias.value == [0, 0]
 
 
+@pytest.mark.posix
 def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
     models = [Transformer(1, 6, 2, 8, 5), LanguageModel(1, 6, 2, 8, 5), LSTMSeq2Seq(5, 5, 4)]
     for model in models:

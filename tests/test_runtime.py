@@ -128,7 +128,7 @@ def v1_quota(folder, microseconds):
     ],
 )
 def test_a_cgroup_quota_limits_the_threads(tmp_path, monkeypatch, groups, files, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("fwmatrix._runtime.cpus._affinity", lambda: 64)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (texts | ({"proc/self/cgroup": groups} if groups else {})).items():

@@ -52,6 +52,7 @@ def test_what_is_loaded_is_writable_and_apart_from_the_file(path):
     assert loaded["w"] == OLD["w"] + 1
 
 
+@pytest.mark.posix
 def test_file_modes(path):
     before = os.umask(0o027)
     try:
@@ -64,6 +65,7 @@ def test_file_modes(path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o604
 
 
+@pytest.mark.posix
 def test_a_link_stays_a_link(path):
     link = path.with_name("latest")
     link.symlink_to(path)
@@ -125,9 +127,9 @@ def test_an_open_file_reads_only_what_is_looked_up(path):
 def test_bad_paths_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="missing"):
         load_matrices(tmp_path / "missing")
-    with pytest.raises(FileNotFoundError, match=r"missing/m'"):
+    with pytest.raises(FileNotFoundError, match=r"missing[/\\]+m'"):
         save_matrices(tmp_path / "missing" / "m", OLD)
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(PermissionError if os.name == "nt" else IsADirectoryError):
         load_matrices(tmp_path)
     with pytest.raises(OSError, match="not a regular file"):
         save_matrices(tmp_path, OLD)

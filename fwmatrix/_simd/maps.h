@@ -1,5 +1,14 @@
 /* Element-wise operations, each one expression in the vectors a and b. */
 
+/* MinGW's own sine and cosine are the x87's, which are wrong for a large angle. */
+#ifdef _WIN32
+__declspec(dllimport) double library_sin(double) __asm__("sin");
+__declspec(dllimport) double library_cos(double) __asm__("cos");
+#else
+#define library_sin sin
+#define library_cos cos
+#endif
+
 #define EACH_MAP(X)                                                                              \
     X(FW_NEGATE, -a)                                                                             \
     X(FW_ABS, magnitude(a))                                                                      \
@@ -55,8 +64,8 @@ static __attribute__((noinline)) void by_library(fw_map_op op, const real *a, co
                                                  fw_size lanes, vec *results) {
     for (int lane = 0; lane < lanes; lane++)
         if (isnan((*results)[lane]))
-            (*results)[lane] = op == FW_SIN   ? sin(a[lane])
-                               : op == FW_COS ? cos(a[lane])
+            (*results)[lane] = op == FW_SIN   ? library_sin(a[lane])
+                               : op == FW_COS ? library_cos(a[lane])
                                               : BY_DTYPE(powf, pow)(a[lane], b[lane]);
 }
 #define NEEDS_LIBRARY(op, v)                                                                     \

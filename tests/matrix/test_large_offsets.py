@@ -10,6 +10,7 @@ import fwmatrix
 from fwmatrix import Matrix, concatenate, nn
 
 WIDTH = 2**31 + 40
+pytestmark = pytest.mark.posix  # for sparse files
 
 
 @pytest.fixture

@@ -216,7 +216,7 @@ def test_kill_9_at_random_moments(path):
             process.stdout.readline()
             time.sleep(moments.uniform(0.01, 0.08))
             process.kill()
-        killed += process.returncode == -signal.SIGKILL
+        killed += process.returncode == (1 if os.name == "nt" else -signal.SIGKILL)
         if path.exists():
             assert isinstance(transformer.load(path), Classifier)
     assert killed > kills // 2
@@ -226,6 +226,7 @@ def test_kill_9_at_random_moments(path):
     assert sorted(path.parent.iterdir()) == [path, whole]
 
 
+@pytest.mark.posix
 def test_a_read_only_folder_fails_before_the_first_step():
     prelude = """
 import os, safetensors.numpy
@@ -239,6 +240,7 @@ if os.getuid() == 0:  # who may write anywhere
     assert error.endswith(f"PermissionError: [Errno 13] Permission denied: '{folder}/job'\n")
 
 
+@pytest.mark.posix
 def test_a_write_that_fails_part_of_the_way_leaves_the_old_file_whole(path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))"
     assert f"OSError: cannot write {path}" in run_job(path, limit).communicate()[1]

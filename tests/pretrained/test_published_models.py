@@ -126,7 +126,10 @@ def test_the_reranker():
 
 
 def test_the_tagger(hf):
-    texts = ["Zoë Kowalczyk left (🚉) New York for Siemens in São Paulo.", *SENTENCES[:3]]
+    texts = [
+        "She said (🚉) that Zoë Kowalczyk left New York for Siemens in São Paulo.",
+        *SENTENCES[:3],
+    ]
     expected = hf.pipeline("token-classification", TAGGER, aggregation_strategy="first")(texts)
     found = TokenClassifier.from_pretrained(TAGGER).predict(texts)
     assert [each["text"] for each in found[0]] == [

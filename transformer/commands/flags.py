@@ -14,7 +14,9 @@ def column(value: str) -> str | int:
     return int(value) if value.isdecimal() else value
 
 
-def columns(value: str) -> list[int]:
+def columns(value: str) -> range | list[int]:
+    if ":" in value:
+        return range(*map(int, value.split(":", 1)))
     return [int(number) for number in value.split(",")]
 
 
@@ -51,7 +53,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "thousands": _value(str, "CHAR", "the mark between thousands"),
     "skiprows": _value(int, "N", "lines to skip at the top"),
     "skipfooter": _value(int, "N", "lines to skip at the bottom"),
-    "usecols": _value(columns, "I,J", "the columns to read, counting from 0"),
+    "usecols": _value(columns, "I,J", "the columns to read, from 0; or FIRST:STOP"),
     "fill_value": _value(float, "X", "what an empty cell stands for"),
     "fmt": _value(str, "FORMAT", "how to print numbers, such as .2f"),
     # Training

@@ -14,6 +14,7 @@ from .flags import flag
 # What the library raises for a mistake in its input.
 _MISTAKES = ValueError, TypeError, OSError, ImportError, LookupError, ArithmeticError, MemoryError
 _KEYWORD = re.compile(r"\b([a-z_]+)=(True\b|False\b|'[^']*'|\"[^\"]*\"|\d+)?")
+_RANGE = re.compile(r"=range\((\d+), (\d+)\)")
 _BARE_KEYWORD = re.compile(r"^[a-z]+(?= must be)|(?<![-/\\'\w])[a-z]+(_[a-z]+)+(?![./\\'\w])")
 
 
@@ -60,5 +61,8 @@ def with_flags(message: str, keywords: Collection[str]) -> str:
             return flag(f"no_{name}" if value == "False" else name)
         return f"{flag(name)} {value}"
 
-    message = _KEYWORD.sub(assigned, " ".join(message.splitlines()))
+    message = _RANGE.sub(r"=\1:\2", " ".join(message.splitlines())).replace(
+        "=float('nan')", "='nan'"
+    )
+    message = _KEYWORD.sub(assigned, message)
     return _BARE_KEYWORD.sub(lambda m: flag(m[0]) if m[0] in keywords else m[0], message)
