@@ -116,7 +116,12 @@ def v1_quota(folder, microseconds):
         ("0::/", {"cpu.max": "125000 50000"}, 3),
         ("0::/", {"cpu.max": "max 100000"}, 64),
         ("0::/", {"cpu.max": "12800000 100000"}, 64),
-        ("0::/a/b:c", {"a/b:c/cpu.max": "200000 100000", "a/cpu.max": "400000 100000"}, 2),
+        pytest.param(
+            "0::/a/b:c",
+            {"a/b:c/cpu.max": "200000 100000", "a/cpu.max": "400000 100000"},
+            2,
+            marks=pytest.mark.posix,
+        ),
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "400000 100000"}, 4),
         ("0::/a", {"other/cpu.max": "100000 100000"}, 64),
         (V1, v1_quota("cpu", 100000), 1),

@@ -208,6 +208,7 @@ model.fit({X}, {Y}, epochs=int(sys.argv[2]), batch_size=2, checkpoint=sys.argv[1
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.posix
 def test_kill_9_at_random_moments(path):
     """For a longer run, set FWMATRIX_TEST_KILLS, and FWMATRIX_TEST_EPOCHS to outlast them."""
     moments, whole, killed = random.Random(0), path.with_name("unbroken"), 0
@@ -216,7 +217,7 @@ def test_kill_9_at_random_moments(path):
             process.stdout.readline()
             time.sleep(moments.uniform(0.01, 0.08))
             process.kill()
-        killed += process.returncode == (1 if os.name == "nt" else -signal.SIGKILL)
+        killed += process.returncode == -signal.SIGKILL
         if path.exists():
             assert isinstance(transformer.load(path), Classifier)
     assert killed > kills // 2

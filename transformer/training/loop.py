@@ -129,7 +129,7 @@ class Loop:
                 progress.show(self._tally.scores(plan.objective.has_accuracy))
             if progress.spent(seconds) == 1:
                 return
-            if seconds - self._saved_at > SECONDS_BETWEEN_SAVES:
+            if seconds - self._saved_at >= SECONDS_BETWEEN_SAVES:
                 self._save()
 
     def _end_epoch(self, progress: Progress) -> None:
