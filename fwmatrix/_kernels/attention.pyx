@@ -151,7 +151,7 @@ cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept 
 
 
 cdef int weigh(const Job* job, const Block* b) noexcept nogil:
-    """probs = softmax(scale q k' + mask + relative), and 0 for the keys that a query may not see."""
+    """probs = softmax(scale q k' + mask + relative), and 0 for the keys that a query cannot see."""
     if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
         return 1
     cdef fw_band band
