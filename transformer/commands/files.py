@@ -13,7 +13,7 @@ from typing import Any
 LONGEST_LINE = 50_000_000  # characters
 LINES_AT_ONCE = 256
 _CHUNK = 1 << 16
-_ROW = re.compile(r"row (\d+)((?: of the \w+)?) \(counting from 0\)")
+_ROW = re.compile(r"row (\d+)(?: of the \w+)? \(counting from 0\)")
 
 
 def source_of(file: str) -> Any:

@@ -2,7 +2,6 @@
 
 import code
 import contextlib
-import rlcompleter
 import sys
 from collections import Counter
 from typing import Any
@@ -21,6 +20,7 @@ def prompt() -> None:
     names |= {"fwmatrix": fwmatrix, "transformer": sys.modules["transformer"]}
     with contextlib.suppress(ImportError):  # Windows edits lines by itself
         import readline
+        import rlcompleter
 
         readline.set_completer(rlcompleter.Completer(names).complete)
         readline.parse_and_bind("tab: complete")

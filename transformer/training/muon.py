@@ -63,8 +63,9 @@ def orthogonalized(x: Matrix) -> Matrix:
     gram = x * x.T if is_wide else x.T * x
     bound = nn.global_norm([gram])  # on the largest singular value's square
     gram /= bound
-    (a, b, c), identity = QUINTIC, Matrix.identity(len(gram), dtype=x.dtype)
-    constant, product = a * identity, identity / math.sqrt(bound)
+    a, b, c = QUINTIC
+    constant = a * Matrix.identity(len(gram), dtype=x.dtype)
+    product: Matrix | float = 1 / math.sqrt(bound)  # a number at first, which saves a product
     for left in reversed(range(ITERATIONS)):
         factor = gram * gram
         factor *= c
