@@ -53,11 +53,13 @@ cdef class Edge:
 
 
 ctypedef tuple (*Rule)(Step step, Matrix d)
+ctypedef Matrix (*Remake)(Step step)
 
 
 @cython.final
 cdef class Step:
     cdef Rule rule
+    cdef Remake remake  # its result, from what it saved, if that is cheaper than keeping it
     cdef Grid grid  # the root's, whose memory may be gone
     cdef int ndim
     cdef list inputs  # an Edge or None for each operand; None for a source
@@ -70,6 +72,8 @@ cdef class Step:
     cdef bint wants(self, int operand) noexcept
     cdef int save(self, tuple values) except -1
     cdef Matrix value(self, int place)
+    cdef bint can_remake(self, int operand) noexcept
+    cdef Matrix remade(self, int operand)
     cdef Step producer(self, int operand, Rule rule)
 
 

@@ -85,14 +85,15 @@ static double loss_of_logits(fw_size n, const void *logits, fw_size target, doub
                              double weight, void *d_row) {
     const real *x = logits;
     real *d_x = d_row;
-    const fw_band row = {1, n, logits, 0, d_row, 0};
+    fw_band row = {1, n, logits, 0, d_row, 0};
     real top;
     double total;
     find_tops(row, n, &top);
     double loss = smoothing < 1 ? (1 - smoothing) * ((double)top - x[target]) : 0;
-    if (smoothing > 0) {
-        EACH_VECTOR(n, store(d_x + i, lanes, top - load(x + i, lanes)));
-        loss += smoothing * sum(n, d_x) / n;
+    if (smoothing > 0) { /* d_row may be the logits, so they are not read again */
+        EACH_VECTOR(n, store(d_x + i, lanes, load(x + i, lanes) - top));
+        loss -= smoothing * sum(n, d_x) / n;
+        row.x = d_row, top = 0;
     }
     exponentiate(row, n, &top, 1, &total);
     const real share = weight / total, even = weight * smoothing / n;

@@ -44,6 +44,17 @@ cdef class Step:
         cdef Saved kept = self.saved[place]
         return None if kept is None else kept.value
 
+    cdef bint can_remake(self, int operand) noexcept:
+        """Whether a rule can have that operand from `remade`, and so need not save it."""
+        cdef Edge edge = self.inputs[operand]
+        return edge is not None and edge.is_whole and edge.step.remake != NULL
+
+    cdef Matrix remade(self, int operand):
+        cdef Step maker = (<Edge>self.inputs[operand]).step
+        if maker.fault is not None:
+            raise lost_gradient(maker.fault)
+        return maker.remake(maker)
+
     cdef Step producer(self, int operand, Rule rule):
         """The Step that made all of that operand, if it has this rule, for fusing with it."""
         cdef Edge edge = self.inputs[operand]

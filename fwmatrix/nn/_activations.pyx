@@ -83,18 +83,27 @@ def gated(x, activation="silu"):
 
     "silu" makes it SwiGLU, and "gelu" or "gelu_tanh" GEGLU; "relu" and "sigmoid" work too.
     """
-    cdef Matrix inputs = as_matrix(x), out = half_of(inputs)
+    cdef Matrix inputs = as_matrix(x)
     cdef tuple maps = gate_maps(activation)
-    cdef fw_map_op op = maps[0]
-    inputs = with_rows(inputs, out.is_f64)
-    if count(out) and out.is_f64:
-        gate(op, inputs.f64, out.f64)
-    elif count(out):
-        gate(op, inputs.f32, out.f32)
+    inputs = with_rows(inputs, inputs.is_f64)
+    cdef Matrix out = gated_values(inputs, maps[0])
     cdef Step step = record(gated_rule, out, (inputs,)) if any_tape else None
     if step is not None:
-        step.settings = maps
+        step.settings, step.remake = maps, gated_again
         step.save((inputs,))
+    return out
+
+
+cdef Matrix gated_again(Step step):
+    return gated_values(step.value(0), step.settings[0])
+
+
+cdef Matrix gated_values(Matrix x, fw_map_op op):
+    cdef Matrix out = half_of(x)
+    if count(out) and out.is_f64:
+        gate(op, x.f64, out.f64)
+    elif count(out):
+        gate(op, x.f32, out.f32)
     return out
 
 

@@ -45,16 +45,26 @@ cdef Matrix normalised(Matrix x, gamma, beta, double eps, bint centred):
     check_eps(eps)
     x, gain = with_rows(x, is_f64), with_rows(gain, is_f64)
     shift = None if shift is None else with_rows(shift, is_f64)
+    cdef Matrix out = norm_values(x, gain, shift, eps, centred)
+    cdef Step step = record(norm_rule, out, (x, gain, shift)) if any_tape else None
+    if step is not None:
+        step.settings, step.remake = (eps, centred), norm_again
+        step.save((x, gain, shift))
+    return out
+
+
+cdef Matrix norm_again(Step step):
+    eps, centred = step.settings
+    return norm_values(step.value(0), step.value(1), step.value(2), eps, centred)
+
+
+cdef Matrix norm_values(Matrix x, Matrix gain, Matrix shift, double eps, bint centred):
     cdef const char* shifts = NULL if shift is None else shift.grid.data
     cdef Matrix out = like(x)
-    if count(out) and is_f64:
+    if count(out) and out.is_f64:
         kernels.layer_norm(x.f64, gain.f64, shifts, eps, centred, out.f64)
     elif count(out):
         kernels.layer_norm(x.f32, gain.f32, shifts, eps, centred, out.f32)
-    cdef Step step = record(norm_rule, out, (x, gain, shift)) if any_tape else None
-    if step is not None:
-        step.settings = eps, centred
-        step.save((x, gain))
     return out
 
 

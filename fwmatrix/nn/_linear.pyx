@@ -59,8 +59,9 @@ def linear(x, w, b=None, *, activation=None):
     cdef Step step = record(linear_rule, out, (inputs, weights, bias)) if any_tape else None
     if step is not None:
         step.settings = packed
+        needs_inputs = step.wants(1) or undone_relu(step) is not None
         step.save((
-            inputs if step.wants(1) or undone_relu(step) is not None else None,
+            inputs if needs_inputs and not step.can_remake(0) else None,
             weights if step.wants(0) and packed is None else None,
         ))
     return out if op == fused else mapped(<fw_map_op>op, out, out)
@@ -149,6 +150,8 @@ cdef tuple linear_rule(Step step, Matrix d):
     cdef Matrix x = step.value(0), w = step.value(1), d_x = None, d_w = None, d_b = None
     cdef Step relu = undone_relu(step)
     cdef Edge weights = step.inputs[1]
+    if weights is not None and x is None:
+        x = step.remade(0)
     if step.wants(0) and w is None:
         d_x = through_packed(d, step.settings)
     elif step.wants(0):

@@ -11,4 +11,5 @@ def cross_entropy(
     label_smoothing: float = 0,
     pad_id: int | None = None,
     weights: _Data | None = None,
+    overwrite: bool = False,
 ) -> tuple[float, Matrix]: ...

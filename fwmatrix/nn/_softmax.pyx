@@ -7,7 +7,7 @@ from fwmatrix._kernels cimport softmax as kernels
 from fwmatrix._matrix.indices cimport Indices, check_index, read_indices
 from fwmatrix._matrix.matrix cimport (
     Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, grid_axis, like,
-    new_matrix, record, record_fault, result, rows, scalar, send, sheets, with_rows
+    new_matrix, preserve_saved, record, record_fault, result, rows, scalar, send, sheets, with_rows
 )
 from fwmatrix.nn.checks cimport gradient_for
 
@@ -73,9 +73,8 @@ cdef class Targets:
     cdef double smoothing
     cdef double share  # of one row, in the mean
 
-    cdef Matrix gradient(self, Matrix x, bint from_logits, Matrix losses):
-        """It also writes each row's loss."""
-        cdef Matrix d_x = like(x)
+    cdef int gradient(self, Matrix x, bint from_logits, Matrix losses, Matrix d_x) except -1:
+        """Fills d_x, which logits may share, and each row's loss."""
         cdef const double* own = NULL if self.weights is None else <double*>self.weights.grid.data
         cdef Py_ssize_t* classes = self.classes.data
         if x.is_f64:
@@ -86,26 +85,30 @@ cdef class Targets:
             kernels.cross_entropy(
                 x.f32, from_logits, classes, self.smoothing, self.share, own, losses.f64, d_x.f32
             )
-        return d_x
+        return 0
 
     cdef Matrix new_losses(self):
         return new_matrix(1, 1, 1, self.classes.count, True)
 
 
 def cross_entropy(
-    probs, targets, *, bint from_logits=False, double label_smoothing=0.0, pad_id=None, weights=None
+    probs, targets, *, bint from_logits=False, double label_smoothing=0.0, pad_id=None,
+    weights=None, bint overwrite=False,
 ):
     """The mean of -log(probs[target]) over the rows, and its gradient: (loss, d_probs).
 
     `targets` has a class for each row; rows whose target is `pad_id` do not count. With
     `from_logits`, the softmax is fused in. `label_smoothing` spreads that share of each target
     evenly over all classes. `weights` multiplies each row's loss, before the same mean. A loss of
-    NaN raises FloatingPointError.
+    NaN raises FloatingPointError. With `overwrite`, the gradient may take the logits' memory.
     """
     cdef Matrix x = as_matrix(probs)
     cdef Targets given = read_targets(x, targets, label_smoothing, pad_id, weights)
     x = with_rows(x, x.is_f64)
-    cdef Matrix losses = given.new_losses(), d_x = given.gradient(x, from_logits, losses)
+    cdef bint in_place = overwrite and from_logits and x.owner is None and not x.read_only
+    cdef Matrix losses = given.new_losses(), d_x = x if in_place else like(x)
+    preserve_saved(d_x)
+    given.gradient(x, from_logits, losses, d_x)
     cdef double total = 0
     cdef Py_ssize_t row
     for row in range(cols(losses)):
@@ -130,7 +133,8 @@ cdef tuple cross_entropy_rule(Step step, Matrix d):
     cdef double factor = d.f64[0, 0, 0]
     cdef Matrix d_x = step.value(0)
     if softmax is not None:
-        d_x = given.gradient(softmax.value(0).log(), True, given.new_losses())
+        d_x = softmax.value(0).log()
+        given.gradient(d_x, True, given.new_losses(), d_x)
     d_x = d_x if factor == 1 else d_x * factor
     if softmax is None:
         return (d_x,)

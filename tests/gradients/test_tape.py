@@ -254,6 +254,43 @@ def test_the_walk_frees_what_was_saved():
     assert reference() is None
 
 
+@pytest.mark.parametrize(
+    "cheap", [lambda x, v: nn.layer_norm(x, v, v), nn.rms_norm, lambda x, v: nn.gated(x)]
+)
+@pytest.mark.parametrize("changed", [None, "x", "v", "y"])
+def test_a_cheap_result_is_made_again_as_it_was(cheap, changed):
+    """`linear` does not save it, but does save a copy."""
+
+    def loss(w, x, v, keep):
+        parts = {"x": x.copy(), "v": v.copy()}
+        parts["y"] = cheap(parts["x"], parts["v"])
+        out = nn.linear(keep(parts["y"]), w[: parts["y"].shape[-1]])
+        if changed:
+            parts[changed] *= 3
+        return (out + nn.linear(keep(parts["y"]), w[: parts["y"].shape[-1]])).tanh().sum()
+
+    w, x, v = (Matrix.normal(*shape, seed=0) for shape in [(4, 2), (2, 3, 4), (4,)])
+    found = []
+    for keep in (lambda y: y, Matrix.copy):
+        with Tape() as tape:
+            watched = [tape.watch(each.copy()) for each in (w, x)]
+            total = loss(*watched, v, keep)
+        found.append(tape.gradient(total, watched))
+    for remade, saved in zip(*found, strict=True):
+        assert_close(remade, saved)
+
+
+def test_overwritten_logits_keep_their_gradient_and_have_no_further_use():
+    def loss(x, overwrite, reuse=False):
+        logits = x.exp()  # whose rule needs it
+        value = nn.cross_entropy(logits, [1, 0], from_logits=True, overwrite=overwrite)[0]
+        return value + logits.sum() if reuse else value
+
+    assert grad(loss)(square(), True) == grad(loss)(square(), False)
+    with pytest.raises(RuntimeError, match="cross_entropy returns"):
+        grad(loss)(square(), True, True)
+
+
 @custom_gradient
 def scaled_sine(x, factor, *, name=""):
     values = np.asarray(x)

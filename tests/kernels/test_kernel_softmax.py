@@ -45,6 +45,18 @@ def test_loss_of_probabilities(dtype, source, shape, smoothing, pad_id):
     check_loss(probs, targets_for(source, shape, pad_id), label_smoothing=smoothing, pad_id=pad_id)
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_gradient_may_take_the_logits_memory(dtype, smoothing):
+    x, targets = Matrix.normal(3, 37, seed=0, dtype=dtype) + 50, [5, -100, 36]
+    options = {"from_logits": True, "label_smoothing": smoothing, "pad_id": -100}
+    loss, d_x = nn.cross_entropy(x, targets, **options)
+    spare, lent = x.copy(), np.array(x)
+    assert nn.cross_entropy(spare, targets, overwrite=True, **options) == (loss, d_x)
+    assert spare == d_x
+    assert nn.cross_entropy(lent, targets, overwrite=True, **options) == (loss, d_x)
+    check_equal(x, lent)
+
+
 def test_long_rows(dtype):
     for n in [*around(64, 128, 256, 512, 1024, 2048), 50257]:  # halved beyond 32 and 128 vectors
         x = normal((1, n), dtype)

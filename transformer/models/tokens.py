@@ -119,7 +119,9 @@ class TokenModel(IdModel):
             scored = [i for i, target in enumerate(targets) if target != UNSCORED]
             features, targets = features.take(scored, axis=0), [targets[i] for i in scored]
         lengths = [len(row) - row.count(UNSCORED) for row in rows]
-        return Prediction(self.projection.forward(features), targets, True, self.pad_id, lengths)
+        logits = self.projection.forward(features)
+        best = logits.argmax(axis=1) if self.projection._has_built_in_forward() else None
+        return Prediction(logits, targets, True, self.pad_id, lengths, best)
 
     def _padded_prediction(self, probs: Matrix, rows: list[Any]) -> Prediction:
         count, width, vocabulary = probs.shape

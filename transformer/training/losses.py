@@ -26,6 +26,7 @@ class Prediction(NamedTuple):
     are_logits: bool = False  # the model's last softmax was left to the loss
     pad_id: int | None = None  # a target that does not count
     lengths: list[int] | None = None  # each example's number of targets, if it may not be 1
+    best: Any = None  # each row's likeliest class, given where the loss may overwrite the output
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Objective:
 
     def __call__(self, prediction: Prediction, weights: list[float] | None = None) -> Any:
         """The mean loss, in which each example's is multiplied by its weight."""
-        output, targets, are_logits, pad_id, lengths = prediction
+        output, targets, are_logits, pad_id, lengths, best = prediction
         if weights is not None and lengths is not None:
             weights = list(chain.from_iterable(map(repeat, weights, lengths)))
         if self.loss == "cross_entropy":
@@ -100,7 +101,7 @@ class Objective:
                 output = output + Matrix(self.offsets, output.dtype)
             return nn.cross_entropy(
                 output, targets, from_logits=are_logits, label_smoothing=self.label_smoothing,
-                pad_id=pad_id, weights=weights,
+                pad_id=pad_id, weights=weights, overwrite=best is not None,
             )[0]  # fmt: skip
         output = nn.softmax(output) if are_logits else asmatrix(output)
         if pad_id is not None:
@@ -123,7 +124,7 @@ class Objective:
         output, targets, right = asmatrix(prediction.output), prediction.targets, 0.0
         count = len(targets) - (prediction.pad_id is not None and targets.count(prediction.pad_id))
         if self.loss == "cross_entropy":
-            best = output.reshape(len(targets), output.shape[-1]).argmax(axis=1)
+            best = prediction.best or output.reshape(len(targets), output.shape[-1]).argmax(1)
             counted = [None if t == prediction.pad_id else t for t in _classes(targets)]
             right = sum(map(operator.eq, best, counted))
         elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
