@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memset
 
 from fwmatrix._kernels.attention_step cimport attend_one_step, is_one_step
 from fwmatrix._kernels.band cimport band_rows
-from fwmatrix._kernels.blocking cimport Plane, Product, plain_product, transposed
+from fwmatrix._kernels.blocking cimport Plane, Product, corner, plain_product, transposed
 from fwmatrix._kernels.grid cimport grid_of, round_up, write
 from fwmatrix._kernels.random cimport random_bits
 from fwmatrix._kernels.paths cimport multiply_here
@@ -268,10 +268,6 @@ cdef inline int product(
     if add:
         p.addend = c
     return multiply_here(job.ops, &p)
-
-
-cdef inline Plane corner(const Grid* x, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
-    return Plane(x.data + row * x.strides[1] + col * x.itemsize, x.strides[1], x.itemsize)
 
 
 cdef inline char* row_of(const Grid* x, Py_ssize_t sheet, Py_ssize_t row) noexcept nogil:

@@ -8,7 +8,7 @@ and the spans' outputs are then weighed by their shares of the whole.
 from libc.math cimport INFINITY, exp
 from libc.string cimport memset
 
-from fwmatrix._kernels.blocking cimport Plane, Product, moved, plain_product
+from fwmatrix._kernels.blocking cimport Plane, Product, corner, moved, plain_product
 from fwmatrix._kernels.grid cimport ceil_div, round_up, write
 from fwmatrix._kernels.paths cimport multiply_here
 from fwmatrix._runtime.core cimport (
@@ -51,7 +51,7 @@ cdef int attend_one_step(const Sequences* s, Grid q, Grid k, Grid v, Grid out) e
         longest = max(longest, s.key_stops[i] - s.key_starts[i])
         keys += s.key_stops[i] - s.key_starts[i]
     cdef Job job = Job(
-        table_for(size), s, q, k, v, out, span, ceil_div(longest, span), NULL, plane(&out, 0)
+        table_for(size), s, q, k, v, out, span, ceil_div(longest, span), NULL, corner(&out, 0, 0)
     )
     cdef double cycles = keys * (q.shape[2] + out.shape[2]) / 2 + 400.0 * s.count * s.heads
     if job.spans < 2:
@@ -89,8 +89,8 @@ cdef int do_span(
     cdef char* scores = scratch(OWN_WORK, group * row)
     if scores == NULL:
         return 1
-    cdef Plane q = plane(&job.q, item // job.spans), out = moved(job.parts, item, 0)
-    cdef Plane k = plane(&job.k, start), v = plane(&job.v, start)
+    cdef Plane q = corner(&job.q, item // job.spans, 0), out = moved(job.parts, item, 0)
+    cdef Plane k = corner(&job.k, start, 0), v = corner(&job.v, start, 0)
     cdef fw_band queries = fw_band(group, key_size, q.data, key_size * size, scores, row)
     cdef fw_band weights = fw_band(group, count, scores, row, out.data, value_size * size)
     cdef fw_band keys = fw_band(count, key_size, k.data, k.row, NULL, 0)
@@ -153,10 +153,6 @@ cdef int join(const Job* job, Py_ssize_t sequence, Py_ssize_t head, char* weight
     cdef Product sum = plain_product(
         1, width, spans, Plane(weights, 0, size),
         moved(job.parts, sequence * job.spans, head * width),
-        moved(plane(&job.out, sequence), 0, head * width),
+        corner(&job.out, sequence, head * width),
     )
     return multiply_here(job.ops, &sum)
-
-
-cdef inline Plane plane(const Grid* x, Py_ssize_t row) noexcept nogil:
-    return Plane(x.data + row * x.strides[1], x.strides[1], x.itemsize)

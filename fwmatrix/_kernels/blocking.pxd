@@ -69,6 +69,11 @@ cdef inline Plane plane_in(floating[:, :, :] x) noexcept nogil:
     return Plane(x._data, 0 if x.shape[1] == 1 else x.strides[1], col)
 
 
+cdef inline Plane corner(const Grid* x, Py_ssize_t row, Py_ssize_t col) noexcept nogil:
+    """A table with contiguous rows, from that element on."""
+    return Plane(x.data + row * x.strides[1] + col * x.itemsize, x.strides[1], x.itemsize)
+
+
 cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
     if plane.data != NULL:
         plane.data += rows * plane.row + cols * plane.col

@@ -17,7 +17,7 @@ from fwmatrix._runtime.core cimport (
 cdef enum:
     PART_ROWS = 768  # packing b again for each part costs under 1%
     PACKED_PART_ROWS = 192  # with no packing to repeat, smaller parts balance better
-    PARTS_TO_BALANCE = 4  # with this many parts for each thread, an odd one matters little
+    PARTS_TO_BALANCE = 8  # with this many parts for each thread, an odd one matters little
     CALL_CYCLES = 60  # to find a matrix of a stack and start on it
 
 

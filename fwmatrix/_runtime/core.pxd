@@ -108,6 +108,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*packed_row)(const fw_strip*, fw_size) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
+        void (*widen)(fw_size, fw_size, const char*, fw_size, void*) noexcept nogil
         void (*mark_nonzeros)(const fw_band*, uint64_t*) noexcept nogil
         void (*sparse_strip)(const fw_sparse_strip*) noexcept nogil
         void (*quantize)(

@@ -46,7 +46,7 @@ const fw_table TABLE = {
     .adam = adam, .sgd = sgd,
     .lu_panel = lu_panel, .cholesky_panel = cholesky_panel, .substitute = substitute,
 #if REAL_BYTES == 4
-    .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
+    .widen = widen, .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
 #else
     .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,
     .longest_row = longest_row, .residual = residual, .take_step = take_step,

@@ -184,6 +184,8 @@ typedef struct {
     /* out[j / width][p][j % width] = source[p][j]; a last part of a vector is filled with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
+    /* Panels of bfloat16, which are `stride` bytes apart, become the panels that `pack` makes. */
+    void (*widen)(fw_size depth, fw_size count, const char *source, fw_size stride, void *out);
     /* Bit p of masks[r] says that x[r][p] is not zero, for any rows and n <= FW_SPARSE_DEPTH. */
     void (*mark_nonzeros)(const fw_band *band, uint64_t *masks);
     void (*sparse_strip)(const fw_sparse_strip *strip);
