@@ -5,8 +5,9 @@ from typing import Any
 
 from fwmatrix import Matrix, nn
 
-# The tokens for which a batch has room beyond its needs. Memory costs nothing until it is written.
-SPARE_TOKENS = 2048
+# The room that a batch has beyond its needs. It costs nothing until it is written, unless it is so
+# large that it gets huge pages.
+SPARE_ELEMENTS = 800_000
 
 
 class KeyValueCache:
@@ -64,7 +65,7 @@ class KeyValueCache:
     def _move(self, needed: int) -> None:
         """To a store where each row has a sheet of its own, with room to grow."""
         old, rows, used = self._store, len(self.lengths), max(self.lengths)
-        capacity = needed + max(SPARE_TOKENS // rows, needed // 2)
+        capacity = needed + max(SPARE_ELEMENTS // (rows * self._width or 1), needed // 2)
         store = Matrix.empty(rows, capacity, self._width, dtype=old.dtype)
         store[:, :used] = old[:, :used].take(self._sheets, axis=0)
         self._sheets = list(range(rows))
