@@ -21,11 +21,11 @@ Answers = Iterable[dict[str, Any]]  # for each line; plain output shows only the
 
 
 def _labels(task: TextClassifier, lines: list[str], json: bool, **options: Any) -> Answers:
-    labels = task.predict(lines, **options)
+    labels, probs = task._predict(lines, **options)
     answers = [
         {"label": label} for label in (labels if isinstance(labels, list) else labels.tolist())
     ]
-    for answer, row in zip(answers, task.predict_proba(lines) if json else (), strict=False):
+    for answer, row in zip(answers, probs if json else (), strict=False):
         answer["probabilities"] = dict(zip(task.classes_.tolist(), row.tolist(), strict=True))
     return answers
 

@@ -195,6 +195,12 @@ class TextClassifier(Published, WeightRouting):
         With several labels, each text gets the list of those that reach `threshold`, 0.5 by
         default; if that is none, and `unknown` is given, the list holds it.
         """
+        return self._predict(texts, threshold, unknown)[0]
+
+    def _predict(
+        self, texts: Iterable[str], threshold: float | None = None, unknown: Any = None
+    ) -> tuple[Any, Matrix]:
+        """The labels, and the probabilities that they were chosen from."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise ValueError(f"threshold is a probability, from 0 to 1, and not {threshold}")
         probs, classes = self._probabilities(texts), self.classes_.tolist()
@@ -205,14 +211,14 @@ class TextClassifier(Published, WeightRouting):
                 [c for c, p in zip(classes, row.tolist(), strict=True) if p >= least]
                 for row in probs
             )
-            return [labels or fallback.copy() for labels in found]
+            return [labels or fallback.copy() for labels in found], probs
         if threshold is None and unknown is not None:
             raise ValueError("unknown is the label for what is below a threshold; give threshold=")
         best = probs.argmax(axis=1)
         if threshold is None:
-            return self.classes_[best]
+            return self.classes_[best], probs
         chosen = [i if probs[row, i] >= threshold else -1 for row, i in enumerate(best)]
-        return label_array([*classes, unknown])[chosen]
+        return label_array([*classes, unknown])[chosen], probs
 
     def predict_proba(self, texts: Iterable[str]) -> Any:
         """An ndarray with a row for each text and a column for each of `classes_`."""

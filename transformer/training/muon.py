@@ -39,8 +39,12 @@ class Muon(Adam):
         return state
 
     def _update(self, work: list[Any], lr: float, scale: float) -> None:
-        super()._update([each for each in work if len(each) == 5], lr, scale)
-        for w, gradient, velocity, _ in (each for each in work if len(each) == 4):
+        for_adam = []
+        for each in work:
+            w, gradient, velocity, *second_moment, _ = each
+            if second_moment:
+                for_adam.append(each)
+                continue
             gradient = scale * (gradient if isinstance(gradient, Matrix) else gradient.to_dense())
             velocity *= self.momentum
             velocity += gradient
@@ -49,6 +53,7 @@ class Muon(Adam):
                 w, orthogonalized(gradient), lr, weight_decay=self.weight_decay,
                 grad_scale=STEP_SIZE * math.sqrt(max(w.shape)),
             )  # fmt: skip
+        super()._update(for_adam, lr, scale)
 
 
 def orthogonalized(x: Matrix) -> Matrix:
@@ -78,10 +83,11 @@ def orthogonalized(x: Matrix) -> Matrix:
 
 
 def _is_hidden(parameter: Parameter, model: Module) -> bool:
+    if len(parameter.shape) != 2 or min(parameter.shape) == 1:
+        return False
     outer = [
         part
         for name, part in Contents(model).modules.items()
         if isinstance(part, _TABLES) or name == "projection"
     ]
-    is_matrix = len(parameter.shape) == 2 and min(parameter.shape) > 1
-    return is_matrix and not any(parameter in Contents(p).parameters.values() for p in outer)
+    return not any(parameter in Contents(p).parameters.values() for p in outer)
