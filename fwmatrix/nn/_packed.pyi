@@ -29,7 +29,14 @@ class PackedWeight:
 def from_quantized(
     parts: tuple[Any, ...], transposed: bool, precision: str = "int8"
 ) -> PackedWeight: ...
-def pack(w: _Data, precision: str | None = None) -> PackedWeight: ...
+def pack(
+    w: _Data, precision: str | None = None, *, inputs: _Data | None = None
+) -> PackedWeight: ...
 def pack_columns(
-    columns: Callable[[int, int], _Data], d_in: int, d_out: int, precision: str
+    columns: Callable[[int, int], _Data],
+    d_in: int,
+    d_out: int,
+    precision: str,
+    *,
+    inputs: _Data | None = None,
 ) -> PackedWeight: ...

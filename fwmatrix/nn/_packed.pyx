@@ -17,7 +17,9 @@ from itertools import starmap
 
 import numpy as np
 
-from fwmatrix.nn._quantize import FORMATS, PRECISIONS, Quantized, spreads, standardized
+from fwmatrix.nn._quantize import (
+    FORMATS, PRECISIONS, Quantized, balanced, spreads, standardized
+)
 
 cdef enum:
     SLAB_ELEMENTS = 1 << 16  # so that the temporaries stay in the cache
@@ -194,11 +196,12 @@ def repacked(w, bint transposed):
     return pack(w.T).T if transposed else pack(w)
 
 
-def pack(w, precision=None):
+def pack(w, precision=None, *, inputs=None):
     """A (d_in, d_out) weight in the form that `linear` is fastest with: a PackedWeight.
 
     `precision` is w's own dtype, or for float32 a narrower one, to which it is rounded: "bfloat16",
-    "int8" or "int4". With the last two, `linear` rounds its input to 8 bits too, in blocks of 128.
+    "int8" or "int4". With the last two, `linear` rounds its input to 8 bits too, in blocks of 128,
+    and a sample of its `inputs`, (..., d_in), gives more digits to the rows that meet large ones.
     """
     cdef PackedWeight packed = w if type(w) is PackedWeight and not w.transposed else None
     cdef Matrix source = as_constant(w) if packed is None else None
@@ -207,16 +210,17 @@ def pack(w, precision=None):
         raise ValueError(f"a weight to pack has two axes and is not empty, unlike {shape}")
     precision = str(dtype) if precision is None else precision
     check_precision(precision, PRECISIONS if dtype == "float32" else ("float64",), dtype)
+    k, n = shape
     if packed is not None:
-        return pack_slabs(lambda first, stop: packed.slab(first, stop), *shape, precision)
+        return pack_slabs(lambda first, stop: packed.slab(first, stop), k, n, precision, inputs)
     if precision in FORMATS:
-        return pack_slabs(lambda first, stop: source.T[first:stop], *shape, precision)
+        return pack_slabs(lambda first, stop: source.T[first:stop], k, n, precision, inputs)
     packed = new_weight(rows(source), cols(source), precision)
     fill(packed, 0, source.T)
     return packed
 
 
-def pack_columns(columns, Py_ssize_t d_in, Py_ssize_t d_out, precision):
+def pack_columns(columns, Py_ssize_t d_in, Py_ssize_t d_out, precision, *, inputs=None):
     """`pack`, of a float32 weight that is never in memory as a whole.
 
     `columns(first, stop)` gives those columns, as the rows of a Matrix. It may be asked twice.
@@ -224,7 +228,7 @@ def pack_columns(columns, Py_ssize_t d_in, Py_ssize_t d_out, precision):
     if d_in < 1 or d_out < 1:
         raise ValueError(f"a weight to pack is not empty, unlike {(d_in, d_out)}")
     check_precision(precision, PRECISIONS, "float32")
-    return pack_slabs(columns, d_in, d_out, precision)
+    return pack_slabs(columns, d_in, d_out, precision, inputs)
 
 
 cdef int check_precision(precision, tuple choices, dtype) except -1:
@@ -234,7 +238,10 @@ cdef int check_precision(precision, tuple choices, dtype) except -1:
     return 0
 
 
-def pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision):
+cdef PackedWeight pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision, inputs):
+    cdef Matrix sample = None if inputs is None else as_constant(inputs)
+    if sample is not None and cols(sample) != k:
+        raise ValueError(f"inputs of shape {sample.shape} do not fit weights of shape {(k, n)}")
     cdef PackedWeight packed = new_weight(k, n, precision)
     form, scales = FORMATS.get(precision), []
 
@@ -245,6 +252,8 @@ def pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision):
         return found
 
     vectors = spreads(starmap(slab, slabs(k, n)), k, n) if form and form.is_scaled else ()
+    if vectors and sample is not None:
+        vectors = balanced(vectors[0], np.asarray(sample)), vectors[1]
     for first, stop in slabs(k, n):
         lines = slab(first, stop)
         if form:

@@ -3,7 +3,7 @@
 The integer ones hold w[p, j] = means[p] + factors[p] q[p, j] scales[j]. A trained network meets an
 input that is always huge, as some of GPT-2's are, with a row of weights that is small or nearly
 constant. Taking out each row's mean and spread keeps that row's digits, and the same factor shrinks
-the input before it is rounded. No sample data is needed.
+the input before it is rounded. That needs no sample of the inputs, but `balanced` can use one.
 
 Everything here works on a slab, which has a few of the weight's columns as its rows.
 """
@@ -75,6 +75,18 @@ def spreads(slabs: Iterable[Any], k: int, n: int) -> tuple[Any, Any]:
     if not np.isfinite(factors).all():
         raise ValueError("weights that hold NaN, infinity or huge numbers cannot be integers")
     return factors, (origin + sums / n).astype(np.float32)
+
+
+def balanced(deviations: Any, inputs: Any) -> Any:
+    """The factors sqrt(deviation / size of the input), with which the product errs least.
+
+    A feature that is quiet in the sample may not be so in use, so the median is added to each.
+    """
+    squares = np.square(inputs, dtype=np.float64).reshape(-1, len(deviations)).sum(axis=0)
+    if not 0 < squares.sum() < np.inf:
+        return deviations
+    sizes = np.sqrt(squares / np.median(squares[squares > 0]) + 1)
+    return np.sqrt(deviations / sizes).astype(np.float32)
 
 
 def standardized(slab: Any, factors: Any, means: Any) -> Any:

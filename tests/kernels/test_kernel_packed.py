@@ -170,6 +170,23 @@ def test_copies_files_and_other_uses(precision, tmp_path):
     check_equal(nn.linear([[1.0] * 5], packed), nn.linear([[1.0] * 5], packed.unpack()))
 
 
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_sample_of_the_inputs_lowers_the_error_on_others(precision):
+    random = np.random.default_rng(0)
+    w, sample, x = (random.normal(size=(n, 256)).astype("float32") for n in (256, 32, 32))
+    sample[:, ::50] *= 40
+    x[:, ::50] *= 40
+    plain, balanced = (
+        np.linalg.norm(np.asarray(nn.linear(x, nn.pack(w, precision, inputs=inputs))) - x @ w)
+        for inputs in (None, sample)
+    )
+    assert balanced < plain / 2
+    for useless in (sample[:0], 0 * sample, np.nan * sample):
+        assert nn.pack(w, precision, inputs=useless).unpack() == nn.pack(w, precision).unpack()
+    with pytest.raises(ValueError, match="do not fit"):
+        nn.pack(w, precision, inputs=sample[:, 1:])
+
+
 def test_constant_weights_are_exact():
     for w in (Matrix.zeros(3, 4, dtype="float32"), Matrix([[1.5] * 4, [-2] * 4], "float32")):
         for precision in nn.PRECISIONS:

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import pytest
@@ -55,6 +56,25 @@ def test_it_saves_and_loads_as_it_is(tmp_path, precision):
     wide = build(dtype="float64")
     wide.load_weights(tmp_path / "packed")
     assert wide.embedding.weight.value == Matrix(packed.embedding.weight.stored)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_language_model_gives_more_digits_to_its_large_features(precision):
+    model = build(norm_first=True)
+    block, layer = model.blocks[1], model.blocks[1].feed_forward.linear1
+    block.norm2.gamma.value[::32] = 100
+    x = block.norm2(Matrix.normal(50, 64, seed=0))
+    exact, alone = layer(x), copy.deepcopy(layer).pack(precision)
+    model.pack(precision)
+    assert (layer(x) - exact).norm() < (alone(x) - exact).norm() / 2
+    assert "forward" not in vars(layer)
+
+
+def test_packing_runs_no_code_of_the_users():
+    model, calls = build(), []
+    model.blocks[1].norm1.forward = calls.append
+    assert precisions(model.pack("int4")) == {"int8", "int4"}
+    assert not calls
 
 
 def test_tasks_train_in_floats_and_then_pack():

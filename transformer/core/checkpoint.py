@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import fwmatrix
 
 from .blueprint import PACKINGS, build, describe
+from .parameter import Packing
 from .structure import Contents, Part
 
 FORMAT_VERSION = 1
@@ -76,7 +77,7 @@ def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
         assign(model, weights)
         for name, parameter in model.parameters().items():
             if packing := description["parameters"][name]["packed"]:
-                parameter._pack(None, transposed=packing == PACKINGS[1])
+                parameter._pack(Packing(None, transposed=packing == PACKINGS[1]))
         if precision is not None:
             model.pack(precision)
         if "task" not in file.metadata:

@@ -10,7 +10,8 @@ from fwmatrix import asmatrix, nn, tape
 from . import checkpoint
 from .calls import TAPE_BACKWARDS, PatchedForward, has_own_backward, traced
 from .checks import check_precision
-from .parameter import Packing, Parameter
+from .packing import pack_model
+from .parameter import Parameter
 from .structure import TRAINING, Contents, Part, is_built_in
 
 Same = TypeVar("Same", bound="Module")
@@ -108,8 +109,7 @@ class Module(Part):
         With "bfloat16", "int8" or "int4" they are also rounded, for good. Training unpacks them.
         """
         check_precision(precision, self.dtype)
-        for parameter, packing in packings(self, precision).items():
-            parameter._pack(*packing)
+        pack_model(self, precision)
         return self
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
@@ -148,13 +148,3 @@ class Module(Part):
 
 
 TAPE_BACKWARDS.add(Module.backward)
-
-
-def packings(model: Module, precision: str | None) -> dict[Parameter, Packing]:
-    """No later layer averages out the errors of a table or of the head, so those keep 8 bits."""
-    found = {}
-    for name, module in Contents(model).modules.items():
-        for parameter, packing in module._packings(precision).items():
-            keeps_bits = precision == "int4" and (packing.transposed or name == "projection")
-            found[parameter] = packing._replace(precision="int8") if keeps_bits else packing
-    return found

@@ -16,6 +16,7 @@ _SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as
 class Packing(NamedTuple):
     precision: str | None
     transposed: bool = False  # as a table is, whose rows are looked up or are a head's outputs
+    inputs: Matrix | None = None  # a sample of what it multiplies
 
 
 class _Loading:
@@ -140,10 +141,12 @@ class Parameter:
         dtype, self.stored = self.stored.dtype, self._fitted(value)
         self._cast(dtype)
 
-    def _pack(self, precision: str | None, transposed: bool) -> None:
-        stored = self.stored
+    def _pack(self, packing: Packing | None) -> None:
+        if packing is None:
+            return
+        stored, (precision, transposed, inputs) = self.stored, packing
         if isinstance(stored, Matrix) or precision not in (None, stored.precision):
-            packed = nn.pack(stored.T if transposed else stored, precision)
+            packed = nn.pack(stored.T if transposed else stored, precision, inputs=inputs)
             self.stored = packed.T if transposed else packed
 
     def _cast(self, dtype: Any) -> None:

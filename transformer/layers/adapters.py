@@ -9,7 +9,8 @@ from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
 from transformer.core.blueprint import place
 from transformer.core.checks import Seed
 from transformer.core.module import Module
-from transformer.core.parameter import Parameter
+from transformer.core.packing import pack_model
+from transformer.core.parameter import Packing, Parameter
 from transformer.core.structure import Contents
 
 from .blocks import DecoderBlock, EncoderBlock
@@ -34,24 +35,25 @@ class Adapted(Module):
         limit, shape = d_in**-0.5, (d_in, rank * len(widths))
         self.down = Parameter(Matrix.uniform(*shape, low=-limit, high=limit, seed=seed))
         self.up = Parameter(Matrix.zeros(rank, sum(widths)))
-        self._blocks = Matrix.zeros(rank * len(widths), sum(widths), dtype=dtype)
-        for i, (start, stop) in enumerate(pairwise(accumulate(widths, initial=0))):
-            self._blocks[i * rank : (i + 1) * rank, start:stop] = 1
+        self._maps = [
+            (slice(i * rank, (i + 1) * rank), slice(start, stop))
+            for i, (start, stop) in enumerate(pairwise(accumulate(widths, initial=0)))
+        ]
 
     def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
         x = asmatrix(x, self.dtype)
-        return self.base.forward(x) + nn.linear(nn.linear(x, self.down.stored), self._diagonal())
+        return self.base.forward(x) + self._widened(nn.linear(x, self.down.stored))
 
-    def merged(self) -> Linear:
-        """The base, with the update added to a new weight: the old one may be shared."""
+    def merge(self) -> None:
+        """Adds the update to the base, as a new weight: the old one may be shared."""
         weight = self.base.weight
-        weight._adopt(asmatrix(weight.stored) + self.down.value * self._diagonal())
-        return self.base
+        weight._adopt(asmatrix(weight.stored) + self._widened(self.down.value))
 
-    def _diagonal(self) -> Matrix:
-        """`up`, with each map's columns in rows of their own."""
-        maps = len(self._blocks) // self.up.shape[0]
-        return concatenate([self.up.value] * maps).hadamard(self._blocks)
+    def _widened(self, narrow: Matrix) -> Matrix:
+        """Each map's columns, times its own of `up`."""
+        up = self.up.value
+        parts = [nn.linear(narrow[..., own], up[:, columns]) for own, columns in self._maps]
+        return parts[0] if len(parts) == 1 else concatenate(parts, axis=-1)
 
 
 def sharing_weights(model: Same) -> Same:
@@ -82,11 +84,19 @@ def merge_adapters(model: Module, precision: str | None) -> None:
     """Leaves an ordinary model, which can be trained. Each new weight is packed as it is made."""
     adapters = {n: m for n, m in Contents(model).modules.items() if isinstance(m, Adapted)}
     for name, adapted in adapters.items():
-        place(model, name, adapted.merged().pack(precision))
-    for parameter in model.parameters().values() if adapters else ():
+        place(model, name, adapted.base)
+    by_weight = {adapted.base.weight: adapted for adapted in adapters.values()}
+
+    def finish(parameter: Parameter, packing: Packing | None) -> None:
+        if parameter in by_weight:
+            by_weight[parameter].merge()
+        parameter._pack(packing)
         parameter.trainable = True
         if isinstance(parameter.stored, Matrix):  # which `sharing_weights` may have lent
             parameter.stored = parameter.stored.copy()
+
+    if adapters:
+        pack_model(model, precision, finish)
 
 
 def _is_head(name: str) -> bool:

@@ -15,9 +15,11 @@ from transformer.layers.inspection import watch_attention
 from transformer.layers.positions import check_length
 from transformer.training.losses import UNSCORED, Objective
 
-from .batch import TokenBatch, check_ids, id_lists, unpadded, warn_if_zero_padded
+from .batch import TokenBatch, check_ids, flatten, id_lists, unpadded, warn_if_zero_padded
 from .stack import Stack, StackConfig
 from .tokens import Features, TokenModel, check_pairs
+
+PROBE_TOKENS = 128
 
 
 class LanguageModel(TokenModel):
@@ -122,6 +124,12 @@ class LanguageModel(TokenModel):
 
     def _features(self, *batches: TokenBatch) -> Any:
         return Stack.of(self).run(*batches)
+
+    def _probe(self) -> None:
+        """Random tokens show which features are large, nearly as well as text does."""
+        draws = Matrix.uniform(min(PROBE_TOKENS, self.max_seq_len), seed=0, dtype="float64")
+        ids = [int(draw * self.vocab_size) for draw in draws.tolist()]
+        self._features(flatten([ids], None, None))
 
     def _start(self, count: int, use_cache: bool = True) -> Sliding:
         def cached() -> tuple[Features, list[KeyValueCache]]:

@@ -6,8 +6,9 @@ from typing import Any
 
 from fwmatrix import Matrix, asmatrix, concatenate, nn
 from transformer.core.checks import warn
-from transformer.core.module import Module, packings
-from transformer.core.parameter import Packing, weights_to_be_loaded
+from transformer.core.module import Module
+from transformer.core.packing import pack_model
+from transformer.core.parameter import Packing, Parameter, weights_to_be_loaded
 from transformer.layers.linear import Linear
 
 from .family import Family, Tensor
@@ -86,7 +87,9 @@ class _Names:
             return asmatrix(concatenate(parts), "float32")
 
         d_in, d_out = whole[::-1] if packing.transposed else whole
-        weight = nn.pack_columns(columns, d_in, d_out, str(packing.precision))
+        weight = nn.pack_columns(
+            columns, d_in, d_out, str(packing.precision), inputs=packing.inputs
+        )
         return weight.T if packing.transposed else weight
 
     def _checked(self, tensors: list[Tensor], whole: tuple[int, ...]) -> list[str]:
@@ -117,12 +120,14 @@ class _Names:
 
 def _fill(model: Module, family: Family, names: _Names, precision: str) -> None:
     """Each parameter is read and packed in turn, so memory holds little more than the model."""
-    plans = packings(model, precision)
-    for _, parameter, tensors in family.tensors(model):
-        packing = plans.get(parameter)
-        if packing and packing.transposed != tensors[0].is_transposed:
+    sources = {parameter: tensors for _, parameter, tensors in family.tensors(model)}
+
+    def read(parameter: Parameter, packing: Packing | None) -> None:
+        tensors = sources.get(parameter)
+        if tensors and packing and packing.transposed != tensors[0].is_transposed:
             parameter._adopt(names.packed(tensors, parameter.shape, packing))
-            continue
-        parameter._adopt(names.read(tensors, parameter.shape))
-        if packing:
-            parameter._pack(*packing)
+        elif tensors:
+            parameter._adopt(names.read(tensors, parameter.shape))
+            parameter._pack(packing)
+
+    pack_model(model, precision, read)
