@@ -1,5 +1,6 @@
 """SmolLM2 in the narrow precisions, against llama.cpp with and without its flash attention."""
 
+import pickle
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,10 +11,12 @@ from llama_peer import KINDS, Peer
 from published import LARGER_SMOLLM, SMOLLM
 from timing import Row, Timer, timer
 
+from fwmatrix import Matrix, nn
 from transformer import TextGenerator
 from transformer.decoding import search
 
 NEW_TOKENS, PROMPT, DEEP = 32, 256, 2048
+STREAMED = 100_000_000  # bytes, which no cache holds
 TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.3}
 
 
@@ -71,3 +74,19 @@ def llama() -> Iterator[Row]:
 
 def larger_llama() -> Iterator[Row]:
     return _rows(LARGER_SMOLLM)
+
+
+def _streaming(precision: str, k: int, n: int) -> Timer:
+    """The time for each 100 MB of weights, which one row meets in turn, as a token's does."""
+    w, x = Matrix.normal(k, n, seed=0, dtype="float32"), Matrix.ones(1, k, dtype="float32")
+    first = nn.pack(w, precision)
+    weights = [pickle.loads(pickle.dumps(first)) for _ in range(STREAMED // first.nbytes)]
+    one_round = timer(lambda: [nn.linear(x, each) for each in weights])
+    return lambda: one_round() * STREAMED / (len(weights) * first.nbytes)
+
+
+def widths() -> Iterator[Row]:
+    """Sizes that fit no block, against their neighbours that do."""
+    for precision in TARGETS:
+        peers = {"640 x 1536": partial(_streaming, precision, 640, 1536)}
+        yield Row(f"100 MB of 601 x 1531 in {precision}", _streaming(precision, 601, 1531), peers)

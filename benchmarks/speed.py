@@ -29,7 +29,7 @@ def main() -> None:
     functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
     functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
-    functions += [llama.llama, llama.larger_llama]
+    functions += [llama.llama, llama.larger_llama, llama.widths]
     functions += [against.chatting, against.reranking, against.adapting]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]
