@@ -171,6 +171,18 @@ def test_several_labels(file, content, options, labels):
     assert read_labelled(file(content), **options) == (["so, it is", "no"], labels)
 
 
+@pytest.mark.parametrize(
+    "content", ["one, two;'a;b'\nno, yes;'c;b'\n", "'one, two',a;b\n'no, yes',c;b\n"]
+)
+def test_the_label_separator_is_the_delimiter_only_where_labels_are_quoted(file, content):
+    found = read_labelled(file(content.replace("'", '"')), label_separator=";", header=False)
+    assert found == (["one, two", "no, yes"], [["a", "b"], ["c", "b"]])
+    found = read_labelled(
+        file("so it is,a;b\nno it is not,c;b\n"), label_separator=";", header=False
+    )
+    assert found == (["so it is", "no it is not"], [["a", "b"], ["c", "b"]])
+
+
 def test_missing_labels_name_their_line(file):
     with pytest.raises(ValueError, match="line 4 has 'nan' in place of a label"):
         read_labelled(file("text,label\na,1.0\nb,0.0\nc,nan\n"))

@@ -125,11 +125,13 @@ def open_table(
     delimiter: str | None = None,
     quoted: bool | None = None,
     encoding: str | None = None,
+    within_cells: str | None = None,
 ) -> Iterator[Table]:
     """Reads a path or an open file. A ValueError raised within, and each doubt, names the file.
 
     A space as `delimiter` splits each line once, after its first word. `quoted` says whether
-    double quotes enclose cells, as in CSV, or are ordinary characters.
+    double quotes enclose cells, as in CSV, or are ordinary characters. `within_cells` separates
+    the items of a cell, and so is the last choice for the delimiter.
     """
     if header is not None and not isinstance(header, bool):
         # pandas's header=0 means that there is one, so reading it as False would mislead.
@@ -143,7 +145,8 @@ def open_table(
         if rows is None:
             with large_cells(len(text)):
                 sample = list(islice(filter(str.strip, io.StringIO(text)), _SAMPLE_LINES))
-                delimiter = delimiter or declared or find_delimiter(sample) or "\t"
+                delimiter = delimiter or declared
+                delimiter = delimiter or find_delimiter(sample, within_cells=within_cells) or "\t"
                 rows = split_rows(text, delimiter, quoted)
         elif delimiter is not None or quoted is not None:
             raise ValueError("delimiter= and quoted= are not for a spreadsheet or for JSON lines")

@@ -14,9 +14,15 @@ _LABEL_THEN_TEXT = re.compile(r" *([+-]?[0-9]+ +[^\s;,|]|__label__\S+ [^\t]*$)")
 
 
 def find_delimiter(
-    lines: list[str], decimal: str | None = None, thousands: str | None = None
+    lines: list[str],
+    decimal: str | None = None,
+    thousands: str | None = None,
+    within_cells: str | None = None,
 ) -> str | None:
-    """From lines that are not blank: a character, " " for white space, or None if none fits."""
+    """From lines that are not blank: a character, " " for white space, or None if none fits.
+
+    `within_cells` is known to separate the items of a cell.
+    """
     starts = [line[:CLIP] for line in lines]
     numeric = [
         bool(re.search(r"\d|nan|inf", start) and _NUMBERS.fullmatch(start.rstrip("naif")))
@@ -25,11 +31,12 @@ def find_delimiter(
     below = numeric[numeric.index(True) :] if True in numeric else []  # any title and header
     if 2 * sum(below) > len(below) and (len(below) > 1 or len(lines) < 30):
         numbers = [start for start, holds in zip(starts, numeric, strict=True) if holds]
-        return _between_numbers(numbers, decimal, thousands)
-    return _between_words(lines) if lines else None
+        if (found := _between_numbers(numbers, decimal, thousands)) != within_cells:
+            return found
+    return _between_words(lines, within_cells) if lines else None
 
 
-def _between_words(lines: list[str]) -> str | None:
+def _between_words(lines: list[str], within_cells: str | None) -> str | None:
     """The one that gives the most rows one and the same width."""
 
     def agreement(delimiter: str, quoted: bool) -> float:
@@ -39,11 +46,14 @@ def _between_words(lines: list[str]) -> str | None:
             widths = [line.count(delimiter) + 1 for line in lines]
         return max(Counter(w for w in widths if w > 1).values(), default=0) / len(widths)
 
-    def fit(delimiter: str) -> tuple[float, float, bool]:
+    def fit(delimiter: str) -> tuple[float, bool, float, bool]:
         with_quotes = agreement(delimiter, quoted=True)
         # Punctuation in a sentence is always followed by a space; a delimiter seldom is.
         unlike_prose = any(line.count(delimiter) > line.count(delimiter + " ") for line in lines)
-        return max(with_quotes, agreement(delimiter, quoted=False)), with_quotes, unlike_prose
+        # It can separate both cells and their items only if those cells are quoted.
+        is_free = delimiter != within_cells or delimiter in "".join(_QUOTED.findall("".join(lines)))
+        best = max(with_quotes, agreement(delimiter, quoted=False))
+        return best, is_free, with_quotes, unlike_prose
 
     # Sentences are full of commas and never hold a tab.
     tabbed = sum(1 for line in lines if re.search(r"[^,;\t]\t+\S", _QUOTED.sub("0", line)))

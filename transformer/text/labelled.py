@@ -48,7 +48,7 @@ def read_labelled(
     """
     columns = Column("text", text, _TEXT_NAMES), Column("label", label, _LABEL_NAMES)
     options: dict[str, Any] = {"delimiter": delimiter, "quoted": quoted, "encoding": encoding}
-    with open_table(path, columns, header=header, **options) as table:
+    with open_table(path, columns, header=header, within_cells=label_separator, **options) as table:
         bare = table.delimiter == " " and delimiter is None
         if table.delimiter == " " and table.rows[0].cells[0].startswith(FASTTEXT):
             rows, text_at, label_at = list(map(_with_all_labels, table.rows)), 1, 0
