@@ -7,7 +7,7 @@ import sacrebleu
 
 import transformer
 from transformer import Translator
-from transformer.text.sentences import split_sentences
+from transformer.text.sentences import joined_sentences, split_sentences
 
 NAMES = {"Tom": "Tomás", "Ann": "Ana", "John": "Juan", "Mary": "María"}
 PLACES = {"at home": "en casa", "in Spain": "en España", "at sea": "en el mar"}
@@ -207,3 +207,8 @@ def test_scores_in_any_script(right, wrong, words_only, monkeypatch):
     monkeypatch.setattr(scorer, "translate", lambda texts, beam_size: texts)
     assert scorer.score([right], [right], words_only=words_only) == pytest.approx(100)
     assert 0 < scorer.score([wrong], [right], words_only=words_only) < 90
+
+
+def test_sentences_are_joined_as_their_script_does():
+    assert joined_sentences(["Hola.", "", "¿Qué tal?"]) == "Hola. ¿Qué tal?"
+    assert joined_sentences(["我累了。", "旅馆在哪里？"]) == "我累了。旅馆在哪里？"

@@ -3,7 +3,9 @@
 import sys
 
 from transformer import SGD, Adam, Classifier, LanguageModel, LSTMSeq2Seq, TextClassifier
+from transformer.training import processes
 
+processes._MOST_AT_ONCE = 300  # so that gradients are summed in parts, as a huge model's are
 name, folder = sys.argv[1:]
 # With 13 rows in batches of 4, the last batch leaves some ranks nothing.
 x = [[1 + i % 7, 1 + i % 5, 3, 2][: 1 + i % 4] for i in range(13)]

@@ -43,7 +43,8 @@ def fetch(tmp_path):
                 self.send_header("ETag", hashlib.sha256(body).hexdigest())
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                return body
+                is_cut = (folder / "cut").exists() and name.endswith(".safetensors")
+                return body[: len(body) // 2] if is_cut else body
 
             def do_GET(self):
                 self.wfile.write(self.do_HEAD())
@@ -70,6 +71,20 @@ def test_files_come_by_name_and_then_serve_offline(publish, fetch):
     assert (run.stdout, asked[0]) == (expected, "config.json"), run.stderr
     run, asked = fetch(folder, HF_HUB_OFFLINE="1")
     assert (run.stdout, asked) == (expected, []), run.stderr
+
+
+def test_a_cut_download_is_an_error_and_shards_may_have_any_names(publish, fetch):
+    folder, _ = publish("BertModel", saving={"max_shard_size": "20KB"})
+    expected = f"{SentenceEncoder.from_pretrained(folder).encode(['the cat']).tolist()}\n"
+    index = folder / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace('"model-', '"part-'))
+    for shard in list(folder.glob("model-*")):
+        shard.rename(folder / shard.name.replace("model-", "part-"))
+    (folder / "cut").touch()
+    assert "OSError: " in fetch(folder)[0].stderr
+    (folder / "cut").unlink()
+    run, _ = fetch(folder)
+    assert run.stdout == expected, run.stderr
 
 
 def test_an_unsupported_family_is_refused_before_its_weights_are_fetched(publish, fetch, edit_json):

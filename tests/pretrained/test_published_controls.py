@@ -73,6 +73,22 @@ def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
     with pytest.warns(UserWarning, match="3 of the 3 texts were cut"):
         vectors = encoder.encode(texts)
     assert vectors[0].allclose(vectors[1], atol=1e-5) and vectors[0].allclose(vectors[2], atol=1e-5)
+    for endless in (texts[1], "a" + "\u0301" * 100_000):
+        assert len(encoder._input._needed(endless)) <= 32_000
+
+
+@pytest.mark.parametrize("kind", ["GPT2LMHeadModel", "LlamaForCausalLM", "Qwen2ForCausalLM"])
+@pytest.mark.parametrize("adds_start", [False, True])
+def test_a_start_token_and_an_added_pad_token(publish, edit_json, hf, kind, adds_start):
+    folder, model = publish(kind)
+    theirs = hf.AutoTokenizer.from_pretrained(folder)
+    theirs.add_special_tokens({"pad_token": "[PAD]"})
+    theirs.save_pretrained(folder)
+    model.resize_token_embeddings(len(theirs), mean_resizing=False)
+    model.save_pretrained(folder)
+    edit_json(folder / "tokenizer_config.json", add_bos_token=adds_start)
+    expected = hf.AutoTokenizer.from_pretrained(folder)("the cat[PAD]")["input_ids"]
+    assert TextGenerator.from_pretrained(folder)._prompt_ids("the cat[PAD]") == expected
 
 
 def test_odd_texts_are_named(publish):

@@ -22,6 +22,7 @@ from transformer.text.pieces import Pieces
 from transformer.text.sentences import (
     bleu_tokenizer,
     has_letters,
+    joined_sentences,
     joined_up,
     only_words,
     split_sentences,
@@ -228,7 +229,7 @@ class Translator(Published):
                 f"{len(cut)} of the translations did not end, and were cut; the first is row "
                 f"{cut[0]} (counting from 0)"
             )
-        return [" ".join(filter(None, sentences)) for sentences in parts]
+        return list(map(joined_sentences, parts))
 
     def score(
         self,
@@ -249,7 +250,7 @@ class Translator(Published):
             sides = [list(map(only_words, side)) for side in sides]
         tokenize = bleu_tokenizer(targets) or ("none" if words_only else None)
         bleu = sacrebleu.BLEU(tokenize=tokenize, effective_order=True)  # for very short texts
-        return float(bleu.corpus_score(sides[0], [sides[1]]).score)
+        return min(float(bleu.corpus_score(sides[0], [sides[1]]).score), 100.0)  # for rounding
 
     def attention_weights(self, text: str) -> tuple[list[str], list[str], Matrix]:
         """The text's words, its translation's, and how much each of those attended to each of

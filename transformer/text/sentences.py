@@ -23,6 +23,12 @@ def split_sentences(text: str) -> list[str]:
     return [sentence for sentence in [*sentences, text[start:].strip()] if sentence]
 
 
+def joined_sentences(sentences: list[str]) -> str:
+    """With spaces, but not after a Chinese or Japanese stop."""
+    spaced = (s if re.search("[。！？][」』”）]*$", s[-8:]) else f"{s} " for s in sentences if s)
+    return "".join(spaced).removesuffix(" ")
+
+
 def has_letters(text: str) -> bool:
     return any(map(str.isalpha, text))
 
