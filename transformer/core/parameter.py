@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from fwmatrix import Matrix, asmatrix, nn, tape
@@ -24,6 +25,8 @@ class _Loading:
         # A constructor may make parts that were later replaced or tied.
         self.allowance = 4 * sum(max(size, _SMALLEST_COST) for size in sizes) + 10_000_000
         self.unset = unset
+        # One for each shape, as any that is let go joins the storage pool and soon takes memory.
+        self.placeholder = cache(Matrix.empty)
 
 
 _LOADING: ContextVar[_Loading | None] = ContextVar("loading", default=None)
@@ -87,7 +90,7 @@ class Parameter:
         check_weights(math.prod(map(int, shape)))
         check_allowance(math.prod(shape), spend=True)
         if (loading := _LOADING.get()) and loading.unset:
-            parameter.stored = Matrix.empty(*shape, dtype=dtype)
+            parameter.stored = loading.placeholder(*shape, dtype=dtype)
         else:
             parameter.stored = draw(*shape, dtype=dtype, **options)
         return parameter
