@@ -34,7 +34,8 @@ SHAPES = [
     (4, 0),
     (0,),
 ]
-HUGE = [2**40, -(2**62), 2**63 - 1, 2**64]  # each is refused; a size that just fits would be slow
+# Beyond any address space, so each is refused. Wine would grant terabytes, and then run out.
+HUGE = [2**48, -(2**62), 2**63 - 1, 2**64]
 
 
 def made_by_new_alone():

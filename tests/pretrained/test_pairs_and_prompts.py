@@ -4,7 +4,6 @@ import json
 import pickle
 import shutil
 
-import pandas as pd
 import pytest
 
 import transformer
@@ -53,6 +52,7 @@ def test_what_sentence_transformers_saves_of_one(publish, st, torch, tmp_path):
 
 
 def test_ranking_and_bad_input(publish):
+    pd = pytest.importorskip("pandas")
     ranker = CrossEncoder.from_pretrained(publish("BertForSequenceClassification", num_labels=1)[0])
     scores = ranker.predict(pd.DataFrame({"query": "cat", "passage": TEXTS})).tolist()
     expected = sorted(enumerate(scores), key=lambda each: each[1], reverse=True)
