@@ -10,9 +10,7 @@ INK = "#767f8a"  # legible on a light page and on a dark one
 
 
 def draw(results: list[Result], path: Path) -> None:
-    bars = [
-        (f"{r.row.headline} ({r.fastest})", r.ratio) for r in results if r.row.headline and r.ratio
-    ]
+    bars = [(f"{r.headline} ({r.fastest})", r.ratio) for r in results if r.headline and r.ratio]
     style = {"svg.fonttype": "none", "svg.hashsalt": "", "text.color": INK, "axes.edgecolor": INK}
     with matplotlib.rc_context(style):
         figure = Figure(figsize=(8, 0.9 + 0.28 * len(bars)), layout="constrained")

@@ -1,16 +1,37 @@
 """Time fwmatrix beside its peers, with the same threads, and print a Markdown table.
 
 Usage: python benchmarks/speed.py [--rounds N] [--chart FILE] [GROUP ...]
+
+Each group has a process of its own, so that one group's peers, with their threads and their
+garbage, cannot slow another's.
 """
 
 import argparse
 import os
 import statistics
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+
+from timing import HEADER, Result, Row, measure
 
 # Where these are set, NumPy runs below its best. They count only before it is imported.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
+
+
+def run(group: Callable[[], Iterator[Row]], rounds: int) -> list[Result]:
+    from threadpoolctl import threadpool_limits
+
+    import fwmatrix
+
+    threadpool_limits(fwmatrix.get_num_threads())
+    results = []
+    for row in group():
+        results.append(measure(row, rounds))
+        print(results[-1].line, flush=True)
+    return results
 
 
 def main() -> None:
@@ -21,8 +42,6 @@ def main() -> None:
     import training_rows as training
     import transformers_rows as against
     from limits import limits
-    from threadpoolctl import threadpool_limits
-    from timing import HEADER, measure
 
     import fwmatrix
 
@@ -43,18 +62,16 @@ def main() -> None:
         parser.error(f"there is no group {min(unknown)}; choose from {', '.join(groups)}")
 
     fwmatrix.show_config()
-    print(f"{limits()}\n\n{HEADER}")
-    threadpool_limits(fwmatrix.get_num_threads())
+    print(f"{limits()}\n\n{HEADER}", flush=True)
     results = []
     for name in options.groups or groups:
-        first = len(results)
-        for row in groups[name]():
-            results.append(measure(row, options.rounds))
-            print(results[-1].line, flush=True)
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            found = process.submit(run, groups[name], options.rounds).result()
+        results += found
         if name == "products":
-            mean = statistics.geometric_mean(result.ratio for result in results[first:])
+            mean = statistics.geometric_mean(result.ratio for result in found)
             target = "1.15" + " **missed**" * (mean < 1.15)
-            print(f"| Those products' geometric mean | | | {mean:.2f} | {target} | |")
+            print(f"| Those products' geometric mean | | | {mean:.2f} | {target} | |", flush=True)
     if options.chart:
         from chart import draw
 

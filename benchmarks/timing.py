@@ -25,7 +25,7 @@ class Row:
 
 @dataclass
 class Result:
-    row: Row
+    headline: str
     ratio: float | None
     fastest: str
     line: str
@@ -72,7 +72,7 @@ def measure(row: Row, rounds: int) -> Result:
     listed = ", ".join([*(f"{name} {_shown(medians[name])}" for name in peers), *missing])
     share = f"{row.floor / ours:.0%}" if row.floor else ""
     cells = [row.work, _shown(ours), listed, speed_up, target, share]
-    return Result(row, ratio, peers[0] if peers else "", f"| {' | '.join(cells)} |")
+    return Result(row.headline, ratio, peers[0] if peers else "", f"| {' | '.join(cells)} |")
 
 
 def _shown(seconds: float) -> str:
