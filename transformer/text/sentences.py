@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-_END = re.compile(r"""[.!?…।؟]["'”’»)]* |[。！？][」』”）]*""")
+_UNSPACED_END = "[。！？][」』”）]*"  # in Chinese and Japanese
+_END = re.compile(rf"""[.!?…।؟]["'”’»)]* |{_UNSPACED_END}""")
 # A word before a full stop that does not end a sentence: an initial, or a title.
 _SHORTENED = re.compile(r"(\b[A-HJ-Z]|\.\w|\b(?i:mrs?|ms|dra?|prof|sra?|srta|st|jr|vs|nr|uds?))$")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Thai to kana
@@ -25,7 +26,7 @@ def split_sentences(text: str) -> list[str]:
 
 def joined_sentences(sentences: list[str]) -> str:
     """With spaces, but not after a Chinese or Japanese stop."""
-    spaced = (s if re.search("[。！？][」』”）]*$", s[-8:]) else f"{s} " for s in sentences if s)
+    spaced = (s if re.search(f"{_UNSPACED_END}$", s[-8:]) else f"{s} " for s in sentences if s)
     return "".join(spaced).removesuffix(" ")
 
 
