@@ -17,7 +17,8 @@ def pack_model(model: Any, precision: str | None, pack: Packer = Parameter._pack
     Integers are spent best where the inputs are large. So a model that has a `_probe` runs it, and
     each of its maps is packed when that reaches it. Until then, its weights need not be in memory.
     """
-    contents, waiting = Contents(model), _packings(model, precision)
+    contents = Contents(model)
+    waiting = _packings(contents.modules, precision)
     for parameter in contents.parameters.values():
         if parameter not in waiting or waiting[parameter].transposed:
             pack(parameter, waiting.pop(parameter, None))
@@ -29,10 +30,10 @@ def pack_model(model: Any, precision: str | None, pack: Packer = Parameter._pack
         pack(parameter, packing)
 
 
-def _packings(model: Any, precision: str | None) -> dict[Parameter, Packing]:
+def _packings(modules: dict[str, Any], precision: str | None) -> dict[Parameter, Packing]:
     """No later layer averages out the errors of a table or of the head, so those keep 8 bits."""
     found = {}
-    for name, module in Contents(model).modules.items():
+    for name, module in modules.items():
         for parameter, packing in module._packings(precision).items():
             keeps_bits = precision == "int4" and (packing.transposed or name == "projection")
             found[parameter] = packing._replace(precision="int8") if keeps_bits else packing
