@@ -1,9 +1,10 @@
 """Muon (Jordan et al. 2024): each hidden matrix steps equally far in all of its directions."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Matrix, nn, stack
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
 from transformer.core.structure import Contents
@@ -13,9 +14,16 @@ from transformer.layers.positions import LearnedPositions, RelativePositions
 
 from .optimizers import Adam, Rate, _check_range, _State
 
-# s -> a s + b s^3 + c s^5 lifts a small singular value fast, and keeps a large one near 1.
-QUINTIC = 3.4445, -4.775, 2.0315
-ITERATIONS = 4
+# Each is s -> a s + b s^3 + c s^5, the nearest to 1 over all that the one before it gives (Amsel
+# et al. 2025), and 1% beyond for rounding. Together they take [0.003, 1] into [0.79, 1.21].
+QUINTICS = (
+    (8.3019, -24.0424, 17.4699),
+    (4.0078, -2.9266, 0.5425),
+    (3.4896, -2.5654, 0.5028),
+    (2.4973, -1.8126, 0.4217),
+)
+SHORTEST = 1e-4  # a line shorter than this may be only rounding, and is not stretched to 1
+STACKED = 8  # matrices that iterate together; more would take memory and gain nothing
 STEP_SIZE = 0.2  # the root mean square of a step of Adam's, for a rate of 1
 _TABLES = Embedding, BagEmbedding, LearnedPositions, RelativePositions
 
@@ -23,8 +31,9 @@ _TABLES = Embedding, BagEmbedding, LearnedPositions, RelativePositions
 class Muon(Adam):
     """A hidden matrix takes its Nesterov `momentum`, with every singular value brought near 1.
 
-    That step is scaled to the usual size of Adam's, so `lr` means what it does there. Vectors,
-    embeddings and the model's `projection` take Adam's own steps, with the other keywords.
+    Each neuron's part of that step is scaled to the usual size of Adam's, so `lr` means what it
+    does there. Vectors, embeddings and the model's `projection` take Adam's own steps, with the
+    other keywords.
     """
 
     def __init__(self, lr: Rate = 1e-3, *, momentum: float = 0.95, **options: Any) -> None:
@@ -39,47 +48,73 @@ class Muon(Adam):
         return state
 
     def _update(self, work: list[Any], lr: float, scale: float) -> None:
-        for_adam = []
+        for_adam, alike = [], defaultdict(list)
         for each in work:
             w, gradient, velocity, *second_moment, _ = each
             if second_moment:
                 for_adam.append(each)
-                continue
+            else:
+                alike[min(w.shape), w.dtype].append((w, gradient, velocity))
+        for group in alike.values():
+            for first in range(0, len(group), STACKED):
+                self._update_hidden(group[first : first + STACKED], lr, scale)
+        super()._update(for_adam, lr, scale)
+
+    def _update_hidden(self, work: list[Any], lr: float, scale: float) -> None:
+        directions = []
+        for _, gradient, velocity in work:
             gradient = scale * (gradient if isinstance(gradient, Matrix) else gradient.to_dense())
             velocity *= self.momentum
             velocity += gradient
             gradient += self.momentum * velocity
+            directions.append(gradient)
+        for (w, *_), step in zip(work, orthogonalized(directions), strict=True):
             nn.sgd_update(
-                w, orthogonalized(gradient), lr, weight_decay=self.weight_decay,
-                grad_scale=STEP_SIZE * math.sqrt(max(w.shape)),
+                w, evened(step), lr, weight_decay=self.weight_decay,
+                grad_scale=STEP_SIZE * math.sqrt(min(w.shape)),
             )  # fmt: skip
-        super()._update(for_adam, lr, scale)
 
 
-def orthogonalized(x: Matrix) -> Matrix:
-    """Roughly U V', where x = U S V'. A singular value below a few hundredths of the largest stays
-    below 1.
+def orthogonalized(matrices: list[Matrix]) -> list[Matrix]:
+    """Roughly U V' for each x = U S V'. Their shorter sides must be of one length.
 
-    Each iteration is x = p(x x') x. It is done on the small matrix x x', and x is multiplied once.
+    That is (x x')^(-1/2) x, so the iterations need only the small matrix x x'.
     """
-    if not (size := nn.global_norm([x])):
-        return x
-    x, is_wide = x / size, x.shape[0] <= x.shape[1]
-    gram = x * x.T if is_wide else x.T * x
-    bound = nn.global_norm([gram])  # on the largest singular value's square
-    gram /= bound
-    a, b, c = QUINTIC
-    constant = a * Matrix.identity(len(gram), dtype=x.dtype)
-    product: Matrix | float = 1 / math.sqrt(bound)  # a number at first, which saves a product
-    for left in reversed(range(ITERATIONS)):
+    matrices = [x / (nn.global_norm([x]) or 1) for x in matrices]  # lest the squares overflow
+    roots = _inverse_roots([x * x.T if _is_wide(x) else x.T * x for x in matrices])
+    return [root * x if _is_wide(x) else x * root for root, x in zip(roots, matrices, strict=True)]
+
+
+def evened(step: Matrix) -> Matrix:
+    """Each column of a wide matrix, or row of a tall one, at a length of 1.
+
+    U V' leaves those uneven, so that some neurons would hardly learn (Li et al. 2025).
+    """
+    lengths = step.norm(axis=0 if _is_wide(step) else 1, keepdims=True)
+    return step.divide(lengths + SHORTEST)
+
+
+def _inverse_roots(grams: list[Matrix]) -> list[Matrix]:
+    """Each iteration is x = p(x x') x. It multiplies the root by p, and x x' by p twice.
+
+    In a stack, a thread keeps whole matrices to itself from one product to the next.
+    """
+    bounds = [nn.global_norm([gram]) or 1 for gram in grams]  # on the largest eigenvalue
+    gram = stack([gram / bound for gram, bound in zip(grams, bounds, strict=True)])
+    roots = identity = Matrix.identity(gram.shape[-1], dtype=gram.dtype)
+    for done, (a, b, c) in enumerate(QUINTICS, 1):
         factor = gram * gram
         factor *= c
         factor += b * gram
-        factor += constant
-        product = factor * product
-        if left:
+        factor += a * identity
+        roots = factor * roots if done > 1 else factor
+        if done < len(QUINTICS):
             gram = factor * gram * factor
-    return product * x if is_wide else x * product
+    return [roots[i] / math.sqrt(bound) for i, bound in enumerate(bounds)]
+
+
+def _is_wide(x: Matrix) -> bool:
+    return x.shape[0] <= x.shape[1]
 
 
 def _is_hidden(parameter: Parameter, model: Module) -> bool:
