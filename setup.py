@@ -61,7 +61,7 @@ def extension(source: str, extra_sources: list[str]) -> Extension:
 
 # The runtime alone links the C. One more module holds the memoryview code that all of them need.
 RUNTIME = "fwmatrix/_runtime/core.pyx"
-RUNTIME_C = [f"fwmatrix/_runtime/{name}.c" for name in ("levels", "storage", "threads")]
+RUNTIME_C = files("_runtime/*.c")
 SHARED = extension("fwmatrix/_memoryviews.c", [])
 
 setup(

@@ -51,8 +51,7 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         and (p.n > IN_PLACE_PANELS * ops.tile_cols or p.a.col % CLASHING_STRIDE == 0)
     )
     cdef bint ragged = p.n & (ops.lanes - 1) != 0
-    cdef bint widens = p.b_packing == BFLOAT16 and not few_rows  # once, rather than in each tile
-    cdef bint pack_b = widens or not is_packed and (
+    cdef bint pack_b = not is_packed and (
         p.b.col != size or (ragged and (p.m > RAGGED_ROWS or p.b.row == panel_row))
         or (block_depth * distance(p.b.row) > IN_PLACE_BYTES and not is_seldom_read(p))
     )
@@ -73,8 +72,8 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
     cdef bint is_last
     block.rows, block.packed_a, block.carry = p.m, packed + b_bytes if pack_a else NULL, NULL
     block.streams = strip.ahead_step = 0
-    strip.b_is_bfloat16 = p.b_packing == BFLOAT16 and not widens
-    if is_packed and not widens:
+    strip.b_is_bfloat16 = p.b_packing == BFLOAT16
+    if is_packed:
         plan_prefetch(&block, &strip, p.b.row)
     while col < p.n:
         strip.cols = min(block_cols, p.n - col)
@@ -83,11 +82,8 @@ cdef int multiply_tiles(const fw_table* ops, const Product* p) noexcept nogil:
         while level < p.k:
             strip.depth = min(block_depth, p.k - level)
             b = moved(p.b, level, col)
-            if widens:
-                ops.widen(strip.depth, strip.cols, b.data, b.col * ops.tile_cols, packed)
-            elif pack_b:
-                ops.pack(strip.depth, strip.cols, ops.tile_cols, b.data, b.row, b.col, packed)
             if pack_b:
+                ops.pack(strip.depth, strip.cols, ops.tile_cols, b.data, b.row, b.col, packed)
                 strip.b, strip.b_depth, strip.b_panel = packed, panel_row, strip.depth * panel_row
             else:
                 strip.b, strip.b_depth, strip.b_panel = b.data, b.row, b.col * ops.tile_cols

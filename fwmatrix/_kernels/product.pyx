@@ -17,6 +17,7 @@ from fwmatrix._runtime.core cimport (
 cdef enum:
     PART_ROWS = 768  # packing b again for each part costs under 1%
     PACKED_PART_ROWS = 192  # with no packing to repeat, smaller parts balance better
+    PACKED_ROW_COLS = 512  # wider parts would leave one thread waiting for the other
     PARTS_TO_BALANCE = 8  # with this many parts for each thread, an odd one matters little
     CALL_CYCLES = 60  # to find a matrix of a stack and start on it
 
@@ -203,5 +204,6 @@ cdef int part_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
 
 
 cdef void split_across(Job* job, Py_ssize_t threads) noexcept nogil:
-    cdef Py_ssize_t parts = ceil_div(job.product.n, FW_COMBINE_WIDTH)
+    cdef Py_ssize_t width = <int>PACKED_ROW_COLS if job.path == PACKED_ROW else FW_COMBINE_WIDTH
+    cdef Py_ssize_t parts = ceil_div(job.product.n, width)
     job.col_parts = round_up(parts, threads) if job.sheets == 1 else parts

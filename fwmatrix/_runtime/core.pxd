@@ -108,7 +108,6 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*packed_row)(const fw_strip*, fw_size) noexcept nogil
         void (*tiny)(const fw_strip*) noexcept nogil
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
-        void (*widen)(fw_size, fw_size, const char*, fw_size, void*) noexcept nogil
         void (*mark_nonzeros)(const fw_band*, uint64_t*) noexcept nogil
         void (*sparse_strip)(const fw_sparse_strip*) noexcept nogil
         void (*quantize)(
@@ -135,6 +134,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*layer_norm_grad)(
             const fw_band*, const char*, fw_size, const void*, double, bint, void*, void*
         ) noexcept nogil
+        void (*rotate)(fw_size, fw_size, const void*, int, const void*, void*) noexcept nogil
         void (*lstm_cell)(fw_size, void*, const void*, void*, void*) noexcept nogil
         void (*lstm_cell_grad)(
             fw_size, const void*, const void*, const void*, const void*, void*, void*
@@ -172,6 +172,7 @@ cdef const fw_table* table_for(Py_ssize_t itemsize) noexcept nogil
 cdef int threads_for(double cycles) noexcept nogil
 cdef int share(Task task, const void* job, Py_ssize_t count, double cycles) noexcept nogil
 cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except -1
+cdef void note_weights(const void* start, size_t size) noexcept
 cdef char* scratch(int slot, size_t size) noexcept nogil
 cdef char* allocate(size_t size) noexcept
 cdef void release(void* block, size_t size) noexcept

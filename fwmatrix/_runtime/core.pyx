@@ -30,6 +30,10 @@ cdef extern from "fwmatrix/_runtime/threads.h" nogil:
     void* fw_scratch(int slot, size_t size)
 
 
+cdef extern from "fwmatrix/_runtime/read_ahead.h":
+    void fw_note_weights(const void* start, size_t size)
+
+
 cdef extern from "fwmatrix/_runtime/storage.h":
     void* fw_allocate(size_t size)
     void fw_release(void* block, size_t size)
@@ -92,6 +96,10 @@ cdef int run(Task task, const void* job, Py_ssize_t count, double cycles) except
     if failed:
         raise MemoryError("no memory for a kernel's scratch space")
     return 0
+
+
+cdef void note_weights(const void* start, size_t size) noexcept:
+    fw_note_weights(start, size)
 
 
 cdef char* scratch(int slot, size_t size) noexcept nogil:

@@ -3,6 +3,7 @@
 #include <fenv.h>
 #include <stdatomic.h>
 
+#include "read_ahead.h"
 #include "storage.h"
 #include "threads.h"
 
@@ -37,6 +38,7 @@ static struct {
     atomic_int sleepers, spinners; /* a worker that is busy counts as spinning */
     _Alignas(64) atomic_int busy;
     int workers; /* started so far; guarded by busy */
+    fw_reader reader; /* the caller's, guarded likewise */
     os_lock lock;
     os_condition work_posted, threads_raised;
 } pool = {.threads = 1, .lock = OS_LOCK, .work_posted = OS_CONDITION,
@@ -74,18 +76,21 @@ static int relax(unsigned turn) {
     return 1;
 }
 
-static int spin_for_work(void) {
+static int spin_for_work(fw_reader *reader, int number) {
     const int64_t deadline = os_nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned turn = 1; !any_left(atomic_load(&pool.unclaimed)); turn++)
+    for (unsigned turn = 1; !any_left(atomic_load(&pool.unclaimed)); turn++) {
+        fw_read_ahead(reader, number, fw_get_threads());
         if (relax(turn) && os_nanoseconds() > deadline) return 0;
+    }
     return 1;
 }
 
 static os_result worker(void *argument) {
     const int number = (int)(intptr_t)argument; /* from 1 */
+    fw_reader reader = {0};
     for (;;) {
         atomic_fetch_add(&pool.spinners, 1);
-        while (spin_for_work() && number < atomic_load(&pool.threads))
+        while (spin_for_work(&reader, number) && number < atomic_load(&pool.threads))
             for (ptrdiff_t chunk; (chunk = claim(0)) >= 0;) {
                 set_mode(&pool.mode);
                 do_chunk(chunk);
@@ -134,7 +139,10 @@ int fw_run(fw_task task, const void *job, ptrdiff_t count, ptrdiff_t chunks, int
     /* Only claimed chunks are waited for, never a worker that is slow to wake. */
     ptrdiff_t chunk = 0, left = chunks;
     for (; chunk >= 0; chunk = claim(1), left--) do_chunk(chunk);
-    for (unsigned turn = 1; atomic_load(&pool.done_by_workers) < left; turn++) relax(turn);
+    for (unsigned turn = 1; atomic_load(&pool.done_by_workers) < left; turn++) {
+        fw_read_ahead(&pool.reader, 0, fw_get_threads());
+        relax(turn);
+    }
     const int failed = atomic_load(&pool.failed);
     atomic_store(&pool.busy, 0);
     return failed;

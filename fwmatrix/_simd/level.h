@@ -15,6 +15,7 @@
 #include "cache_products.h"
 #include "softmax.h"
 #include "layer_norm.h"
+#include "rotary.h"
 #include "lstm.h"
 #include "dropout.h"
 #include "updates.h"
@@ -42,11 +43,11 @@ const fw_table TABLE = {
     .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
     .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,
     .lstm_cell = lstm_cell, .lstm_cell_grad = lstm_cell_grad,
-    .dropout = dropout,
+    .rotate = rotate, .dropout = dropout,
     .adam = adam, .sgd = sgd,
     .lu_panel = lu_panel, .cholesky_panel = cholesky_panel, .substitute = substitute,
 #if REAL_BYTES == 4
-    .widen = widen, .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
+    .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
 #else
     .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,
     .longest_row = longest_row, .residual = residual, .take_step = take_step,

@@ -97,15 +97,3 @@ static void pack(fw_size depth, fw_size count, fw_size width, const char *source
                    source + done * count_stride, depth_stride, count_stride,
                    (real *)out + done * depth);
 }
-
-#if REAL_BYTES == 4
-static void widen(fw_size depth, fw_size count, const char *source, fw_size stride, void *panels) {
-    real *out = panels;
-    for (fw_size j = 0; j < count; j += TILE_COLS, source += stride)
-        for (fw_size p = 0; p < depth; p++, out += TILE_COLS) {
-            const real *line = (const real *)(source + p / 2 * PANEL_ROW);
-            UNROLL for (int i = 0; i < TILE_COLS; i += LANES)
-                store(out + i, LANES, half_of(load(line + i, LANES), p % 2));
-        }
-}
-#endif

@@ -184,8 +184,6 @@ typedef struct {
     /* out[j / width][p][j % width] = source[p][j]; a last part of a vector is filled with zeros. */
     void (*pack)(fw_size depth, fw_size count, fw_size width, const char *source,
                  fw_size depth_stride, fw_size count_stride, void *out);
-    /* Panels of bfloat16, which are `stride` bytes apart, become the panels that `pack` makes. */
-    void (*widen)(fw_size depth, fw_size count, const char *source, fw_size stride, void *out);
     /* Bit p of masks[r] says that x[r][p] is not zero, for any rows and n <= FW_SPARSE_DEPTH. */
     void (*mark_nonzeros)(const fw_band *band, uint64_t *masks);
     void (*sparse_strip)(const fw_sparse_strip *strip);
@@ -226,6 +224,11 @@ typedef struct {
     void (*layer_norm_grad)(const fw_band *band, const char *d_out, fw_size d_out_row,
                             const void *gamma, double eps, int centred, void *d_gamma,
                             void *d_beta);
+
+    /* Turns each head of 2 `half` numbers, or with a direction of -1 turns it back. `angles` has a
+     * sine and a cosine in turn. */
+    void (*rotate)(fw_size heads, fw_size half, const void *angles, int direction, const void *x,
+                   void *out);
 
     /* The 4 n gates are replaced by their activations, which the gradient takes. It replaces d_c
      * by the gradient of c_before. */

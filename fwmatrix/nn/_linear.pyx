@@ -10,7 +10,7 @@ from fwmatrix._matrix.matrix cimport (
 )
 from fwmatrix._runtime.core cimport (
     FW_GELU, FW_GELU_TANH, FW_RELU, FW_RELU2, FW_RELU_GRAD, FW_SIGMOID, FW_SILU, FW_TANH, fw_map,
-    fw_map_op, fw_table, table_for
+    fw_map_op, fw_table, note_weights, table_for
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
@@ -91,6 +91,7 @@ cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
     if count(out) == 0:
         return out
     x, table = as_table(with_rows(x, is_f64)), as_table(out)
+    note_weights(w.memory.grid.data, count(w.memory) * w.memory.grid.itemsize)
     if w.weights.packing <= BFLOAT16:
         project(w.ops, x, w.panels, w.weights.packing, bias, op, table)
     else:

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "fwmatrix/_runtime/read_ahead.h"
 #include "fwmatrix/_runtime/threads.h"
 
 enum { CALLERS = 4, ROUNDS = 3000, ITEMS = 97 };
@@ -28,6 +29,8 @@ static void *caller(void *number) {
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < ITEMS; i++) items[i] = i;
         const job j = {round, items};
+        /* Reading ahead must bear weights that are no longer there. */
+        if (!number) fw_note_weights((const void *)(uintptr_t)(4096 * (round % 3)), 1 << 16);
         const int failed = fw_run(task, &j, ITEMS, 1 + round % 24, round % 5 != 0);
         assert(fw_awake_threads() >= 1);
         assert(failed == (round % 7 == 0));
