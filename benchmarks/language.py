@@ -69,16 +69,20 @@ def defaults(folder: Path) -> Iterator[Line]:
     texts = {"Tiny Shakespeare": shakespeare(folder)}
     texts["Spanish sentences"] = "\n".join(spanish[:15_000]), "\n".join(spanish[-2000:])
     for name, (train, validation) in texts.items():
-        minutes = None
-        for recipe in "adam", "muon":
-            start = time.perf_counter()
-            generator = TextGenerator(recipe=recipe, seed=0, verbose=False).fit(
-                train, minutes=minutes
-            )
-            seconds = time.perf_counter() - start
-            measured = f"{generator.loss(validation):.3f} nats a character, in {seconds:.0f} s"
-            yield f"{name}, {recipe}", measured, "As low, in half the time" * bool(minutes)
-            minutes = 0.48 * seconds / 60
+        runs: dict[str, list[tuple[float, float]]] = {"adam": [], "muon": []}
+        for seed in range(3):
+            minutes = None
+            for recipe, results in runs.items():
+                start = time.perf_counter()
+                generator = TextGenerator(recipe=recipe, seed=seed, verbose=False)
+                generator.fit(train, minutes=minutes)
+                seconds = time.perf_counter() - start
+                results.append((generator.loss(validation), seconds))
+                minutes = 0.48 * seconds / 60
+        for recipe, results in runs.items():
+            each = ", ".join(f"{loss:.3f} in {seconds:.0f} s" for loss, seconds in results)
+            measured = f"{statistics.mean(loss for loss, _ in results):.3f} ({each})"
+            yield f"{name}, {recipe}", measured, "As low, in half the time" * (recipe == "muon")
 
 
 def sst2(folder: Path) -> list[tuple[list[str], list]]:

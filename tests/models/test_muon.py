@@ -4,29 +4,58 @@ import numpy as np
 import pytest
 
 import transformer
-from fwmatrix import Matrix
+from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
 from transformer import Adam, LanguageModel, Muon, TextGenerator, Translator
-from transformer.training.muon import ITERATIONS, QUINTIC, orthogonalized
+from transformer.training.data import WindowBatches
+from transformer.training.muon import QUINTICS, STEP_SIZE, evened, orthogonalized
 
 X, Y = [[1, 2, 3, 4], [4, 3, 2, 1]], [[2, 3, 4, 5], [3, 2, 1, 0]]
 TEXT = "abcdefg " * 40
 
 
-@pytest.mark.parametrize("shape", [(20, 50), (50, 20), (16, 16)])
+def through_the_quintics(s):
+    for a, b, c in QUINTICS:
+        s = a * s + b * s**3 + c * s**5
+    return s
+
+
+def test_the_quintics_bring_a_wide_range_near_one():
+    s = through_the_quintics(np.geomspace(0.003, 1.01, 10_000))
+    assert s.min() > 0.78 and s.max() < 1.21
+
+
 @pytest.mark.parametrize("size", [1e-25, 1, 1e25])
-def test_each_singular_value_goes_through_the_quintic(shape, size):
-    x = size * Matrix.normal(*shape, seed=0, dtype="float32")
-    u, s, vt = np.linalg.svd(np.asarray(x, float) / size, full_matrices=False)
-    s /= np.sum(s**4) ** 0.25
-    for _ in range(ITERATIONS):
-        s = QUINTIC[0] * s + QUINTIC[1] * s**3 + QUINTIC[2] * s**5
-    assert_close(orthogonalized(x), u * s @ vt, atol=1e-3)
-    assert np.median(s) > 0.65 and s.max() < 1.25
+def test_each_singular_value_goes_through_the_quintics(size):
+    shapes = (20, 50), (50, 20), (20, 20)
+    matrices = [size * Matrix.normal(*shape, seed=0, dtype="float32") for shape in shapes]
+    for x, step in zip(matrices, orthogonalized(matrices), strict=True):
+        u, s, vt = np.linalg.svd(np.asarray(x, float) / size, full_matrices=False)
+        assert_close(step, u * through_the_quintics(s / np.sum(s**4) ** 0.25) @ vt, atol=1e-3)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 30])
+def test_rounding_does_not_grow_in_a_gradient_of_low_rank(rank):
+    x = Matrix.normal(300, rank, seed=0) * Matrix.normal(rank, 900, seed=1)
+    (step,) = orthogonalized([Matrix(x, "float32")])
+    s = np.linalg.svd(np.asarray(step), compute_uv=False)
+    assert s[0] < 1.25 and s[rank - 1] > 0.75 and s[rank] < 1e-2
 
 
 def test_a_gradient_of_zeros_gives_no_step():
-    assert orthogonalized(Matrix.zeros(3, 4)) == Matrix.zeros(3, 4)
+    (step,) = orthogonalized([Matrix.zeros(3, 4)])
+    assert evened(step) == Matrix.zeros(3, 4)
+
+
+def test_each_neuron_takes_a_step_of_the_usual_size():
+    model = LanguageModel(3, 16, 2, 6, 4, activation="gelu", seed=0)  # more than one stack
+    before = {name: p.value.copy() for name, p in model.parameters().items()}
+    model.train_step(X, Y, Muon(0.01))
+    for name, p in model.parameters().items():
+        if name.startswith("blocks") and "weight" in name:
+            step = np.asarray(p.value - before[name])
+            sizes = np.sqrt(np.mean(step**2, axis=int("linear2" in name)))
+            assert np.allclose(sizes, 0.01 * STEP_SIZE, rtol=0.02), name
 
 
 def test_only_hidden_matrices_differ_from_adam():
@@ -81,3 +110,23 @@ def test_a_model_begun_with_adam_goes_on_with_it():
     assert unset.fit(TEXT, warm_start=True).loss(TEXT) == old.fit(TEXT, warm_start=True).loss(TEXT)
     with pytest.raises(ValueError, match="recipe must be"):
         TextGenerator(recipe="sgd").fit(TEXT)
+
+
+@pytest.mark.parametrize(("length", "width", "size"), [(1000, 16, 4), (997, 7, 3), (9, 16, 4)])
+def test_spread_windows_miss_only_the_ends_of_a_text(length, width, size):
+    source, shuffler = WindowBatches(range(length), width, size, spread=True), Generator(0)
+    orders = []
+    for _ in range(20):
+        rows = [row for _, y, _ in source.epoch(shuffler) for row in y]
+        assert len(rows) == source.count * size
+        assert {len(row) for row in rows} == {min(width, length - 1)}
+        assert set().union(*rows) >= set(range(width, length - width))
+        orders.append(rows)
+    assert length <= width or orders[0] != orders[1] != sorted(orders[1])
+
+
+def test_a_saved_translator_keeps_its_gentler_cross_attention(tmp_path):
+    translator = Translator(d_model=8, n_heads=2, epochs=1, verbose=False).fit(["a b"], ["c d"])
+    translator.save(tmp_path / "task")
+    blocks = transformer.load(tmp_path / "task").model.decoder
+    assert [block.cross_attention.scale for block in blocks] == [1 / 4, 1 / 4]

@@ -77,7 +77,7 @@ def test_only_those_replies_are_scored(publish):
     talk = [{"role": "system", "content": "film"}, *TALKS[0], *TALKS[1], TALKS[0][0]]
 
     def scored(width):
-        ((_, rows, _),) = llm._batches([talk], width, 4, {}).epoch()
+        ((_, rows, _),) = llm._batches([talk], width, 4, "adam", {}).epoch()
         decode = llm._pieces.tokenizer.decode
         return [decode([i for i in row if i != UNSCORED], False) for row in rows]
 

@@ -139,7 +139,7 @@ class TextGenerator(Published):
         twin = twin or self._new(sides[0], width, recipe, job)
         width = min(width, twin.model.max_seq_len)
         batches, held_out = (
-            None if side is None else twin._batches(side, width, size, template_options)
+            None if side is None else twin._batches(side, width, size, recipe, template_options)
             for side in sides
         )
         assert batches is not None
@@ -307,7 +307,9 @@ class TextGenerator(Published):
             )
         return template
 
-    def _batches(self, data: Any, width: int, size: int, options: Mapping[str, Any]) -> Batches:
+    def _batches(
+        self, data: Any, width: int, size: int, recipe: str, options: Mapping[str, Any]
+    ) -> Batches:
         if corpus.holds_conversations(data):
             examples = partial(
                 self._template().examples, self._pieces, ends=self._ends(), options=options
@@ -316,7 +318,8 @@ class TextGenerator(Published):
         if options:
             raise ValueError("template_options are for conversations, and this is plain text")
         if isinstance(data, str):
-            return WindowBatches(corpus.ids_of_text(self._pieces, data), width, size)
+            ids = corpus.ids_of_text(self._pieces, data)
+            return WindowBatches(ids, width, size, spread=recipe == "muon")
         return corpus.text_batches(self._pieces, data, self._marks[1], width, size)
 
     def _new(self, data: Any, width: int, recipe: str, job: Job) -> "TextGenerator":

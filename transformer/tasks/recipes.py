@@ -4,6 +4,7 @@ from typing import Any
 
 from transformer.core.checks import check_choice
 from transformer.core.module import Module
+from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.training.job import Job
 from transformer.training.muon import Muon
 from transformer.training.optimizers import Adam, Optimizer
@@ -39,6 +40,13 @@ def start_as_identity(model: Module) -> None:
     for name, parameter in model.parameters().items():
         if name.endswith(_BRANCH_ENDS):
             parameter.value[...] = 0
+
+
+def start_gently(model: TransformerSeq2Seq) -> None:
+    """What a translator needs besides, to bear a high rate."""
+    model.source_embedding.weight.value *= 0.4  # as the head, it would foretell the token just read
+    for block in model.decoder:  # no norm bounds these scores
+        block.cross_attention.scale = model.n_heads / model.d_model
 
 
 def new_optimizer(recipe: str, peak: float, steps: int, beta2: float) -> Optimizer:

@@ -293,6 +293,7 @@ class Translator(Published):
         )  # fmt: skip
         if recipe == "muon":
             recipes.start_as_identity(network)
+            recipes.start_gently(network)
         return network
 
     def _encoded(self, pieces: Pieces, pairs: Rows, start: int, end: int) -> Rows:

@@ -144,12 +144,13 @@ class RowBatches:
 class WindowBatches:
     """Batches of windows on one long sequence, each with the ids that follow its own.
 
-    With a shuffler they start at random places; without, they cover the sequence once.
+    Without a shuffler they cover the sequence once. With one they start at random places, or if
+    they are `spread`, at evenly spaced ones in a random order, so that an epoch misses nothing.
     """
 
-    def __init__(self, ids: Sequence[int], width: int, size: int) -> None:
+    def __init__(self, ids: Sequence[int], width: int, size: int, spread: bool = False) -> None:
         self._ids, self._width, self._size = ids, min(width, len(ids) - 1), size
-        self.count = math.ceil((len(ids) - 1) / (self._width * size))
+        self._spread, self.count = spread, math.ceil((len(ids) - 1) / (self._width * size))
         self.settings = {"batch_size": str(size), "window": str(self._width)}
 
     def contents(self) -> Iterable[Any]:
@@ -157,13 +158,17 @@ class WindowBatches:
 
     def epoch(self, shuffler: Generator | None = None) -> Iterator[Batch]:
         ids, width, size = self._ids, self._width, self._size
-        starts: Sequence[int] = range(0, len(ids) - 1, width)
-        if shuffler is not None:
-            places = Matrix.uniform(self.count * size, high=len(ids) - width, seed=shuffler)
-            starts = list(map(int, places.tolist()))
+        starts = range(0, len(ids) - 1, width) if shuffler is None else self._starts(shuffler)
         for first in range(0, len(starts), size):
             rows = [list(ids[start : start + width + 1]) for start in starts[first : first + size]]
             yield [row[:-1] for row in rows], [row[1:] for row in rows], None
+
+    def _starts(self, shuffler: Generator) -> list[int]:
+        count, places = self.count * self._size, len(self._ids) - self._width
+        if not self._spread:
+            return list(map(int, Matrix.uniform(count, high=places, seed=shuffler).tolist()))
+        shift = int(Matrix.uniform(1, high=places, seed=shuffler).sum())
+        return [(i * places + shift) // count for i in shuffler.permutation(count)]
 
 
 def cut_evenly(order: list[int], lengths: list[int], count: int) -> list[list[int]]:

@@ -15,7 +15,7 @@ from transformer.layers.positions import LearnedPositions, RelativePositions
 from .optimizers import Adam, Rate, _check_range, _State
 
 # Each is s -> a s + b s^3 + c s^5, the nearest to 1 over all that the one before it gives (Amsel
-# et al. 2025), and 1% beyond for rounding. Together they take [0.003, 1] into [0.79, 1.21].
+# et al. 2025), and 1% beyond for rounding. Together they take [0.003, 1] into [0.78, 1.21].
 QUINTICS = (
     (8.3019, -24.0424, 17.4699),
     (4.0078, -2.9266, 0.5425),
