@@ -125,8 +125,10 @@ def test_spread_windows_miss_only_the_ends_of_a_text(length, width, size):
     assert length <= width or orders[0] != orders[1] != sorted(orders[1])
 
 
-def test_a_saved_translator_keeps_its_gentler_cross_attention(tmp_path):
+def test_a_saved_translator_keeps_what_its_recipe_changed(tmp_path):
     translator = Translator(d_model=8, n_heads=2, epochs=1, verbose=False).fit(["a b"], ["c d"])
     translator.save(tmp_path / "task")
-    blocks = transformer.load(tmp_path / "task").model.decoder
-    assert [block.cross_attention.scale for block in blocks] == [1 / 4, 1 / 4]
+    model = transformer.load(tmp_path / "task").model
+    assert [block.cross_attention.scale for block in model.decoder] == [1 / 4, 1 / 4]
+    assert model.decoder[0].attention.rotary and model.target_positions is not None
+    assert model.predict(X, Y) == translator.model.predict(X, Y)

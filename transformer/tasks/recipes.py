@@ -4,6 +4,7 @@ from typing import Any
 
 from transformer.core.checks import check_choice
 from transformer.core.module import Module
+from transformer.layers.positions import PositionalEncoding
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.training.job import Job
 from transformer.training.muon import Muon
@@ -42,11 +43,13 @@ def start_as_identity(model: Module) -> None:
             parameter.value[...] = 0
 
 
-def start_gently(model: TransformerSeq2Seq) -> None:
-    """What a translator needs besides, to bear a high rate."""
+def suit_to_translation(model: TransformerSeq2Seq, max_seq_len: int) -> None:
+    """What a translator with those blocks needs besides."""
     model.source_embedding.weight.value *= 0.4  # as the head, it would foretell the token just read
     for block in model.decoder:  # no norm bounds these scores
         block.cross_attention.scale = model.n_heads / model.d_model
+    for side in "source", "target":  # rotations tell the cross-attention nothing of the order
+        setattr(model, f"{side}_positions", PositionalEncoding(model.d_model, max_seq_len))
 
 
 def new_optimizer(recipe: str, peak: float, steps: int, beta2: float) -> Optimizer:

@@ -293,7 +293,7 @@ class Translator(Published):
         )  # fmt: skip
         if recipe == "muon":
             recipes.start_as_identity(network)
-            recipes.start_gently(network)
+            recipes.suit_to_translation(network, self.max_seq_len)
         return network
 
     def _encoded(self, pieces: Pieces, pairs: Rows, start: int, end: int) -> Rows:
