@@ -31,7 +31,9 @@ def test_each_singular_value_goes_through_the_quintics(size):
     matrices = [size * Matrix.normal(*shape, seed=0, dtype="float32") for shape in shapes]
     for x, step in zip(matrices, orthogonalized(matrices), strict=True):
         u, s, vt = np.linalg.svd(np.asarray(x, float) / size, full_matrices=False)
-        assert_close(step, u * through_the_quintics(s / np.sum(s**4) ** 0.25) @ vt, atol=1e-3)
+        s = through_the_quintics(s / np.sum(s**4) ** 0.25)
+        assert_close(step, u * s @ vt, atol=1e-3)
+        assert np.median(s) > 0.65 and s.max() < 1.25
 
 
 @pytest.mark.parametrize("rank", [1, 2, 30])

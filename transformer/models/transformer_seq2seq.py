@@ -32,6 +32,8 @@ class TransformerSeq2Seq(Seq2Seq):
 
     source_embedding: Any
     target_embedding: Any
+    source_positions: Any
+    target_positions: Any
     encoder: list[Any]
     decoder: list[Any]
     output_scale = 1.0

@@ -48,8 +48,9 @@ def suit_to_translation(model: TransformerSeq2Seq, max_seq_len: int) -> None:
     model.source_embedding.weight.value *= 0.4  # as the head, it would foretell the token just read
     for block in model.decoder:  # no norm bounds these scores
         block.cross_attention.scale = model.n_heads / model.d_model
-    for side in "source", "target":  # rotations tell the cross-attention nothing of the order
-        setattr(model, f"{side}_positions", PositionalEncoding(model.d_model, max_seq_len))
+    # Rotations tell the cross-attention nothing of the order.
+    model.source_positions = PositionalEncoding(model.d_model, max_seq_len)
+    model.target_positions = PositionalEncoding(model.d_model, max_seq_len)
 
 
 def new_optimizer(recipe: str, peak: float, steps: int, beta2: float) -> Optimizer:

@@ -145,12 +145,13 @@ class WindowBatches:
     """Batches of windows on one long sequence, each with the ids that follow its own.
 
     Without a shuffler they cover the sequence once. With one they start at random places, or if
-    they are `spread`, at evenly spaced ones in a random order, so that an epoch misses nothing.
+    they are `spread`, at evenly spaced ones in a random order, which miss only its two ends.
     """
 
     def __init__(self, ids: Sequence[int], width: int, size: int, spread: bool = False) -> None:
         self._ids, self._width, self._size = ids, min(width, len(ids) - 1), size
-        self._spread, self.count = spread, math.ceil((len(ids) - 1) / (self._width * size))
+        self._spread = spread
+        self.count = math.ceil((len(ids) - 1) / (self._width * size))
         self.settings = {"batch_size": str(size), "window": str(self._width)}
 
     def contents(self) -> Iterable[Any]:
