@@ -103,6 +103,8 @@ def test_streams(file, kind, monkeypatch):
     ],
 )
 def test_damage_is_named(file, kind, name, content, message):
+    if name == "a.xlsx":
+        pytest.importorskip("python_calamine")
     with pytest.raises(ValueError, match=message):
         READERS[kind][0](file(content, name))
 

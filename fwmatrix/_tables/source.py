@@ -108,7 +108,8 @@ def _sheet_rows(stream: IO[Any]) -> list[Row]:
     """Of the first sheet."""
     workbook = require("python_calamine", "files").CalamineWorkbook
     try:
-        values = workbook.from_filelike(stream).get_sheet_by_index(0).to_python(False)
+        sheet = workbook.from_filelike(stream).get_sheet_by_index(0, load_merged_cells=False)
+        values = sheet.to_python(False)
     except Exception as error:  # the library's errors share no base with a stream's
         raise ValueError(f"it cannot be read as a spreadsheet ({error})") from None
     return [Row(line, list(map(_cell, row))) for line, row in enumerate(values, start=1)]
