@@ -14,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -118,26 +118,35 @@ def flags_of(source: str) -> list[str]:
     return [*FLAGS, *MODULE_FLAGS]
 
 
-def with_headers(paths: Iterable[Path]) -> set[Path]:
-    """These files, and the project's headers that they name, directly or through one another."""
-    found, waiting = set(), list(paths)
-    while waiting:
-        path = waiting.pop().resolve()
-        if path not in found and path.is_file():
-            found.add(path)
-            text = path.read_text("utf-8")
-            for name in re.findall(r'(?:#\s*include|extern from)\s*"(.+?)"', text):
-                waiting += [path.parent / name, Path(name)]
-    return found
+INCLUDE = re.compile(r"""(?:include|extern from)\s*["'](.+?)["']""")
+CIMPORT = re.compile(r"^ *(?:from +(\.*)([\w.]*) +)?cimport +(\([^)]*|(?:\\\n|.)*)", re.MULTILINE)
+
+
+def names_in(text: str) -> list[str]:
+    """The relative path of each file that this C or Cython may include or cimport."""
+    names = INCLUDE.findall(text)
+    for dots, package, imported in CIMPORT.findall(text):
+        for name in ["", *re.findall(r"[\w.]+", imported)]:
+            stem = "../" * (len(dots) - 1) + f"{package}.{name}".strip(".").replace(".", "/")
+            names += [f"{stem}.pxd", f"./{stem}/__init__.pxd"]
+    return names
 
 
 def inputs_of(source: str) -> set[Path]:
-    """The files that a source's object is made from."""
-    from Cython.Build.Dependencies import create_dependency_tree
+    """The project's files that a source's object is made from.
 
-    is_cython = source.endswith(".pyx")
-    names = create_dependency_tree().all_dependencies(source) if is_cython else [source]
-    return with_headers(map(Path, names))
+    Cython's own list leaves out headers, and the module in `from package cimport module`.
+    """
+    found, waiting = set(), {Path(source), Path(source).with_suffix(".pxd")}
+    while waiting := {path.resolve() for path in waiting if path.is_file()} - found:
+        found |= waiting
+        waiting = {
+            folder / name
+            for path in waiting
+            for name in names_in(path.read_text("utf-8"))
+            for folder in (Path(), path.parent, Path(source).parent)
+        }
+    return found
 
 
 def translate(source: str) -> str:
@@ -216,7 +225,7 @@ class BuildExtensions(build_ext):
     def compile(self, source: str, c_source: str, folder: str) -> None:
         import numpy
 
-        print(f"compiling {source}", flush=True)
+        print(f"compiling {source}\n", end="", flush=True)  # one write, as threads share stdout
         (built,) = self.compiler.compile(
             [c_source], folder, include_dirs=[numpy.get_include()], extra_postargs=flags_of(source)
         )

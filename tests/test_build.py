@@ -55,16 +55,19 @@ def test_elsewhere_the_target_alone_chooses_the_levels(build, target, levels):
     assert list(build.simd_levels(target)) == levels
 
 
-def test_headers_are_followed_from_the_root_and_from_one_another(build, tmp_path, monkeypatch):
-    texts = {
-        "a/module.pxd": 'cdef extern from "b/first.h":\ncdef extern from "Python.h":',
-        "b/first.h": '#include <math.h>\n#include "../c/second.h"',
-        "c/second.h": '#include "../b/first.h"',
-        "c/unused.h": "",
+def test_an_object_depends_on_all_that_its_source_reaches(build, tmp_path, monkeypatch):
+    reached = {
+        "a/module.pyx": 'include "../b/part.pxi"\nfrom b cimport one, two as x\ncimport b.three',
+        "a/module.pxd": "from b.four cimport Thing\nfrom ..b cimport five",
+        "a/sibling.pxd": "",
+        "b/part.pxi": "from b cimport (\n    six,\n    seven,\n)\nfrom . cimport sibling",
+        "b/one.pxd": 'cdef extern from "c/first.h":\ncdef extern from "Python.h":',
+        **{f"b/{name}.pxd": "" for name in ("two", "three", "four", "five", "six", "seven")},
+        "c/first.h": '#include <math.h>\n#include "second.h"',
+        "c/second.h": '#include "../c/first.h"',
     }
-    for name, text in texts.items():
+    for name, text in (reached | {"b/one.pyx": "", "b/unused.pxd": "", "c/unused.h": ""}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    found = build.with_headers([Path("a/module.pxd")])
-    assert {path.name for path in found} == {"module.pxd", "first.h", "second.h"}
+    assert build.inputs_of("a/module.pyx") == {Path(name).resolve() for name in reached}
