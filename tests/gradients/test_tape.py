@@ -122,7 +122,7 @@ EXITS = {
     "complex": lambda a: abs(a.sum() * 1j),
     "to_numpy": lambda a: fwmatrix.to_numpy(a).sum(),
     "an option": lambda a: Matrix.normal(2, std=a.sum()).sum(),
-    "a backward": lambda a: nn.relu_backward(a, a).sum(),
+    "a backward": lambda a: nn.softmax_backward(a, a).sum(),
     "an update": lambda a: nn.sgd_update(square(), a, 0.1),
     "pack": lambda a: nn.linear(square(), nn.pack(a)).sum(),
     "top_log_probs": lambda a: nn.top_log_probs(a, 1)[0][0][1],

@@ -67,7 +67,7 @@ def opaque():
     yield from (nn.pack(ones), nn.pack(ones).T, nn.pack(ones, "int8"), nn.pack(ones, "int8").T)
     yield nn.lstm(ones, *[Matrix.ones(4, 16)] * 2, Matrix.ones(16))[2]
     yield nn.dropout(ones, 0.5)[1]
-    yield nn.embedding_backward(ones, ones, [0, 1, 1, 3], sparse=True)
+    yield nn.RowGradient([0, 1, 3], ones[:3], 4)
 
 
 INTEGERS = st.integers(-2, 5) | st.sampled_from(HUGE)

@@ -5,19 +5,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward
 from kernel_inputs import SHAPES, SOURCES
 
 from fwmatrix import Matrix, nn
 
 KERNELS = {
-    "relu": (nn.relu, nn.relu_backward),
-    "gelu": (nn.gelu, nn.gelu_backward),
-    "gelu_tanh": (
-        functools.partial(nn.gelu, approximate=True),
-        functools.partial(nn.gelu_backward, approximate=True),
-    ),
-    "sigmoid": (nn.sigmoid, nn.sigmoid_backward),
-    "silu": (nn.silu, nn.silu_backward),
+    "relu": nn.relu,
+    "gelu": nn.gelu,
+    "gelu_tanh": functools.partial(nn.gelu, approximate=True),
+    "sigmoid": nn.sigmoid,
+    "silu": nn.silu,
 }
 
 pytestmark = pytest.mark.parametrize("name", KERNELS)
@@ -36,30 +34,30 @@ def sweep(name, dtype):
 
 
 def test_over_the_whole_range(dtype, name):
-    (forward, backward), (d_out, x, out, d_x) = KERNELS[name], sweep(name, dtype)
-    check((forward(x), backward(d_out, x)), (out, d_x))
+    forward, (d_out, x, out, d_x) = KERNELS[name], sweep(name, dtype)
+    check((forward(x), *backward(forward, d_out, x)), (out, d_x))
 
 
 @given(source=SOURCES, shape=SHAPES)
 def test_any_shape_and_layout(dtype, name, source, shape):
-    (forward, backward), (d_out, x, out, d_x) = KERNELS[name], sweep(name, dtype)
+    forward, (d_out, x, out, d_x) = KERNELS[name], sweep(name, dtype)
     chosen = source.ids(len(x), shape)
     d_out, x = source.laid_out(d_out[chosen]), source.laid_out(x[chosen])
-    check((forward(x), backward(d_out, x)), (out[chosen], d_x[chosen]))
+    check((forward(x), *backward(forward, d_out, x)), (out[chosen], d_x[chosen]))
 
 
 def test_the_limits_at_each_place(dtype, name):
-    forward, backward = KERNELS[name]
+    forward = KERNELS[name]
     limits = [  # x, the output and the slope
         (-np.inf, 0, 0),
         (np.inf, 1, 0) if name == "sigmoid" else (np.inf, np.inf, 1),
         (np.nan, np.nan, 1 if name == "relu" else np.nan),
     ]
     two = Matrix([2], dtype)
-    usual = float(forward(two)), float(backward(two / 2, two))
+    usual = float(forward(two)), float(*backward(forward, two / 2, two))
     for n in range(1, 34):
         here, ones = np.eye(n, n + 1, dtype=bool), Matrix.ones(n, n, dtype=dtype)
         for value, *special in limits:
             x = Matrix(np.where(here, value, 2), dtype)[:, :n]
             expected = [np.where(here, *pair)[:, :n] for pair in zip(special, usual, strict=True)]
-            check_equal([forward(x), backward(ones, x)], np.array(expected, dtype))
+            check_equal([forward(x), *backward(forward, ones, x)], np.array(expected, dtype))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kernel_bounds import check_equal
+from kernel_gradients import backward
 from kernel_inputs import normal
 
 from fwmatrix import Matrix, nn
@@ -13,47 +14,58 @@ X, TABLE = ones(2, 3), ones(5, 3)
 # Each call, and the shapes of its Matrix arguments.
 CALLS = {
     "linear": (nn.linear, [(2, 3), (3, 4), (4,)]),
-    "linear_backward": (nn.linear_backward, [(2, 4), (2, 3), (3, 4), (4,)]),
     "layer_norm": (nn.layer_norm, [(2, 3), (3,), (3,)]),
-    "layer_norm_backward": (nn.layer_norm_backward, [(2, 3), (2, 3), (3,), (3,)]),
     "attention": (nn.attention, [(2, 3), (4, 3), (4, 5)]),
-    "attention_backward": (nn.attention_backward, [(2, 5), (2, 3), (4, 3), (4, 5)]),
-    "self_attention_backward": (nn.self_attention_backward, [(4, 2), (4, 6)]),
-    "embedding_backward": (lambda d, x: nn.embedding_backward(d, x, [4, 1]), [(2, 3), (5, 3)]),
+    "self_attention": (nn.self_attention, [(4, 6)]),
+    "embedding": (lambda table: nn.embedding(table, [4, 1]), [(5, 3)]),
+    **{name: (getattr(nn, name), [(2, 3)]) for name in ("relu", "gelu", "sigmoid", "silu")},
     "mean_pool_backward": (nn.mean_pool_backward, [(2, 3), (2, 4, 3)]),
-    **{
-        name: (getattr(nn, name), [(2, 3), (2, 3)])
-        for name in (f"{f}_backward" for f in ("relu", "gelu", "sigmoid", "silu", "softmax"))
-    },
+    "softmax_backward": (nn.softmax_backward, [(2, 3), (2, 3)]),
 }
+BACKWARDS = [name for name in CALLS if name.endswith("_backward")]
+RECORDED = [name for name in CALLS if name not in BACKWARDS]
 
 
-def results_of(function, operands):
-    results = function(*operands)
-    return results if isinstance(results, tuple) else (results,)
+def operands_for(name, dtype):
+    return [normal(shape, dtype, seed) for seed, shape in enumerate(CALLS[name][1])]
+
+
+def with_one_list(operands):
+    """In each place in turn. A list is float64."""
+    for wide in range(len(operands)):
+        yield [x.tolist() if i == wide else x for i, x in enumerate(operands)]
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_one_float64_operand_promotes_the_call(name):
-    function, shapes = CALLS[name]
-    narrow = [normal(shape, "float32", seed) for seed, shape in enumerate(shapes)]
-    expected = results_of(function, [x.astype("float64") for x in narrow])
-    for wide in range(len(shapes)):
-        mixed = [x.tolist() if i == wide else x for i, x in enumerate(narrow)]
-        for result, each in zip(results_of(function, mixed), expected, strict=True):
-            check_equal(result, each)
+    function, narrow = CALLS[name][0], operands_for(name, "float32")
+    expected = function(*(x.astype("float64") for x in narrow))
+    for mixed in with_one_list(narrow):
+        check_equal(function(*mixed), expected)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_promoted_gradient_is_rounded_once_to_its_operands_dtype(name):
+    function, narrow = CALLS[name][0], operands_for(name, "float32")
+    d_out = normal(function(*narrow).shape, "float32", 9)
+    expected = backward(function, d_out, *(x.astype("float64") for x in narrow))
+    for mixed in with_one_list(narrow):
+        for x, d_x, wide in zip(mixed, backward(function, d_out, *mixed), expected, strict=True):
+            check_equal(d_x, wide.astype(np.asarray(x).dtype))
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_operands_are_only_read(name):
-    function, shapes = CALLS[name]
-    operands = [normal(shape, "float64", seed) for seed, shape in enumerate(shapes)]
-    frozen = [np.broadcast_to(np.array(x), x.shape) for x in operands]
-    results_of(function, frozen)
-    assert operands == [Matrix(x) for x in frozen]
+    function, operands = CALLS[name][0], operands_for(name, "float64")
+    operands.append(normal(function(*operands).shape, "float64", 9))
+    *frozen, d_out = (np.broadcast_to(np.array(x), x.shape) for x in operands)
+    function(*frozen)
+    if name in RECORDED:
+        backward(function, d_out, *frozen)
+    assert operands == [Matrix(x) for x in (*frozen, d_out)]
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name.endswith("_backward")])
+@pytest.mark.parametrize("name", BACKWARDS)
 def test_a_gradient_of_another_shape_is_refused_with_both_shapes(name):
     function, ((rows, cols), *shapes) = CALLS[name]
     for wrong in [(rows + 1, cols), (rows, cols + 1), (1, cols), (cols,), (1, rows, cols)]:
@@ -74,7 +86,7 @@ REFUSALS = [  # a call, and what its message must hold
     (lambda: nn.layer_norm(X, ones(4), ones(3)), "gamma", "(4,)", "(2, 3)"),
     (lambda: nn.layer_norm(X, ones(3), ones(1)), "beta", "(1,)", "(2, 3)"),
     (lambda: nn.layer_norm(X, ones(3), ones(3), -1), "eps", "-1"),
-    (lambda: nn.layer_norm_backward(X, X, ones(3), ones(3), np.nan), "eps", "nan"),
+    (lambda: nn.layer_norm(X, ones(3), ones(3), np.nan), "eps", "nan"),
     (lambda: nn.attention(X, ones(2, 4), X), "(2, 3)", "(2, 4)"),
     (lambda: nn.attention(X, X, TABLE), "(2, 3)", "(5, 3)"),
     (lambda: nn.attention(ones(2, 1, 3), *[ones(4, 1, 3)] * 2), "(2, 1, 3)", "(4, 1, 3)"),
@@ -95,7 +107,6 @@ REFUSALS = [  # a call, and what its message must hold
     (lambda: nn.embedding(TABLE, [0], lengths=[2]), "add up to 2", "1 ids"),
     (lambda: nn.embedding(TABLE, [[0]], lengths=[1]), "flat", "(1, 1)"),
     (lambda: nn.embedding(TABLE, [0], combiner="max"), "'max'"),
-    (lambda: nn.embedding_backward(ones(1, 3), TABLE, [5]), "id 5"),
     (lambda: nn.RowGradient([1, 1], X, 5), "ascend"),
     (lambda: nn.RowGradient([1, 5], X, 5), "id 5"),
     (lambda: nn.RowGradient([1], X, 5), "(2, 3)"),
@@ -103,7 +114,6 @@ REFUSALS = [  # a call, and what its message must hold
     (lambda: nn.sinusoidal_positions(-1, 4), "(-1, 4)"),
     (lambda: nn.dropout(X, 1), "rate", "1"),
     (lambda: nn.dropout(X, np.nan), "rate", "nan"),
-    (lambda: nn.dropout_backward(X.T, nn.dropout(X, 0.5)[1]), "(3, 2)", "(2, 3)"),
     (lambda: nn.cross_entropy(X / 3, [0]), "(2, 3)", "(1,)"),
     (lambda: nn.cross_entropy(X / 3, [0, 3]), "target 3", "below 3"),
     (lambda: nn.cross_entropy(X / 3, [0, -1]), "target -1"),

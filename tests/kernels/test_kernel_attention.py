@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward
 from kernel_inputs import FINITE, LENGTHS, SPECIALS, around, normal
 
 from fwmatrix import Matrix, concatenate, nn
@@ -14,8 +15,11 @@ HEAD_SIZES = st.integers(1, 9) | st.sampled_from([16, 17, 32])
 
 def run(d_out, q, k, v, *heads, **options):
     """(out, d_q, d_k, d_v)"""
-    out = nn.attention(q, k, v, *heads, **options)
-    return out, *nn.attention_backward(d_out, q, k, v, *heads, **options)
+
+    def forward(q, k, v):
+        return nn.attention(q, k, v, *heads, **options)
+
+    return forward(q, k, v), *backward(forward, d_out, q, k, v)
 
 
 def twin(operands, *layout):
@@ -55,7 +59,7 @@ def test_self_attention(dtype, source, heads, size, lengths, causal, packed):
     leading = (sum(lengths),) if packed else (len(lengths), max(lengths, default=0))
     d_out, qkv = (source.matrix((*leading, parts * heads * size), dtype) for parts in (1, 3))
     options = {"lengths": lengths if packed else None, "causal": causal}
-    d_qkv = nn.self_attention_backward(d_out, qkv, heads, **options)
+    (d_qkv,) = backward(lambda x: nn.self_attention(x, heads, **options), d_out, qkv)
     results = nn.self_attention(qkv, heads, **options), *np.split(np.asarray(d_qkv), 3, -1)
     operands = [d_out, *np.split(np.asarray(qkv), 3, -1)]
     check(results, twin(operands, heads, lengths, lengths, causal))
@@ -85,7 +89,7 @@ def test_the_last_source_token_reaches_the_first_output(dtype):
     d_out, q, k, v = operands_for(3, 5, 4, dtype)
     before = nn.attention(q, k, v, 2)
     d_out[1:] = 0
-    _, d_k, d_v = nn.attention_backward(d_out, q, k, v, 2)
+    _, _, d_k, d_v = run(d_out, q, k, v, 2)
     assert np.all(d_k[4]) and np.all(d_v[4])
     v[4] += 1
     assert np.all(nn.attention(q, k, v, 2)[0] - before[0])

@@ -1,14 +1,15 @@
 """RMS norm, gates, rotation, and attention's masks, groups and dropout, at each instruction set.
 
 Each is checked against an obvious twin in long doubles. The table of rules checks their gradients'
-formulas; here the backward functions are checked against the tape, and for their tails.
+formulas; here the gradient kernels are checked at each width, for their tails.
 """
 
 import numpy as np
 import pytest
+from kernel_gradients import backward
 from kernel_inputs import normal
 
-from fwmatrix import Matrix, grad, nn
+from fwmatrix import Matrix, nn
 from fwmatrix.testing import assert_close
 
 WIDTHS = [*range(1, 35), 63, 64, 65, 257]
@@ -18,10 +19,6 @@ def exact(x):
     return np.asarray(x).astype(np.longdouble)
 
 
-def tape_gradient(function, d_out, *inputs):
-    return grad(lambda inputs: function(*inputs).hadamard(d_out).sum())(inputs)
-
-
 @pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
 def test_rms_norm(dtype, scale):
     for n in WIDTHS:
@@ -29,7 +26,7 @@ def test_rms_norm(dtype, scale):
         rms = np.sqrt((exact(x) ** 2).mean(1, keepdims=True))
         unit, d_unit = exact(x) / rms, exact(d) * exact(gamma)
         assert_close(nn.rms_norm(x, gamma, 0), unit * exact(gamma))
-        d_x, d_gamma = nn.rms_norm_backward(d, x, gamma, 0)
+        d_x, d_gamma = backward(lambda x, gamma: nn.rms_norm(x, gamma, 0), d, x, gamma)
         expected = (d_unit - unit * (d_unit * unit).mean(1, keepdims=True)) / rms
         assert_close(d_x, expected, atol=50 * np.finfo(dtype).eps * np.abs(d_unit / rms).max())
         assert_close(d_gamma, (exact(d) * unit).sum(0), atol=100 * np.finfo(dtype).eps)
@@ -40,11 +37,11 @@ def test_gates_and_squared_relu(dtype):
         d, x = normal((2, 3, n), dtype, 1), normal((2, 3, 2 * n), dtype)
         a, b = x[..., :n], x[..., n:]
         assert nn.gated(x) == nn.silu(a).hadamard(b)
-        d_x = nn.gated_backward(d, x, "gelu")
-        assert d_x[..., :n] == nn.gelu_backward(d.hadamard(b), a)
+        (d_x,) = backward(lambda x: nn.gated(x, "gelu"), d, x)
+        assert d_x[..., :n] == backward(nn.gelu, d.hadamard(b), a)[0]
         assert d_x[..., n:] == nn.gelu(a).hadamard(d)
         assert nn.relu2(a) == nn.relu(a).power(2)
-        assert_close(nn.relu2_backward(d, a), 2 * exact(d) * np.maximum(exact(a), 0), ulps=1)
+        assert_close(*backward(nn.relu2, d, a), 2 * exact(d) * np.maximum(exact(a), 0), ulps=1)
 
 
 def test_sine_and_cosine(dtype):
@@ -60,7 +57,7 @@ def test_rotated_scores_depend_only_on_the_distance(dtype):
         assert near[:, 2 * size :] == x[:, 2 * size :]
         assert near[0] != x[0]
         assert_close(near[0] @ near[1], far[0] @ far[1], atol=500 * np.finfo(dtype).eps)
-        assert_close(nn.rotary_backward(far, x, table[13:17:3], 2), x)
+        assert_close(*backward(lambda x, angles=table[13:17:3]: nn.rotary(x, angles, 2), far, x), x)
 
 
 def test_four_query_heads_use_key_heads_0_0_1_1(dtype):
@@ -72,8 +69,8 @@ def test_four_query_heads_use_key_heads_0_0_1_1(dtype):
         return nn.attention(q, k.take(columns, axis=1), v.take(columns, axis=1), 4, causal=True)
 
     assert nn.attention(q, k, v, 4, kv_heads=2, causal=True) == repeated(q, k, v)
-    found = nn.attention_backward(d, q, k, v, 4, kv_heads=2, causal=True)
-    for gradient, expected in zip(found, tape_gradient(repeated, d, q, k, v), strict=True):
+    found = backward(lambda *qkv: nn.attention(*qkv, 4, kv_heads=2, causal=True), d, q, k, v)
+    for gradient, expected in zip(found, backward(repeated, d, q, k, v), strict=True):
         assert_close(gradient, expected)
 
 
@@ -83,14 +80,15 @@ def test_a_mask_is_as_causal_or_as_lengths(dtype, n):
     lower = np.tri(n, dtype=bool)
     assert_close(nn.self_attention(x, 2, mask=lower), nn.self_attention(x, 2, causal=True))
     assert_close(
-        nn.self_attention_backward(d, x, 2, mask=lower),
-        nn.self_attention_backward(d, x, 2, causal=True),
+        *backward(lambda x: nn.self_attention(x, 2, mask=lower), d, x),
+        *backward(lambda x: nn.self_attention(x, 2, causal=True), d, x),
     )
     kept = np.arange(n) < np.array([[[n // 2 + 1]], [[0]]])
     out = nn.self_attention(x, 2, mask=kept)
     assert_close(out[0, : n // 2 + 1], nn.self_attention(x[0, : n // 2 + 1], 2))
     assert out[1] == Matrix.zeros(n, 4)
-    assert nn.self_attention_backward(d, x, 2, mask=kept)[1] == Matrix.zeros(n, 12)
+    (d_x,) = backward(lambda x: nn.self_attention(x, 2, mask=kept), d, x)
+    assert d_x[1] == Matrix.zeros(n, 12)
 
 
 def test_attention_dropout(dtype, set_threads):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward, row_gradient
 from kernel_inputs import LENGTHS, SOURCES, WIDTHS, around, normal
 
 from fwmatrix import nn
@@ -16,9 +17,9 @@ COMBINERS = ["mean", "sum", "sqrtn"]
 
 
 def check_gradient(d_out, table, ids, twin, **options):
-    dense = nn.embedding_backward(d_out, table, ids, **options)
+    (dense,) = backward(lambda table: nn.embedding(table, ids, **options), d_out, table)
     check(dense, twin)
-    sparse = nn.embedding_backward(d_out, table, ids, sparse=True, **options)
+    sparse = row_gradient(d_out, table, ids, **options)
     assert sparse.shape == table.shape
     check_equal(sparse.to_dense(), dense)
     check_equal(pickle.loads(pickle.dumps(sparse)).to_dense(), dense)

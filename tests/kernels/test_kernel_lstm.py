@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward
 from kernel_inputs import FINITE, SPECIALS, around, normal
 
 from fwmatrix import Matrix, nn
@@ -20,9 +21,15 @@ def operands(make, lengths, d, n):
 
 
 def run(inputs, gradients, lengths):
-    out, state, trace = nn.lstm(*inputs[:4], inputs[4:], lengths=lengths)
-    *found, d_state = nn.lstm_backward(gradients[0], trace, gradients[1:])
-    return out, *state, *found, *d_state
+    def forward(x, w, u, b, *state):
+        out, state, _ = nn.lstm(x, w, u, b, state, lengths=lengths)
+        return out, *state
+
+    return *forward(*inputs), *backward(forward, gradients, *inputs)
+
+
+def outputs(*inputs):
+    return nn.lstm(*inputs)[0]
 
 
 def check_against_twin(inputs, gradients, lengths):
@@ -46,8 +53,8 @@ def test_a_batch_a_single_sequence_and_no_state(dtype):
     (x, *weights, _, _), (d_out, _, _) = operands(lambda s: normal(s, dtype), [3, 3], 2, 5)
     zeros = [Matrix.zeros(2, 5, dtype=dtype)] * 2
     packed = run((x, *weights, *zeros), (d_out, *zeros), [3, 3])
-    out, (h, c), trace = nn.lstm(x.reshape(2, 3, 2), *weights)
-    d_x = nn.lstm_backward(d_out.reshape(2, 3, 5), trace)[0]
+    out, (h, c), _ = nn.lstm(x.reshape(2, 3, 2), *weights)
+    d_x = backward(outputs, d_out.reshape(2, 3, 5), x.reshape(2, 3, 2), *weights)[0]
     for result, expected, shape in zip(
         (out, h, c, d_x), packed, [(2, 3, 5), (2, 5), (2, 5), (2, 3, 2)], strict=False
     ):
@@ -74,7 +81,10 @@ def test_one_float64_operand_promotes_the_call():
     expected = run([x.astype("float64") for x in inputs], gradients, [2, 1])
     for wide in range(len(inputs)):
         mixed = [x.tolist() if i == wide else x for i, x in enumerate(inputs)]
-        assert run(mixed, gradients, [2, 1]) == expected
+        found = run(mixed, gradients, [2, 1])
+        assert found[:3] == expected[:3]
+        for x, d_x, wide_d_x in zip(mixed, found[3:], expected[3:], strict=True):
+            check_equal(d_x, wide_d_x.astype(np.asarray(x).dtype))  # rounded once, at the end
 
 
 @pytest.mark.parametrize(
@@ -95,19 +105,8 @@ def test_refusals(changes, message):
         nn.lstm(**{"x": ones(5, 3), "w": ones(3, 8), "u": ones(2, 8), "b": ones(8)} | changes)
 
 
-def test_backward_refusals():
-    trace = nn.lstm(ones(5, 3), ones(3, 8), ones(2, 8), ones(8))[2]
-    with pytest.raises(ValueError, match=r"\(4, 2\).*\(5, 2\)"):
-        nn.lstm_backward(ones(4, 2), trace)
-    with pytest.raises(ValueError, match="d_state"):
-        nn.lstm_backward(ones(5, 2), trace, (ones(3), None))
-    for wrong in (None, type(trace).__new__(type(trace))):
-        with pytest.raises(TypeError, match="trace"):
-            nn.lstm_backward(ones(5, 2), wrong)
-
-
 def test_a_single_sequence_needs_no_gradient_of_its_state(dtype):
     (x, *weights, _, _), (d_out, _, _) = operands(lambda s: normal(s, dtype), [3], 2, 5)
-    trace = nn.lstm(x, *weights)[2]
-    expected = nn.lstm_backward(d_out, trace, [Matrix.zeros(5, dtype=dtype)] * 2)
-    assert nn.lstm_backward(d_out, trace) == expected
+    zeros = [Matrix.zeros(5, dtype=dtype)] * 2
+    expected = run((x, *weights, *zeros), (d_out, *zeros), None)[3:7]
+    assert backward(outputs, d_out, x, *weights) == expected

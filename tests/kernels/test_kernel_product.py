@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward, rectified_linear
 from kernel_inputs import (
     LEADING,
     SOURCES,
@@ -55,16 +56,15 @@ def test_linear(dtype, source, leading, d_in, d_out, biased):
     operands = [source.matrix(shape, dtype) for shape in shapes]
     d = source.matrix((*leading, d_out), dtype)
     check(nn.linear(*operands), twins.linear(*map(exact, operands)))
-    check(nn.linear_backward(d, *operands), twins.linear_backward(*map(exact, [d, *operands])))
+    check(backward(nn.linear, d, *operands), twins.linear_backward(*map(exact, [d, *operands])))
 
 
 @given(SOURCES, LEADING, SIDES, SIDES)
 def test_rectified_is_the_gradient_of_relu_after_the_products(dtype, source, leading, d_in, d_out):
     x, d = (source.matrix((*leading, width), dtype) for width in (d_in, d_out))
     w = source.matrix((d_in, d_out), dtype)
-    d_x, d_w = nn.linear_backward(d, x, w, rectified=True)
-    check_equal(d_x, nn.relu_backward(nn.linear_backward(d, x, w)[0], x))
-    check(d_w, twins.linear_backward(*map(exact, (d, x, w)))[1])
+    d_x, d_w = twins.linear_backward(*map(exact, (d, nn.relu(x), w)))
+    check(backward(rectified_linear, d, x, w), (d_x.where(~(np.asarray(x) <= 0), 0), d_w))
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,12 @@ def test_gradients_over_many_tokens(dtype, sizes):
     tokens, d_in, d_out = sizes
     shapes = [(tokens, d_out), (tokens, d_in), (d_in, d_out), d_out]
     d, x, w, b = (whole_numbers(shape, dtype, i) for i, shape in enumerate(shapes))
-    expected = d @ w.T * (x > 0), x.T @ d, d.sum(0)
-    for operands in itertools.product(*map(both_orders, (d, x, w))):
-        found = nn.linear_backward(*operands, Matrix(b), rectified=True)
-        assert all(map(np.array_equal, found, expected))
+    for forward, expected in [
+        (nn.linear, (d @ w.T, x.T @ d, d.sum(0))),
+        (rectified_linear, (d @ w.T * (x > 0), np.maximum(x, 0).T @ d, d.sum(0))),
+    ]:
+        for operands in itertools.product(*map(both_orders, (d, x, w))):
+            assert all(map(np.array_equal, backward(forward, *operands, b), expected))
 
 
 def test_every_shape_up_to_17(dtype):

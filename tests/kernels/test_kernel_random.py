@@ -1,11 +1,10 @@
-import pickle
-
 import kernel_twins as twins
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_bounds import check, check_equal, exact
+from kernel_gradients import backward
 from kernel_inputs import SHAPES, SOURCES, around, normal, special_at_each_place
 
 from fwmatrix import Generator, Matrix, nn
@@ -20,9 +19,12 @@ STRAY = np.sqrt(np.log(2e9) / (2 * COUNT))
 def check_dropout(d_out, x, rate, seed):
     keeps = twins.dropout_keeps(x.size, rate, seed).reshape(x.shape)
     scale = exact(x).rounded(1 / (twins.ONE - rate), times=3)
-    out, mask = nn.dropout(x, rate, seed=seed)
-    check(out, (exact(x) * scale).where(keeps, 0))
-    check(nn.dropout_backward(d_out, mask), (exact(d_out) * scale).where(keeps, 0))
+
+    def forward(x):
+        return nn.dropout(x, rate, seed=seed)[0]
+
+    check(forward(x), (exact(x) * scale).where(keeps, 0))
+    check(*backward(forward, d_out, x), (exact(d_out) * scale).where(keeps, 0))
 
 
 @given(SOURCES, SHAPES, st.sampled_from([0.1, 0, 0.5, 0.99]), SEEDS)
@@ -49,12 +51,6 @@ def test_dropout_is_independent_across_places_and_calls(rate):
     for other in (second, first[1:], first[4095:]):  # odd lags, so that no element is in two pairs
         both = (first[::2][:COUNT] & other[::2][:COUNT]).mean()
         assert both == pytest.approx(rate**2, abs=STRAY)
-
-
-def test_a_mask_survives_pickling():
-    x = normal((3, 7), "float64")
-    out, mask = nn.dropout(x, 0.5, seed=0)
-    assert nn.dropout_backward(x, pickle.loads(pickle.dumps(mask))) == out
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from kernel_bounds import check_equal
+from kernel_gradients import backward, rectified_linear
 from kernel_inputs import SPECIALS, normal, whole_numbers
 
 from fwmatrix import Matrix, nn
@@ -15,6 +16,11 @@ TERMS = 16 << 18  # from which the widest vectors look for zeros
 
 def thinned(values, share=0.3):
     return np.where(np.random.default_rng(0).random(values.shape) < share, values, 0)
+
+
+def check_each(found, expected):
+    for pair in zip(found, expected, strict=True):
+        check_equal(*pair)
 
 
 def in_narrow_slices(a, b):
@@ -80,9 +86,10 @@ def test_linear_and_its_gradients(dtype, sizes, sparse):
     d, x, w, b = (whole_numbers(shape, dtype, i) for i, shape in enumerate(shapes))
     d, x = (thinned(d), x) if sparse == "d" else (d, thinned(x))
     check_equal(nn.linear(x, w, b, activation="relu"), np.maximum(x @ w + b, 0))
-    expected = d @ w.T * (x > 0), x.T @ d, d.sum(0)
-    for found, each in zip(nn.linear_backward(d, x, w, b, rectified=True), expected, strict=True):
-        check_equal(found, each)
+    check_each(backward(nn.linear, d, x, w, b), (d @ w.T, x.T @ d, d.sum(0)))
+    x = abs(x) * np.where(np.arange(d_in) % 8, 1, -1).astype(dtype)  # so that few more are zeros
+    expected = d @ w.T * (x > 0), np.maximum(x, 0).T @ d, d.sum(0)
+    check_each(backward(rectified_linear, d, x, w, b), expected)
 
 
 def test_the_same_bits_at_any_thread_count(dtype, set_threads):
@@ -94,7 +101,7 @@ def test_the_same_bits_at_any_thread_count(dtype, set_threads):
     results = set()
     for threads in (1, 2, 3, 16):
         set_threads(threads)
-        found = [nn.linear(x, w)[:, :-1], nn.linear_backward(d, x, w, w[1])[1]]
-        found += nn.linear_backward(thinned(d), d, np.ones((520, 520), dtype), w[1])
+        found = [nn.linear(x, w)[:, :-1], backward(nn.linear, d, x, w, w[1])[1]]
+        found += backward(nn.linear, thinned(d), d, np.ones((520, 520), dtype), w[1])
         results.add(b"".join(np.asarray(each).tobytes() for each in found))
     assert len(results) == 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernel_gradients import backward, row_gradient
 from kernel_inputs import normal
 
 from fwmatrix import Matrix, nn
@@ -26,9 +27,18 @@ def losses(x):
 
 def recurred(x, y):
     w, u = y[:WIDTH, :200] / 16, y[:50, :200] / 8
-    out, state, trace = nn.lstm(x, w, u, y[0, :200], lengths=[6] * 100 + [1])
-    *gradients, d_state = nn.lstm_backward(y[:, :50], trace, state)
-    return out, *state, *gradients, *d_state
+
+    def forward(x, w, u, b, *state):
+        out, state, _ = nn.lstm(x, w, u, b, state, lengths=[6] * 100 + [1])
+        return out, *state
+
+    operands = x, w, u, y[0, :200], x[:101, :50], y[:101, :50]
+    out, *state = forward(*operands)
+    return out, *state, *backward(forward, (y[:, :50], *state), *operands)
+
+
+def attended(x):
+    return nn.self_attention(x, 3, lengths=LENGTHS, causal=True)
 
 
 OPERATIONS = {
@@ -40,26 +50,27 @@ OPERATIONS = {
     "few rows": lambda x, y: [x[:3] * y.T, x * y[:2].T, x.T * y[:, :2]],
     "linear": lambda x, y: [
         nn.linear(x, y[:35].T, y[0, :35]),
-        *nn.linear_backward(y[:, :35], x, y[:35].T, y[0, :35]),
+        *backward(nn.linear, y[:, :35], x, y[:35].T, y[0, :35]),
+        *backward(nn.linear, y[:, :35], x, y[:WIDTH, :35], y[0, :35]),
     ],
     "maps": lambda x, y: [x + y, x.exp(), x.T.tanh(), x[::-1, ::-1] - y[0], x.T.copy()],
-    "activations": lambda x, y: [nn.gelu(x), nn.silu_backward(y, x)],
+    "activations": lambda x, y: [nn.gelu(x), *backward(nn.silu, y, x)],
     "reductions": lambda x, y: [
         getattr(x, name)(axis) for name in ("sum", "var", "max", "argmin") for axis in (None, 0, 1)
     ],
     "softmax": lambda x, y: [nn.softmax(x), nn.softmax_backward(y, x), *losses(x)],
     "layer norm": lambda x, y: [
         nn.layer_norm(x, y[0], y[1]),
-        *nn.layer_norm_backward(y, x, y[0], y[1]),
+        *backward(nn.layer_norm, y, x, y[0], y[1]),
     ],
     "attention": lambda x, y: [
         nn.self_attention(x[:, :63], 3, lengths=LENGTHS),
-        nn.self_attention_backward(y[:, :21], x[:, :63], 3, lengths=LENGTHS, causal=True),
+        *backward(attended, y[:, :21], x[:, :63]),
     ],
     "embedding": lambda x, y: [
         nn.embedding(x, IDS),
         nn.embedding(x, IDS, lengths=LENGTHS),
-        nn.embedding_backward(y, x, IDS),
+        *backward(lambda table: nn.embedding(table, IDS), y, x),
         nn.mean_pool(x, lengths=LENGTHS),
         nn.mean_pool_backward(y[: len(LENGTHS)], x, lengths=LENGTHS),
     ],
@@ -70,7 +81,7 @@ OPERATIONS = {
     ],
     "updates": lambda x, y: [
         *stepped(x, y),
-        *stepped(x, nn.embedding_backward(y, x, IDS, sparse=True)),
+        *stepped(x, row_gradient(y, x, IDS)),
         nn.global_norm([x, y]),
     ],
 }

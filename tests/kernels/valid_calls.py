@@ -4,7 +4,6 @@ Run as a script, it makes each call, and then puts foreign objects in each of it
 """
 
 import contextlib
-import contextvars
 import functools
 import inspect
 import operator
@@ -15,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import fwmatrix
-from fwmatrix import Generator, Matrix, Tape, nn, tape
+from fwmatrix import Generator, Matrix, Tape, nn
 
 
 def square():
@@ -30,19 +29,6 @@ def lstm_arguments():
     return {"w": Matrix.ones(4, 4), "u": Matrix.ones(1, 4), "b": vector()}
 
 
-class Layer:
-    trainable = True
-
-    def backward(self):
-        pass
-
-
-def recorded_span():
-    span = tape.Span()
-    span.record(Layer(), lambda layer, x: 2 * x, (square(),), {})
-    return span
-
-
 def open_tape():
     """It stays open until `attempt` ends."""
     return OPEN.enter_context(Tape())
@@ -55,12 +41,10 @@ def watching(**more):
 
 
 OPEN = contextlib.ExitStack()
-INFERENCE = contextvars.ContextVar("training", default=False)
 CLASSES = {
     Matrix: square,
     Generator: Generator,
     Tape: open_tape,
-    tape.Span: recorded_span,
     nn.RowGradient: lambda: nn.RowGradient([1], [[1, 2]], 3),
     nn.PackedWeight: lambda: nn.pack(square()),
     type(nn.dropout(square(), 0.5)[1]): lambda: nn.dropout(square(), 0.5)[1],
@@ -93,13 +77,7 @@ SPECIAL = {
     "fwmatrix.nn.RowGradient": lambda: {"total": 4},
     "fwmatrix.nn.adam_update_all": lambda: {"steps": [(*(square() for _ in range(4)), 1)]},
     "fwmatrix.nn.sgd_update_all": lambda: {"steps": [(square(), square(), None)]},
-    "fwmatrix.nn.dropout_backward": lambda: {"mask": nn.dropout(square(), 0.5)[1]},
-    "fwmatrix.nn.gated_backward": lambda: {"d_out": Matrix.ones(4, 2)},
     "fwmatrix.nn.lstm": lstm_arguments,
-    "fwmatrix.nn.lstm_backward": lambda: {
-        "d_out": Matrix.ones(4, 1),
-        "trace": nn.lstm(square(), **lstm_arguments())[2],
-    },
     "fwmatrix.nn.mean_pool_backward": lambda: {"d_out": Matrix.ones(1, 4)},
     "fwmatrix.nn.pack_columns": lambda: {
         "columns": lambda first, stop: square()[first:stop],
@@ -108,11 +86,6 @@ SPECIAL = {
         "precision": "int4",
     },
     "fwmatrix.nn.top_log_probs": lambda: {"k": 2},
-    "fwmatrix.tape.own": lambda: {"parameter": Layer()},
-    "fwmatrix.tape.traced": lambda: {
-        "training": contextvars.ContextVar(""),
-        "tape_backwards": set(),
-    },
     "fwmatrix.block": lambda: {"blocks": [[square()]]},
     "Matrix.topk": lambda: {"k": 2},
     "Matrix.transpose": lambda: {"axes": (1, 0)},
@@ -127,8 +100,6 @@ SPECIAL = {
     "Tape.__enter__": lambda: {0: Tape()},
     "Tape.backward": watching,
     "Tape.gradient": lambda: watching(sources=True),
-    "Span.record": lambda: {"self": tape.Span(), "forward": lambda layer, x: x},
-    "Span.take_inputs": lambda: {"inner": recorded_span()},
     "Number.__getattr__": lambda: {1: "real"},
     "Number.__getattribute__": lambda: {1: "real"},
 }
@@ -138,6 +109,9 @@ REFUSED = {
     "Matrix.__rpow__",
     "Matrix.__rtruediv__",
     "Number.__init__",
+    # A number is recorded only while its tape is open, and these would take its value off it.
+    *(f"Number.__{name}__" for name in ("float", "int", "trunc", "round", "array", "reduce")),
+    *("Number.__getattr__", "Number.__getattribute__"),
 }
 
 
@@ -147,7 +121,7 @@ def is_compiled(member):
 
 def compiled():
     """Each one's name, itself, and its class or None."""
-    for module in (fwmatrix, nn, tape):
+    for module in (fwmatrix, nn):
         for name in module.__all__:
             if is_compiled(member := getattr(module, name)) and member is not nn.PackedWeight:
                 yield f"{module.__name__}.{name}", member, None
@@ -198,10 +172,6 @@ def attempt(name, position=None, foreign=None):
         call = functools.partial(CALLS[name][0], *args, **options)
         if name == "Tape.__enter__":
             return call().__exit__()
-        if name.startswith("Number."):  # in a layer, where a recorded number may leave its tape
-            return tape.traced(lambda layer: call(), INFERENCE, {Layer.backward}, None, None)(
-                Layer()
-            )
         return call()
 
 
@@ -222,7 +192,7 @@ class Liar:
 
 FOREIGN = [
     *(lambda value=value: value for value in (None, ..., 7, -1, 2**70, 0.5, "text", b"bytes", int)),
-    *(object, list, dict, set, Liar, holding_itself, SimpleNamespace, Generator, Tape, tape.Span),
+    *(object, list, dict, set, Liar, holding_itself, SimpleNamespace, Generator, Tape),
     *(lambda: [1, 2, 3], lambda: (None, None), lambda: np.ones(3), lambda: np.array(["a"], object)),
     *(square, lambda: Matrix.zeros(0), CLASSES[nn.PackedWeight], CLASSES[nn.RowGradient]),
     *(lambda: operator.add, lambda: memoryview(b"12345678")),
