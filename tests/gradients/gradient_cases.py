@@ -6,11 +6,12 @@ An input is a shape, to be filled with normal numbers, or a function from a gene
 import math
 
 import numpy as np
-import torch
-from torch.nn import functional as F
+from references import Lazy
 
 import fwmatrix as fw
 from fwmatrix import Matrix, nn
+
+torch, F = Lazy("torch"), Lazy("torch.nn.functional")
 
 LENGTHS = [3, 0, 2]
 IDS = [4, 0, 4, 2, 1]

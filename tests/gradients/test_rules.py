@@ -1,15 +1,16 @@
-"""Every rule against PyTorch, in float64."""
+"""Every rule against PyTorch, or its recorded answers, in float64."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
+from gradient_cases import CASES, torch
+from references import References
 
 from fwmatrix import Matrix, Tape
 from fwmatrix.testing import assert_close
 
-torch = pytest.importorskip("torch")
-
-from gradient_cases import CASES  # noqa: E402
-
+REFERENCES = References(Path(__file__).parent)
 TOLERANCE = {"rtol": 1e-8, "atol": 1e-8}
 # How a watched operand lies in memory.
 LAYOUTS = {
@@ -23,17 +24,26 @@ def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
+def weights_for(outputs):
+    rng = np.random.RandomState(1)
+    return [rng.normal(size=y.shape) for y in outputs]
+
+
 def expectation(name):
     """The inputs, a weight for each output, and PyTorch's outputs and gradients."""
     _, theirs, *inputs = CASES[name]
-    rng = np.random.default_rng(0)
+    rng = np.random.RandomState(0)  # whose stream NumPy never changes
     arrays = [make(rng) if callable(make) else rng.normal(size=make) for make in inputs]
-    tensors = [torch.tensor(a, requires_grad=True) for a in arrays]
-    outputs = as_tuple(theirs(*tensors))
-    weights = [rng.normal(size=y.shape) for y in outputs]
-    total = sum((y * torch.tensor(w)).sum() for y, w in zip(outputs, weights, strict=True))
-    gradients = torch.autograd.grad(total, tensors)
-    return arrays, weights, [y.detach().numpy() for y in outputs], [g.numpy() for g in gradients]
+
+    def ask():
+        tensors = [torch.tensor(a, requires_grad=True) for a in arrays]
+        outputs = as_tuple(theirs(*tensors))
+        pairs = zip(outputs, weights_for(outputs), strict=True)
+        total = sum((y * torch.tensor(w)).sum() for y, w in pairs)
+        return [y.detach() for y in outputs], torch.autograd.grad(total, tensors)
+
+    outputs, gradients = REFERENCES.answer(name, ask, ["torch"], atol=1e-10)
+    return arrays, weights_for(outputs), outputs, gradients
 
 
 def weighted(outputs, weights):

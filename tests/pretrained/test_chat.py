@@ -46,14 +46,18 @@ def fed(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"polite": True}])
 @pytest.mark.parametrize("family", ["Llama", "Qwen2"])
-def test_the_reply_is_that_of_transformers(publish, hf, family, options):
-    folder, model = publish(f"{family}ForCausalLM")
-    tokenizer, llm = hf.AutoTokenizer.from_pretrained(folder), TextGenerator.from_pretrained(folder)
-    ids = tokenizer.apply_chat_template(
-        TALK, add_generation_prompt=True, return_tensors="pt", **options
-    )["input_ids"]
-    assert llm._template().prompt(llm._pieces, TALK, options) == ids[0].tolist()  # one start token
-    new = model.generate(ids, max_new_tokens=12, do_sample=False)[0, ids.shape[1] :].tolist()
+def test_the_reply_is_that_of_transformers(publish, recorded, family, options):
+    folder, peer = publish(f"{family}ForCausalLM")
+
+    def ask():
+        ids = peer.tokenizer.apply_chat_template(
+            TALK, add_generation_prompt=True, return_tensors="pt", **options
+        )["input_ids"]
+        whole = peer.model.generate(ids, max_new_tokens=12, do_sample=False)
+        return ids[0].tolist(), whole[0, ids.shape[1] :].tolist()
+
+    llm, (ids, new) = TextGenerator.from_pretrained(folder), recorded(ask)
+    assert llm._template().prompt(llm._pieces, TALK, options) == ids  # one start token
     expected = "".join(llm._pieces.decode_as_they_come(new, runs_on=False))
     assert llm.chat(TALK, 12, template_options=options) == expected
     assert "".join(llm.chat(TALK, 12, template_options=options, stream=True)) == expected

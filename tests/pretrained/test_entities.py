@@ -1,6 +1,7 @@
 import pickle
 
 import pytest
+from checkpoints import hf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,21 +21,25 @@ def spans(found):
     return [[(each["start"], each["end"], each["label"]) for each in own] for own in found]
 
 
-def test_the_entities_are_those_of_transformers(publish, hf):
+def test_the_entities_are_those_of_transformers(publish, recorded):
     folder, _ = publish("BertForTokenClassification", id2label=TAGS)
     texts = [*TEXTS, "unheard words, the cat!"]
-    peer = hf.pipeline("token-classification", str(folder), aggregation_strategy="first")(texts)
+
+    def ask():
+        peer = hf.pipeline("token-classification", str(folder), aggregation_strategy="first")(texts)
+        marked = [[(e["start"], e["end"], e["entity_group"]) for e in own] for own in peer]
+        return marked, [float(each["score"]) for own in peer for each in own]
+
+    marked, expected = recorded(ask, 1e-5)
     found = TokenClassifier.from_pretrained(folder).predict(texts)
-    assert spans(found) == [
-        [(e["start"], e["end"], e["entity_group"]) for e in own] for own in peer
-    ]
+    assert spans(found) == [list(map(tuple, own)) for own in marked]
     scores = [each["score"] for own in found for each in own]
-    assert scores == pytest.approx([each["score"] for own in peer for each in own], abs=1e-5)
+    assert scores == pytest.approx(expected, abs=1e-5)
     assert len(scores) > 5
 
 
 @pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])
-def test_tuning_on_spans_and_handing_back(publish, reopen, hf, tmp_path, family):
+def test_tuning_on_spans_and_handing_back(publish, tmp_path, family):
     tagger = TokenClassifier.from_pretrained(publish(f"{family}Model")[0], **FAST)
     with pytest.raises(ValueError, match="no entity head; call fit"):
         tagger.predict(TEXTS)
@@ -47,13 +52,19 @@ def test_tuning_on_spans_and_handing_back(publish, reopen, hf, tmp_path, family)
     assert tagger.score(TEXTS[:1], [[(4, 7, "PET")]]) == pytest.approx(2 / 3)
     assert tagger.predict(["", " "]) == [[], []]
     tagger.save(tmp_path / "file")
-    folder, model = reopen(tagger, "AutoModelForTokenClassification")
-    assert model.config.id2label == dict(enumerate(["O", "B-ART", "I-ART", "B-PET", "I-PET"]))
-    ids = hf.AutoTokenizer.from_pretrained(folder)(TEXTS[0], return_tensors="pt")["input_ids"]
-    assert abs(tagger.model.score(ids.tolist()) - model(ids).logits[0].numpy()).max() < 5e-5
+    tagger.save_pretrained(folder := tmp_path / "handed back")
     twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(tagger))
     for twin in (*twins, TokenClassifier.from_pretrained(folder)):
         assert twin.predict(TEXTS) == found
+
+
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])
+def test_transformers_reopens_a_tuned_tagger(publish, reopen, family):
+    tagger = TokenClassifier.from_pretrained(publish(f"{family}Model")[0], **FAST)
+    _, peer = reopen(tagger.fit(TEXTS, SPANS), "AutoModelForTokenClassification")
+    assert peer.model.config.id2label == dict(enumerate(["O", "B-ART", "I-ART", "B-PET", "I-PET"]))
+    ids = peer.ids(TEXTS[0])
+    assert abs(tagger.model.score(ids.tolist()) - peer.model(ids).logits[0].numpy()).max() < 5e-5
 
 
 def test_a_long_text_is_read_to_its_end(publish):

@@ -39,7 +39,7 @@ def test_adapters_have_the_right_gradients_and_merge_exactly():
 
 
 @pytest.mark.parametrize(("family", "tied"), [("Llama", True), ("Qwen3", False)])
-def test_only_the_blocks_maps_change_and_by_that_rank(publish, reopen, monkeypatch, family, tied):
+def test_only_the_blocks_maps_change_and_by_that_rank(publish, monkeypatch, family, tied):
     folder, _ = publish(f"{family}ForCausalLM", tie_word_embeddings=tied, head_dim=8)
     llm = TextGenerator.from_pretrained(folder, **FAST)
     published, frozen = weights(llm), [p.stored for p in llm.model.parameters().values()]
@@ -60,9 +60,15 @@ def test_only_the_blocks_maps_change_and_by_that_rank(publish, reopen, monkeypat
     for name, weight in tuned.items():
         rank = np.linalg.matrix_rank(np.atleast_2d(weight - published[name]), tol=1e-5)
         assert rank == ranks.get(name.split(".")[-2], 0), name
-    _, peer = reopen(llm, "AutoModelForCausalLM")
-    ids = peer.dummy_inputs["input_ids"]
-    assert_close(llm.model.logits(ids.tolist()), peer(ids).logits.numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("family", "tied"), [("Llama", True), ("Qwen3", False)])
+def test_transformers_reopens_the_merged_weights(publish, reopen, family, tied):
+    folder, _ = publish(f"{family}ForCausalLM", tie_word_embeddings=tied, head_dim=8)
+    llm = TextGenerator.from_pretrained(folder, **FAST).fit(TEXTS, lora=2, epochs=10)
+    model = reopen(llm, "AutoModelForCausalLM")[1].model
+    ids = model.dummy_inputs["input_ids"]
+    assert_close(llm.model.logits(ids.tolist()), model(ids).logits.numpy(), atol=1e-4)
 
 
 @pytest.mark.parametrize("lora", [None, 8])
@@ -127,13 +133,24 @@ def test_a_classifier(publish, precision):
 
 
 @pytest.mark.parametrize("lora", [None, 8])
-def test_t5(publish, reopen, lora):
+def test_t5(publish, tmp_path, lora):
     folder, _ = publish("T5ForConditionalGeneration", tie_word_embeddings=False)
     translator = Translator.from_pretrained(folder, dropout=0.0, **FAST | {"lr": 0.01})
     translator.fit(["cat", "dog"], ["good cat", "bad film"], lora=lora, epochs=150)
     assert translator.translate(["cat", "dog"]) == ["good cat", "bad film"]
-    folder, _ = reopen(translator, "AutoModelForSeq2SeqLM")
+    translator.save_pretrained(folder := tmp_path / "handed back")
     assert Translator.from_pretrained(folder).translate(["dog"]) == ["bad film"]
+
+
+@pytest.mark.parametrize("lora", [None, 8])
+def test_transformers_reopens_a_tuned_t5(publish, reopen, lora):
+    folder, _ = publish("T5ForConditionalGeneration", tie_word_embeddings=False)
+    translator = Translator.from_pretrained(folder, dropout=0.0, **FAST)
+    translator.fit(["cat"], ["dog"], lora=lora, epochs=3)
+    _, peer = reopen(translator, "AutoModelForSeq2SeqLM")
+    ids = peer.ids("good cat")
+    expected = peer.model(ids, decoder_input_ids=ids).logits.numpy()
+    assert_close(translator.model.logits(ids.tolist(), ids.tolist()), expected, atol=2e-4)
 
 
 def test_a_new_model_has_nothing_to_adapt():

@@ -5,6 +5,9 @@ import pickle
 import shutil
 
 import pytest
+from checkpoints import ST, hf, st, torch
+from references import are_installed
+from tokenizers import Tokenizer
 
 import transformer
 from fwmatrix.testing import assert_close
@@ -21,40 +24,61 @@ PAIRS = [
 TEXTS = [second for _, second in PAIRS]
 FAMILIES = ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"]
 ATOL = 2e-5
-
-
-@pytest.fixture(scope="session")
-def st():
-    return pytest.importorskip("sentence_transformers")
+QUICK = {"lr": 0.01, "seed": 0, "verbose": False}
+needs_st = pytest.mark.skipif(not are_installed(ST), reason="needs sentence_transformers")
+READERS = ["ours", pytest.param("theirs", marks=needs_st)]  # of the folder that we hand back
 
 
 @pytest.mark.parametrize("labels", [1, 3])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_cross_encoder_both_ways(publish, st, reopen, family, labels):
+def test_a_cross_encoder(publish, recorded, family, labels):
+    folder, _ = publish(f"{family}ForSequenceClassification", num_labels=labels)
+    expected = recorded(
+        lambda: st.CrossEncoder(str(folder), max_length=20).predict(PAIRS), ATOL, ST
+    )
+    assert_close(
+        CrossEncoder.from_pretrained(folder, max_seq_len=20).predict(PAIRS), expected, atol=ATOL
+    )
+
+
+@needs_st
+@pytest.mark.parametrize("labels", [1, 3])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sentence_transformers_reopens_a_cross_encoder(publish, reopen, family, labels):
     folder, _ = publish(f"{family}ForSequenceClassification", num_labels=labels)
     ours = CrossEncoder.from_pretrained(folder, max_seq_len=20)
-    found = ours.predict(PAIRS)
-    assert_close(found, st.CrossEncoder(str(folder), max_length=20).predict(PAIRS), atol=ATOL)
     handed_back, _ = reopen(ours, "AutoModelForSequenceClassification")
-    assert_close(found, st.CrossEncoder(str(handed_back)).predict(PAIRS), atol=ATOL)
+    assert_close(ours.predict(PAIRS), st.CrossEncoder(str(handed_back)).predict(PAIRS), atol=ATOL)
 
 
-def test_what_sentence_transformers_saves_of_one(publish, st, torch, tmp_path):
+@pytest.mark.parametrize("reader", READERS)
+def test_what_sentence_transformers_saves_of_one(publish, resave, recorded, tmp_path, reader):
     folder, _ = publish("BertForSequenceClassification", num_labels=1)
-    peer = st.CrossEncoder(str(folder), max_length=11, activation_fn=torch.nn.Tanh())
-    peer.save(str(tmp_path / "theirs"), create_model_card=False)
-    ours = CrossEncoder.from_pretrained(tmp_path / "theirs")
+
+    def save(to):
+        peer = st.CrossEncoder(str(folder), max_length=11, activation_fn=torch.nn.Tanh())
+        peer.save(to, create_model_card=False)
+
+    resave(folder, save, ST)
+    expected = recorded(lambda: st.CrossEncoder(str(folder)).predict(PAIRS), ATOL, ST)
+    ours = CrossEncoder.from_pretrained(folder)
     ours.save(tmp_path / "file")
     ours.save_pretrained(tmp_path / "ours")
     twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(ours))
-    for each in (ours, *twins, st.CrossEncoder(str(tmp_path / "ours"))):
-        assert_close(each.predict(PAIRS), peer.predict(PAIRS), atol=ATOL)
+    read = CrossEncoder.from_pretrained if reader == "ours" else st.CrossEncoder
+    for each in (ours, *twins, read(str(tmp_path / "ours"))):
+        assert_close(each.predict(PAIRS), expected, atol=ATOL)
+
+
+def test_a_data_frame_of_pairs(publish):
+    frame = pytest.importorskip("pandas").DataFrame({"query": "cat", "passage": TEXTS})
+    ranker = CrossEncoder.from_pretrained(publish("BertForSequenceClassification", num_labels=1)[0])
+    assert ranker.predict(frame).tolist() == ranker.predict([("cat", t) for t in TEXTS]).tolist()
 
 
 def test_ranking_and_bad_input(publish):
-    pd = pytest.importorskip("pandas")
     ranker = CrossEncoder.from_pretrained(publish("BertForSequenceClassification", num_labels=1)[0])
-    scores = ranker.predict(pd.DataFrame({"query": "cat", "passage": TEXTS})).tolist()
+    scores = ranker.predict([("cat", text) for text in TEXTS]).tolist()
     expected = sorted(enumerate(scores), key=lambda each: each[1], reverse=True)
     assert (ranker.rank("cat", TEXTS), ranker.rank("cat", TEXTS, top_k=2)) == (
         expected,
@@ -68,23 +92,44 @@ def test_ranking_and_bad_input(publish):
         ranker.fit(PAIRS, [0, 2, 1, 1])
 
 
+def tuned_ranker(folder):
+    ranker = CrossEncoder.from_pretrained(folder, dropout=0.0, **QUICK)
+    return ranker.fit(PAIRS, [1, 0, 0.5, 1], validation=(PAIRS, [1, 0, 0.5, 1]), epochs=100)
+
+
 @pytest.mark.parametrize("kind", ["BertModel", "RobertaForSequenceClassification"])
-def test_tuning_a_cross_encoder(publish, st, reopen, kind):
-    options = {"lr": 0.01, "dropout": 0.0, "seed": 0, "verbose": False}
-    ranker = CrossEncoder.from_pretrained(publish(kind)[0], **options)
-    ranker.fit(PAIRS, [1, 0, 0.5, 1], validation=(PAIRS, [1, 0, 0.5, 1]), epochs=100)
-    assert_close(ranker.predict(PAIRS), [1, 0, 0.5, 1], atol=0.1)
+def test_tuning_a_cross_encoder(publish, kind):
+    assert_close(tuned_ranker(publish(kind)[0]).predict(PAIRS), [1, 0, 0.5, 1], atol=0.1)
+
+
+@needs_st
+@pytest.mark.parametrize("kind", ["BertModel", "RobertaForSequenceClassification"])
+def test_sentence_transformers_reopens_a_tuned_cross_encoder(publish, reopen, kind):
+    ranker = tuned_ranker(publish(kind)[0])
     folder, _ = reopen(ranker, "AutoModelForSequenceClassification")
     assert_close(st.CrossEncoder(str(folder)).predict(PAIRS), ranker.predict(PAIRS), atol=ATOL)
 
 
+def tuned_on_pairs(folder, several):
+    labels = [["x"], ["y", "z"], [], ["z"]] if several else ["x", "y", "z", "x"]
+    classifier = TextClassifier.from_pretrained(folder, max_seq_len=20, **QUICK)
+    assert classifier.fit(PAIRS, labels).score(PAIRS, labels) == 1
+    return classifier
+
+
 @pytest.mark.parametrize("several", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_classifier_tuned_on_pairs_is_handed_back(publish, reopen, hf, family, several):
-    labels = [["x"], ["y", "z"], [], ["z"]] if several else ["x", "y", "z", "x"]
-    options = {"lr": 0.01, "seed": 0, "verbose": False, "max_seq_len": 20}
-    classifier = TextClassifier.from_pretrained(publish(f"{family}Model")[0], **options)
-    assert classifier.fit(PAIRS, labels).score(PAIRS, labels) == 1
+def test_a_classifier_tuned_on_pairs_is_handed_back(publish, tmp_path, family, several):
+    classifier = tuned_on_pairs(publish(f"{family}Model")[0], several)
+    classifier.save_pretrained(tmp_path / "out")
+    found = TextClassifier.from_pretrained(tmp_path / "out").predict_proba(PAIRS)
+    assert_close(found, classifier.predict_proba(PAIRS), atol=ATOL)
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_transformers_reopens_a_classifier_tuned_on_pairs(publish, reopen, family, several):
+    classifier = tuned_on_pairs(publish(f"{family}Model")[0], several)
     folder, _ = reopen(classifier, "AutoModelForSequenceClassification")
     inputs = [{"text": first, "text_pair": second} for first, second in PAIRS]
     answers = hf.pipeline("text-classification", str(folder), top_k=None, truncation=True)(inputs)
@@ -94,7 +139,8 @@ def test_a_classifier_tuned_on_pairs_is_handed_back(publish, reopen, hf, family,
         assert_close(each.predict_proba(PAIRS), expected, atol=ATOL)
 
 
-def test_a_head_on_the_mean_goes_to_sentence_transformers(publish, st, torch, tmp_path):
+@needs_st
+def test_a_head_on_the_mean_goes_to_sentence_transformers(publish, tmp_path):
     options = {"pooling": "mean", "epochs": 2, "verbose": False}
     classifier = TextClassifier.from_pretrained(publish("BertModel")[0], **options)
     with pytest.warns(UserWarning, match='pooling="first"'):
@@ -103,27 +149,41 @@ def test_a_head_on_the_mean_goes_to_sentence_transformers(publish, st, torch, tm
     assert_close(classifier.predict_proba(TEXTS), logits.softmax(1).numpy(), atol=ATOL)
 
 
+@pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("include_prompt", [True, False])
 @pytest.mark.parametrize("pooling", ["mean", "cls"])
-def test_prompts_and_dense_modules(publish, st, torch, tmp_path, pooling, include_prompt):
-    parts = st.sentence_transformer.modules
-    modules = [
-        parts.Transformer(str(publish("MPNetModel")[0]), max_seq_length=15),
-        parts.Pooling(24, pooling, include_prompt=include_prompt),
-        parts.Dense(24, 20),
-        parts.Dense(20, 17, bias=False, activation_function=torch.nn.Identity()),
-        parts.Normalize(),
-    ]
-    prompts = {"query": "good cat ", "usual": "dog, "}
-    peer = st.SentenceTransformer(modules=modules, prompts=prompts, default_prompt_name="usual")
-    peer.save(str(tmp_path / "theirs"), create_model_card=False)
-    ours = SentenceEncoder.from_pretrained(tmp_path / "theirs")
+def test_prompts_and_dense_modules(
+    publish, resave, recorded, tmp_path, pooling, include_prompt, reader
+):
+    folder, _ = publish("MPNetModel")
+    choices = {}, {"prompt": "the film "}, {"prompt": ""}, {"prompt_name": "query"}
+
+    def save(to):
+        parts = st.sentence_transformer.modules
+        modules = [
+            parts.Transformer(str(folder), max_seq_length=15),
+            parts.Pooling(24, pooling, include_prompt=include_prompt),
+            parts.Dense(24, 20),
+            parts.Dense(20, 17, bias=False, activation_function=torch.nn.Identity()),
+            parts.Normalize(),
+        ]
+        prompts = {"query": "good cat ", "usual": "dog, "}
+        peer = st.SentenceTransformer(modules=modules, prompts=prompts, default_prompt_name="usual")
+        peer.save(to, create_model_card=False)
+
+    def ask():
+        peer = st.SentenceTransformer(str(folder))
+        return [peer.encode(TEXTS, **options) for options in choices]
+
+    resave(folder, save, ST)
+    ours = SentenceEncoder.from_pretrained(folder)
     ours.save(tmp_path / "file")
     ours.save_pretrained(tmp_path / "ours")
-    twins = transformer.load(tmp_path / "file"), st.SentenceTransformer(str(tmp_path / "ours"))
-    for options in ({}, {"prompt": "the film "}, {"prompt": ""}, {"prompt_name": "query"}):
+    read = SentenceEncoder.from_pretrained if reader == "ours" else st.SentenceTransformer
+    twins = transformer.load(tmp_path / "file"), read(str(tmp_path / "ours"))
+    for options, expected in zip(choices, recorded(ask, ATOL, ST), strict=True):
         for each in (ours, *twins):
-            assert_close(each.encode(TEXTS, **options), peer.encode(TEXTS, **options), atol=ATOL)
+            assert_close(each.encode(TEXTS, **options), expected, atol=ATOL)
     with pytest.raises(ValueError, match="prompt_name"):
         ours.encode(TEXTS, prompt_name="other")
 
@@ -145,9 +205,9 @@ def test_an_encoder_in_a_folder_of_its_own(publish, tmp_path):
 @pytest.mark.parametrize(
     "case", ["added_tokens", "special_tokens_map", "no post-processor", "left", "usual casing"]
 )
-def test_the_tokenizers_other_files(publish, hf, edit_json, case):
-    folder, _ = publish("BertModel", vocab_size=120, lower_case=case != "usual casing")
-    size = len(hf.AutoTokenizer.from_pretrained(folder))
+def test_the_tokenizers_other_files(publish, recorded, edit_json, case):
+    folder, peer = publish("BertModel", vocab_size=120, lower_case=case != "usual casing")
+    size = Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab_size()
     if case == "added_tokens":
         edit_json(folder / "added_tokens.json", filmcat=size)
     elif case == "special_tokens_map":
@@ -159,6 +219,6 @@ def test_the_tokenizers_other_files(publish, hf, edit_json, case):
     else:
         edit_json(folder / "tokenizer_config.json", ["do_lower_case"])
     texts = ["The Cat filmcat <new>", "dog " * 20 + "the end"]
-    expected = hf.AutoTokenizer.from_pretrained(folder)(texts, truncation=True, max_length=16)
+    expected = recorded(lambda: peer.tokenizer(texts, truncation=True, max_length=16)["input_ids"])
     ours = SentenceEncoder.from_pretrained(folder, max_seq_len=16)
-    assert ours._input.encode(texts) == expected["input_ids"]
+    assert ours._input.encode(texts) == expected

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from checkpoints import hf
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
@@ -79,15 +80,20 @@ def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
 
 @pytest.mark.parametrize("kind", ["GPT2LMHeadModel", "LlamaForCausalLM", "Qwen2ForCausalLM"])
 @pytest.mark.parametrize("adds_start", [False, True])
-def test_a_start_token_and_an_added_pad_token(publish, edit_json, hf, kind, adds_start):
-    folder, model = publish(kind)
-    theirs = hf.AutoTokenizer.from_pretrained(folder)
-    theirs.add_special_tokens({"pad_token": "[PAD]"})
-    theirs.save_pretrained(folder)
-    model.resize_token_embeddings(len(theirs), mean_resizing=False)
-    model.save_pretrained(folder)
+def test_a_start_token_and_an_added_pad_token(
+    publish, resave, recorded, edit_json, kind, adds_start
+):
+    folder, peer = publish(kind)
+
+    def save(to):
+        peer.tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+        peer.tokenizer.save_pretrained(to)
+        peer.model.resize_token_embeddings(len(peer.tokenizer), mean_resizing=False)
+        peer.model.save_pretrained(to)
+
+    resave(folder, save)
     edit_json(folder / "tokenizer_config.json", add_bos_token=adds_start)
-    expected = hf.AutoTokenizer.from_pretrained(folder)("the cat[PAD]")["input_ids"]
+    expected = recorded(lambda: hf.AutoTokenizer.from_pretrained(folder).encode("the cat[PAD]"))
     assert TextGenerator.from_pretrained(folder)._prompt_ids("the cat[PAD]") == expected
 
 

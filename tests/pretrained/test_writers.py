@@ -10,32 +10,41 @@ from fwmatrix.testing import assert_close
 from transformer import TextGenerator, Translator
 
 PROMPTS = ["the cat sat\non a good film", "Café 猫", "a"]
+SOURCES = [*PROMPTS, "dog film " * 90]
 ATOL = 5e-5  # two layers of float32, on logits of a few units
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SHORT = {"original_max_position_embeddings": 64, "rope_theta": 500.0}
 T5 = "T5ForConditionalGeneration"
 
 
-@pytest.fixture
-def check_generator(hf):
-    def check(folder, model, generator=None):
-        tokenizer = hf.AutoTokenizer.from_pretrained(folder)
-        generator, expected = generator or TextGenerator.from_pretrained(folder), []
-        for prompt in PROMPTS:
-            ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
-            assert_close(generator.model.logits(ids.tolist()), model(ids).logits.numpy(), atol=ATOL)
-            (whole,) = model.generate(ids, max_new_tokens=8, do_sample=False).tolist()
-            (found,) = generator.model.generate(ids.tolist(), 8, end_id=generator._ends())
-            assert found == [i for i in whole[ids.shape[1] :] if i not in generator._ends()]
-            assert generator._prompt_ids(prompt) == ids[0].tolist()
-            expected.append("".join(generator.stream(prompt, 8, temperature=0)))
-        assert generator.generate(PROMPTS, 8, temperature=0) == expected
-        return generator
-
-    return check
+def continuations(peer):
+    """For each prompt: its ids, their logits, and the ids that follow."""
+    answers = []
+    for ids in map(peer.ids, PROMPTS):
+        (whole,) = peer.model.generate(ids, max_new_tokens=8, do_sample=False).tolist()
+        answers.append((ids[0].tolist(), peer.model(ids).logits.numpy(), whole[ids.shape[1] :]))
+    return answers
 
 
-@pytest.mark.parametrize(
+def check_generator(generator, answers):
+    for prompt, (ids, logits, new) in zip(PROMPTS, answers, strict=True):
+        assert_close(generator.model.logits([ids]), logits, atol=ATOL)
+        (found,) = generator.model.generate([ids], 8, end_id=generator._ends())
+        assert found == [i for i in new if i not in generator._ends()]
+        assert generator._prompt_ids(prompt) == ids
+    streamed = ["".join(generator.stream(prompt, 8, temperature=0)) for prompt in PROMPTS]
+    assert generator.generate(PROMPTS, 8, temperature=0) == streamed
+
+
+def each_way_back(task, tmp_path):
+    """The task, what `load` makes of its file, and what that one hands back."""
+    task.save(tmp_path / "saved.safetensors")
+    loaded = transformer.load(tmp_path / "saved.safetensors")
+    loaded.save_pretrained(tmp_path / "out")
+    return task, loaded, type(task).from_pretrained(tmp_path / "out")
+
+
+each_language_model = pytest.mark.parametrize(
     ("family", "options"),
     [
         ("Llama", {}),
@@ -51,26 +60,35 @@ def check_generator(hf):
     ],
     ids=str,
 )
-def test_a_language_model_both_ways(publish, check_generator, reopen, tmp_path, family, options):
-    folder, model = publish(f"{family}ForCausalLM", **options)
-    generator = check_generator(folder, model)
-    generator.save(tmp_path / "saved.safetensors")
-    loaded = check_generator(folder, model, transformer.load(tmp_path / "saved.safetensors"))
-    handed_back, peer = reopen(loaded, "AutoModelForCausalLM")
-    check_generator(handed_back, peer, generator)
-    check_generator(handed_back, model)
 
 
-def test_the_older_spelling_of_rotary_scaling(publish, check_generator, edit_json):
-    folder, model = publish("LlamaForCausalLM", rope_parameters=LLAMA3 | SHORT)
+@each_language_model
+def test_a_language_model_both_ways(publish, recorded, tmp_path, family, options):
+    folder, peer = publish(f"{family}ForCausalLM", **options)
+    answers = recorded(lambda: continuations(peer), ATOL)
+    for generator in each_way_back(TextGenerator.from_pretrained(folder), tmp_path):
+        check_generator(generator, answers)
+
+
+@each_language_model
+def test_transformers_reopens_a_language_model(publish, reopen, tmp_path, family, options):
+    folder, _ = publish(f"{family}ForCausalLM", **options)
+    generator, loaded, _ = each_way_back(TextGenerator.from_pretrained(folder), tmp_path)
+    check_generator(generator, continuations(reopen(loaded, "AutoModelForCausalLM")[1]))
+
+
+def test_the_older_spelling_of_rotary_scaling(publish, recorded, edit_json):
+    folder, peer = publish("LlamaForCausalLM", rope_parameters=LLAMA3 | SHORT)
+    answers = recorded(lambda: continuations(peer), ATOL)
     scaling = LLAMA3 | {"original_max_position_embeddings": 64}
     edit_json(folder / "config.json", ["rope_parameters"], rope_scaling=scaling, rope_theta=500)
-    check_generator(folder, model)
+    check_generator(TextGenerator.from_pretrained(folder), answers)
 
 
-@pytest.mark.parametrize("case", ["its own head", "only the head", "aliases", "a padding token"])
-def test_gpt2_as_people_leave_it(publish, check_generator, reopen, edit_json, hf, case):
-    folder, _ = publish("GPT2LMHeadModel", vocab_size=310, activation_function="gelu_python")
+@pytest.fixture(params=["its own head", "only the head", "aliases", "a padding token"])
+def untidy_gpt2(publish, edit_json, request):
+    case = request.param
+    folder, peer = publish("GPT2LMHeadModel", vocab_size=310, activation_function="gelu_python")
     weights = load_file(folder / "model.safetensors")
     if case == "its own head":
         weights["lm_head.weight"] = weights["transformer.wte.weight"][::-1].copy()
@@ -82,9 +100,19 @@ def test_gpt2_as_people_leave_it(publish, check_generator, reopen, edit_json, hf
         edit_json(folder / "special_tokens_map.json", pad_token="good film")
         edit_json(folder / "tokenizer_config.json", ["pad_token"])
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    peer = hf.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    generator = check_generator(folder, peer)
-    check_generator(*reopen(generator, "AutoModelForCausalLM"), generator)
+    return TextGenerator.from_pretrained(folder), peer
+
+
+def test_gpt2_as_people_leave_it(untidy_gpt2, recorded, tmp_path):
+    generator, peer = untidy_gpt2
+    answers = recorded(lambda: continuations(peer), ATOL)
+    for each in each_way_back(generator, tmp_path):
+        check_generator(each, answers)
+
+
+def test_transformers_reopens_such_a_gpt2(untidy_gpt2, reopen):
+    generator, _ = untidy_gpt2
+    check_generator(generator, continuations(reopen(generator, "AutoModelForCausalLM")[1]))
 
 
 def test_every_end_token_and_the_checkpoints_defaults(publish, edit_json):
@@ -106,39 +134,35 @@ def test_every_end_token_and_the_checkpoints_defaults(publish, edit_json):
     assert generator.generate("a", 20, seed=1, **usual) == plain.generate("a", 20, seed=1)
 
 
-def test_streamed_pieces_keep_their_spaces(publish, hf):
-    folder, _ = publish("LlamaForCausalLM")
-    pieces, tokenizer = (
-        TextGenerator.from_pretrained(folder)._pieces,
-        hf.AutoTokenizer.from_pretrained(folder),
-    )
-    ids = tokenizer("the 猫 sat  on</s> a", add_special_tokens=False)["input_ids"]
-    text = tokenizer.decode(ids, skip_special_tokens=True)
+def test_streamed_pieces_keep_their_spaces(publish, recorded):
+    folder, peer = publish("LlamaForCausalLM")
+    pieces = TextGenerator.from_pretrained(folder)._pieces
+    ids = recorded(lambda: peer.tokenizer.encode("the 猫 sat  on</s> a", add_special_tokens=False))
+    text = recorded(lambda: peer.tokenizer.decode(ids, skip_special_tokens=True))
     assert "".join(pieces.decode_as_they_come(ids, runs_on=False)) == text
     chunks = list(pieces.decode_as_they_come(ids))
     assert ("".join(chunks), "猫" in chunks) == (f" {text}", True)
 
 
-@pytest.fixture
-def check_translator(hf):
-    def check(folder, model, translator=None):
-        tokenizer, expected = hf.AutoTokenizer.from_pretrained(folder), []
-        translator = translator or Translator.from_pretrained(folder)
-        for text in [*PROMPTS, "dog film " * 90]:
-            ids = tokenizer(text, return_tensors="pt")["input_ids"]
-            new = model.generate(ids, max_new_tokens=20, do_sample=False)
-            logits = model(ids, decoder_input_ids=new).logits.numpy()
-            assert_close(translator.model.logits(ids.tolist(), new.tolist()), logits, atol=ATOL * 4)
-            expected.append(tokenizer.decode(new[0], skip_special_tokens=True).strip())
-        texts = [*PROMPTS, "dog film " * 90, ""]
-        assert translator.translate(texts, beam_size=1, max_new_tokens=20) == [*expected, ""]
-        return translator
-
-    return check
+def translations(peer):
+    """For each source: its ids, those of its translation, their logits, and the text."""
+    answers = []
+    for ids in map(peer.ids, SOURCES):
+        new = peer.model.generate(ids, max_new_tokens=20, do_sample=False)
+        logits = peer.model(ids, decoder_input_ids=new).logits.numpy()
+        text = peer.tokenizer.decode(new[0], skip_special_tokens=True).strip()
+        answers.append((ids.tolist(), new.tolist(), logits, text))
+    return answers
 
 
-@pytest.mark.filterwarnings("ignore:.*did not end")
-@pytest.mark.parametrize(
+def check_translator(translator, answers):
+    for ids, new, logits, _ in answers:
+        assert_close(translator.model.logits(ids, new), logits, atol=ATOL * 4)
+    expected = [text for *_, text in answers]
+    assert translator.translate([*SOURCES, ""], beam_size=1, max_new_tokens=20) == [*expected, ""]
+
+
+each_t5 = pytest.mark.parametrize(
     "options",
     [
         {},
@@ -147,12 +171,23 @@ def check_translator(hf):
     ],
     ids=str,
 )
-def test_t5_both_ways(publish, check_translator, reopen, tmp_path, options):
-    folder, model = publish(T5, **options)
-    translator = check_translator(folder, model)
-    translator.save(tmp_path / "saved.safetensors")
-    loaded = transformer.load(tmp_path / "saved.safetensors")
-    check_translator(*reopen(loaded, "AutoModelForSeq2SeqLM"), loaded)
+
+
+@pytest.mark.filterwarnings("ignore:.*did not end")
+@each_t5
+def test_transformers_reopens_t5(publish, reopen, tmp_path, options):
+    _, loaded, _ = each_way_back(Translator.from_pretrained(publish(T5, **options)[0]), tmp_path)
+    check_translator(loaded, translations(reopen(loaded, "AutoModelForSeq2SeqLM")[1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*did not end")
+@each_t5
+def test_t5_both_ways(publish, recorded, tmp_path, options):
+    folder, peer = publish(T5, **options)
+    translator = Translator.from_pretrained(folder)
+    answers = recorded(lambda: translations(peer), ATOL * 4)
+    for each in each_way_back(translator, tmp_path):
+        check_translator(each, answers)
     read, written, weights = translator.attention_weights("the cat")
     assert (read, weights.shape) == (["the", "cat"], (len(written), 2))
 
