@@ -1,8 +1,9 @@
 """Fast matrix algebra on an ordinary CPU. `*` is the matrix product."""
 
-from fwmatrix import _linalg as _linalg  # which gives Matrix its linear algebra
-from fwmatrix import nn, tables, tape, testing
+# The first two, and `formats`, give Matrix its display, its linear algebra, and `save` and `load`.
+from fwmatrix import _display, _linalg, nn, tables, testing  # noqa: F401
 from fwmatrix._config import show_config
+from fwmatrix._files import formats as _formats  # noqa: F401
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.generator import Generator, seed
 from fwmatrix._matrix.matrix import (
@@ -59,7 +60,6 @@ __all__ = [
     "stack",
     "tables",
     "tanh",
-    "tape",
     "testing",
     "to_numpy",
     "value_and_grad",

@@ -5,7 +5,9 @@ They take a Matrix or nested lists, and return a Matrix. Everything counts from 
 
 from typing import Any
 
-from fwmatrix import Generator, Matrix, asmatrix, nn
+from fwmatrix import nn
+from fwmatrix._matrix.generator import Generator
+from fwmatrix._matrix.matrix import Matrix, asmatrix
 
 __all__ = [
     "FW_Matrix",

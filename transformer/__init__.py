@@ -1,39 +1,45 @@
 """Small transformers in pure Python, on fwmatrix's kernels."""
 
-import sys
+import copyreg
 
 from fwmatrix.nn import cross_entropy
 
-from .core.calls import inference
-from .core.checkpoint import load
+from . import migrations
+from .core import classes
 from .core.gradcheck import gradcheck
+from .core.mode import inference
 from .core.module import Module
 from .core.parameter import Parameter
 from .layers.attention import MultiHeadAttention
+from .layers.bags import BagEmbedding
 from .layers.blocks import DecoderBlock, EncoderBlock
-from .layers.cross_attention import Attention
+from .layers.cross_attention import Attention, CrossAttention
 from .layers.dropout import Dropout
-from .layers.embedding import Embedding
-from .layers.linear import FeedForward, Linear
+from .layers.embedding import Embedding, TiedProjection
+from .layers.linear import Activation, FeedForward, Linear
+from .layers.lora import LoRALinear
 from .layers.lstm import LSTM
 from .layers.norm import LayerNorm, RMSNorm
-from .layers.positions import PositionalEncoding
+from .layers.pooling import Pooling
+from .layers.positions import LearnedPositions, PositionalEncoding, RelativePositions
+from .models.bert import Bert
 from .models.encoder import Classifier, Transformer
 from .models.language import LanguageModel
 from .models.lstm_seq2seq import LSTMSeq2Seq
 from .models.sequential import Sequential
+from .models.stack import Stack
 from .models.transformer_seq2seq import TransformerSeq2Seq
 from .tasks.classifier import TextClassifier
 from .tasks.cross_encoder import CrossEncoder
 from .tasks.generator import TextGenerator
+from .tasks.loading import load
 from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator
 from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
-from .text.encoder_input import EncoderInput as _EncoderInput
-from .training import Model
 from .training.data import stratified_split
 from .training.history import History
+from .training.model import Model
 from .training.muon import Muon
 from .training.optimizers import SGD, Adam, clip_grad_norm
 from .training.schedules import CosineDecay, InverseSqrtDecay, LinearDecay
@@ -41,10 +47,14 @@ from .training.schedules import CosineDecay, InverseSqrtDecay, LinearDecay
 __all__ = [
     "LSTM",
     "SGD",
+    "Activation",
     "Adam",
     "Attention",
+    "BagEmbedding",
+    "Bert",
     "Classifier",
     "CosineDecay",
+    "CrossAttention",
     "CrossEncoder",
     "DecoderBlock",
     "Dropout",
@@ -56,19 +66,25 @@ __all__ = [
     "LSTMSeq2Seq",
     "LanguageModel",
     "LayerNorm",
+    "LearnedPositions",
     "Linear",
     "LinearDecay",
+    "LoRALinear",
     "Model",
     "Module",
     "MultiHeadAttention",
     "Muon",
     "Parameter",
+    "Pooling",
     "PositionalEncoding",
     "RMSNorm",
+    "RelativePositions",
     "SentenceEncoder",
     "Sequential",
+    "Stack",
     "TextClassifier",
     "TextGenerator",
+    "TiedProjection",
     "TokenClassifier",
     "Tokenizer",
     "Transformer",
@@ -85,14 +101,6 @@ __all__ = [
     "stratified_split",
 ]
 
-# Pickles and programs from the first release name these modules by where they were then.
-_MOVED = {
-    "core": "checkpoint layers.module layers.parameter",
-    "training": "data history optimizers schedules",
-}
-for _package, _names in _MOVED.items():
-    for _old in _names.split():
-        _parent, _, _name = f"{__name__}.{_old}".rpartition(".")
-        sys.modules[f"{_parent}.{_name}"] = sys.modules[f"{__name__}.{_package}.{_name}"]
-        setattr(sys.modules[_parent], _name, sys.modules[f"{_parent}.{_name}"])
-vars(sys.modules[f"{__name__}.text.pieces"])["EncoderInput"] = _EncoderInput
+for _class in filter(None, map(classes.public_class, __all__)):
+    copyreg.pickle(_class, classes.reduce_by_name)
+migrations.name_moved_classes()

@@ -1,6 +1,6 @@
-"""Showing a Matrix. These functions are its methods.
+"""Matrix's methods for showing it, which importing this adds to it.
 
-They are imported with the Matrix class, so each imports what is slow only when it is called.
+Each imports what is slow only when it is called.
 """
 
 from fwmatrix._display.heat_map import plot
@@ -8,5 +8,8 @@ from fwmatrix._display.html_table import repr_html
 from fwmatrix._display.latex import to_latex
 from fwmatrix._display.literal import repr_pretty, to_literal
 from fwmatrix._display.viewer import view
+from fwmatrix._matrix.matrix import add_methods
 
-__all__ = ["plot", "repr_html", "repr_pretty", "to_latex", "to_literal", "view"]
+add_methods(
+    plot, to_latex, view, __format__=to_literal, _repr_html_=repr_html, _repr_pretty_=repr_pretty
+)

@@ -1,11 +1,9 @@
 """`plot`: a heat map. Lengths are in inches."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +14,7 @@ from fwmatrix._display.labels import Labels, Names, read_labels
 from fwmatrix._display.notebook import mark_as_shown
 from fwmatrix._extras import require
 from fwmatrix._files.atomic import replacing
-
-if TYPE_CHECKING:
-    from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 MOST_ELEMENTS = 50_000_000  # matplotlib needs tens of bytes for each
 MOST_PANELS = 144

@@ -1,14 +1,8 @@
 """The table that a notebook shows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from fwmatrix._display.excerpt import is_small
 from fwmatrix._display.table import Table, tabulate
-
-if TYPE_CHECKING:
-    from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 # No colour is set, so the page's theme holds. The cells are padded to put their points in line.
 TABLE_STYLE = "margin:0;width:auto;font-family:monospace;text-align:right"

@@ -1,15 +1,10 @@
 """A Matrix in LaTeX."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
 
 from fwmatrix._display.cells import spell
 from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
-
-if TYPE_CHECKING:
-    from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 MOST_BMATRIX_COLUMNS = 10  # amsmath's MaxMatrixCols
 

@@ -1,19 +1,15 @@
 """A Matrix as the Python expression that makes it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fwmatrix._display.cells import align, align_columns, check_format
 from fwmatrix._display.excerpt import GAP, Places, ends, excerpt, is_small
-
-if TYPE_CHECKING:
-    from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 WIDTH = 80
 OPENING = "Matrix("

@@ -1,9 +1,6 @@
 """`view`: a grid, sent to wherever the user is looking."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING
 
 from fwmatrix._display.cells import check_format
 from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
@@ -12,9 +9,7 @@ from fwmatrix._display.labels import Labels, read_labels
 from fwmatrix._display.notebook import notebook_shell
 from fwmatrix._display.table import tabulate
 from fwmatrix._display.text_grid import to_grid
-
-if TYPE_CHECKING:
-    from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 MOST_IN_NOTEBOOK = 20_000  # cells; a browser labours over more
 

@@ -1,23 +1,18 @@
 """Matrix.save and Matrix.load, which choose a format by the file's extension.
 
-The Matrix class imports this module, so the class and the formats are imported on first use.
+Importing this adds them to the class. The readers are slow to import, so that waits until a call.
 """
-
-from __future__ import annotations
 
 import os
 import warnings
 from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fwmatrix._files.atomic import replacing
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from fwmatrix._matrix.matrix import Matrix
+from fwmatrix._matrix.matrix import Matrix, add_methods
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
@@ -72,7 +67,6 @@ def load(
     longest_line  in bytes; the default is 50 million
     """
     from fwmatrix._files.npy import read_npy
-    from fwmatrix._matrix.matrix import Matrix
     from fwmatrix._tables import source
     from fwmatrix._tables.notation import Options
     from fwmatrix._tables.numbers import read_numbers
@@ -96,3 +90,6 @@ def load(
     if skipped:
         warnings.warn(f"{source.name_of(path)}: skipped {skipped}", stacklevel=2)
     return matrix
+
+
+add_methods(save, staticmethod(load))

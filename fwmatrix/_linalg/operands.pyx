@@ -18,7 +18,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg.verdicts import doubtful_from, subject, warn
-from fwmatrix._matrix.matrix import call_with_rule
+from fwmatrix._matrix.matrix import custom_gradient
 
 cnp.import_array()
 
@@ -217,6 +217,7 @@ def differentiable(rule):
     """A decorator for a method. rule(d, result, *its arguments) gives their gradients."""
 
     def decorate(method):
+        @custom_gradient
         def with_rule(*args, **kwargs):
             output = method(*args, **kwargs)
             return output, lambda *d: rule(*d, output, *args, **kwargs)
@@ -224,7 +225,7 @@ def differentiable(rule):
         @functools.wraps(method)
         @cython.binding(True)
         def call(*args, **kwargs):
-            return call_with_rule(with_rule, args, kwargs) if any_tape else method(*args, **kwargs)
+            return (with_rule if any_tape else method)(*args, **kwargs)
 
         return call
 

@@ -53,7 +53,7 @@ cdef Matrix share(cnp.ndarray array):
         root = <object>cnp.PyArray_BASE(root)
     if type(root) is memoryview:
         root = root.obj
-    m.owner, m.is_shared = memory_of(root) if type(root) is Matrix else array, True
+    m.owner = memory_of(root) if type(root) is Matrix else array
     point_at(m, &grid, cnp.PyArray_NDIM(array))
     return m
 
@@ -178,7 +178,6 @@ cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
         raise BufferError("the Matrix is read-only")
     check_exit(m)
     if not m.read_only:
-        memory_of(m).is_shared = True
         preserve_saved(m)
     buffer.buf, buffer.itemsize = m.grid.data, m.grid.itemsize
     buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.read_only, m.ndim

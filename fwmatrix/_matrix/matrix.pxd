@@ -23,7 +23,6 @@ cdef class Matrix:
     cdef bint read_only
     cdef object owner  # keeps the memory alive; None where it is this Matrix's own
     cdef bint is_view  # of `owner`, which is then a Matrix that is not one
-    cdef bint is_shared  # with an array or a buffer, through which it may be written unseen
     cdef Tag tag  # None until a tape meets it
     # The one for its dtype describes `grid`, and is what kernels are given.
     cdef float[:, :, :] f32

@@ -2,9 +2,10 @@
 # where no axis is left, as in `v @ w`, without making every caller test for that.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from os import PathLike
 from types import EllipsisType
 from typing import (
+    IO,
     Any,
     ClassVar,
     Literal,
@@ -19,8 +20,6 @@ from typing import (
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fwmatrix import _display
-from fwmatrix._files import formats
 from fwmatrix._matrix.generator import _Seed
 
 _Number: TypeAlias = float | np.floating[Any] | np.integer[Any]
@@ -28,7 +27,7 @@ _Data: TypeAlias = Matrix | ArrayLike | Sequence[Any]
 _Axes: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 _Several: TypeAlias = slice | EllipsisType | list[Any] | NDArray[Any] | None
 _Index: TypeAlias = SupportsIndex | _Several
-
+_Labels: TypeAlias = Iterable[object] | None
 _Mask: TypeAlias = NDArray[np.bool_]
 
 _Value = TypeVar("_Value")
@@ -165,8 +164,22 @@ class Matrix:
         axis: SupportsIndex | None = None,
     ) -> Matrix: ...
     def tolist(self) -> list[Any]: ...
-    save = formats.save
-    load = staticmethod(formats.load)
+    def save(self, path: str | PathLike[str]) -> None: ...
+    @staticmethod
+    def load(
+        path: str | PathLike[str] | IO[Any],
+        *,
+        dtype: DTypeLike | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        thousands: str | None = None,
+        skiprows: int | None = None,
+        skipfooter: int | None = None,
+        usecols: int | Iterable[int] | None = None,
+        fill_value: float | None = None,
+        encoding: str | None = None,
+        longest_line: int | None = None,
+    ) -> Matrix: ...
     @overload
     def __getitem__(self, key: SupportsIndex | tuple[SupportsIndex, ...], /) -> Any: ...
     @overload
@@ -348,12 +361,30 @@ class Matrix:
     def __copy__(self) -> Matrix: ...
     def __deepcopy__(self, memo: object) -> Matrix: ...
     def _shown(self) -> NDArray[np.floating[Any]]: ...
-    __format__ = _display.to_literal
-    _repr_pretty_ = _display.repr_pretty
-    _repr_html_ = _display.repr_html
-    to_latex = _display.to_latex
-    view = _display.view
-    plot = _display.plot
+    def to_latex(self, *, fmt: str = "") -> str: ...
+    def view(
+        self,
+        *,
+        row_labels: _Labels = None,
+        col_labels: _Labels = None,
+        stack_labels: _Labels = None,
+        title: str | None = None,
+        fmt: str = "",
+    ) -> None: ...
+    def plot(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        row_labels: _Labels = None,
+        col_labels: _Labels = None,
+        stack_labels: _Labels = None,
+        title: str | None = None,
+        annotate: bool | None = None,
+        cmap: Any = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        ax: Any = None,
+    ) -> Any: ...
 
 def asmatrix(data: _Data, dtype: DTypeLike | None = None) -> Matrix: ...
 def concatenate(matrices: Iterable[_Data], axis: SupportsIndex = 0) -> Matrix: ...
@@ -364,7 +395,7 @@ def kron(a: _Data, b: _Data) -> Matrix: ...
 def where(condition: _Data, x: _Data, y: _Data) -> Matrix: ...
 def to_numpy(values: Any, dtype: DTypeLike | None = None) -> NDArray[Any]: ...
 def length(m: Matrix, axis: _Axes | None, keepdims: bool) -> Any: ...
-def add_methods(*functions: Callable[..., Any]) -> None: ...
+def add_methods(*functions: Callable[..., Any], **renamed: Callable[..., Any]) -> None: ...
 
 # The tape. To a type checker, a recorded number is a float.
 
@@ -372,7 +403,10 @@ def add_methods(*functions: Callable[..., Any]) -> None: ...
 class Tape:
     def __enter__(self) -> Tape: ...
     def __exit__(self, *error: object) -> None: ...
+    @staticmethod
+    def current() -> Tape | None: ...
     def watch(self, value: _Value) -> _Value: ...
+    def follows(self, value: Matrix | float) -> bool: ...
     def backward(self, target: Matrix | float, d_target: _Data | None = None) -> None: ...
     def gradient(
         self, target: Matrix | float, sources: Any, d_target: _Data | None = None
@@ -410,33 +444,4 @@ def cos(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
 def tanh(x: float) -> float: ...
 @overload
 def tanh(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-
-@final
-class Span:
-    def record(
-        self,
-        layer: object,
-        forward: Callable[..., _Value],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> _Value: ...
-    @property
-    def is_spent(self) -> bool: ...
-    def input(self, place: int) -> Matrix: ...
-    def take_inputs(self, inner: Span) -> None: ...
-    def backward(self, *d_outputs: Any) -> list[Any]: ...
-
-def own(value: _Value, parameter: object) -> _Value: ...
-def traced(
-    forward: Any,
-    training: ContextVar[bool],
-    tape_backwards: set[Any],
-    as_one_step: Callable[..., Any],
-    with_span: Callable[..., Any],
-) -> Callable[..., Any]: ...
-def call_with_rule(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    weights: list[Matrix] | None = None,
-) -> Any: ...
+def bind(weights: _Value, parameter: object) -> _Value: ...

@@ -9,7 +9,7 @@ from cpython.buffer cimport (
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
-from cpython.object cimport PyObject, PyObject_Call, PyObject_RichCompare, PyTypeObject
+from cpython.object cimport PyObject, PyObject_RichCompare, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
@@ -47,14 +47,11 @@ from copy import deepcopy
 
 import numpy as np
 
-from fwmatrix import _display as display
-from fwmatrix._files import formats
 from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
 
 cdef extern from "Python.h":
     Py_ssize_t clipped_index "PyNumber_AsSsize_t"(object item, PyObject* error) except? -1
     Py_ssize_t Py_REFCNT(PyObject* item)
-    object PyObject_GenericGetDict(object item, void* context)
     void Py_SET_TYPE(PyObject* item, PyTypeObject* kind)
 
 cnp.import_array()
@@ -77,7 +74,7 @@ include "../_tape/number.pxi"
 include "../_tape/nests.pxi"
 include "../_tape/tape.pxi"
 include "../_tape/custom.pxi"
-include "../_tape/layers.pxi"
+include "../_tape/parameters.pxi"
 
 
 @cython.final
@@ -210,11 +207,6 @@ cdef class Matrix:
         else:
             random.normal(draw_key(seed), mean, std, m.f32)
         return m
-
-    # Files
-
-    save = formats.save
-    load = staticmethod(formats.load)
 
     # Shape, copies and views
 
@@ -662,14 +654,7 @@ cdef class Matrix:
         return np.asarray(read_only_alias(self))
 
     def __repr__(self):
-        return display.to_literal(self)
-
-    __format__ = display.to_literal
-    _repr_pretty_ = display.repr_pretty
-    _repr_html_ = display.repr_html
-    to_latex = display.to_latex
-    view = display.view
-    plot = display.plot
+        return format(self)
 
 
 def asmatrix(data, dtype=None):
@@ -687,8 +672,8 @@ def to_numpy(values, dtype=None):
     return np.array(array_over(values), dtype)
 
 
-def add_methods(*functions):
-    """Makes each a method of Matrix, whose type is otherwise closed to changes."""
-    for function in functions:
-        (<dict>(<PyTypeObject*>Matrix).tp_dict)[function.__name__] = function
+def add_methods(*functions, **renamed):
+    """For the layers above this one to give Matrix methods, as its type is otherwise closed."""
+    cdef dict methods = <dict>(<PyTypeObject*>Matrix).tp_dict
+    methods.update({function.__name__: function for function in functions}, **renamed)
     PyType_Modified(Matrix)

@@ -1,4 +1,4 @@
-# Rules written in Python: the user's, a layer's own `backward`, and the rarer ones of algebra.
+# Rules written in Python: the user's, and the rarer ones of algebra.
 
 
 def custom_gradient(function):
@@ -22,18 +22,14 @@ def custom_gradient(function):
     return call
 
 
-def call_with_rule(function, tuple args not None, dict kwargs not None, weights=None):
-    """Calls a function such as `custom_gradient` takes, as one step of the tape.
-
-    `weights` lists the Parameters' matrices that it uses. The rule then returns a pair: what it
-    otherwise would, and a list with a gradient, or None, for each of them.
-    """
+cdef object call_with_rule(function, tuple args, dict kwargs):
+    """Calls a function such as `custom_gradient` takes, as one step of the tape."""
     if not any_tape:
         output = result_and_rule(function(*args, **kwargs))[0]
         return map_leaves(public_result, map_leaves(private_result, output))
     cdef CustomRule custom = CustomRule()
     operands = custom.find_operands((*args, *kwargs.values()))
-    with Pause(weights is not None):
+    with Pause():
         copies = [detach(arg) for arg in args]
         returned = function(*copies, **{name: detach(arg) for name, arg in kwargs.items()})
         output, custom.rule = result_and_rule(returned)
@@ -41,10 +37,6 @@ def call_with_rule(function, tuple args not None, dict kwargs not None, weights=
     results = {path: leaf for path, leaf in leaves_of(output) if type(leaf) is Matrix}
     custom.outputs = [(path, m.shape, m.dtype) for path, m in results.items()]
     custom.outline = map_leaves(lambda leaf: None, output)
-    if weights is not None:
-        custom.weights = len(weights)
-        operands += [as_matrix(weight) for weight in weights]
-        operands.append(always_followed())  # it may train what is not a Parameter
     cdef Step step = record_results(custom_rule, list(results.values()), tuple(operands))
     if step is not None:
         step.settings = custom
@@ -74,15 +66,6 @@ cdef bint is_float_array(item) except -1:
     return type(item) is Matrix or (isinstance(item, np.ndarray) and item.dtype.kind == "f")
 
 
-cdef Matrix always_followed():
-    cdef Tape tape = recording_tape()
-    cdef Matrix m = scalar(0, True)
-    if tape is not None and tape.watches_parameters:
-        add_source(tape, m, None)
-        return m
-    return None
-
-
 @cython.final
 @cython.internal
 cdef class CustomRule:
@@ -93,7 +76,6 @@ cdef class CustomRule:
     cdef list paths  # to each operand, among the arguments
     cdef object outline  # the result's nests
     cdef list outputs  # the path, shape and dtype of each Matrix in it
-    cdef object weights  # how many, or None
 
     cdef list find_operands(self, tuple args):
         self.arguments, self.holders, self.paths = len(args), [], []
@@ -134,21 +116,15 @@ cdef class CustomRule:
 cdef tuple custom_rule(Step step, Matrix d):
     cdef CustomRule custom = step.settings
     cdef Edge edge
-    returned, of_weights = custom.rule(*custom.d_outputs(step.parts)), []
-    if custom.weights is not None:
-        returned, of_weights = returned
-        if len(of_weights) != custom.weights:
-            raise ValueError(f"{len(of_weights)} gradients came for {custom.weights} weights")
-    by_argument = custom.by_argument(returned)
-    given = [leaf_at(by_argument, path) for path in custom.paths]
+    by_argument = custom.by_argument(custom.rule(*custom.d_outputs(step.parts)))
     gradients = []
-    for place, (edge, gradient) in enumerate(zip(step.inputs, [*given, *of_weights])):
-        if edge is not None and gradient is None and place < len(given):
+    for edge, path in zip(step.inputs, custom.paths):
+        gradient = leaf_at(by_argument, path)
+        if edge is not None and gradient is None:
             raise RuntimeError(
-                f"a backward or a custom rule gave no gradient for argument "
-                f"{custom.paths[place][0]}, which needs one; {DETACH}"
+                f"a custom rule gave no gradient for argument {path[0]}, which needs one; {DETACH}"
             )
-        gradients.append(None if edge is None or gradient is None else fitted(gradient, edge))
+        gradients.append(None if edge is None else fitted(gradient, edge))
     return tuple(gradients)
 
 
@@ -157,5 +133,5 @@ cdef object fitted(gradient, Edge edge):
     shape = (edge.grid.shape[1], edge.grid.shape[2])
     if isinstance(gradient, SparseGradient) and edge.ndim == 2 and gradient.shape == shape:
         return gradient
-    name = "the gradient from a backward or a custom rule"
+    name = "the gradient from a custom rule"
     return unrecorded_copy(checked_gradient(gradient, &edge.grid, edge.ndim, name))

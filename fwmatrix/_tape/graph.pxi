@@ -93,18 +93,13 @@ cdef Edge new_edge(Step step, Matrix m):
 
 
 cdef Saved saved(Matrix m):
-    cdef Matrix memory = memory_of(m)
-    cdef Tag tag = tag_for(memory)
+    cdef Tag tag = tag_for(memory_of(m))
     cdef Saved kept
     if tag.readers != NULL:  # as a weight is, in a loop
         kept = <Saved>tag.readers
         if kept.value.ndim == m.ndim and memcmp(&kept.value.grid, &m.grid, sizeof(Grid)) == 0:
             return kept
     kept = Saved.__new__(Saved)
-    if memory.is_shared and is_implicit() and parameter_of(root_of(m)) is None:
-        # A layer's caller may refill an array before `backward`, and nothing would tell us.
-        kept.value = unrecorded_copy(m)
-        return kept
     kept.value, kept.tag, kept.next = m, tag, tag.readers
     if tag.readers != NULL:
         (<Saved>tag.readers).previous = <PyObject*>kept

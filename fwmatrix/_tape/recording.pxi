@@ -44,25 +44,18 @@ cdef int pop(Tape tape) except -1:
 @cython.final
 @cython.internal
 cdef class Pause:
-    """Within it, this thread records nothing. With `owns_parameters`, the code there answers for
-    the gradients of the Parameters that it uses."""
+    """Within it, this thread records nothing."""
 
-    cdef Tape paused, marker
-    cdef bint owns_parameters
-
-    def __cinit__(self, bint owns_parameters=False):
-        self.paused, self.owns_parameters = recording_tape(), owns_parameters
+    cdef Tape marker
 
     def __enter__(self):
-        if self.paused is not None:
+        if recording_tape() is not None:
             self.marker = Tape()
             self.marker.is_pause = True
-            self.paused.lends_parameters = self.owns_parameters
             push(self.marker)
 
     def __exit__(self, *error):
         if self.marker is not None:
-            self.paused.lends_parameters = False
             pop(self.marker)
 
 
@@ -111,18 +104,8 @@ cdef Step record(Rule rule, Matrix out, tuple operands):
     cdef list inputs = [edge_to(tape, m) for m in operands]
     for edge in inputs:
         if edge is not None:
-            return add_checked_step(tape, rule, out, operands, inputs)
+            return add_step(tape, rule, out, inputs)
     return None
-
-
-cdef Step add_checked_step(Tape tape, Rule rule, Matrix out, tuple operands, list inputs):
-    """After a leak, any constant may have been made from the value that slipped out."""
-    cdef Step step = add_step(tape, rule, out, inputs)
-    if tape.frame.leak is not None:
-        for m, edge in zip(operands, inputs):
-            if edge is None and not tape.frame.trusts(m):
-                step.fault = tape.frame.leak
-    return step
 
 
 cdef int record_fault(Matrix out, tuple operands, str way) except -1:
@@ -164,7 +147,7 @@ cdef int tell_other_tapes(Tape current, Matrix out, tuple operands) except -1:
 
 
 cdef bint note_use(Tape tape, Matrix m, str way) except -1:
-    """Notes a leak, if m is used in a way that the tape cannot follow. But any thread may compute
+    """Raises, if m is used in a way that the tape cannot follow. But any thread may compute
     with what is only watched, so that is left to the caller: it returns True."""
     cdef Step step = step_of(tape, m)
     if step is None:
@@ -173,18 +156,8 @@ cdef bint note_use(Tape tape, Matrix m, str way) except -1:
     if tape.thread != PyThread_get_thread_ident():
         if is_source or step.fault is OTHER_THREAD:
             return True
-        leak(tape, OTHER_THREAD)
-    elif not (is_source and tape.lends_parameters and step.settings is not None):
-        leak(tape, way)
-    return False
-
-
-cdef int leak(Tape tape, str way) except -1:
-    """An error at once, but in a layer, where the value may only be watched."""
-    if tape.frame.layer is None:
-        raise TypeError(f"a recorded value would lose its gradient in {way}; {DETACH}")
-    tape.frame.leak = way
-    return 0
+        way = OTHER_THREAD
+    raise TypeError(f"a recorded value would lose its gradient in {way}; {DETACH}")
 
 
 cdef int check_exit(Matrix m) except -1:

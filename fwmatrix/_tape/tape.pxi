@@ -19,17 +19,14 @@ cdef class Tape:
     cdef dict states  # each root's tag, to its latest Step
     cdef dict sources  # the same, to its first, for the roots that are watched
     cdef dict numbers  # the id of each recorded number, to it and its Matrix
-    cdef Frame frame
     cdef unsigned long thread
     cdef bint was_opened, is_open, is_busy
     cdef bint watches_parameters
-    cdef bint lends_parameters  # to the code in a Pause
     cdef bint is_pause  # it only marks a Pause
-    cdef bint is_implicit  # a layer opened it, for its own `backward`
 
     def __cinit__(self):
         self.steps, self.states, self.sources, self.numbers = [], {}, {}, {}
-        self.frame, self.watches_parameters = Frame.__new__(Frame), True
+        self.watches_parameters = True
 
     def __init__(self):
         pass  # which refuses arguments
@@ -44,6 +41,11 @@ cdef class Tape:
     def __exit__(self, *error):
         self.close()
 
+    @staticmethod
+    def current():
+        """The Tape that is recording on this thread, or None."""
+        return recording_tape()
+
     def watch(self, value):
         """Follow a Matrix from now on, and return it; for a float, the recorded number to use."""
         if recording_tape() is not self:
@@ -57,6 +59,10 @@ cdef class Tape:
         elif step is not self.sources.get(root_of(m).tag):
             raise ValueError(f"this Matrix is computed from what the tape watches; {DETACH}")
         return result(m)
+
+    def follows(self, value):
+        """Whether a Matrix or a number was computed from what it watches, and so has a gradient."""
+        return edge_to(self, self.matrix_for(value)) is not None
 
     def backward(self, target, d_target=None):
         """Add the target's gradient to the `.grad` of each trainable Parameter.
@@ -110,8 +116,6 @@ cdef class Tape:
         if type(target) is not Matrix and not is_real(target):
             raise TypeError(f"the target must be a number or a Matrix, not {type(target).__name__}")
         cdef Edge edge = edge_to(self, self.matrix_for(target))
-        if edge is None and self.frame.leak is not None:
-            raise lost_gradient(self.frame.leak)
         if edge is None:
             raise RuntimeError(
                 "the target was not computed, within this tape's `with` block, from a trainable "
@@ -170,7 +174,7 @@ def value_and_grad(function, argnums=0):
         if not is_real(value) and (type(value) is not Matrix or count(value) != 1):
             kind = f"shape {value.shape}" if type(value) is Matrix else type(value).__name__
             raise TypeError(f"a gradient is that of one number, but the function returned {kind}")
-        if edge_to(tape, tape.matrix_for(value)) is not None or tape.frame.leak is not None:
+        if tape.follows(value):
             tape.walk_from(value, None)
         gradients = tuple([gradients_at(edges[place]) for place in chosen])
         return value, gradients if several else gradients[0]

@@ -1,15 +1,14 @@
-"""Element-wise activations. Each backward takes the forward's input, x."""
+"""Element-wise activations."""
 
 from fwmatrix._kernels.gate cimport gate, gate_backward
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_constant, as_matrix, cols, count, like, mapped, new_matrix, record,
-    rows, sheets, with_rows
+    Matrix, Step, any_tape, as_matrix, cols, count, like, mapped, new_matrix, record, rows,
+    sheets, with_rows
 )
 from fwmatrix._runtime.core cimport (
-    FW_GELU, FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_RELU, FW_RELU2, FW_RELU2_GRAD,
-    FW_RELU_GRAD, FW_SIGMOID, FW_SIGMOID_GRAD, FW_SILU, FW_SILU_GRAD, fw_map_op
+    FW_GELU, FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_RELU, FW_RELU2, FW_RELU_GRAD,
+    FW_SIGMOID, FW_SIGMOID_GRAD, FW_SILU, FW_SILU_GRAD, fw_map_op
 )
-from fwmatrix.nn.checks cimport gradient_for, wrong_gradient
 
 cdef dict GATES = {
     "silu": (FW_SILU, FW_SILU_GRAD), "gelu": (FW_GELU, FW_GELU_GRAD),
@@ -23,19 +22,9 @@ cdef Matrix forward(fw_map_op op, x):
     return mapped(op, inputs, inputs)
 
 
-cdef Matrix backward(fw_map_op op, d_out, x):
-    cdef Matrix inputs = as_constant(x)
-    return mapped(op, gradient_for(d_out, inputs), inputs)
-
-
 def relu(x):
     """max(0, x)."""
     return forward(FW_RELU, x)
-
-
-def relu_backward(d_out, x):
-    """d_out, and 0 where x <= 0. The forward's output serves as x too."""
-    return backward(FW_RELU_GRAD, d_out, x)
 
 
 def relu2(x):
@@ -43,19 +32,9 @@ def relu2(x):
     return forward(FW_RELU2, x)
 
 
-def relu2_backward(d_out, x):
-    """d_x."""
-    return backward(FW_RELU2_GRAD, d_out, x)
-
-
 def gelu(x, *, bint approximate=False):
     """x (1 + erf(x / sqrt 2)) / 2, or its approximation by tanh."""
     return forward(FW_GELU_TANH if approximate else FW_GELU, x)
-
-
-def gelu_backward(d_out, x, *, bint approximate=False):
-    """d_x."""
-    return backward(FW_GELU_TANH_GRAD if approximate else FW_GELU_GRAD, d_out, x)
 
 
 def sigmoid(x):
@@ -63,19 +42,9 @@ def sigmoid(x):
     return forward(FW_SIGMOID, x)
 
 
-def sigmoid_backward(d_out, x):
-    """d_x."""
-    return backward(FW_SIGMOID_GRAD, d_out, x)
-
-
 def silu(x):
     """x sigmoid(x)."""
     return forward(FW_SILU, x)
-
-
-def silu_backward(d_out, x):
-    """d_x."""
-    return backward(FW_SILU_GRAD, d_out, x)
 
 
 def gated(x, activation="silu"):
@@ -107,28 +76,15 @@ cdef Matrix gated_values(Matrix x, fw_map_op op):
     return out
 
 
-def gated_backward(d_out, x, activation="silu"):
-    """d_x."""
-    cdef Matrix inputs = as_constant(x), d = as_constant(d_out)
-    if d.shape != half_of(inputs).shape:
-        wrong_gradient(d, half_of(inputs).shape)
-    return gated_gradient(d, inputs, gate_maps(activation))
-
-
 cdef tuple gated_rule(Step step, Matrix d):
-    return (gated_gradient(d, step.value(0), step.settings),)
-
-
-cdef Matrix gated_gradient(Matrix d, Matrix x, tuple maps):
-    x = with_rows(x, x.is_f64 or d.is_f64)
+    cdef Matrix x = step.value(0), d_x = like(x)
+    cdef fw_map_op op = step.settings[0], gradient = step.settings[1]
     d = with_rows(d, x.is_f64)
-    cdef Matrix d_x = like(x)
-    cdef fw_map_op op = maps[0], gradient = maps[1]
     if count(x) and x.is_f64:
         gate_backward(op, gradient, d.f64, x.f64, d_x.f64)
     elif count(x):
         gate_backward(op, gradient, d.f32, x.f32, d_x.f32)
-    return d_x
+    return (d_x,)
 
 
 cdef tuple gate_maps(activation):

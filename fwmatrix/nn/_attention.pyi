@@ -19,20 +19,6 @@ def attention(
     dropout: float = 0,
     seed: _Seed = None,
 ) -> Matrix: ...
-def attention_backward(
-    d_out: _Data,
-    q: _Data,
-    k: _Data,
-    v: _Data,
-    n_heads: int = 1,
-    *,
-    lengths: _Integers | None = None,
-    key_lengths: _Integers | None = None,
-    causal: bool = False,
-    kv_heads: int | None = None,
-    scale: float | None = None,
-    mask: _Data | None = None,
-) -> tuple[Matrix, Matrix, Matrix]: ...
 def self_attention(
     qkv: _Data,
     n_heads: int = 1,
@@ -45,15 +31,4 @@ def self_attention(
     relative_bias: _Data | None = None,
     dropout: float = 0,
     seed: _Seed = None,
-) -> Matrix: ...
-def self_attention_backward(
-    d_out: _Data,
-    qkv: _Data,
-    n_heads: int = 1,
-    *,
-    lengths: _Integers | None = None,
-    causal: bool = False,
-    kv_heads: int | None = None,
-    scale: float | None = None,
-    mask: _Data | None = None,
 ) -> Matrix: ...

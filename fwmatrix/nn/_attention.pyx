@@ -8,10 +8,9 @@ from fwmatrix._kernels.grid cimport Grid, grid_of
 from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Rule, Step, any_tape, as_constant, as_matrix, as_table, cols, new_matrix, record,
-    record_fault, rows, section, sheets, with_rows
+    Matrix, Rule, Step, any_tape, as_matrix, as_table, cols, new_matrix, record, record_fault,
+    rows, section, sheets, with_rows
 )
-from fwmatrix.nn.checks cimport wrong_gradient
 from fwmatrix.nn.sequences cimport check_sequences, sequence_starts
 
 import numpy as np
@@ -216,14 +215,6 @@ cdef tuple backward(
     return d_mask, d_relative
 
 
-cdef int check_gradient(Layout layout, Matrix d, Matrix q, Matrix v) except -1:
-    shape = (*q.shape[:q.ndim - 1], output_width(layout, v))
-    if d.shape != shape:
-        wrong_gradient(d, shape)
-    layout.is_f64 = layout.is_f64 or d.is_f64
-    return 0
-
-
 def attention(
     q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
     bint causal=False, kv_heads=None, scale=None, mask=None, relative_bias=None,
@@ -264,26 +255,6 @@ def attention(
     return out
 
 
-def attention_backward(
-    d_out, q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, bint causal=False,
-    kv_heads=None, scale=None, mask=None,
-):
-    """(d_q, d_k, d_v). Only a tape has a mask's gradient, or goes through dropout or a bias."""
-    cdef Matrix d = as_constant(d_out), queries = as_constant(q), keys = as_constant(k)
-    cdef Matrix values = as_constant(v)
-    cdef Layout layout = read_layout(
-        queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths, None,
-        causal, scale,
-    )
-    check_gradient(layout, d, queries, values)
-    qkv = queries, keys, values
-    return separate_gradients(layout, d, qkv, constant_mask(layout, mask), None, False)[:3]
-
-
-cdef Matrix constant_mask(Layout layout, mask):
-    return read_mask(layout, as_constant(mask) if type(mask) is Matrix else mask)
-
-
 cdef int record_attention(Rule rule, Matrix out, Layout layout, tuple operands) except -1:
     cdef Step step = record(rule, out, operands)
     if step is not None:
@@ -293,15 +264,10 @@ cdef int record_attention(Rule rule, Matrix out, Layout layout, tuple operands) 
 
 
 cdef tuple attention_rule(Step step, Matrix d):
+    cdef Layout layout = step.settings
     qkv = step.value(0), step.value(1), step.value(2)
-    return separate_gradients(step.settings, d, qkv, step.value(3), step.value(4), step.wants(3))
-
-
-cdef tuple separate_gradients(
-    Layout layout, Matrix d, tuple qkv, Matrix mask, Matrix relative, bint of_mask
-):
     d_qkv = tuple([shaped_like(x, cols(x), layout.is_f64) for x in qkv])
-    return d_qkv + backward(layout, d, qkv, d_qkv, mask, relative, of_mask)
+    return d_qkv + backward(layout, d, qkv, d_qkv, step.value(3), step.value(4), step.wants(3))
 
 
 def self_attention(
@@ -322,32 +288,12 @@ def self_attention(
     return out
 
 
-def self_attention_backward(
-    d_out, qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None,
-    scale=None, mask=None,
-):
-    """d_qkv."""
-    cdef Matrix x = as_constant(qkv), d = as_constant(d_out), q, k, v
-    cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
-    check_sequences(x, lengths, "lengths")
-    q, k, v = split(x, n_heads, shared)
-    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal, scale)
-    check_gradient(layout, d, q, v)
-    return joint_gradients(layout, d, x, constant_mask(layout, mask), None, False)[0]
-
-
 cdef tuple self_attention_rule(Step step, Matrix d):
-    x, mask, relative = step.value(0), step.value(1), step.value(2)
-    return joint_gradients(step.settings, d, x, mask, relative, step.wants(1))
-
-
-cdef tuple joint_gradients(
-    Layout layout, Matrix d, Matrix x, Matrix mask, Matrix relative, bint of_mask
-):
+    cdef Layout layout = step.settings
     cdef Py_ssize_t heads = layout.sequences.heads, kv_heads = layout.sequences.kv_heads
-    cdef Matrix d_x = shaped_like(x, cols(x), layout.is_f64)
+    cdef Matrix x = step.value(0), d_x = shaped_like(x, cols(x), layout.is_f64)
     qkv, d_qkv = split(x, heads, kv_heads), split(d_x, heads, kv_heads)
-    return (d_x, *backward(layout, d, qkv, d_qkv, mask, relative, of_mask))
+    return (d_x, *backward(layout, d, qkv, d_qkv, step.value(1), step.value(2), step.wants(1)))
 
 
 cdef tuple split(Matrix qkv, Py_ssize_t heads, Py_ssize_t kv_heads):

@@ -5,10 +5,7 @@ from libc.stdint cimport uint64_t
 
 from fwmatrix._kernels cimport random
 from fwmatrix._matrix.generator cimport draw_key
-from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_constant, as_matrix, contiguous, like, record
-)
-from fwmatrix.nn.checks cimport wrong_gradient
+from fwmatrix._matrix.matrix cimport Matrix, Step, any_tape, as_matrix, contiguous, like, record
 
 
 @cython.final
@@ -50,11 +47,3 @@ def dropout(x, double rate, *, seed=None):
 
 cdef tuple dropout_rule(Step step, Matrix d):
     return ((<DropoutMask>step.settings).apply(d),)
-
-
-def dropout_backward(d_out, DropoutMask mask not None):
-    """d_x, from the forward's mask."""
-    cdef Matrix d = as_constant(d_out)
-    if d.shape != mask.shape:
-        wrong_gradient(d, mask.shape)
-    return mask.apply(d)

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
+from typing import Any, SupportsIndex, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,35 +25,5 @@ def embedding(
     combiner: str = "mean",
     sparse: bool = False,
 ) -> Matrix: ...
-@overload
-def embedding_backward(
-    d_out: _Data,
-    table: _Data,
-    ids: _Ids,
-    *,
-    lengths: _Integers | None = None,
-    combiner: str = "mean",
-    sparse: Literal[False] = False,
-) -> Matrix: ...
-@overload
-def embedding_backward(
-    d_out: _Data,
-    table: _Data,
-    ids: _Ids,
-    *,
-    lengths: _Integers | None = None,
-    combiner: str = "mean",
-    sparse: Literal[True],
-) -> RowGradient: ...
-@overload
-def embedding_backward(
-    d_out: _Data,
-    table: _Data,
-    ids: _Ids,
-    *,
-    lengths: _Integers | None = None,
-    combiner: str = "mean",
-    sparse: bool,
-) -> Matrix | RowGradient: ...
 def mean_pool(x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...
 def mean_pool_backward(d_out: _Data, x: _Data, *, lengths: _Integers | None = None) -> Matrix: ...

@@ -201,27 +201,12 @@ cdef tuple gather_rule(Step step, Matrix d):
     cdef Edge source = step.inputs[0]
     cdef Py_ssize_t stack = source.grid.shape[0], height = source.grid.shape[1]
     chosen, by_rows = step.settings
-    gradient = spread(chosen, d, stack * height, d.is_f64, by_rows)
-    return (gradient.reshape(stack, height, cols(d)) if source.ndim == 3 else gradient,)
-
-
-cdef object spread(Sparse chosen, Matrix d, Py_ssize_t height, bint is_f64, bint by_rows):
-    """chosen' d, for a source of that many rows."""
-    cdef Sparse users = chosen.transposed(height)
+    cdef Sparse users = (<Sparse>chosen).transposed(stack * height)
     cdef Indices used = users.drop_empty_rows() if by_rows else None
-    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(d), is_f64))
-    return RowGradient(used, values, height) if by_rows else values
-
-
-def embedding_backward(d_out, table, ids, *, lengths=None, combiner="mean", bint sparse=False):
-    """d_table: a Matrix, or with `sparse` a RowGradient."""
-    cdef Matrix source = as_constant(table), d = as_constant(d_out)
-    cdef bint is_f64 = source.is_f64 or d.is_f64
-    cdef Sparse chosen = lookup(source.shape, ids, lengths, combiner, is_f64)
-    shape = (*(chosen.ids.shape or (chosen.height,)), cols(source))
-    if d.shape != shape:
-        wrong_gradient(d, shape)
-    return spread(chosen, d, rows(source), is_f64, sparse)
+    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(d), d.is_f64))
+    if by_rows:
+        return (RowGradient(used, values, height),)
+    return (values.reshape(stack, height, cols(d)) if source.ndim == 3 else values,)
 
 
 def mean_pool(x, *, lengths=None):

@@ -3,10 +3,10 @@
 from fwmatrix._kernels cimport layer_norm as kernels
 from fwmatrix._kernels.grid cimport ceil_div
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_constant, as_matrix, cols, count, like, new_matrix, record, rows,
-    sheets, summed_rows, with_rows
+    Matrix, Step, any_tape, as_matrix, cols, count, like, new_matrix, record, rows, sheets,
+    summed_rows, with_rows
 )
-from fwmatrix.nn.checks cimport feature_vector, gradient_for
+from fwmatrix.nn.checks cimport feature_vector
 
 
 def layer_norm(x, gamma, beta, double eps=1e-5):
@@ -17,32 +17,17 @@ def layer_norm(x, gamma, beta, double eps=1e-5):
     return normalised(as_matrix(x), gamma, beta, eps, True)
 
 
-def layer_norm_backward(d_out, x, gamma, beta, double eps=1e-5):
-    """(d_x, d_gamma, d_beta), without the last if beta is None."""
-    return checked_gradients(d_out, as_constant(x), gamma, beta, eps, True)
-
-
 def rms_norm(x, gamma, double eps=1e-5):
     """x / sqrt(mean(x^2) + eps) gamma for each row; gamma is (d,)."""
     return normalised(as_matrix(x), gamma, None, eps, False)
-
-
-def rms_norm_backward(d_out, x, gamma, double eps=1e-5):
-    """(d_x, d_gamma)."""
-    return checked_gradients(d_out, as_constant(x), gamma, None, eps, False)
-
-
-cdef int check_eps(double eps) except -1:
-    if not eps >= 0:
-        raise ValueError(f"eps must be 0 or more, not {eps}")
-    return 0
 
 
 cdef Matrix normalised(Matrix x, gamma, beta, double eps, bint centred):
     cdef Matrix gain = feature_vector(gamma, "gamma", x, "an input")
     cdef Matrix shift = None if beta is None else feature_vector(beta, "beta", x, "an input")
     cdef bint is_f64 = x.is_f64 or gain.is_f64 or (shift is not None and shift.is_f64)
-    check_eps(eps)
+    if not eps >= 0:
+        raise ValueError(f"eps must be 0 or more, not {eps}")
     x, gain = with_rows(x, is_f64), with_rows(gain, is_f64)
     shift = None if shift is None else with_rows(shift, is_f64)
     cdef Matrix out = norm_values(x, gain, shift, eps, centred)
@@ -69,23 +54,10 @@ cdef Matrix norm_values(Matrix x, Matrix gain, Matrix shift, double eps, bint ce
 
 
 cdef tuple norm_rule(Step step, Matrix d):
-    eps, centred = step.settings
-    return gradients(d, step.value(0), step.value(1), 1, eps, centred)
-
-
-cdef tuple checked_gradients(d_out, Matrix x, gamma, beta, double eps, bint centred):
-    cdef Matrix d = gradient_for(d_out, x)
-    cdef Matrix gain = feature_vector(as_constant(gamma), "gamma", x, "an input"), shift = gain
-    if beta is not None:
-        shift = feature_vector(as_constant(beta), "beta", x, "an input")
-    check_eps(eps)
-    d = with_rows(d, x.is_f64 or gain.is_f64 or shift.is_f64 or d.is_f64)
-    return gradients(d, x, gain, shift.ndim, eps, centred)[:2 if beta is None else 3]
-
-
-cdef tuple gradients(Matrix d, Matrix x, Matrix gain, int beta_ndim, double eps, bint centred):
-    """(d_x, d_gamma, d_beta), in d's dtype."""
-    x, gain, d = with_rows(x, d.is_f64), with_rows(gain, d.is_f64), with_rows(d, d.is_f64)
+    cdef double eps = step.settings[0]
+    cdef bint centred = step.settings[1]
+    cdef Matrix x = step.value(0), gain = step.value(1)
+    d = with_rows(d, d.is_f64)
     cdef Py_ssize_t blocks = ceil_div(sheets(d) * rows(d), kernels.NORM_BLOCK) if cols(d) else 0
     cdef Matrix d_x = like(x)
     cdef Matrix d_gammas = new_matrix(2, 1, blocks, cols(d), d.is_f64), d_betas = like(d_gammas)
@@ -97,4 +69,4 @@ cdef tuple gradients(Matrix d, Matrix x, Matrix gain, int beta_ndim, double eps,
         kernels.layer_norm_backward(
             d.f32, x.f32, gain.f32, eps, centred, d_x.f32, d_gammas.f32, d_betas.f32
         )
-    return d_x, summed_rows(d_gammas, gain.ndim), summed_rows(d_betas, beta_ndim)
+    return d_x, summed_rows(d_gammas, 1), summed_rows(d_betas, 1)

@@ -3,6 +3,3 @@ from fwmatrix._matrix.matrix import Matrix, _Data
 def linear(
     x: _Data, w: _Data, b: _Data | None = None, *, activation: str | None = None
 ) -> Matrix: ...
-def linear_backward(
-    d_out: _Data, x: _Data, w: _Data, b: _Data | None = None, *, rectified: bool = False
-) -> tuple[Matrix, ...]: ...

@@ -4,7 +4,7 @@ from fwmatrix._kernels cimport integers, linear as kernels, product
 from fwmatrix._kernels.blocking cimport BFLOAT16, UNPACKED, Packing, Plane
 from fwmatrix._kernels.grid cimport ceil_div, round_up
 from fwmatrix._matrix.matrix cimport (
-    Edge, Matrix, Step, any_tape, as_constant, as_matrix, as_table, cast, cols, contiguous,
+    Edge, Matrix, Step, alias, any_tape, as_matrix, as_table, cast, cols, contiguous,
     count, mapped, multiply_into, new_matrix, record, relu_rule, rows, section, send,
     sheets, summed_rows, transposed, with_rows
 )
@@ -13,7 +13,7 @@ from fwmatrix._runtime.core cimport (
     fw_map_op, fw_table, note_weights, table_for
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
-from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
+from fwmatrix.nn.checks cimport feature_vector
 
 cdef enum:
     SLAB_ELEMENTS = 1 << 20  # of unpacked weights, which then stay in the last cache
@@ -24,12 +24,6 @@ cdef dict ACTIVATIONS = {
 }
 
 
-cdef int check(Matrix x, Matrix w) except -1:
-    if w.ndim != 2 or cols(x) != rows(w):
-        misfit(x, w.shape)
-    return 0
-
-
 cdef int misfit(Matrix x, tuple shape) except -1:
     raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {shape}")
 
@@ -38,7 +32,6 @@ def linear(x, w, b=None, *, activation=None):
     """activation(x w + b), for x (..., d_in), w (d_in, d_out) or packed, and b (d_out,).
 
     The activation is None, "relu", "relu2", "gelu", "gelu_tanh", "sigmoid", "silu" or "tanh".
-    `linear_backward` does not include it.
     """
     cdef Matrix inputs = as_matrix(x), bias = None if b is None else as_matrix(b)
     cdef bint is_f64 = inputs.is_f64 or (bias is not None and bias.is_f64)
@@ -50,13 +43,16 @@ def linear(x, w, b=None, *, activation=None):
         packed = None
     cdef Matrix weights = as_weights(w) if packed is None else packed.stand_in, out
 
-    # A rule needs what the activation was given, which the fused product never writes.
-    cdef int fused = -1 if any_tape else op
+    # A fused product never writes the activation's input, which every rule but ReLU's needs.
+    cdef int fused = -1 if any_tape and op != FW_RELU else op
     if packed is None:
         out = linear_plain(inputs, weights, bias, fused, is_f64 or weights.is_f64)
     else:
         out = linear_packed(inputs, packed, bias, fused)
-    cdef Step step = record(linear_rule, out, (inputs, weights, bias)) if any_tape else None
+    if not any_tape:
+        return out
+    cdef Matrix affine = alias(out) if fused == FW_RELU else out
+    cdef Step step = record(linear_rule, affine, (inputs, weights, bias))
     if step is not None:
         step.settings = packed
         needs_inputs = step.wants(1) or undone_relu(step) is not None
@@ -64,11 +60,14 @@ def linear(x, w, b=None, *, activation=None):
             inputs if needs_inputs and not step.can_remake(0) else None,
             weights if step.wants(0) and packed is None else None,
         ))
+    if fused == FW_RELU and (step := record(relu_rule, out, (affine,))) is not None:
+        step.save((out,))
     return out if op == fused else mapped(<fw_map_op>op, out, out)
 
 
 cdef Matrix linear_plain(Matrix x, Matrix w, Matrix bias, int op, bint is_f64):
-    check(x, w)
+    if w.ndim != 2 or cols(x) != rows(w):
+        misfit(x, w.shape)
     if bias is not None:
         bias = contiguous(feature_vector(bias, "the bias", w, "a weight matrix"), is_f64)
     cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), cols(w), is_f64)
@@ -117,29 +116,6 @@ cdef inline char* data_of(Matrix m) noexcept:
 
 cdef inline fw_map map_of(const fw_table* ops, int op) noexcept:
     return NULL if op < 0 else ops.map[op]
-
-
-def linear_backward(d_out, x, w, b=None, *, bint rectified=False):
-    """(d_x, d_w), and d_b too if there is a bias.
-
-    With `rectified`, x came from a ReLU, and d_x is the gradient of that ReLU's input.
-    """
-    cdef Matrix inputs = as_constant(x), weights = as_constant(w), d = as_constant(d_out)
-    cdef bint is_f64 = inputs.is_f64 or weights.is_f64 or d.is_f64
-    cdef Matrix bias = None
-    check(inputs, weights)
-    if b is not None:
-        bias = feature_vector(as_constant(b), "the bias", weights, "a weight matrix")
-        is_f64 = is_f64 or bias.is_f64
-    if (
-        d.ndim != inputs.ndim or sheets(d) != sheets(inputs) or rows(d) != rows(inputs)
-        or cols(d) != cols(weights)
-    ):
-        wrong_gradient(d, (*inputs.shape[:inputs.ndim - 1], cols(weights)))
-    d = cast(d, is_f64)
-    cdef Matrix d_b = None if b is None else new_matrix(bias.ndim, 1, 1, cols(d), is_f64)
-    d_x, d_w = input_gradient(d, inputs, weights, rectified), weight_gradient(d, inputs, d_b)
-    return (d_x, d_w) if b is None else (d_x, d_w, d_b)
 
 
 cdef inline Step undone_relu(Step step):

@@ -10,6 +10,3 @@ def lstm(
     *,
     lengths: _Integers | None = None,
 ) -> tuple[Matrix, tuple[Matrix, Matrix], object]: ...
-def lstm_backward(
-    d_out: _Data, trace: object, d_state: tuple[_Data | None, _Data | None] | None = None
-) -> tuple[Matrix, Matrix, Matrix, Matrix, tuple[Matrix, Matrix]]: ...

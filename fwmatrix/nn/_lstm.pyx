@@ -7,11 +7,10 @@ from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.lstm cimport Steps, recur, recur_backward
 from fwmatrix._matrix.indices cimport Indices, new_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, alias, any_tape, as_constant, as_matrix, as_table, cols, contiguous, copied,
-    count, multiply_into, new_matrix, record_results, rows, section, sheets, summed_rows,
-    transposed, with_rows
+    Matrix, Step, any_tape, as_matrix, as_table, cols, contiguous, copied, count, multiply_into,
+    new_matrix, record_results, rows, section, sheets, summed_rows, transposed, with_rows
 )
-from fwmatrix.nn.checks cimport feature_vector, wrong_gradient
+from fwmatrix.nn.checks cimport feature_vector
 from fwmatrix.nn.sequences cimport sequence_starts
 
 
@@ -21,9 +20,7 @@ cdef class Trace:
     """What the backward pass needs. The states' rows are laid out as `Steps` describes."""
 
     cdef Matrix x, w, u, gates, h, c
-    cdef Matrix witness  # one more result, through which a tape sees the trace being used
     cdef tuple x_shape, state_shape
-    cdef int bias_ndim
     cdef Indices starts  # of each step's rows
     cdef Indices order, rank  # the sequences from the longest down, and each one's place there
     cdef Indices last  # each sequence's last state
@@ -72,19 +69,19 @@ cdef class Trace:
     cdef Matrix later_states(self, Matrix states):
         return section(states, 1, self.order.count, self.token.count)
 
-    cdef tuple read_state(self, state, str name):
+    cdef tuple read_state(self, state):
         """Two matrices of (sequences, hidden); None stands for zeros."""
         cdef Matrix part
         if state is None:
             state = None, None
         if not isinstance(state, (tuple, list)) or len(state) != 2:
-            raise TypeError(f"{name} must be a pair (h, c), not {state!r:.60}")
+            raise TypeError(f"state must be a pair (h, c), not {state!r:.60}")
         parts = []
         for given in tuple(state):
             if given is None:
                 part = zeroed(self.new_rows(self.order.count, rows(self.u)))
             elif (part := as_matrix(given)).shape != self.state_shape:
-                raise ValueError(f"{name} has shape {part.shape}, not {self.state_shape}")
+                raise ValueError(f"state has shape {part.shape}, not {self.state_shape}")
             parts.append(part)
         return parts[0], parts[1]
 
@@ -118,7 +115,7 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
 
     x is (seq, d), (batch, seq, d), or flat (tokens, d) with `lengths`. The first state is zeros,
     or a pair (h, c) of (sequences, hidden); for a single (seq, d), of (hidden,). The state that is
-    returned is each sequence's last. The trace is for `lstm_backward`.
+    returned is each sequence's last. The trace is what a tape keeps for the gradient.
     """
     cdef Matrix inputs = as_matrix(x), weights = as_matrix(w), recurrent = as_matrix(u), h, c
     cdef Py_ssize_t hidden = rows(recurrent)
@@ -132,11 +129,11 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
     cdef Matrix bias = feature_vector(b, "the bias", recurrent, "u")
     cdef Trace t = Trace.__new__(Trace)
     t.plan(sequence_starts(inputs, lengths, "lengths"))
-    t.u, t.x_shape, t.bias_ndim = recurrent, inputs.shape, bias.ndim
+    t.u, t.x_shape = recurrent, inputs.shape
     t.state_shape = t.order.count, hidden
     if inputs.ndim == 2 and lengths is None:
         t.state_shape = (hidden,)
-    h, c = t.read_state(state, "state")
+    h, c = t.read_state(state)
     cdef bint is_f64 = (
         inputs.is_f64 or weights.is_f64 or recurrent.is_f64 or bias.is_f64 or h.is_f64 or c.is_f64
     )
@@ -156,9 +153,7 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
     cdef Matrix outputs = new_matrix(inputs.ndim, sheets(inputs), rows(inputs), hidden, is_f64)
     pick(t.later_states(t.h), t.place, outputs)
     h, c = t.rows_at(t.h, t.last), t.rows_at(t.c, t.last)
-    t.witness = t.new_rows(0, 0)
-    results = [outputs, h, c, t.witness]
-    cdef Step step = record_results(lstm_rule, results, operands) if any_tape else None
+    cdef Step step = record_results(lstm_rule, [outputs, h, c], operands) if any_tape else None
     if step is not None:
         step.settings = t
         step.save((t.w, t.u))
@@ -167,34 +162,17 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
 
 cdef tuple lstm_rule(Step step, Matrix _):
     cdef Trace t = step.settings
-    d_out, d_h, d_c = step.parts[:3]
+    d_out, d_h, d_c = step.parts
     if d_out is None:
         d_out = Matrix.zeros(t.output_shape(), dtype=t.u.dtype)
     d_state = [None if d is None else d.reshape(t.state_shape) for d in (d_h, d_c)]
-    *gradients, d_first = lstm_gradients(d_out, t, step.value(0), step.value(1), d_state)
-    return (*gradients, *d_first)[:len(step.inputs)]
-
-
-def lstm_backward(d_out, trace, d_state=None):
-    """(d_x, d_w, d_u, d_b, (d_h, d_c)), in the forward's dtype.
-
-    `d_state` is the gradient of the state that `lstm` returned; either part may be None.
-    """
-    if type(trace) is not Trace or (<Trace>trace).witness is None:
-        raise TypeError(f"expected the trace that lstm returned, not {trace!r:.60}")
-    cdef Trace t = trace
-    cdef Matrix d = as_constant(d_out)
-    if d.shape != t.output_shape():
-        wrong_gradient(d, t.output_shape())
-    for part in (*t.read_state(d_state, "d_state"), t.witness):
-        as_constant(part)
-    return lstm_gradients(d, t, alias(t.w), alias(t.u), d_state)
+    return lstm_gradients(d_out, t, step.value(0), step.value(1), d_state)[:len(step.inputs)]
 
 
 cdef tuple lstm_gradients(Matrix d, Trace t, Matrix w, Matrix u, d_state):
     cdef Py_ssize_t s, hidden = rows(u)
     cdef Matrix d_last, d_c
-    d_last, d_c = t.read_state(d_state, "d_state")
+    d_last, d_c = t.read_state(d_state)
     d_last, d_c = copied(d_last, u.is_f64), t.rows_at(d_c, t.order)
 
     cdef Matrix d_h = t.new_rows(rows(t.h), hidden), d_gates = t.new_rows(rows(t.x), 4 * hidden)
@@ -212,9 +190,7 @@ cdef tuple lstm_gradients(Matrix d, Trace t, Matrix w, Matrix u, d_state):
         t.rows_at(product(d_gates, transposed(w), None), t.place).reshape(t.x_shape),
         product(transposed(t.x), d_gates, None),
         product(transposed(t.rows_at(t.h, t.before)), d_gates, None),
-        summed_rows(d_gates, t.bias_ndim),
-        (
-            t.rows_at(d_h, t.rank).reshape(t.state_shape),
-            t.rows_at(d_c, t.rank).reshape(t.state_shape),
-        ),
+        summed_rows(d_gates, 1),
+        t.rows_at(d_h, t.rank).reshape(t.state_shape),
+        t.rows_at(d_c, t.rank).reshape(t.state_shape),
     )

@@ -105,7 +105,7 @@ cdef class PackedWeight:
         return Quantized(values, *[np.array(vector) for vector in self.vectors])
 
     def _owned_by(self, parameter):
-        """See `fwmatrix.tape.own`. Copies of a model share the panels, so each gets a twin."""
+        """See `nn.bind`. Copies of a model share the panels, so each gets a twin."""
         cdef PackedWeight twin = self.twin()
         if parameter is not None:
             height, width = self.shape

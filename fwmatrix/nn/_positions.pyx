@@ -7,7 +7,6 @@ from fwmatrix._matrix.matrix cimport (
     Matrix, Step, any_tape, as_constant, as_matrix, cols, count, like, names_f64, new_matrix,
     record, rows, with_rows
 )
-from fwmatrix.nn.checks cimport gradient_for
 
 
 def sinusoidal_positions(
@@ -41,12 +40,6 @@ def rotary(x, angles, n_heads=None):
         step.settings = heads
         step.save((table,))
     return out
-
-
-def rotary_backward(d_out, x, angles, n_heads=None):
-    """d_x: the gradient, turned back."""
-    cdef Matrix inputs = as_constant(x), table = as_constant(angles)
-    return rotated(gradient_for(d_out, inputs), table, checked_heads(inputs, table, n_heads), -1)
 
 
 cdef tuple rotary_rule(Step step, Matrix d):

@@ -9,7 +9,7 @@ from fwmatrix._matrix.matrix cimport (
     Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, grid_axis, like,
     new_matrix, preserve_saved, record, record_fault, result, rows, scalar, send, sheets, with_rows
 )
-from fwmatrix.nn.checks cimport gradient_for
+from fwmatrix.nn.checks cimport wrong_gradient
 
 import operator
 
@@ -43,8 +43,10 @@ cdef Matrix softmax_of_rows(Matrix inputs):
 
 def softmax_backward(d_out, probs):
     """d_x, from the forward's output."""
-    cdef Matrix p = as_constant(probs)
-    return softmax_gradient(gradient_for(d_out, p), p)
+    cdef Matrix p = as_constant(probs), d = as_constant(d_out)
+    if d.shape != p.shape:
+        wrong_gradient(d, p.shape)
+    return softmax_gradient(d, p)
 
 
 cdef tuple softmax_rule(Step step, Matrix d):

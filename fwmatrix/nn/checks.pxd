@@ -1,12 +1,4 @@
-from fwmatrix._matrix.matrix cimport Matrix, as_constant, as_matrix, cols, same_shape
-
-
-cdef inline Matrix gradient_for(d_out, Matrix output):
-    """d_out, checked against something of the output's shape."""
-    cdef Matrix gradient = as_constant(d_out)
-    if not same_shape(gradient, output):
-        wrong_gradient(gradient, output.shape)
-    return gradient
+from fwmatrix._matrix.matrix cimport Matrix, as_matrix, cols
 
 
 cdef inline int wrong_gradient(Matrix d_out, tuple shape) except -1:

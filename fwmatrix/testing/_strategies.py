@@ -10,7 +10,7 @@ from hypothesis import currently_in_test_context, note
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from fwmatrix import Matrix
+from fwmatrix._matrix.matrix import Matrix
 
 T = TypeVar("T")
 Given: TypeAlias = T | st.SearchStrategy[T]  # a value, or a strategy for one

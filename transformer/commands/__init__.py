@@ -1,5 +1,5 @@
 """The `fwmatrix` command: arguments in, a task called, lines out."""
 
-from .program import main
+from .cli import main
 
 __all__ = ["main"]

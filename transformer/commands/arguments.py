@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import fwmatrix
+from transformer.core.types import Json
 
-from . import answering, looking, training, vectors
+from . import embedding, inference, inspection, training
 from .flags import FLAGS, LABELLED, PAIRS, SAMPLING, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
@@ -15,14 +16,14 @@ _NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value e
 _ANSWERS = f"json threshold unknown beam_size {SAMPLING} precision encoding"
 # Each one's function, its operands, with ? after one that may be left out, and its flags.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
-    "view": (looking.view, "file?", _NUMBERS),
+    "view": (inspection.view, "file?", _NUMBERS),
     "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size precision"),
-    "predict": (answering.predict, "model file?", _ANSWERS),
-    "generate": (answering.generate, "model", f"prompt {SAMPLING} precision"),
-    "chat": (answering.chat, "model", f"system prompt {SAMPLING} precision"),
-    "embed": (vectors.embed, "model file?", "prompt precision encoding"),
-    "search": (vectors.search, "model file query", "top rerank precision encoding"),
-    "info": (looking.info, "model?", "precision"),
+    "predict": (inference.predict, "model file?", _ANSWERS),
+    "generate": (inference.generate, "model", f"prompt {SAMPLING} precision"),
+    "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision"),
+    "embed": (embedding.embed, "model file?", "prompt precision encoding"),
+    "search": (embedding.search, "model file query", "top rerank precision encoding"),
+    "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
     "classify": (training.classify, f"{LABELLED} held_out batch_size class_weight freeze_encoder"),
@@ -41,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}; see {self.prog} --help\n")
 
 
-def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], dict[str, Any]]:
+def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], Json]:
     """The command's function, and its keywords, of which those not given are None."""
     parser = _Parser(
         "fwmatrix",
@@ -49,7 +50,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], dict[st
         epilog="With no command, it opens a Python prompt where Matrix is imported.",
     )
     parser.add_argument("--version", action="version", version=f"fwmatrix {fwmatrix.__version__}")
-    parser.set_defaults(command=looking.prompt)
+    parser.set_defaults(command=inspection.prompt)
     commands = parser.add_subparsers(metavar="COMMAND")
     train = commands.add_parser("train", help="Train a model on a file, and save it.")
     jobs = train.add_subparsers(metavar="JOB", required=True)

@@ -4,6 +4,7 @@ from argparse import BooleanOptionalAction
 from typing import Any
 
 from fwmatrix import nn
+from transformer.core.types import Json
 
 
 def flag(keyword: str) -> str:
@@ -30,15 +31,15 @@ def count(value: str) -> int:
     return int(value)
 
 
-def _value(kind: Any, metavar: str, meaning: str) -> dict[str, Any]:
+def _value(kind: Any, metavar: str, meaning: str) -> Json:
     return {"type": kind, "metavar": metavar, "help": meaning}
 
 
-def _switch(meaning: str, action: Any = "store_true") -> dict[str, Any]:
+def _switch(meaning: str, action: Any = "store_true") -> Json:
     return {"action": action, "default": None, "help": meaning}
 
 
-FLAGS: dict[str, dict[str, Any]] = {
+FLAGS: dict[str, Json] = {
     # Files
     "encoding": _value(str, "NAME", "the file's, such as cp1252; UTF-8 by default"),
     "delimiter": _value(character, "CHAR", "what stands between cells; \\t is a tab"),
@@ -101,12 +102,12 @@ SIZES = "num_layers d_model n_heads architecture tokens"
 SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"
 
 
-def taken(options: dict[str, Any], keywords: str) -> dict[str, Any]:
+def taken(options: Json, keywords: str) -> Json:
     """Removes and returns those of the keywords that were given."""
     return {name: options.pop(name) for name in keywords.split() if name in options}
 
 
-def refuse(options: dict[str, Any], reason: str) -> None:
+def refuse(options: Json, reason: str) -> None:
     """Any that are left would have no effect."""
     if options:
         raise ValueError(f"{flag(min(options))} {reason}")

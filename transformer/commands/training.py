@@ -5,6 +5,7 @@ import random
 import sys
 from typing import Any
 
+from transformer.core.types import Json
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.generator import TextGenerator
 from transformer.tasks.translator import Translator
@@ -13,7 +14,7 @@ from transformer.training.data import stratified_split
 
 from .files import check_output, read_text, source_of
 from .flags import LABELLED, PAIRS, SIZES, refuse, taken
-from .opening import is_saved, open_task
+from .loading import is_saved, open_task
 
 MOST_HELD_OUT = 1000  # sources; translating more takes long and tells little more
 PAIRS_SHOWN = 5
@@ -75,7 +76,7 @@ def evaluate(model: str, file: str, **options: Any) -> None:
         print(task.report(texts, [str(each) if str(each) in known else each for each in labels]))
 
 
-def _check_outputs(file: str, options: dict[str, Any]) -> None:
+def _check_outputs(file: str, options: Json) -> None:
     start, checkpoint = options.get("start"), options.get("checkpoint")
     check_output(options["output"], "-o", file, start, checkpoint)
     if checkpoint:

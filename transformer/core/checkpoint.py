@@ -1,126 +1,106 @@
 """The one file format: safetensors, with JSON metadata. docs/file-format.md describes it."""
 
+from __future__ import annotations
+
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import fwmatrix
+from fwmatrix import Matrix
+from transformer import migrations
 
-from .blueprint import PACKINGS, build, describe
-from .parameter import Packing
-from .structure import Contents, Part
+from .arguments import needs_constructor
+from .classes import name_of
+from .structure import Contents, held_by
+from .types import FilePath, Json, Weights
+from .values import NotPlainError, decode, encode
 
-FORMAT_VERSION = 1
-_TRAINING = "training/"  # begins the name of each tensor that only resuming needs
-_SYMPTOMS = (
-    json.JSONDecodeError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)
+if TYPE_CHECKING:
+    from .module import Module
 
-
-class Task:
-    """The base of what saves a model together with more, such as its tokenizer."""
-
-    _by_name: ClassVar[dict[str, type["Task"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        Task._by_name.setdefault(cls.__name__, cls)
-
-    @classmethod
-    def _restore(cls, model: Part, state: dict[str, Any]) -> "Task":
-        raise NotImplementedError
+_SECTIONS = "model", "task", "optimizer", "training"
+_NOT_WEIGHTS = "state/", "optimizer/", "training/"  # how the other tensors' names begin
+_SYMPTOMS = json.JSONDecodeError, LookupError, TypeError, AttributeError, ArithmeticError
 
 
-class Unfinished(NamedTuple):
-    """A training job: the model's weights, the other matrices that it needs, and plain data."""
-
-    weights: dict[str, Any]
-    tensors: dict[str, Any]
-    state: dict[str, Any]
+class Checkpoint(NamedTuple):
+    sections: dict[str, Json]
+    weights: dict[str, Weights]
+    tensors: dict[str, Matrix]
 
 
 def save(
-    model: Part,
-    path: str | os.PathLike[str],
-    task: dict[str, Any] | None = None,
-    training: Unfinished | None = None,
+    model: Module,
+    path: FilePath,
+    sections: Mapping[str, Json] = {},
+    tensors: Mapping[str, Matrix] = {},
 ) -> None:
-    """`task` holds a Task's "class" name, and the state that its `_restore` takes."""
-    metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model))}
-    weights = {name: parameter.stored for name, parameter in Contents(model).parameters.items()}
-    if task is not None:
-        metadata["task"] = json.dumps(task)
-    if training is not None:
-        metadata["training"] = json.dumps(training.state)
-        weights |= {_TRAINING + name: matrix for name, matrix in training.tensors.items()}
-    fwmatrix.save_matrices(path, weights, metadata, digest=True)
+    """With any further sections of metadata, and the tensors that those need."""
+    saved = describe(model)
+    metadata = {key: json.dumps(each) for key, each in {**saved.sections, **sections}.items()}
+    metadata["format_version"] = str(migrations.FORMAT_VERSION)
+    fwmatrix.save_matrices(
+        path, {**saved.weights, **saved.tensors, **tensors}, metadata, digest=True
+    )
 
 
-def load(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
-    """Open a saved model or task. Nothing in the file is executed.
-
-    Classes of your own must be defined or imported first. A `precision`, such as "int8", packs the
-    weights as `Module.pack` does.
-    """
-    with _opened(path) as (file, weights):
-        if "model" not in file.metadata:
-            raise ValueError("it holds matrices but no model; fwmatrix.load_matrices reads those")
-        description = json.loads(file.metadata["model"])
-        model: Any = build(description, [matrix.size for matrix in weights.values()])
-        assign(model, weights)
-        for name, parameter in model.parameters().items():
-            if packing := description["parameters"][name]["packed"]:
-                parameter._pack(Packing(None, transposed=packing == PACKINGS[1]))
-        if precision is not None:
-            model.pack(precision)
-        if "task" not in file.metadata:
-            return model
-        task = json.loads(file.metadata["task"])
-        if task["class"] not in Task._by_name:
-            raise ValueError(
-                f"it needs the task {task['class']}; define or import it first, or upgrade fwmatrix"
-            )
-        if precision is not None:
-            task["params"]["precision"] = precision
-        return Task._by_name[task["class"]]._restore(model, task)
+def describe(model: Module) -> Checkpoint:
+    """Every part is listed, since any may have been replaced or changed after it was built."""
+    contents = Contents(model)
+    tensors: dict[str, Matrix] = {}
+    parameters = {
+        name: {"shape": p.shape, "trainable": bool(p.trainable), "packed": _packed_as(p.stored)}
+        for name, p in contents.parameters.items()
+    }
+    parts = {name: _described(part, tensors) for name, part in contents.modules.items()}
+    weights = {name: parameter.stored for name, parameter in contents.parameters.items()}
+    description = {"parts": parts, "parameters": parameters, "ties": contents.ties}
+    return Checkpoint({"model": description}, weights, tensors)
 
 
-def load_weights(module: Part, path: str | os.PathLike[str]) -> None:
-    with _opened(path) as (_, weights):
-        assign(module, weights)
+def _packed_as(stored: Weights) -> str | None:
+    return None if isinstance(stored, Matrix) else "table" if stored.transposed else "weight"
 
 
-def load_unfinished(path: str | os.PathLike[str]) -> Unfinished:
-    with _opened(path, with_training=True) as (file, weights):
-        if "training" not in file.metadata:
-            raise ValueError("fit did not write it, so it is left alone; give another checkpoint=")
-        state = json.loads(file.metadata["training"])
-        if not {"root", "settings"} <= state.keys():
-            raise ValueError("its training state is damaged")
-        extra = [name for name in weights if name.startswith(_TRAINING)]
-        tensors = {name.removeprefix(_TRAINING): weights.pop(name) for name in extra}
-        return Unfinished(weights, tensors, state)
+def _described(part: Module, tensors: dict[str, Matrix]) -> Json:
+    attributes, unsaved = {}, {}
+    holders = {"dtype", *(name.partition(".")[0] for name, _ in held_by(part, []))}
+    for name, value in part._members().items():
+        if name not in holders and not hasattr(value, "_is_for_training"):
+            try:
+                decode(data := encode(value, tensors), tensors)
+                attributes[name] = data
+            except (NotPlainError, RecursionError):
+                unsaved[name] = label_of(value)
+    arguments = part._arguments and part._arguments._asdict()
+    return name_of(type(part)) | {
+        "arguments": arguments,
+        "constructed": arguments is not None and needs_constructor(type(part)),
+        "dtype": str(Matrix.zeros(0, dtype=part.dtype).dtype),
+        "attributes": attributes,
+        "unsaved": unsaved,
+    }
+
+
+def label_of(value: object) -> str:
+    """Enough to tell whether a constructor gives the same function or object again."""
+    return str(getattr(value, "__name__", type(value).__name__))
 
 
 @contextmanager
-def _opened(
-    path: str | os.PathLike[str], with_training: bool = False
-) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The file and the model's weights. Whatever a damaged one leads to becomes a ValueError."""
+def opened(path: FilePath) -> Iterator[Checkpoint]:
+    """In today's format. Whatever a damaged file leads to, within the block, is a ValueError."""
     with fwmatrix.open_matrices(path) as file:
         try:
-            _check_version(file.metadata)
-            # Every tensor is read, and so checked against the digest, even if it is not kept.
-            every = file.items()
-            yield file, {n: m for n, m in every if with_training or not n.startswith(_TRAINING)}
-        except _SYMPTOMS as error:
+            sections = {k: json.loads(file.metadata[k]) for k in _SECTIONS if k in file.metadata}
+            weights: Json = dict(file)  # every tensor is read, and so checked against the digest
+            migrations.upgrade_file(file.metadata.get("format_version"), sections, weights)
+            others = [name for name in weights if name.startswith(_NOT_WEIGHTS)]
+            yield Checkpoint(sections, weights, {name: weights.pop(name) for name in others})
+        except (*_SYMPTOMS, RecursionError) as error:
             raise ValueError(
                 f"cannot load {os.fspath(path)}: its description is damaged, or does not fit the "
                 f"classes as they are now defined ({error!r:.300})"
@@ -129,29 +109,30 @@ def _opened(
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
 
-def _check_version(metadata: dict[str, str]) -> None:
-    version = metadata.get("format_version", str(FORMAT_VERSION))  # bare weights have none
-    if version not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise ValueError(
-            f"it has format version {version}, and this fwmatrix reads up to version "
-            f"{FORMAT_VERSION}; upgrade fwmatrix"
-        )
+def load_weights(module: Module, path: FilePath) -> None:
+    with opened(path) as saved:
+        present = {name: parameter.stored for name, parameter in module.parameters().items()}
+        migrations.complete_weights(saved.sections, saved.weights, present)
+        assign(module, saved.weights)
 
 
-def assign(module: Part, weights: dict[str, Any]) -> None:
-    module._upgrade(weights)
-    parameters = Contents(module).parameters
-    faults = [f"{name} is missing from the file" for name in parameters if name not in weights]
+def assign(module: Module, weights: Mapping[str, Weights]) -> None:
+    """It takes their memory. If any name or shape is wrong, no weight is changed."""
+    parameters = module.parameters()
+    check_shapes({name: parameter.shape for name, parameter in parameters.items()}, weights)
+    for name, parameter in parameters.items():
+        parameter._adopt(weights[name])
+
+
+def check_shapes(shapes: Mapping[str, tuple[int, ...]], weights: Mapping[str, Weights]) -> None:
+    faults = [f"{name} is missing from the file" for name in shapes if name not in weights]
     for name, matrix in weights.items():
-        if name not in parameters:
+        if name not in shapes:
             faults.append(f"the model has no {name}")
-        elif matrix.shape != parameters[name].shape:
+        elif matrix.shape != shapes[name]:
             faults.append(
-                f"{name} has shape {matrix.shape} in the file but {parameters[name].shape} in the "
-                "model"
+                f"{name} has shape {matrix.shape} in the file but {shapes[name]} in the model"
             )
     if faults:
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ValueError("; ".join(faults[:3]) + more)
-    for name, parameter in parameters.items():
-        parameter._adopt(weights.pop(name))

@@ -4,13 +4,12 @@ import inspect
 import reprlib
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar
 
-from fwmatrix import Generator, nn
+from fwmatrix import nn
 
 from .parameter import check_allowance
 
-Seed: TypeAlias = int | Generator | None
 Item = TypeVar("Item")
 _LIMITS = {"num_layers": 10_000, "beam_size": 10_000, "num_labels": 1_000_000}
 
@@ -23,10 +22,15 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def check_sizes(**sizes: Any) -> None:
-    """Each must be a positive integer."""
+def given(**options: Item | None) -> dict[str, Item]:
+    """Those that are not None, so that a user's part need not take a keyword that is not in use."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def check_sizes(**sizes: int | None) -> None:
+    """Each must be a positive integer. Pass those that may be None through `given`."""
     for name, size in sizes.items():
-        if isinstance(size, bool) or not hasattr(size, "__index__"):
+        if size is None or isinstance(size, bool) or not hasattr(size, "__index__"):
             raise TypeError(f"{name} must be an integer, not {size!r}")
         if size < 1:
             raise ValueError(f"{name} must be at least 1, not {size}")
@@ -36,12 +40,12 @@ def check_sizes(**sizes: Any) -> None:
             check_allowance(size)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_precision(precision: str | None, dtype: Any = "float32") -> None:
+def check_precision(precision: str | None, dtype: object = "float32") -> None:
     if precision is not None:
         check_choice("precision", precision, nn.PRECISIONS if dtype == "float32" else [str(dtype)])
 

@@ -1,10 +1,10 @@
 """Optional dependencies."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-def require(module: str) -> Any:
+def require(module: str) -> ModuleType:
     """Import `module`, or say how to install it."""
     try:
         return import_module(module)

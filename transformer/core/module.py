@@ -1,63 +1,70 @@
 """The base of every layer and model."""
 
 import copy
-import inspect
-import os
-from typing import Any, TypeVar
+import textwrap
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
-from fwmatrix import asmatrix, nn, tape
+from fwmatrix import Matrix
+from fwmatrix.typing import DType, DTypeLike
+from transformer import migrations
 
 from . import checkpoint
-from .calls import TAPE_BACKWARDS, PatchedForward, has_own_backward, traced
+from .arguments import Arguments
 from .checks import check_precision
+from .mode import TRAINING
 from .packing import pack_model
-from .parameter import Parameter
-from .structure import TRAINING, Contents, Part, is_built_in
+from .parameter import Packing, Parameter
+from .structure import CONTAINERS, Contents, held_by, structure_changed
+from .types import FilePath, Json
 
 Same = TypeVar("Same", bound="Module")
+Forward = TypeVar("Forward", bound=Callable[..., object])
+
+_BYPASSABLE: set[object] = set()
 
 
-class Module(Part):
+def bypassable(forward: Forward) -> Forward:
+    """Marks a `forward` whose work a caller may do in a faster way, as by fusing it."""
+    _BYPASSABLE.add(forward)
+    return forward
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    return Matrix.zeros(0, dtype=dtype).dtype
+
+
+class Module:
     """Holds Parameters and other Modules in its attributes, or in lists and dicts there.
 
-    A subclass writes `forward`, and gets `backward` from the tape. One that writes its own
-    `backward` too can `remember` what that will need.
+    A subclass writes `forward`, and a `fwmatrix.Tape` gives the gradients.
     """
 
-    _input_count = 1  # how many of a built-in forward's first arguments are matrices
-    _built_in_forward: Any = None
+    dtype = as_dtype("float32")
+    _arguments: Arguments | None = None  # None if it was put together from parts
+    _contents: Contents | None = None
+    _aliases: ClassVar[tuple[str, ...]] = ()  # members that a descriptor keeps elsewhere
+    _transient: ClassVar[frozenset[str]] = frozenset({"_arguments", "_contents"})  # not members
+    _has_backward: ClassVar[bool] = False
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        if is_built_in(cls):
-            TAPE_BACKWARDS.add(cls.backward)
-        owner = next(base for base in cls.__mro__ if "forward" in vars(base))
-        forward = vars(owner)["forward"]
-        if (owner is cls or not issubclass(owner, Module)) and inspect.isfunction(forward):
-            cls.forward = traced(forward, has_span=not has_own_backward(cls))  # type: ignore[method-assign]
-        if is_built_in(cls):
-            cls._built_in_forward = cls.forward
+        if callable(getattr(cls, "backward", None)) and not cls._has_backward:
+            raise _own_backward(cls)
+
+    def __new__(cls: type[Same], *args: object, **kwargs: object) -> Same:
+        module = super().__new__(cls)
+        vars(module)["_arguments"] = Arguments.of(cls, args, kwargs)
+        return module
+
+    def __init__(self, *, dtype: DTypeLike = "float32") -> None:
+        self.dtype = as_dtype(dtype)
+        for _, item in held_by(self, []):  # those assigned before this call
+            if isinstance(item, Parameter):
+                item._cast(self.dtype)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward")
-
-    def backward(self, *gradients: Any, **options: Any) -> Any:
-        """Walk the last `forward` back from the gradient of its result, or of each item of a tuple.
-
-        It adds to the parameters' gradients, and returns that of the Matrix input, or a tuple.
-        With `rectified`, that input came from a ReLU, and the gradient goes back through it too.
-        """
-        names = "d_out", "d_output", "d_outputs", "d_state"
-        gradients += tuple(options.pop(name) for name in names if name in options)
-        rectified = options.pop("rectified", False)
-        if options:
-            raise TypeError(f"backward got an unexpected keyword argument {min(options)!r}")
-        span = self._recorded()[-1]
-        x = span.input(0) if rectified else None
-        d_inputs = span.backward(*gradients)
-        if x is not None:
-            d_inputs[0] = nn.relu_backward(d_inputs[0], x)
-        return tuple(d_inputs) if len(d_inputs) > 1 else next(iter(d_inputs), None)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)
@@ -67,19 +74,12 @@ class Module(Part):
         """False within `inference()`."""
         return TRAINING.get()
 
-    def remember(self, *values: Any) -> None:
-        """Keep `values` for a `backward` of your own, unless this is inference.
+    def get_head(self) -> "Module | None":
+        """The part that gives a model's outputs. Override it to say which yours is.
 
-        They are not copied, so pass a copy of what may be changed in place before then.
+        Muon leaves a head to Adam, and in "int4" it keeps 8 bits.
         """
-        if TRAINING.get():
-            self.__dict__["_record"] = values
-
-    def recall(self) -> tuple[Any, ...]:
-        """What the last `forward` remembered. It can be had only once."""
-        if "_record" not in self.__dict__:
-            raise self._needs_forward()
-        return tuple(self.__dict__.pop("_record"))
+        return None
 
     def parameters(self) -> dict[str, Parameter]:
         """Every Parameter by its dotted name; a tied one under its first name only."""
@@ -87,21 +87,21 @@ class Module(Part):
 
     def count_params(self) -> int:
         """The number of weights."""
-        return sum(parameter.stored.size for parameter in self.parameters().values())
+        return sum(parameter.stored.size for parameter in self._parameters().values())
 
     def zero_grad(self) -> None:
         for parameter in self._parameters().values():
             parameter._grad = None
 
-    def astype(self: Same, dtype: Any) -> Same:
+    def astype(self: Same, dtype: DTypeLike) -> Same:
         """A copy whose parts and parameters all have this dtype."""
-        twin = copy.deepcopy(self)
-        contents = Contents(twin)
+        duplicate = copy.deepcopy(self)
+        contents = Contents(duplicate)
         for module in contents.modules.values():
-            module._set_dtype(dtype)
+            module.dtype = as_dtype(dtype)
         for parameter in contents.parameters.values():
             parameter._cast(dtype)
-        return twin
+        return duplicate
 
     def pack(self: Same, precision: str | None = None) -> Same:
         """Lay the weights out for fast inference, in place. Returns the module.
@@ -112,39 +112,89 @@ class Module(Part):
         pack_model(self, precision)
         return self
 
-    def save_weights(self, path: str | os.PathLike[str]) -> None:
+    def save_weights(self, path: FilePath) -> None:
         """Write a checkpoint, which `load_weights` reads."""
         checkpoint.save(self, path)
 
-    def load_weights(self, path: str | os.PathLike[str]) -> None:
+    def load_weights(self, path: FilePath) -> None:
         """Take a checkpoint's weights. Every name and shape is checked before any is changed."""
         checkpoint.load_weights(self, path)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, PatchedForward(self, value) if name == "forward" else value)
+    def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
+        """Those of its own parameters that gain by being packed."""
+        return {}
 
-    def _as_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        inputs = args[: self._input_count]
-        return *(x if x is None else asmatrix(x, self.dtype) for x in inputs), *args[len(inputs) :]
+    def _calibrate(self) -> None:
+        """Runs on typical input, if it knows of any, for the sake of rounding its weights."""
 
-    def _has_built_in_forward(self) -> bool:
-        """Whether a shortcut around `forward` would bypass nothing of the user's."""
-        return getattr(self.forward, "__func__", None) is type(self)._built_in_forward
+    def _fused(self) -> dict[str, list[int]]:
+        """Its Linears that are several side by side, by attribute, with the widths of those."""
+        return {}
 
-    def _recorded(self) -> list[tape.Span]:
-        """The spans of the last call, from that of the furthest parent's forward."""
-        if getattr(self.forward, "__func__", None) is Module.forward:
-            raise NotImplementedError(f"{type(self).__name__} has no backward, nor a forward")
-        spans: list[tape.Span] = self.__dict__.get("_spans", [])
-        if not spans or spans[-1].is_spent:
-            raise self._needs_forward()
-        return spans
+    def _can_bypass_forward(self) -> bool:
+        """False if `forward` is overridden or patched, since that must then be called."""
+        return getattr(self.forward, "__func__", None) in _BYPASSABLE
 
-    def _needs_forward(self) -> RuntimeError:
-        return RuntimeError(
-            f"{type(self).__name__}.backward needs a forward before it: one for each backward, "
-            "outside inference() and outside any Tape, which has a backward of its own"
-        )
+    def _members(self) -> Json:
+        """The attributes that are searched, copied and saved."""
+        own = {name: item for name, item in vars(self).items() if name not in self._transient}
+        return {name: getattr(self, name, None) for name in self._aliases} | own
+
+    def _parameters(self) -> dict[str, Parameter]:
+        """Searching at each step would cost as much as a small model's step."""
+        contents = self._contents
+        if contents is None or not contents.is_current():
+            contents = Contents(self)
+            contents.modules.clear()  # which would hold this module in a circle
+            if TRAINING.get():
+                vars(self)["_contents"] = contents
+        return contents.parameters
+
+    def __setattr__(self, name: str, value: object) -> None:
+        old = getattr(self, name, None) if name in self._aliases else vars(self).get(name)
+        if isinstance(old, Parameter) and not isinstance(value, Parameter | Module | None):
+            raise TypeError(
+                f"{name} is a Parameter, and would no longer be trained or saved; assign to "
+                f"{name}.value instead"
+            )
+        if name == "backward" and callable(value) and not isinstance(value, Module):
+            raise _own_backward(type(self))
+        super().__setattr__(name, value)
+        if isinstance(value, _SEARCHED) or isinstance(old, _SEARCHED):
+            structure_changed()
+            if not isinstance(value, Module):
+                Contents(self)  # gives new parameters this module's dtype
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        structure_changed()
+
+    def __getstate__(self) -> Json:
+        arguments = self._arguments and self._arguments._asdict()
+        return migrations.stamped(self._members() | {"_arguments": arguments})
+
+    def __setstate__(self, state: Json) -> None:
+        members = migrations.module_state(type(self), state)
+        if isinstance(arguments := members.get("_arguments"), dict):
+            members["_arguments"] = Arguments(**arguments)
+        for name in members.keys() & self._aliases:
+            object.__setattr__(self, name, members.pop(name))
+        vars(self).update(members)
+
+    def __repr__(self) -> str:
+        shown = self._arguments.shown(type(self)) if self._arguments else []
+        shown += [] if self.dtype == Module.dtype else [f"dtype='{self.dtype}'"]
+        own = Contents(self).modules
+        parts = [f"{name}: {own[name]!r}" for name, _ in held_by(self, []) if name in own]
+        lines = [f"{type(self).__name__}({', '.join(shown)})"]
+        return "\n".join(lines + [textwrap.indent(part, "  ") for part in parts])
 
 
-TAPE_BACKWARDS.add(Module.backward)
+_SEARCHED = (Parameter, Module, *CONTAINERS)
+
+
+def _own_backward(cls: type) -> TypeError:
+    return TypeError(
+        f"{cls.__name__} defines a backward, which nothing would call. Delete it, and a Tape will "
+        "differentiate the forward; or keep its rule by putting both under fwmatrix.custom_gradient"
+    )

@@ -1,15 +1,19 @@
 """A weight and its gradient."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from fwmatrix import Matrix, asmatrix, nn, tape
+from fwmatrix import Matrix, asmatrix, nn
+from fwmatrix.typing import DTypeLike, MatrixLike
 
-Weights = TypeVar("Weights", bound=Matrix | nn.PackedWeight)
+from .mode import setting
+from .types import Json, Weights
+
+Stored = TypeVar("Stored", bound=Weights)
 MOST_WEIGHTS = 20_000_000_000  # in a stack or in one parameter: 80 GB
 _SMALLEST_COST = 5000  # of a parameter, in elements: its Python objects take as long as those
 
@@ -26,23 +30,18 @@ class _Loading:
         self.allowance = 4 * sum(max(size, _SMALLEST_COST) for size in sizes) + 10_000_000
         self.unset = unset
         # One for each shape, as any that is let go joins the storage pool and soon takes memory.
-        self.placeholder = cache(Matrix.empty)
+        self.placeholder: Callable[..., Matrix] = cache(Matrix.empty)
 
 
 _LOADING: ContextVar[_Loading | None] = ContextVar("loading", default=None)
 
 
-@contextmanager
-def weights_to_be_loaded(sizes: Iterable[int], *, unset: bool = True) -> Iterator[None]:
+def weights_to_be_loaded(sizes: Iterable[int], *, unset: bool) -> AbstractContextManager[None]:
     """Within it, a model far larger than weights of these sizes is refused before it is built.
 
     With `unset`, built-in layers spend no time or memory on random weights.
     """
-    token = _LOADING.set(_Loading(sizes, unset))
-    try:
-        yield
-    finally:
-        _LOADING.reset(token)
+    return setting(_LOADING, _Loading(sizes, unset))
 
 
 def check_weights(count: int) -> None:
@@ -60,10 +59,10 @@ def check_allowance(elements: int, *, spend: bool = False) -> None:
 class _Stored:
     """Tells tapes whose weights these are. With no `__get__`, reading them costs no call."""
 
-    def __set__(self, parameter: "Parameter", weights: Matrix | nn.PackedWeight) -> None:
+    def __set__(self, parameter: "Parameter", weights: Weights) -> None:
         if "stored" in vars(parameter):
-            tape.own(parameter.stored, None)
-        vars(parameter)["stored"] = tape.own(weights, parameter)
+            nn.bind(parameter.stored, None)
+        vars(parameter)["stored"] = nn.bind(weights, parameter)
 
 
 class Parameter:
@@ -73,9 +72,9 @@ class Parameter:
     leave it alone unless it is `trainable`.
     """
 
-    stored: Matrix | nn.PackedWeight = _Stored()  # type: ignore[assignment]
+    stored: Weights = _Stored()  # type: ignore[assignment]
 
-    def __init__(self, value: Any, *, trainable: bool = True) -> None:
+    def __init__(self, value: MatrixLike, *, trainable: bool = True) -> None:
         self.stored = Matrix(value)  # what layers hand to kernels
         check_allowance(self.stored.size, spend=True)
         self.trainable = trainable
@@ -83,17 +82,21 @@ class Parameter:
         self._has_module = False
 
     @classmethod
-    def _drawn(
-        cls, draw: Callable[..., Matrix], *shape: int, dtype: Any, **options: Any
-    ) -> "Parameter":
+    def _holding(cls, weights: Weights) -> "Parameter":
+        """With no copy."""
         parameter = cls([0])
+        parameter.stored = weights
+        return parameter
+
+    @classmethod
+    def _drawn(
+        cls, draw: Callable[..., Matrix], *shape: int, dtype: DTypeLike, **options: object
+    ) -> "Parameter":
         check_weights(math.prod(map(int, shape)))
         check_allowance(math.prod(shape), spend=True)
         if (loading := _LOADING.get()) and loading.unset:
-            parameter.stored = loading.placeholder(*shape, dtype=dtype)
-        else:
-            parameter.stored = draw(*shape, dtype=dtype, **options)
-        return parameter
+            return cls._holding(loading.placeholder(*shape, dtype=dtype))
+        return cls._holding(draw(*shape, dtype=dtype, **options))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,7 +114,7 @@ class Parameter:
         return stored
 
     @value.setter
-    def value(self, value: Any) -> None:
+    def value(self, value: MatrixLike) -> None:
         if value is not self.stored:  # as after `p.value -= step`
             self.stored = self._fitted(Matrix(value, self.stored.dtype))
 
@@ -125,21 +128,21 @@ class Parameter:
         return self._grad
 
     @grad.setter
-    def grad(self, value: Any) -> None:
+    def grad(self, value: MatrixLike) -> None:
         if value is not self._grad:
             self._grad = self._fitted(Matrix(value, self.stored.dtype))
 
     def zero_grad(self) -> None:
         self._grad = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Json) -> None:
         for name, value in state.items():
             setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self.stored.dtype})"
 
-    def _adopt(self, value: Matrix | nn.PackedWeight) -> None:
+    def _adopt(self, value: Weights) -> None:
         """Assign, without copying, what nothing else holds."""
         dtype, self.stored = self.stored.dtype, self._fitted(value)
         self._cast(dtype)
@@ -152,14 +155,14 @@ class Parameter:
             packed = nn.pack(stored.T if transposed else stored, precision, inputs=inputs)
             self.stored = packed.T if transposed else packed
 
-    def _cast(self, dtype: Any) -> None:
+    def _cast(self, dtype: DTypeLike) -> None:
         if self.stored.dtype != dtype:
             self.stored = asmatrix(self.stored, dtype)
         if self._grad is not None:
             self._grad = asmatrix(self.grad, dtype)
         self._has_module = True
 
-    def _fitted(self, matrix: Weights) -> Weights:
+    def _fitted(self, matrix: Stored) -> Stored:
         if matrix.shape != self.shape:
             raise ValueError(
                 f"cannot give shape {matrix.shape} to a Parameter of shape {self.shape}"

@@ -1,9 +1,10 @@
 """A model as a table."""
 
-from .structure import Contents, Part
+from .module import Module
+from .structure import Contents
 
 
-def summary(model: Part) -> str:
+def summary(model: Module) -> str:
     """A row for each module that holds parameters of its own, and the totals."""
     contents = Contents(model)
     shapes: dict[str, list[str]] = {}

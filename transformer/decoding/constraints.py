@@ -1,12 +1,17 @@
 """Decoding that can only write JSON which fits a schema, through the `llguidance` library."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fwmatrix import Matrix
 from transformer.core.extras import require
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 # Free white space lets a small model write it for ever, and `lenient` would skip unknown keywords.
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -14,10 +19,10 @@ _STYLE |= {"lenient": False, "coerce_one_of": False}
 
 
 class JsonConstraint:
-    """Follows each of `count` replies. `tokenizer` is a `tokenizers.Tokenizer`."""
+    """Follows each of `count` replies."""
 
     def __init__(
-        self, schema: Any, tokenizer: Any, size: int, ends: tuple[int, ...], count: int
+        self, schema: object, tokenizer: Tokenizer, size: int, ends: tuple[int, ...], count: int
     ) -> None:
         if not isinstance(schema, Mapping):
             raise TypeError(f"json_schema must be a dict, not {schema!r:.60}")
@@ -49,6 +54,6 @@ class JsonConstraint:
 
 
 @lru_cache(maxsize=2)
-def _vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Any:
+def _vocabulary(tokenizer: Tokenizer, size: int, ends: tuple[int, ...]) -> object:
     """It takes a good part of a second to build."""
     return require("llguidance").LLTokenizer(tokenizer.to_str(), n_vocab=size, eos_token=list(ends))

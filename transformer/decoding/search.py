@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from fwmatrix import Generator, Matrix, nn
-from transformer.core.calls import inference
-from transformer.core.checks import Seed
+from transformer.core.mode import inference
+from transformer.core.types import Seed
 
 # For each row of the next step: the row of this one that it continues, and its new token.
 Moves = list[tuple[int, int]]
@@ -59,7 +59,7 @@ def decode(state: State, prompts: list[list[int]], search: Search) -> list[list[
     return search.outputs
 
 
-class Picking:
+class Greedy:
     """The greedy continuation of each prompt, of at most its limit of tokens, at least 1."""
 
     def __init__(self, limits: list[int], end_id: Ends) -> None:
@@ -88,7 +88,7 @@ class Picking:
         return nn.sample(logits, temperature=0)
 
 
-def tokens_of(number: int, search: Picking, stepping: Iterator[None]) -> Iterator[int]:
+def tokens_of(number: int, search: Greedy, stepping: Iterator[None]) -> Iterator[int]:
     """One prompt's tokens as they come. It takes the `steps` that it needs, for the whole batch."""
     tokens, given = search.outputs[number], 0
     while given < len(tokens) or search.is_running(number):
@@ -99,7 +99,7 @@ def tokens_of(number: int, search: Picking, stepping: Iterator[None]) -> Iterato
             given += 1
 
 
-class Sampling(Picking):
+class Sampling(Greedy):
     """Draws each token as `nn.sample` does with `options`, from the first `choices` ids.
 
     First, the logit of each token that the row already holds is divided by `repetition_penalty`,
@@ -204,7 +204,7 @@ def likeliest(limits: list[int], end_id: Ends, size: int, length_penalty: float)
     """Greedy or beam search."""
     if not 0 <= length_penalty <= 10:
         raise ValueError(f"length_penalty must be from 0 to 10, not {length_penalty}")
-    return Picking(limits, end_id) if size == 1 else Beams(limits, end_id, size, length_penalty)
+    return Greedy(limits, end_id) if size == 1 else Beams(limits, end_id, size, length_penalty)
 
 
 def as_ids(ends: Ends) -> list[int]:

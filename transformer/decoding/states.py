@@ -2,13 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from itertools import accumulate
-from typing import Any
+from typing import Protocol
 
 from fwmatrix import Matrix
 from transformer.core.checks import warn
 from transformer.core.module import Module
 
 from .search import State
+
+
+class Cache(Protocol):
+    """What a part keeps for each row."""
+
+    lengths: list[int]
+
+    def select(self, rows: list[int]) -> None: ...
 
 
 class Cached:
@@ -19,7 +27,7 @@ class Cached:
         self,
         features: Callable[[list[list[int]], list[int]], Matrix],
         projection: Module,
-        caches: Iterable[Any],
+        caches: Iterable[Cache],
         uncached: State,
     ) -> None:
         self._features, self._projection, self._caches = features, projection, list(caches)

@@ -1,21 +1,23 @@
 """Multi-head self-attention."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fwmatrix import Generator, Matrix, concatenate, nn
-from transformer.core.checks import Seed, check_sizes
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_sizes
 from transformer.core.module import Module
+from transformer.core.parameter import Parameter
+from transformer.core.types import Json, Lengths, Seed
 
 from .cache import KeyValueCache
 from .dropout import Dropout
 from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
 from .norm import RMSNorm
-from .positions import rotated, rotated_from
+from .positions import Positions, rotated, rotated_from
 
 
-class Heads(Module):
+class MultiHeadBase(Module):
     """What self-attention and cross-attention share: their heads, and dropout of their weights."""
 
     kv_heads: int | None = None
@@ -28,7 +30,7 @@ class Heads(Module):
         kv_heads: int | None,
         scale: float | None,
         rate: float,
-        dtype: Any,
+        dtype: DTypeLike,
         seed: Seed,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -46,14 +48,14 @@ class Heads(Module):
         size = head_size or d_model // self.n_heads
         return size * self.n_heads, size * (self.kv_heads or self.n_heads)
 
-    def _kernel_options(self, **options: Any) -> dict[str, Any]:
+    def _kernel_options(self, **options: object) -> Json:
         options["kv_heads"], options["scale"] = self.kv_heads, self.scale
         if self.dropout and self.training:
             options |= {"dropout": self.dropout.rate, "seed": self.dropout.generator}
         return options
 
 
-class MultiHeadAttention(Heads):
+class MultiHeadAttention(MultiHeadBase):
     """[q k v] = qkv(x); y = output(softmax(scale q k' + mask) v), head by head.
 
     x is (seq, d_model), (batch, seq, d_model), or flat (tokens, d_model) with `lengths`. With
@@ -71,8 +73,8 @@ class MultiHeadAttention(Heads):
 
     rotary = False
     rotary_frequencies: tuple[float, ...] | None = None
-    query_norm: Any = None
-    key_norm: Any = None
+    query_norm: Module | None = None
+    key_norm: Module | None = None
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class MultiHeadAttention(Heads):
         bias: bool = True,
         qkv_bias: bool | None = None,
         attention_dropout: float = 0.0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         seed = Generator(seed)
@@ -114,17 +116,17 @@ class MultiHeadAttention(Heads):
 
     def forward(
         self,
-        x: Any,
+        x: MatrixLike,
         *,
-        lengths: Any = None,
+        lengths: Lengths = None,
         cache: KeyValueCache | None = None,
-        mask: Any = None,
-        positions: Any = None,
-        relative_bias: Any = None,
-    ) -> Any:
+        mask: MatrixLike | None = None,
+        positions: Positions = None,
+        relative_bias: MatrixLike | None = None,
+    ) -> Matrix:
         qkv = self.qkv.forward(x)
-        if self.query_norm is not None:
-            qkv = self._normed(qkv)
+        if self.query_norm is not None and self.key_norm is not None:
+            qkv = self._normed(qkv, self.query_norm, self.key_norm)
         if self.rotary:
             qkv = self._rotated(qkv, lengths, cache, positions)
         elif positions is not None:
@@ -138,10 +140,10 @@ class MultiHeadAttention(Heads):
         q, keys_values = qkv[..., :d], qkv[..., d:]
         if cache is None:
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))
-        cache.extend(keys_values, lengths)
+        cache.extend(keys_values, lengths or [len(qkv)])
         return self.output.forward(cache.attend(q, self.n_heads, **options))
 
-    def attention_weights(self, x: Any) -> Matrix:
+    def attention_weights(self, x: MatrixLike) -> Matrix:
         """For one sequence, the (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.forward, x)[0]
 
@@ -149,20 +151,22 @@ class MultiHeadAttention(Heads):
         size = self._head_size(self.qkv.weight)
         return {"qkv": [size * self.n_heads, *[size * (self.kv_heads or self.n_heads)] * 2]}
 
-    def _head_size(self, qkv: Any) -> int:
-        return int(qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads)))
+    def _head_size(self, qkv: Matrix | Parameter) -> int:
+        return qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads))
 
-    def _normed(self, qkv: Matrix) -> Matrix:
+    def _normed(self, qkv: Matrix, query_norm: Module, key_norm: Module) -> Matrix:
         size = self._head_size(qkv)
         queries, keys = size * self.n_heads, size * (self.kv_heads or self.n_heads)
         q, k = qkv[..., :queries], qkv[..., queries:-keys]
-        q = self.query_norm.forward(q.reshape(-1, size)).reshape(q.shape)
-        k = self.key_norm.forward(k.reshape(-1, size)).reshape(k.shape)
+        q = query_norm.forward(q.reshape(-1, size)).reshape(q.shape)
+        k = key_norm.forward(k.reshape(-1, size)).reshape(k.shape)
         return concatenate([q, k, qkv[..., -keys:]], axis=-1)
 
-    def _rotated(self, qkv: Matrix, lengths: Any, cache: Any, positions: Any) -> Matrix:
+    def _rotated(
+        self, qkv: Matrix, lengths: Lengths, cache: KeyValueCache | None, positions: Positions
+    ) -> Matrix:
         turned = self.n_heads + (self.kv_heads or self.n_heads)
         frequencies = self.rotary_frequencies or self._head_size(qkv)
-        if cache is None or positions is not None:
+        if cache is None or lengths is None or positions is not None:
             return rotated(qkv, turned, frequencies, lengths, positions)
         return rotated_from(qkv, turned, frequencies, lengths, cache.lengths or [0] * len(lengths))

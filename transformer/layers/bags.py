@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 from fwmatrix import Matrix, nn
+from fwmatrix.typing import DTypeLike
 from transformer.core.checks import check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.types import Lengths
 
 
 class BagEmbedding(Module):
@@ -17,17 +18,15 @@ class BagEmbedding(Module):
     stepped. Under Adam, `scale` multiplies the rate at which they learn.
     """
 
-    _input_count = 0
-
     def __init__(
-        self, vocab_size: int, d_model: int, *, scale: float = 1.0, dtype: Any = "float32"
+        self, vocab_size: int, d_model: int, *, scale: float = 1.0, dtype: DTypeLike = "float32"
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(vocab_size=vocab_size, d_model=d_model)
         self.scale = scale
         self.weight = Parameter(Matrix.zeros(vocab_size, d_model, dtype=dtype))
 
-    def forward(self, bags: Sequence[Sequence[int]], *, lengths: Any = None) -> Matrix:
+    def forward(self, bags: Sequence[Sequence[int]], *, lengths: Lengths = None) -> Matrix:
         ids, sizes = list(chain.from_iterable(bags)), list(map(len, bags))
         sums = nn.embedding(self.weight.stored, ids, lengths=sizes, combiner="sqrtn", sparse=True)
         return self.scale * sums

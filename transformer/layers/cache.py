@@ -1,9 +1,11 @@
 """What attention keeps from one step of decoding to the next."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from fwmatrix import Matrix, nn
+from transformer.core.types import Json, Lengths
 
 # The room that a batch has beyond its needs. It costs nothing until it is written, unless it is so
 # large that it gets huge pages.
@@ -21,7 +23,7 @@ class KeyValueCache:
         self._sheets: list[int] = []  # each row's
         self._hold(Matrix.zeros(0, 0, 0))
 
-    def extend(self, keys_values: Matrix, lengths: list[int]) -> None:
+    def extend(self, keys_values: Matrix, lengths: Sequence[int]) -> None:
         """Append flat (tokens, 2 d) keys and values, of which row i has lengths[i]."""
         rows = len(lengths)
         if not self.lengths:
@@ -43,7 +45,7 @@ class KeyValueCache:
             done += length
 
     def attend(
-        self, queries: Matrix, n_heads: int, lengths: Any, causal: bool = False, **options: Any
+        self, queries: Matrix, n_heads: int, lengths: Lengths, causal: bool = False, **options: Any
     ) -> Matrix:
         """`nn.attention` of flat queries over what each row has seen."""
         return nn.attention(
@@ -57,7 +59,7 @@ class KeyValueCache:
         self.lengths = [self.lengths[row] for row in rows]
         self._hold(self._store)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Json) -> None:
         """A copy needs views of its own store."""
         vars(self).update(state)
         self._hold(self._store)
@@ -79,8 +81,3 @@ class KeyValueCache:
         self._key_starts = [sheet * capacity for sheet in self._sheets]
         self._is_regrouped = self._sheets != list(range(sheets))
         self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """Those that are not None, so that a user's part need not take a keyword that is not in use."""
-    return {name: value for name, value in options.items() if value is not None}

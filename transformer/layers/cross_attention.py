@@ -5,13 +5,13 @@ While decoding, an empty `cache` is filled with the keys and values, and a fille
 them.
 """
 
-from typing import Any
-
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
-from transformer.core.checks import Seed, check_sizes
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_sizes
 from transformer.core.module import Module
+from transformer.core.types import Json, Lengths, Seed
 
-from .attention import Heads
+from .attention import MultiHeadAttention, MultiHeadBase
 from .cache import KeyValueCache
 from .inspection import attend, watch_attention
 from .linear import Linear, glorot
@@ -23,9 +23,7 @@ class Attention(Module):
     It has one head and no bias. The inputs are (seq, d_model), (batch, seq, d_model) or flat.
     """
 
-    _input_count = 3
-
-    def __init__(self, d_model: int, *, dtype: Any = "float32", seed: Seed = None) -> None:
+    def __init__(self, d_model: int, *, dtype: DTypeLike = "float32", seed: Seed = None) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model)
         seed = Generator(seed)
@@ -33,12 +31,12 @@ class Attention(Module):
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
+        query: MatrixLike,
+        key: MatrixLike,
+        value: MatrixLike,
         *,
-        lengths: Any = None,
-        key_lengths: Any = None,
+        lengths: Lengths = None,
+        key_lengths: Lengths = None,
         cache: KeyValueCache | None = None,
     ) -> Matrix:
         q = nn.linear(asmatrix(query, self.dtype), self.Wq.stored)
@@ -47,18 +45,16 @@ class Attention(Module):
             v = nn.linear(asmatrix(value, self.dtype), self.Wv.stored)
             if cache is None:
                 return attend(q, (k, v), 1, lengths=lengths, key_lengths=key_lengths)
-            cache.extend(concatenate([k, v], axis=-1), key_lengths)
+            cache.extend(concatenate([k, v], axis=-1), key_lengths or [len(k)])
         return cache.attend(q, 1, lengths)
 
-    def attention_weights(self, query: Any, key: Any) -> Matrix:
+    def attention_weights(self, query: MatrixLike, key: MatrixLike) -> Matrix:
         """For one sequence, the (1, queries, keys) weights."""
         return watch_attention(self.forward, query, key, key)[0]
 
 
-class CrossAttention(Heads):
+class CrossAttention(MultiHeadBase):
     """q = query(x); [k v] = key_value(memory); y = output(attention(q, k, v)), head by head."""
-
-    _input_count = 2
 
     def __init__(
         self,
@@ -70,32 +66,43 @@ class CrossAttention(Heads):
         scale: float | None = None,
         bias: bool = True,
         attention_dropout: float = 0.0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         seed = Generator(seed)
         super().__init__(n_heads, kv_heads, scale, attention_dropout, dtype, seed)
         queries, keys = self._widths(d_model, head_size)
-        linear: dict[str, Any] = {"bias": bias, "dtype": dtype, "seed": seed}
+        linear: Json = {"bias": bias, "dtype": dtype, "seed": seed}
         self.query = Linear(d_model, queries, **linear)
         self.key_value = Linear(d_model, 2 * keys, **linear)
         self.output = Linear(queries, d_model, **linear)
 
+    @classmethod
+    def like(cls, other: MultiHeadAttention, seed: Seed) -> "CrossAttention":
+        """With the heads, the scale and the dropout of a self-attention."""
+        queries, d_model = other.output.weight.shape
+        return cls(
+            d_model, other.n_heads, kv_heads=other.kv_heads, head_size=queries // other.n_heads,
+            scale=other.scale, bias=other.output.bias is not None, dtype=other.dtype, seed=seed,
+            attention_dropout=other.dropout.rate if other.dropout else 0.0,
+        )  # fmt: skip
+
     def forward(
         self,
-        x: Any,
-        memory: Any,
+        x: MatrixLike,
+        memory: MatrixLike,
         *,
-        lengths: Any = None,
-        memory_lengths: Any = None,
+        lengths: Lengths = None,
+        memory_lengths: Lengths = None,
         cache: KeyValueCache | None = None,
-    ) -> Any:
+    ) -> Matrix:
         q, options = self.query.forward(x), self._kernel_options(lengths=lengths)
         if cache is None:
             keys_values, options["key_lengths"] = self.key_value.forward(memory), memory_lengths
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))
         if not cache.lengths:
-            cache.extend(self.key_value.forward(memory), memory_lengths)
+            keys_values = self.key_value.forward(memory)
+            cache.extend(keys_values, memory_lengths or [len(keys_values)])
         return self.output.forward(cache.attend(q, self.n_heads, **options))
 
     def _fused(self) -> dict[str, list[int]]:

@@ -1,23 +1,22 @@
 """Dropout."""
 
-from typing import Any
-
 from fwmatrix import Generator, Matrix, asmatrix, nn
-from transformer.core.checks import Seed
+from fwmatrix.typing import DTypeLike, MatrixLike
 from transformer.core.module import Module
+from transformer.core.types import Lengths, Seed
 
 
 class Dropout(Module):
     """In training, zeroes each element with probability `rate` and divides the rest by 1 - rate."""
 
-    def __init__(self, rate: float, *, dtype: Any = "float32", seed: Seed = None) -> None:
+    def __init__(self, rate: float, *, dtype: DTypeLike = "float32", seed: Seed = None) -> None:
         super().__init__(dtype=dtype)
         if not 0 <= rate < 1:
             raise ValueError(f"the dropout rate must be at least 0 and below 1, not {rate}")
         self.rate = rate
         self.generator = Generator(seed)
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         inputs = asmatrix(x, self.dtype)
         if not (self.rate and self.training):
             return inputs

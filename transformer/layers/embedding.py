@@ -1,11 +1,13 @@
 """From ids to vectors, and back."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from fwmatrix import Matrix, asmatrix, nn
-from transformer.core.checks import Seed, check_sizes
-from transformer.core.module import Module
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_sizes
+from transformer.core.module import Module, bypassable
 from transformer.core.parameter import Packing, Parameter
+from transformer.core.types import Lengths, Seed
 
 
 class Embedding(Module):
@@ -15,8 +17,6 @@ class Embedding(Module):
     rows that were used, which is much faster for a large table.
     """
 
-    _input_count = 0
-
     def __init__(
         self,
         vocab_size: int,
@@ -25,7 +25,7 @@ class Embedding(Module):
         std: float = 1.0,
         scale: float = 1.0,
         sparse: bool = False,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -35,7 +35,9 @@ class Embedding(Module):
             Matrix.normal, vocab_size, d_model, std=std, seed=seed, dtype=dtype
         )
 
-    def forward(self, ids: Any, *, lengths: Any = None) -> Matrix:
+    def forward(
+        self, ids: Sequence[int] | Sequence[Sequence[int]], *, lengths: Lengths = None
+    ) -> Matrix:
         rows = nn.embedding(self.weight.stored, ids, sparse=self.sparse)
         return rows if self.scale == 1 else self.scale * rows
 
@@ -47,16 +49,12 @@ class Embedding(Module):
 class TiedProjection(Module):
     """y = x weight', from (tokens, d_model) to a score for each row of an embedding's weight."""
 
-    weight: Parameter
+    def __init__(self, embedding: Embedding) -> None:
+        super().__init__(dtype=embedding.dtype)
+        self.weight = embedding.weight
 
-    @classmethod
-    def of(cls, embedding: Embedding) -> "TiedProjection":
-        """Not the constructor's work, since a checkpoint records only plain arguments."""
-        projection = cls(dtype=embedding.dtype)
-        projection.weight = embedding.weight
-        return projection
-
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+    @bypassable
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         return nn.linear(asmatrix(x, self.dtype), self.weight.stored.T)
 
     def _packings(self, precision: str | None) -> dict[Parameter, Packing]:

@@ -5,20 +5,16 @@ from contextvars import ContextVar
 from typing import Any
 
 from fwmatrix import Matrix, concatenate, nn
-from transformer.core.calls import inference
+from transformer.core.mode import inference, setting
 
 _REPORTS: ContextVar[list[Matrix] | None] = ContextVar("attention weights", default=None)
 
 
-def watch_attention(forward: Callable[..., Any], *inputs: Any) -> list[Matrix]:
+def watch_attention(forward: Callable[..., object], *inputs: object) -> list[Matrix]:
     """The weights of each attention that `forward(*inputs)` runs, in order, under inference."""
     reports: list[Matrix] = []
-    token = _REPORTS.set(reports)
-    try:
-        with inference():
-            forward(*inputs)
-    finally:
-        _REPORTS.reset(token)
+    with inference(), setting(_REPORTS, reports):
+        forward(*inputs)
     return reports
 
 
@@ -26,7 +22,9 @@ def is_watched() -> bool:
     return _REPORTS.get() is not None
 
 
-def attend(q: Matrix, keys_values: Any, n_heads: int, **options: Any) -> Matrix:
+def attend(
+    q: Matrix, keys_values: Matrix | tuple[Matrix, Matrix], n_heads: int, **options: Any
+) -> Matrix:
     """`nn.attention` that can be watched, of a pair (k, v) or of both side by side."""
     if isinstance(keys_values, Matrix):
         width = keys_values.shape[-1] // 2

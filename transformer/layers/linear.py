@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import fwmatrix
 from fwmatrix import Generator, Matrix, asmatrix, nn
-from transformer.core.checks import Seed, check_choice, check_sizes
-from transformer.core.module import Module
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_choice, check_sizes
+from transformer.core.module import Module, bypassable
+from transformer.core.packing import CALIBRATION
 from transformer.core.parameter import Packing, Parameter
 from transformer.core.structure import Contents
+from transformer.core.types import Lengths, Seed
 
 ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "relu": nn.relu,
@@ -26,11 +28,12 @@ ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "geglu_tanh": partial(nn.gated, activation="gelu_tanh"),
     "reglu": partial(nn.gated, activation="relu"),
 }
+FUSED = frozenset(["relu", "relu2", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"])
 GATED = ("swiglu", "geglu", "geglu_tanh", "reglu")  # which halve the width
 NARROWEST_PACKED = 16  # a head of a few classes would be mostly padding, and is best left exact
 
 
-def glorot(d_in: int, d_out: int, dtype: Any, seed: Seed) -> Parameter:
+def glorot(d_in: int, d_out: int, dtype: DTypeLike, seed: Seed) -> Parameter:
     """Uniform weights that keep the variance of both a signal and its gradient."""
     limit = math.sqrt(6 / (d_in + d_out))
     return Parameter._drawn(
@@ -42,16 +45,28 @@ class Linear(Module):
     """y = x weight + bias, from (..., d_in) to (..., d_out). The weights start as Glorot's."""
 
     def __init__(
-        self, d_in: int, d_out: int, *, bias: bool = True, dtype: Any = "float32", seed: Seed = None
+        self,
+        d_in: int,
+        d_out: int,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike = "float32",
+        seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_in=d_in, d_out=d_out)
         self.weight = glorot(d_in, d_out, dtype, seed)
         self.bias = Parameter(Matrix.zeros(d_out)) if bias else None
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
-        bias = self.bias.stored if self.bias else None
-        return nn.linear(asmatrix(x, self.dtype), self.weight.stored, bias)
+    @bypassable
+    def forward(
+        self, x: MatrixLike, *, lengths: Lengths = None, activation: str | None = None
+    ) -> Matrix:
+        """With one of `nn.linear`'s activations, that is fused into the product."""
+        x, bias = asmatrix(x, self.dtype), self.bias.stored if self.bias else None
+        if calibrate := CALIBRATION.get():
+            calibrate(self.weight, x)
+        return nn.linear(x, self.weight.stored, bias, activation=activation)
 
     def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
         is_wide = min(self.weight.shape) >= NARROWEST_PACKED
@@ -61,13 +76,15 @@ class Linear(Module):
 class Activation(Module):
     """y = function(x). One of ACTIVATIONS, given by its name, can be saved."""
 
-    def __init__(self, function: str | Callable[[Matrix], Any], *, dtype: Any = "float32") -> None:
+    def __init__(
+        self, function: str | Callable[[Matrix], Matrix], *, dtype: DTypeLike = "float32"
+    ) -> None:
         super().__init__(dtype=dtype)
         if not callable(function):
             check_choice("a layer that is not a Module or a function", function, ACTIVATIONS)
         self.function = function
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Any:
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         function = self.function if callable(self.function) else ACTIVATIONS[self.function]
         return function(asmatrix(x, self.dtype))
 
@@ -87,7 +104,7 @@ class FeedForward(Module):
         *,
         activation: str = "relu",
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -98,8 +115,11 @@ class FeedForward(Module):
         self.linear1 = Linear(d_model, width, bias=bias, dtype=dtype, seed=seed)
         self.linear2 = Linear(d_ff, d_model, bias=bias, dtype=dtype, seed=seed)
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Any:
-        return self.linear2.forward(ACTIVATIONS[self.activation](self.linear1.forward(x)))
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
+        first, activation = self.linear1, self.activation
+        if activation in FUSED and isinstance(first, Linear) and first._can_bypass_forward():
+            return self.linear2.forward(first.forward(x, activation=activation))
+        return self.linear2.forward(ACTIVATIONS[activation](first.forward(x)))
 
     def _fused(self) -> dict[str, list[int]]:
         is_gated = self.activation in GATED

@@ -1,11 +1,13 @@
 """The long short-term memory."""
 
-from typing import Any
+from typing import cast
 
 from fwmatrix import Generator, Matrix, asmatrix, nn
-from transformer.core.checks import Seed, check_sizes
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.types import Lengths, Seed
 
 from .linear import glorot
 
@@ -22,7 +24,7 @@ class LSTM(Module):
     """
 
     def __init__(
-        self, d_in: int, d_hidden: int, *, dtype: Any = "float32", seed: Seed = None
+        self, d_in: int, d_hidden: int, *, dtype: DTypeLike = "float32", seed: Seed = None
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_in=d_in, d_hidden=d_hidden)
@@ -34,19 +36,17 @@ class LSTM(Module):
         self.bias = Parameter(Matrix.zeros(4 * d_hidden))
         self.bias.value[d_hidden : 2 * d_hidden] = 1
 
-    def forward(self, x: Any, state: Any = None, *, lengths: Any = None) -> tuple[Matrix, State]:
+    def forward(
+        self, x: MatrixLike, state: State | None = None, *, lengths: Lengths = None
+    ) -> tuple[Matrix, State]:
         """Every step's output, and each sequence's last state. The first is zeros by default."""
         weights = self.weight.stored, self.recurrent_weight.stored, self.bias.stored
-        x, state = self._as_inputs((x, state))
-        return nn.lstm(x, *weights, state, lengths=lengths)[:2]
-
-    def _as_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        if len(args) == 2 and isinstance(args[1], tuple | list):  # the kernel names any mistake
-            args = args[0], tuple(x if x is None else asmatrix(x, self.dtype) for x in args[1])
-        return super()._as_inputs(args)
+        if isinstance(state, tuple | list):  # the kernel names any mistake
+            state = cast(State, tuple(s if s is None else asmatrix(s, self.dtype) for s in state))
+        return nn.lstm(asmatrix(x, self.dtype), *weights, state, lengths=lengths)[:2]
 
 
-def _orthonormal_rows(rows: int, cols: int, dtype: Any, seed: Seed) -> Matrix:
+def _orthonormal_rows(rows: int, cols: int, dtype: DTypeLike, seed: Seed) -> Matrix:
     """The polar factor of a normal matrix, which is uniform among such matrices.
 
     Newton-Schulz steps use only our own product, so unlike LAPACK's QR they give the same bits at

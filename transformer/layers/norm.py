@@ -1,18 +1,18 @@
 """Layer and RMS normalisation."""
 
-from typing import Any
-
 from fwmatrix import Matrix, asmatrix, nn
-from transformer.core.checks import check_sizes
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import check_choice, check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.types import Lengths
 
 
 class LayerNorm(Module):
     """y = (x - mean) / sqrt(var + eps) gamma + beta, over the last axis. beta is the `bias`."""
 
     def __init__(
-        self, d_model: int, *, eps: float = 1e-5, bias: bool = True, dtype: Any = "float32"
+        self, d_model: int, *, eps: float = 1e-5, bias: bool = True, dtype: DTypeLike = "float32"
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model)
@@ -20,7 +20,7 @@ class LayerNorm(Module):
         self.gamma = Parameter(Matrix.ones(d_model))
         self.beta = Parameter(Matrix.zeros(d_model)) if bias else None
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         beta = self.beta.stored if self.beta else None
         return nn.layer_norm(asmatrix(x, self.dtype), self.gamma.stored, beta, self.eps)
 
@@ -28,11 +28,18 @@ class LayerNorm(Module):
 class RMSNorm(Module):
     """y = x / sqrt(mean(x^2) + eps) gamma, over the last axis."""
 
-    def __init__(self, d_model: int, *, eps: float = 1e-5, dtype: Any = "float32") -> None:
+    def __init__(self, d_model: int, *, eps: float = 1e-5, dtype: DTypeLike = "float32") -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model)
         self.eps = eps
         self.gamma = Parameter(Matrix.ones(d_model))
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Matrix:
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         return nn.rms_norm(asmatrix(x, self.dtype), self.gamma.stored, self.eps)
+
+
+def new_norm(kind: str, d_model: int, eps: float, bias: bool, dtype: DTypeLike) -> Module:
+    check_choice("norm", kind, ("layer", "rms"))
+    if kind == "rms":
+        return RMSNorm(d_model, eps=eps, dtype=dtype)
+    return LayerNorm(d_model, eps=eps, bias=bias, dtype=dtype)

@@ -1,11 +1,12 @@
 """From a sequence's tokens to one vector."""
 
 from itertools import accumulate, pairwise
-from typing import Any
 
 from fwmatrix import Matrix, asmatrix, nn
+from fwmatrix.typing import DTypeLike, MatrixLike
 from transformer.core.checks import check_choice
 from transformer.core.module import Module
+from transformer.core.types import Json
 
 MODES = ("mean", "sqrtn", "first", "last", "max")
 
@@ -14,12 +15,12 @@ class Pooling(Module):
     """From flat (tokens, d) to (sequences, d): the "mean", the sum over the root of the length
     ("sqrtn"), the "first" or "last" token, or each feature's "max". An empty one gives zeros."""
 
-    def __init__(self, mode: str = "mean", *, dtype: Any = "float32") -> None:
+    def __init__(self, mode: str = "mean", *, dtype: DTypeLike = "float32") -> None:
         super().__init__(dtype=dtype)
         check_choice("the pooling", mode, MODES)
         self.mode = mode
 
-    def forward(self, x: Any, *, lengths: list[int]) -> Matrix:
+    def forward(self, x: MatrixLike, *, lengths: list[int]) -> Matrix:
         x = asmatrix(x, self.dtype)
         if self.mode == "mean":
             return nn.mean_pool(x, lengths=lengths)
@@ -30,7 +31,7 @@ class Pooling(Module):
             out[row] = x[span].max(axis=0)
         return out
 
-    def _bags(self, lengths: list[int]) -> dict[str, Any]:
+    def _bags(self, lengths: list[int]) -> Json:
         if self.mode == "sqrtn":
             return {"ids": list(range(sum(lengths))), "lengths": lengths, "combiner": "sqrtn"}
         ids = [span.start if self.mode == "first" else span.stop - 1 for _, span in _spans(lengths)]

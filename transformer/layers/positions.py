@@ -2,16 +2,20 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, asmatrix, nn, outer, stack
-from transformer.core.checks import Seed, check_sizes
+from fwmatrix.typing import DType, DTypeLike, MatrixLike
+from transformer.core.checks import check_sizes
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.types import Lengths, Seed, Weights
 
-KEPT_ELEMENTS = 1 << 21  # of the sinusoids; a longer sequence has its own worked out
+Positions: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | None
+Frequencies: TypeAlias = int | tuple[float, ...]  # a width stands for the usual ones
 
 
 class PositionalEncoding(Module):
@@ -21,24 +25,17 @@ class PositionalEncoding(Module):
     list, or for a batch, a row for each sequence if they differ.
     """
 
-    def __init__(self, d_model: int, max_seq_len: int, *, dtype: Any = "float32") -> None:
+    def __init__(self, d_model: int, max_seq_len: int, *, dtype: DTypeLike = "float32") -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model, max_seq_len=max_seq_len)
-        self.max_seq_len = max_seq_len
-        kept = min(max_seq_len, max(KEPT_ELEMENTS // d_model, 1))
-        self.table = nn.sinusoidal_positions(kept, d_model, dtype=dtype)
+        self.d_model, self.max_seq_len = d_model, max_seq_len
 
-    def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
-        x, table = asmatrix(x, self.dtype), self.table
+    def forward(
+        self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
+    ) -> Matrix:
+        x = asmatrix(x, self.dtype)
         positions, needed = checked_positions(x, lengths, positions, self.max_seq_len)
-        if needed > len(table):
-            table = nn.sinusoidal_positions(needed, table.shape[1], dtype=self.dtype)
-        return _added(x, table, positions)
-
-    def _set_dtype(self, dtype: Any) -> None:
-        super()._set_dtype(dtype)
-        if self.table.dtype != self.dtype:  # a cast would keep float32's rounding
-            self.table = nn.sinusoidal_positions(*self.table.shape, dtype=dtype)
+        return _added(x, _angles(1 << needed.bit_length(), self.d_model, self.dtype), positions)
 
 
 class LearnedPositions(Module):
@@ -50,7 +47,7 @@ class LearnedPositions(Module):
         max_seq_len: int,
         *,
         std: float = 1.0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -59,7 +56,9 @@ class LearnedPositions(Module):
             Matrix.normal, max_seq_len, d_model, std=std, seed=seed, dtype=dtype
         )
 
-    def forward(self, x: Any, *, lengths: Any = None, positions: Any = None) -> Matrix:
+    def forward(
+        self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
+    ) -> Matrix:
         x = asmatrix(x, self.dtype)
         positions, _ = checked_positions(x, lengths, positions, self.weight.shape[0])
         return _added(x, self.weight.stored, positions)
@@ -73,8 +72,6 @@ class RelativePositions(Module):
     which all are alike. Unless it is `causal`, each direction has half of them all.
     """
 
-    _input_count = 0
-
     def __init__(
         self,
         n_heads: int,
@@ -82,7 +79,7 @@ class RelativePositions(Module):
         reach: int = 128,
         *,
         causal: bool = False,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(n_heads=n_heads, buckets=buckets, reach=reach)
@@ -113,11 +110,8 @@ def _buckets(furthest: int, count: int, reach: int, causal: bool) -> list[int]:
     return away[::-1] + [0 if causal else count + each for each in away[1:]]
 
 
-Frequencies = int | tuple[float, ...]  # a head size stands for the usual ones
-
-
 def rotated(
-    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Any, positions: Any
+    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Lengths, positions: Positions
 ) -> Matrix:
     """`nn.rotary` of x's first heads, with the positions of PositionalEncoding."""
     positions, needed = checked_positions(x, lengths, positions, sys.maxsize)
@@ -129,39 +123,44 @@ def rotated(
 
 
 def rotated_from(
-    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Any, starts: list[int]
+    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Sequence[int], starts: list[int]
 ) -> Matrix:
     """The same for flat sequences that go on from those positions."""
     return nn.rotary(x, _next_angles(frequencies, x.dtype, tuple(lengths), tuple(starts)), n_heads)
 
 
 @lru_cache(4)  # every layer asks for the same
-def _next_angles(frequencies: Frequencies, dtype: Any, lengths: Any, starts: Any) -> Matrix:
+def _next_angles(
+    frequencies: Frequencies, dtype: DType, lengths: tuple[int, ...], starts: tuple[int, ...]
+) -> Matrix:
     positions = [start + i for start, n in zip(starts, lengths, strict=True) for i in range(n)]
     table = _angles(1 << max(positions, default=0).bit_length(), frequencies, dtype)
     return nn.embedding(table, positions)
 
 
 @lru_cache(16)
-def _angles(length: int, frequencies: Frequencies, dtype: Any) -> Matrix:
+def _angles(length: int, frequencies: Frequencies, dtype: DType) -> Matrix:
+    """For each position, the sine and cosine of each frequency times it."""
     if isinstance(frequencies, int):
         return nn.sinusoidal_positions(length, frequencies, dtype=dtype)
     angles = outer(Matrix.arange(length), Matrix(frequencies))
     return Matrix(stack([angles.sin(), angles.cos()], axis=-1).reshape(length, -1), dtype)
 
 
-def checked_positions(x: Matrix, lengths: Any, positions: Any, limit: int) -> tuple[Any, int]:
+def checked_positions(
+    x: Matrix, lengths: Lengths, positions: Positions, limit: int
+) -> tuple[Sequence[Any], int]:
     """Each token's position, and one more than the highest."""
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
     if positions is not None:
-        return positions, _checked_highest(positions, limit) + 1
+        return positions, highest_position(positions, limit) + 1
     lengths = x.shape[-2:-1] if lengths is None else lengths
     check_length(longest := max(lengths) if len(lengths) else 0, limit)
     return list(chain.from_iterable(map(range, lengths))), longest
 
 
-def _added(x: Matrix, table: Any, positions: Any) -> Matrix:
+def _added(x: Matrix, table: Weights, positions: Sequence[Any]) -> Matrix:
     encoded = nn.embedding(table, positions)
     if (shape := encoded.shape) != x.shape and shape != x.shape[-2:]:
         raise ValueError(f"positions of shape {shape} do not fit x of shape {x.shape}")
@@ -173,7 +172,7 @@ def check_length(length: int, max_seq_len: int) -> None:
         raise ValueError(f"a sequence has {length} tokens, but max_seq_len is {max_seq_len}")
 
 
-def _checked_highest(positions: Any, max_seq_len: int) -> int:
+def highest_position(positions: Sequence[Any], max_seq_len: int) -> int:
     if not hasattr(positions, "__len__"):
         raise TypeError(f"positions must be a list of integers, not {positions!r:.40}")
     if len(positions) and hasattr(positions[0], "__len__"):

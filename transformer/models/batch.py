@@ -1,18 +1,23 @@
 """A batch of id lists as one list of tokens and their lengths, with no padding."""
 
 import operator
+from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from transformer.core.checks import warn
-from transformer.text.encoder_input import TypedIds
+from transformer.core.types import IdRows
+from transformer.layers.positions import check_length, highest_position
+from transformer.text.encoder_tokenizer import TypedIds
 from transformer.training.data import plain_rows
+
+Row: TypeAlias = Sequence[int]
 
 
 class TokenBatch(NamedTuple):
-    ids: list[Any]
+    ids: list[int]
     lengths: list[int]
-    positions: list[int] | None  # None: from 0 in each sequence
+    positions: list[int] | None = None  # None: from 0 in each sequence
     types: list[int] | None = None  # None: all of the first type
 
     @classmethod
@@ -26,35 +31,47 @@ class TokenBatch(NamedTuple):
         """Whether `other` is this batch; positions that it leaves out are taken to be these."""
         if (self.ids, self.lengths, self.types) != (other.ids, other.lengths, other.types):
             return False
+        if other.positions is None or other.positions == self.positions:
+            return True
         counted = chain.from_iterable(map(range, self.lengths))
-        return other.positions is None or other.positions == (self.positions or list(counted))
+        return self.positions is None and other.positions == list(counted)
+
+    def within(self, max_seq_len: int) -> "TokenBatch":
+        """Itself, if no sequence is longer than that and no position beyond it."""
+        check_length(max(self.lengths, default=0), max_seq_len)
+        if self.positions:
+            highest_position(self.positions, max_seq_len)
+        return self
 
 
-def flatten(batch: Any, positions: Any, pad_id: int | None) -> TokenBatch:
-    rows: Any = id_lists(batch, "the batch")
+def flatten(
+    batch: IdRows, positions: IdRows | None = None, pad_id: int | None = None
+) -> TokenBatch:
+    rows = id_lists(batch, "the batch")
     places = None if positions is None else id_lists(positions, "pos_indices")
     if places is not None and list(map(len, places)) != list(map(len, rows)):
         raise ValueError(
             f"pos_indices has rows of lengths {list(map(len, places))!r:.80}, but the batch has "
             f"{list(map(len, rows))!r:.80}"
         )
-    types = None
+    types: list[Row] | None = None
     if TypedIds in map(type, rows):
         types = [getattr(row, "types", [0] * len(row)) for row in rows]
     if pad_id is not None:
         spans = [unpadded(row, pad_id) for row in rows]
-        rows, places, types = (
-            each and list(map(operator.getitem, each, spans)) for each in (rows, places, types)
+        rows = list(map(operator.getitem, rows, spans))
+        places, types = (
+            each and list(map(operator.getitem, each, spans)) for each in (places, types)
         )
     ids = list(chain.from_iterable(rows))
     return TokenBatch(ids, list(map(len, rows)), _joined(places), _joined(types))
 
 
-def _joined(rows: list[Any] | None) -> list[int] | None:
+def _joined(rows: list[Row] | None) -> list[int] | None:
     return None if rows is None else list(chain.from_iterable(rows))
 
 
-def id_lists(batch: Any, name: str) -> list[Any]:
+def id_lists(batch: IdRows, name: str) -> list[Row]:
     rows = plain_rows(batch, name)
     for row in rows:
         if isinstance(row, (list, tuple, range)):
@@ -68,7 +85,7 @@ def id_lists(batch: Any, name: str) -> list[Any]:
     return rows
 
 
-def unpadded(row: Any, pad_id: int | None) -> slice:
+def unpadded(row: Row, pad_id: int | None) -> slice:
     start, stop = 0, len(row)
     while stop and row[stop - 1] == pad_id:
         stop -= 1
@@ -77,7 +94,13 @@ def unpadded(row: Any, pad_id: int | None) -> slice:
     return slice(start, stop)
 
 
-def check_ids(what: str, values: list[Any], limit: int) -> None:
+def checked_pad_id(pad_id: int | None) -> int | None:
+    if pad_id is not None and not hasattr(pad_id, "__index__"):
+        raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
+    return pad_id
+
+
+def check_ids(what: str, values: Sequence[int], limit: int) -> None:
     if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < limit:
         return
     for value in values:
@@ -89,7 +112,7 @@ def check_ids(what: str, values: list[Any], limit: int) -> None:
             )
 
 
-def warn_if_zero_padded(rows: list[Any]) -> None:
+def warn_if_zero_padded(rows: list[Row]) -> None:
     """Of rows of one length whose zeros are all at their ends, and are no start or end token."""
     if len(set(map(len, rows))) != 1:
         return

@@ -1,23 +1,26 @@
 """The encoder-only Transformer, and the Classifier made of it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from fwmatrix import Generator, Matrix, detach, nn
-from transformer.core.calls import has_own_backward, traced
-from transformer.core.checks import Seed, as_rows, check_sizes
-from transformer.core.module import Module
+from fwmatrix import Generator, Matrix, nn
+from fwmatrix.typing import DTypeLike, MatrixLike
+from transformer.core.checks import as_rows, check_sizes
+from transformer.core.module import Module, bypassable
+from transformer.core.types import IdRows, Seed
 from transformer.layers.inspection import watch_attention
+from transformer.layers.linear import Linear
 from transformer.layers.pooling import Pooling
-from transformer.layers.positions import check_length
+from transformer.training.data import Column
 from transformer.training.losses import Objective, Prediction
+from transformer.training.model import Model
 
-from .batch import TokenBatch, check_ids, flatten, warn_if_zero_padded
-from .stack import Stack, StackConfig
-from .tokens import IdModel
+from .batch import TokenBatch, check_ids, checked_pad_id, flatten, warn_if_zero_padded
+from .fivewin import Call, on_the_same_tape, refuse_own_backward
+from .stack import InStack, Stack, uniform_stack
 
 
-class Transformer(IdModel):
+class Transformer(Model):
     """Embedding plus positions, encoder blocks, the mean over each sequence, a projection to the
     vocabulary, and a softmax.
 
@@ -28,12 +31,20 @@ class Transformer(IdModel):
     "none", and the other options are EncoderBlock's.
     """
 
-    embedding: Any
-    pooling: Any
+    embedding = InStack[Module]()
+    positions = InStack[Module | None]()
+    types = InStack[Module | None]()
+    relative_positions = InStack[Module | None]()
+    embedding_norm = InStack[Module | None]()
+    embedding_dropout = InStack[Module | None]()
+    blocks = InStack[list[Module]]()
+    final_norm = InStack[Module | None]()
+
     multilabel = False
-    _outputs: int | None = None  # where it is not the vocabulary's size
-    _stack_options: ClassVar[dict[str, Any]] = {}  # a subclass's own defaults
-    _last_batch: tuple[TokenBatch, Matrix] | None = None  # and its logits
+    pad_id: int | None = None
+    _last_call: Call | None = None
+    _transient = Model._transient | {"_last_call"}
+    _has_backward = True
 
     def __init__(
         self,
@@ -42,132 +53,149 @@ class Transformer(IdModel):
         n_heads: int,
         vocab_size: int,
         max_seq_len: int,
-        embeddings: Mapping[Any, Any] | None = None,
-        vocab: Sequence[Any] | None = None,
+        embeddings: Mapping[Any, MatrixLike] | None = None,
+        vocab: Iterable[object] | None = None,
         *,
         d_ff: int | None = None,
         dropout: float = 0.0,
         norm_first: bool = False,
         activation: str = "relu",
         pad_id: int | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
         **options: Any,
     ) -> None:
-        super().__init__(pad_id, dtype)
-        config = StackConfig(
-            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size,
-            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
-            activation=activation, dtype=dtype, **self._stack_options | options,
+        seed, bias = Generator(seed), options.get("bias", True)
+        stack = uniform_stack(
+            num_layers, d_model, n_heads, vocab_size, max_seq_len, seed, d_ff=d_ff, dropout=dropout,
+            norm_first=norm_first, activation=activation, dtype=dtype, **options,
         )  # fmt: skip
-        self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        self.vocab_size, self._vocab = vocab_size, _checked_vocab(vocab, vocab_size)
-        seed = Generator(seed)
-        Stack.build(config, seed).give_to(self)
-        self.pooling, self.projection = self._new_head(config, seed)
-        self._shuffler = Generator(seed)
+        self.num_layers, self.n_heads, self.vocab_size = num_layers, n_heads, vocab_size
+        projection = Linear(d_model, self._outputs, bias=bias, dtype=dtype, seed=seed)
+        self._assemble(stack, Pooling(dtype=dtype), projection, max_seq_len)
+        self.pad_id, self.vocab, self.shuffler = checked_pad_id(pad_id), vocab, Generator(seed)
         if embeddings is not None:
             self._start_embeddings(embeddings)
 
+    def __init_subclass__(cls, **options: object) -> None:
+        """The `backward` that a subclass inherits must go through the `forward` that it writes."""
+        super().__init_subclass__(**options)
+        if cls.backward is Transformer.backward and cls.forward is not Transformer.forward:
+            cls.forward = on_the_same_tape(cls.forward)  # type: ignore[method-assign]
+
+    def _assemble(
+        self, stack: Stack, pooling: Module | None, projection: Module | None, max_seq_len: int
+    ) -> None:
+        self._stack, self.max_seq_len = stack, max_seq_len
+        super().__init__(dtype=stack.embedding.dtype)
+        self.vocab_size, self.d_model = stack.table_shape
+        self.pooling, self.projection = pooling, projection
+
     @property
-    def vocab(self) -> list[Any] | None:
+    def vocab(self) -> list[object] | None:
         """The tokens by id, if they were given."""
-        return self._vocab
+        return vars(self).get("vocab")
 
     @vocab.setter
-    def vocab(self, vocab: Sequence[Any] | None) -> None:
-        self._vocab = _checked_vocab(vocab, self.vocab_size)
+    def vocab(self, vocab: Iterable[object] | None) -> None:
+        tokens = None if vocab is None else as_rows(vocab, name="vocab")
+        if tokens and len(tokens) > self.vocab_size:
+            raise ValueError(f"vocab has {len(tokens)} tokens, but vocab_size is {self.vocab_size}")
+        vars(self)["vocab"] = tokens
 
-    def forward(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
-        """A row of probabilities for each sequence."""
-        return self._probabilities(Transformer.logits(self, src_indices, pos_indices))
+    @bypassable
+    def forward(self, src_indices: IdRows, pos_indices: IdRows | None = None) -> Matrix:
+        """A row of probabilities for each sequence. In training, it keeps a Tape for `backward`."""
+        with Call(self, flatten(src_indices, pos_indices, self.pad_id)) as call:
+            call.logits = self._logits(call.batch)
+            call.output = self._probabilities(call.logits)
+        return call.output
 
-    @traced
-    def logits(self, src_indices: Any, pos_indices: Any = None) -> Matrix:
+    def logits(self, src_indices: IdRows, pos_indices: IdRows | None = None) -> Matrix:
         """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        batch = flatten(src_indices, pos_indices, self.pad_id)
-        logits = self._logits(batch)
-        if self.training:
-            self.__dict__["_last_batch"] = batch, detach(logits)
-        return logits
+        with Call(self, flatten(src_indices, pos_indices, self.pad_id), gives_logits=True) as call:
+            call.logits = self._logits(call.batch)
+            call.output = call.logits.copy()  # which the caller may change
+        return call.output
 
     def backward(
         self,
-        d_output: Any = None,
-        targets: Any = None,
-        src_indices: Any = None,
-        pos_indices: Any = None,
+        d_output: MatrixLike | None = None,
+        targets: Sequence[int] | None = None,
+        src_indices: IdRows | None = None,
+        pos_indices: IdRows | None = None,
     ) -> None:
         """Add to every gradient, from the output's, or else from the loss against `targets`.
 
         The indices default to those of the last `forward`; other ones run it again.
         """
-        if d_output is None and targets is None:
-            raise TypeError("backward needs d_output, the output's gradient, or targets")
         if d_output is None and self.multilabel:
             raise TypeError("targets are one class each, so a multilabel model needs d_output")
-        if src_indices is not None or pos_indices is not None:
-            self._rerun_if_other(src_indices, pos_indices)
-        if d_output is not None:
-            super().backward(d_output)
-        elif (of_logits := self._recorded()[0]) and self._last_batch:
-            of_logits.backward(nn.cross_entropy(self._last_batch[1], targets, from_logits=True)[1])
+        if src_indices is None and pos_indices is not None:
+            raise TypeError("pos_indices needs src_indices beside it")
+        last = self._last_call
+        if src_indices is not None and not (
+            last and last.batch.holds(flatten(src_indices, pos_indices, self.pad_id))
+        ):
+            inputs = [src_indices] if pos_indices is None else [src_indices, pos_indices]
+            again = Transformer.forward if self._overrides_backward() else type(self).forward
+            (Transformer.logits if last and last.gives_logits else again)(self, *inputs)
+        Call.last_of(self).backward(d_output, targets)
+        vars(self)["_last_call"] = None
 
-    def attention_weights(self, ids: Any) -> list[Matrix]:
+    def attention_weights(self, ids: Sequence[int]) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.logits, [ids])
 
-    def _new_head(self, config: StackConfig, seed: Generator) -> tuple[Module, Any]:
-        width = self._outputs or config.vocab_size
-        return Pooling(dtype=config.dtype), config.new_projection(width, seed)
+    def get_head(self) -> Module | None:
+        return self.projection
 
-    def _features(self, batch: TokenBatch) -> Any:
-        check_length(max([0, *batch.lengths]), self.max_seq_len)
-        return Stack.of(self).run(batch)
+    @property
+    def _outputs(self) -> int:
+        return self.vocab_size
 
-    def _pooled(self, batch: TokenBatch) -> Any:
-        return self.pooling.forward(self._features(batch), lengths=batch.lengths)
+    def _overrides_backward(self) -> bool:
+        return type(self).backward is not Transformer.backward
+
+    def _features(self, batch: TokenBatch) -> Matrix:
+        return self._stack.forward(batch.within(self.max_seq_len))
+
+    def _pooled(self, batch: TokenBatch) -> Matrix:
+        x = self._features(batch)
+        return x if self.pooling is None else self.pooling.forward(x, lengths=batch.lengths)
 
     def _logits(self, batch: TokenBatch) -> Matrix:
+        if self.projection is None:
+            raise TypeError("this encoder has no head")
         logits: Matrix = self.projection.forward(self._pooled(batch))
         return logits
 
     def _probabilities(self, logits: Matrix) -> Matrix:
         return nn.sigmoid(logits) if self.multilabel else nn.softmax(logits)
 
-    def _rerun_if_other(self, src_indices: Any, pos_indices: Any) -> None:
-        if src_indices is None:
-            raise TypeError("pos_indices needs src_indices beside it")
-        batch = flatten(src_indices, pos_indices, self.pad_id)
-        if self._last_batch is None or not self._last_batch[0].holds(batch):
-            spans = self.__dict__.get("_spans", [])
-            was_logits = len(spans) == 1 and not spans[0].is_spent
-            run = Transformer.logits if was_logits else Transformer.forward
-            run(self, src_indices, pos_indices)
-
-    def _prediction(self, x: Any, y: Any) -> Prediction:
-        if self.multilabel or not self._has_built_in_forward() or has_own_backward(self):
+    def _prediction(self, x: Column, y: Column) -> Prediction:
+        if self.training:
+            refuse_own_backward(self)
+        if self.multilabel or not self._can_bypass_forward():
             return super()._prediction(x, y)
         return Prediction(self._logits(flatten(x, None, self.pad_id)), y, are_logits=True)
 
-    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
-        if not self._has_built_in_forward():  # its rows and classes may be anything
+    def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
+        if not self._can_bypass_forward():  # its rows and classes may be anything
             return
-        batch = flatten(x, None, self.pad_id)
-        check_length(max(batch.lengths), self.max_seq_len)
-        check_ids("id", batch.ids, self.vocab_size)
+        check_ids("id", flatten(x, None, self.pad_id).within(self.max_seq_len).ids, self.vocab_size)
         if objective.loss == "cross_entropy":  # y may be a column
             classes = [c for row in y for c in (row if isinstance(row, list) else [row])]
-            check_ids("target", classes, self._outputs or self.vocab_size)
+            check_ids("target", classes, self._outputs)
         if self.pad_id is None:
-            warn_if_zero_padded(x)
+            warn_if_zero_padded(list(x))
 
-    def _start_embeddings(self, embeddings: Mapping[Any, Any]) -> None:
-        if not hasattr(embeddings, "items") or self._vocab is None:
+    def _start_embeddings(self, embeddings: Mapping[Any, MatrixLike]) -> None:
+        if not hasattr(embeddings, "items") or self.vocab is None:
             raise ValueError(
                 "embeddings maps tokens to vectors, and needs vocab to list the tokens"
             )
-        ids = {token: i for i, token in enumerate(self._vocab)}
+        ids = {token: i for i, token in enumerate(self.vocab)}
         for token, values in embeddings.items():
             vector = Matrix(values)
             if token not in ids:
@@ -176,7 +204,7 @@ class Transformer(IdModel):
                 raise ValueError(
                     f"the embedding of {token!r} has shape {vector.shape}, not ({self.d_model},)"
                 )
-            self.embedding.weight.value[ids[token]] = vector
+            self.embedding.parameters()["weight"].value[ids[token]] = vector
 
 
 class Classifier(Transformer):
@@ -200,15 +228,19 @@ class Classifier(Transformer):
         check_sizes(num_classes=num_classes)
         if num_classes < 2 and not multilabel:
             raise ValueError("num_classes must be at least 2: a single class leaves no choice")
-        self.num_classes = self._outputs = num_classes
-        self.multilabel = multilabel
+        self.num_classes, self.multilabel = num_classes, multilabel
         super().__init__(num_layers, d_model, n_heads, vocab_size, max_seq_len, **options)
 
+    @classmethod
+    def from_parts(
+        cls, stack: Stack, projection: Linear, max_seq_len: int, *, multilabel: bool = False
+    ) -> "Classifier":
+        """It projects the mean of the stack's features."""
+        model = object.__new__(cls)
+        model._assemble(stack, Pooling(dtype=projection.dtype), projection, max_seq_len)
+        model.num_classes, model.multilabel = projection.weight.shape[1], multilabel
+        return model
 
-def _checked_vocab(vocab: Sequence[Any] | None, vocab_size: int) -> list[Any] | None:
-    if vocab is None:
-        return None
-    tokens = as_rows(vocab, name="vocab")
-    if len(tokens) > vocab_size:
-        raise ValueError(f"vocab has {len(tokens)} tokens, but vocab_size is {vocab_size}")
-    return tokens
+    @property
+    def _outputs(self) -> int:
+        return self.num_classes

@@ -1,28 +1,43 @@
 """The causal language model."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
-from transformer.core.calls import traced
-from transformer.core.checks import Seed, check_sizes
+from fwmatrix.typing import DTypeLike
+from transformer.core.checks import check_sizes
+from transformer.core.module import Module, bypassable
+from transformer.core.types import IdRows, Seed
 from transformer.decoding import search as searches
 from transformer.decoding.states import Sliding
 from transformer.layers.cache import KeyValueCache
+from transformer.layers.embedding import Embedding, TiedProjection
 from transformer.layers.inspection import watch_attention
+from transformer.layers.linear import Linear
 from transformer.layers.positions import check_length
-from transformer.training.losses import UNSCORED, Objective
+from transformer.training.data import Column
+from transformer.training.losses import UNSCORED, Objective, Prediction
+from transformer.training.model import Model
 
-from .batch import TokenBatch, check_ids, flatten, id_lists, unpadded, warn_if_zero_padded
-from .stack import Stack, StackConfig
-from .tokens import Features, TokenModel, check_pairs
+from . import tokens
+from .batch import (
+    Row,
+    TokenBatch,
+    check_ids,
+    checked_pad_id,
+    flatten,
+    id_lists,
+    unpadded,
+    warn_if_zero_padded,
+)
+from .stack import InStack, Stack, uniform_stack
 
-PROBE_TOKENS = 128
+CALIBRATION_TOKENS = 128
 
 
-class LanguageModel(TokenModel):
+class LanguageModel(Model):
     """Embeddings times sqrt(d_model), plus positions; causal blocks; and at each position, a
     projection to the vocabulary. For training, y has the id that follows each one of x, or -100
     where that is not to count.
@@ -31,8 +46,16 @@ class LanguageModel(TokenModel):
     the blocks do, unless `projection_bias` says. The other keywords are Transformer's.
     """
 
-    embedding: Any
-    blocks: list[Any]
+    embedding = InStack[Embedding]()
+    positions = InStack[Module | None]()
+    relative_positions = InStack[Module | None]()
+    embedding_norm = InStack[Module | None]()
+    embedding_dropout = InStack[Module | None]()
+    blocks = InStack[list[Module]]()
+    final_norm = InStack[Module | None]()
+
+    projection: Module
+    _has_classes = False
 
     def __init__(
         self,
@@ -50,40 +73,52 @@ class LanguageModel(TokenModel):
         tie_embeddings: bool = False,
         projection_bias: bool | None = None,
         pad_id: int | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
         **options: Any,
     ) -> None:
-        super().__init__(pad_id, dtype)
-        config = StackConfig(
-            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size,
-            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
-            activation=activation, positions=positions, causal=True, dtype=dtype,
-            **{"embedding": "scaled", **options},
+        super().__init__(dtype=dtype)
+        seed = Generator(seed)
+        self._stack = uniform_stack(
+            num_layers, d_model, n_heads, vocab_size, max_seq_len, seed, is_scaled=True,
+            causal=True, positions=positions, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
+            activation=activation, dtype=dtype, **options,
         )  # fmt: skip
+        bias = options.get("bias", True) if projection_bias is None else projection_bias
+        self.projection = (
+            TiedProjection(self.embedding)
+            if tie_embeddings
+            else Linear(d_model, vocab_size, bias=bias, dtype=dtype, seed=seed)
+        )
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        self.vocab_size, seed = vocab_size, Generator(seed)
-        Stack.build(config, seed).give_to(self)
-        tied_to = self.embedding if tie_embeddings else None
-        self.projection = config.new_projection(vocab_size, seed, tied_to, projection_bias)
-        self._shuffler = Generator(seed)
+        self.vocab_size, self.max_seq_len = vocab_size, max_seq_len
+        self.pad_id, self.shuffler = checked_pad_id(pad_id), Generator(seed)
 
-    def forward(self, x: Any) -> Matrix:
+    @classmethod
+    def from_parts(cls, stack: Stack, projection: Module, max_seq_len: int) -> "LanguageModel":
+        """The stack's blocks must be causal, and may all differ."""
+        model = object.__new__(cls)
+        model._stack, model.projection, model.dtype = stack, projection, projection.dtype
+        model.vocab_size, model.d_model = stack.table_shape
+        model.max_seq_len, model.pad_id = max_seq_len, None
+        return model
+
+    @bypassable
+    def forward(self, x: IdRows) -> Matrix:
         """(batch, seq, vocab_size): the probabilities of the token after each one of x."""
-        return nn.softmax(self._padded([x]))
+        return nn.softmax(tokens.padded_logits(self, [x], self.pad_id))
 
-    @traced
-    def logits(self, x: Any) -> Matrix:
-        """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        return self._padded([x])
+    def logits(self, x: IdRows) -> Matrix:
+        """`forward` before its softmax."""
+        return tokens.padded_logits(self, [x], self.pad_id)
 
-    def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
+    def predict(self, x: IdRows, *, batch_size: int = 64) -> Matrix:
         """What `forward` gives, without dropout, and a batch at a time."""
-        return self._predict([x], batch_size)
+        return tokens.predict(self, [x], batch_size)
 
     def generate(
         self,
-        x: Iterable[Any],
+        x: IdRows,
         max_new_tokens: int = 100,
         *,
         end_id: searches.Ends = None,
@@ -118,30 +153,38 @@ class LanguageModel(TokenModel):
             search = searches.likeliest(limits, end_id, beam_size, length_penalty)
         return searches.decode(self._start(len(prompts), use_cache), prompts, search)
 
-    def attention_weights(self, ids: Any) -> list[Matrix]:
+    def attention_weights(self, ids: Sequence[int]) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.logits, [ids])
 
-    def _features(self, *batches: TokenBatch) -> Any:
-        return Stack.of(self).run(*batches)
+    def get_head(self) -> Module:
+        return self.projection
 
-    def _probe(self) -> None:
+    def _features(self, *batches: TokenBatch, caches: Sequence[KeyValueCache] = ()) -> Matrix:
+        return self._stack.forward(batches[0].within(self.max_seq_len), caches=caches)
+
+    def _calibrate(self) -> None:
         """Random tokens show which features are large, nearly as well as text does."""
-        draws = Matrix.uniform(min(PROBE_TOKENS, self.max_seq_len), seed=0, dtype="float64")
+        draws = Matrix.uniform(min(CALIBRATION_TOKENS, self.max_seq_len), seed=0, dtype="float64")
         ids = [int(draw * self.vocab_size) for draw in draws.tolist()]
-        self._features(flatten([ids], None, None))
+        self._features(flatten([ids]))
 
     def _start(self, count: int, use_cache: bool = True) -> Sliding:
-        def cached() -> tuple[Features, list[KeyValueCache]]:
+        def cached() -> tuple[tokens.Features, list[KeyValueCache]]:
             caches = [KeyValueCache() for _ in self.blocks]
-            return partial(Stack.of(self).run, caches=caches), caches
+            return partial(self._features, caches=caches), caches
 
-        window = partial(self._decoder, [], cached=cached if use_cache else None)
+        window = partial(tokens.decoder, self, [], cached=cached if use_cache else None)
         return Sliding(window, count, self.max_seq_len)
 
-    def _examples(self, x: Any, y: Any) -> tuple[list[list[Any]], list[Any]]:
+    def _prediction(self, x: Column, y: Column) -> Prediction:
+        inputs, targets = self._examples(x, y)
+        return tokens.prediction(self, [inputs], targets)
+
+    def _examples(self, x: IdRows, y: IdRows) -> tuple[list[Row], list[Row]]:
+        """Without padding."""
         inputs, targets = list(id_lists(x, "x")), list(id_lists(y, "y"))
-        check_pairs(inputs, targets)
+        tokens.check_pairs(inputs, targets)
         for i, (ids, answers) in enumerate(zip(inputs, targets, strict=True)):
             span = unpadded(ids, self.pad_id)
             if len(answers) != len(ids):  # they may be padded differently
@@ -154,13 +197,13 @@ class LanguageModel(TokenModel):
                 inputs[i], targets[i] = ids[span], answers
             else:
                 inputs[i], targets[i] = ids[span], answers[span]
-        return [inputs], targets
+        return inputs, targets
 
-    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
-        (inputs,), targets = self._examples(x, y)
+    def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
+        inputs, targets = self._examples(x, y)
         check_length(max(map(len, inputs)), self.max_seq_len)
         check_ids("id", list(chain.from_iterable(inputs)), self.vocab_size)
         counted = [t for t in chain.from_iterable(targets) if t not in (self.pad_id, UNSCORED)]
         check_ids("target", counted, self.vocab_size)
         if self.pad_id is None:
-            warn_if_zero_padded(x)
+            warn_if_zero_padded(list(x))

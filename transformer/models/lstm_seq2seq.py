@@ -1,11 +1,15 @@
 """Translation by two LSTMs and attention."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fwmatrix import Generator, Matrix, concatenate
-from transformer.core.checks import Seed
+from fwmatrix.typing import DTypeLike
+from transformer.core.checks import given
 from transformer.core.parameter import Parameter
-from transformer.layers.cache import KeyValueCache, given
+from transformer.core.types import Json, Seed
+from transformer.decoding.states import Cache
+from transformer.layers.cache import KeyValueCache
 from transformer.layers.cross_attention import Attention
 from transformer.layers.dropout import Dropout
 from transformer.layers.embedding import Embedding
@@ -33,12 +37,12 @@ class LSTMSeq2Seq(Seq2Seq):
         *,
         dropout: float = 0.0,
         pad_id: int | None = 0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(src_vocab_size, tgt_vocab_size, pad_id, dtype)
         self.d_model = d_model
-        drawn: dict[str, Any] = {"dtype": dtype, "seed": Generator(seed)}
+        drawn: Json = {"dtype": dtype, "seed": Generator(seed)}
         self.source_embedding = _keras_embedding(src_vocab_size, d_model, **drawn)
         self.source_dropout = Dropout(dropout, **drawn)
         self.encoder = LSTM(d_model, d_model, **drawn)
@@ -48,30 +52,30 @@ class LSTMSeq2Seq(Seq2Seq):
         self.attention = Attention(d_model, **drawn)
         self.output_dropout = Dropout(dropout, **drawn)
         self.projection = Linear(2 * d_model, tgt_vocab_size, **drawn)
-        self._shuffler = Generator(drawn["seed"])
+        self.shuffler = Generator(drawn["seed"])
 
-    def _features(self, *batches: TokenBatch) -> Any:
+    def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
         return self._decode(target, self._encode(source), None)
 
-    def _encode(self, source: TokenBatch) -> "_Reading":
+    def _encode(self, source: TokenBatch) -> "_Encoded":
         x = self.source_dropout.forward(self.source_embedding.forward(source.ids))
         outputs, state = self.encoder.forward(x, lengths=source.lengths)
-        return _Reading(outputs, state, source.lengths)
+        return _Encoded(outputs, state, source.lengths)
 
-    def _decode(self, target: TokenBatch, read: "_Reading", cache: KeyValueCache | None) -> Any:
+    def _decode(self, target: TokenBatch, read: "_Encoded", cache: KeyValueCache | None) -> Matrix:
         x = self.target_dropout.forward(self.target_embedding.forward(target.ids))
         outputs, read.state = self.decoder.forward(x, read.state, lengths=target.lengths)
-        layout = given(cache=cache, lengths=target.lengths, key_lengths=read.lengths)
+        layout: Json = given(cache=cache, lengths=target.lengths, key_lengths=read.lengths)
         context = self.attention.forward(outputs, read.memory, read.memory, **layout)
         return self.output_dropout.forward(concatenate([outputs, context], axis=1))
 
-    def _cached(self, source: TokenBatch) -> tuple[Features, list[Any]]:
+    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Cache]]:
         read, cache = self._encode(source), KeyValueCache()
         return lambda new: self._decode(new, read, cache), [read, cache]
 
 
-class _Reading:
+class _Encoded:
     """The encoder's outputs, and the state from which the decoder goes on."""
 
     def __init__(self, memory: Matrix, state: State, lengths: list[int]) -> None:

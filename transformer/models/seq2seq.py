@@ -1,54 +1,71 @@
 """What the two translation networks share: shifted targets, and generation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from fwmatrix import Matrix, nn
-from transformer.core.calls import traced
+from fwmatrix.typing import DTypeLike
 from transformer.core.checks import check_sizes
+from transformer.core.module import Module, bypassable
+from transformer.core.types import IdRows
 from transformer.decoding.search import Ends, State, as_ids, decode, likeliest
+from transformer.decoding.states import Cache
+from transformer.layers.embedding import Embedding
 from transformer.layers.inspection import watch_attention
 from transformer.layers.positions import check_length
-from transformer.training.losses import Objective
+from transformer.training.data import Column
+from transformer.training.losses import Objective, Prediction
+from transformer.training.model import Model
 
-from .batch import TokenBatch, check_ids, flatten, id_lists, unpadded, warn_if_zero_padded
-from .tokens import Features, TokenModel, check_pairs
+from . import tokens
+from .batch import (
+    Row,
+    TokenBatch,
+    check_ids,
+    checked_pad_id,
+    flatten,
+    id_lists,
+    unpadded,
+    warn_if_zero_padded,
+)
 
 
-class Seq2Seq(TokenModel):
+class Seq2Seq(Model):
     """x holds the sources' ids. For `fit`, `evaluate` and `train_step`, each row of y is a whole
     target, from its start id to its end id, and is shifted to give inputs and answers."""
 
+    source_embedding: Embedding
+    target_embedding: Embedding
+    projection: Module
     max_seq_len: int | None = None
+    _has_classes = False
 
     def __init__(
-        self, src_vocab_size: int, tgt_vocab_size: int, pad_id: int | None, dtype: Any
+        self, src_vocab_size: int, tgt_vocab_size: int, pad_id: int | None, dtype: DTypeLike
     ) -> None:
-        super().__init__(pad_id, dtype)
+        super().__init__(dtype=dtype)
         check_sizes(src_vocab_size=src_vocab_size, tgt_vocab_size=tgt_vocab_size)
         self.src_vocab_size, self.tgt_vocab_size = src_vocab_size, tgt_vocab_size
+        self.pad_id = checked_pad_id(pad_id)
 
-    def forward(self, x: Any, y: Any) -> Matrix:
+    @bypassable
+    def forward(self, x: IdRows, y: IdRows) -> Matrix:
         """(batch, seq, tgt_vocab_size): the probabilities of the token after each one of y."""
-        return nn.softmax(self._padded(_paired(x, y)))
+        return nn.softmax(tokens.padded_logits(self, _paired(x, y), self.pad_id))
 
-    @traced
-    def logits(self, x: Any, y: Any) -> Matrix:
-        """`forward` before its softmax. A `backward` after it takes the logits' gradient."""
-        return self._padded(_paired(x, y))
+    def logits(self, x: IdRows, y: IdRows) -> Matrix:
+        """`forward` before its softmax."""
+        return tokens.padded_logits(self, _paired(x, y), self.pad_id)
 
-    def predict(
-        self, x: Iterable[Any], y: Iterable[Any] | None = None, *, batch_size: int = 64
-    ) -> Matrix:
+    def predict(self, x: IdRows, y: IdRows | None = None, *, batch_size: int = 64) -> Matrix:
         """What `forward` gives, without dropout, and a batch at a time."""
         if y is None:
             raise TypeError("predict needs y, the decoder's input; to translate x, use generate")
-        return self._predict([x, y], batch_size)
+        return tokens.predict(self, [x, y], batch_size)
 
     def generate(
         self,
-        x: Iterable[Any],
+        x: IdRows,
         start_id: int = 1,
         end_id: int | None = 2,
         max_new_tokens: int = 100,
@@ -70,14 +87,17 @@ class Seq2Seq(TokenModel):
             sources, limits, start_id, end_id, beam_size, length_penalty, batch_size, use_cache
         )
 
-    def attention_weights(self, x: Any, y: Any) -> list[Matrix]:
+    def attention_weights(self, x: Row, y: Row) -> list[Matrix]:
         """For one source and the decoder's input, the (heads, len(y), len(x)) weights of each
         attention from the target to the source."""
         return self._to_source(watch_attention(self.logits, [x], [y]))
 
+    def get_head(self) -> Module:
+        return self.projection
+
     def _generate(
         self,
-        sources: list[Any],
+        sources: Sequence[Row],
         limits: list[int],
         start_id: int,
         end_id: Ends,
@@ -101,24 +121,28 @@ class Seq2Seq(TokenModel):
             outputs.update(zip(rows, found, strict=True))
         return [outputs[row] for row in range(len(sources))]
 
-    def _start(self, sources: list[Any], use_cache: bool) -> State:
+    def _start(self, sources: list[Row], use_cache: bool) -> State:
         cached = partial(self._cached, flatten(sources, None, self.pad_id))
-        return self._decoder([sources], len(sources), cached if use_cache else None)
+        return tokens.decoder(self, [sources], len(sources), cached if use_cache else None)
 
-    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Any]]:
+    def _features(self, *batches: TokenBatch) -> Matrix:
+        raise NotImplementedError
+
+    def _cached(self, source: TokenBatch) -> tuple[tokens.Features, Iterable[Cache]]:
         raise NotImplementedError
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
         """Of all the attentions' weights, those from the target to the source."""
         return weights
 
-    def _examples(self, x: Any, y: Any) -> tuple[list[list[Any]], list[Any]]:
+    def _prediction(self, x: Column, y: Column) -> Prediction:
         sources, targets = (
             [row[unpadded(row, self.pad_id)] for row in side] for side in _paired(x, y)
         )
-        return [sources, [row[:-1] for row in targets]], [row[1:] for row in targets]
+        inputs = [sources, [row[:-1] for row in targets]]
+        return tokens.prediction(self, inputs, [row[1:] for row in targets])
 
-    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
+    def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
         source, target = (flatten(side, None, self.pad_id) for side in (x, y))
         check_ids("source id", source.ids, self.src_vocab_size)
         check_ids("target id", target.ids, self.tgt_vocab_size)
@@ -130,10 +154,10 @@ class Seq2Seq(TokenModel):
         if self.max_seq_len is not None:
             check_length(max(*source.lengths, max(target.lengths) - 1), self.max_seq_len)
         if self.pad_id is None:
-            warn_if_zero_padded(y)
+            warn_if_zero_padded(list(y))
 
 
-def _paired(x: Any, y: Any) -> list[Any]:
+def _paired(x: IdRows, y: IdRows) -> list[list[Row]]:
     sides = [id_lists(x, "x"), id_lists(y, "y")]
-    check_pairs(*sides)
+    tokens.check_pairs(*sides)
     return sides

@@ -1,14 +1,19 @@
 """Layers, one after another."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, cast
 
 from fwmatrix import Matrix
+from transformer.core.checks import given
 from transformer.core.module import Module
-from transformer.layers.cache import given
+from transformer.core.types import Lengths
 from transformer.layers.linear import ACTIVATIONS, Activation
-from transformer.training import Model
+from transformer.training.model import Model
 
-_NAMES = {function: name for name, function in ACTIVATIONS.items()} | {Matrix.tanh: "tanh"}
+Layer: TypeAlias = Module | str | Callable[[Matrix], Matrix]
+
+_NAMES: dict[object, str] = {function: name for name, function in ACTIVATIONS.items()}
+_NAMES[Matrix.tanh] = "tanh"
 
 
 class Sequential(Model):
@@ -18,21 +23,22 @@ class Sequential(Model):
     but a model with a function of your own can only be loaded by `load_weights`.
     """
 
-    def __init__(self, *layers: Any) -> None:
-        listed = layers[0] if len(layers) == 1 and isinstance(layers[0], list | tuple) else layers
-        dtype = next((layer.dtype for layer in listed if isinstance(layer, Module)), "float32")
+    def __init__(self, *layers: Layer | Sequence[Layer]) -> None:
+        is_list = len(layers) == 1 and isinstance(layers[0], list | tuple)
+        listed = cast(Sequence[Layer], layers[0] if is_list else layers)
+        dtype = next((layer.dtype for layer in listed if isinstance(layer, Module)), Module.dtype)
         super().__init__(dtype=dtype)
-        self.layers: list[Any] = list(listed)
-        for place, layer in enumerate(listed):
-            if not isinstance(layer, Module | None):  # None keeps a place while a file is loaded
-                self.layers[place] = Activation(_NAMES.get(layer, layer), dtype=dtype)
+        self.layers = [
+            each if isinstance(each, Module) else Activation(_NAMES.get(each, each), dtype=dtype)
+            for each in listed
+        ]
 
-    def forward(self, x: Any, *, lengths: Any = None) -> Any:
+    def forward(self, x: Any, *, lengths: Lengths = None) -> Any:
         for layer in self.layers:
             x = layer.forward(x, **given(lengths=lengths))
         return x
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Module:
         return self.layers[index]
 
     def __len__(self) -> int:

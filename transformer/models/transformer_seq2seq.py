@@ -1,23 +1,24 @@
 """Translation by the encoder-decoder Transformer."""
 
-import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from fwmatrix import Generator, Matrix
-from transformer.core.checks import Seed
+from fwmatrix.typing import DTypeLike
+from transformer.core.module import Module
+from transformer.core.types import Seed
+from transformer.decoding.states import Cache
+from transformer.layers.blocks import DecoderBlock
 from transformer.layers.cache import KeyValueCache
+from transformer.layers.embedding import Embedding, TiedProjection
+from transformer.layers.linear import Linear
 
 from .batch import TokenBatch
 from .seq2seq import Seq2Seq
-from .stack import Stack, StackConfig
+from .stack import InStack, Stack, uniform_stack
 from .tokens import Features
-
-# The attributes that hold each stack's parts.
-_FIRST = "embedding", "positions", "types", "relative_positions", "norm", "dropout"
-ENCODER = *(f"source_{part}" for part in _FIRST), "encoder", "encoder_norm", "max_seq_len"
-DECODER = *(f"target_{part}" for part in _FIRST), "decoder", "decoder_norm", "max_seq_len"
 
 
 class TransformerSeq2Seq(Seq2Seq):
@@ -30,12 +31,22 @@ class TransformerSeq2Seq(Seq2Seq):
     projection. The other keywords are Transformer's.
     """
 
-    source_embedding: Any
-    target_embedding: Any
-    source_positions: Any
-    target_positions: Any
-    encoder: list[Any]
-    decoder: list[Any]
+    source_embedding = InStack[Embedding]("_source", "embedding")
+    source_positions = InStack[Module | None]("_source", "positions")
+    source_relative_positions = InStack[Module | None]("_source", "relative_positions")
+    source_norm = InStack[Module | None]("_source", "embedding_norm")
+    source_dropout = InStack[Module | None]("_source", "embedding_dropout")
+    encoder = InStack[list[Module]]("_source", "blocks")
+    encoder_norm = InStack[Module | None]("_source", "final_norm")
+    target_embedding = InStack[Embedding]("_target", "embedding")
+    target_positions = InStack[Module | None]("_target", "positions")
+    target_relative_positions = InStack[Module | None]("_target", "relative_positions")
+    target_norm = InStack[Module | None]("_target", "embedding_norm")
+    target_dropout = InStack[Module | None]("_target", "embedding_dropout")
+    decoder = InStack[list[Module]]("_target", "blocks")
+    decoder_norm = InStack[Module | None]("_target", "final_norm")
+
+    max_seq_len: int
     output_scale = 1.0
 
     def __init__(
@@ -56,7 +67,7 @@ class TransformerSeq2Seq(Seq2Seq):
         decoder_layers: int | None = None,
         output_scale: float = 1.0,
         pad_id: int | None = 0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         seed: Seed = None,
         **options: Any,
     ) -> None:
@@ -66,40 +77,62 @@ class TransformerSeq2Seq(Seq2Seq):
                 f"share_embeddings needs one vocabulary, but src_vocab_size is {src_vocab_size} "
                 f"and tgt_vocab_size is {tgt_vocab_size}"
             )
-        self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
-        config = StackConfig(
-            num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=src_vocab_size,
-            max_seq_len=max_seq_len, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
-            activation=activation, dtype=dtype, **{"embedding": "scaled", **options},
+        seed, depth = Generator(seed), num_layers if decoder_layers is None else decoder_layers
+        side = partial(
+            uniform_stack, d_model=d_model, n_heads=n_heads, max_seq_len=max_seq_len, seed=seed,
+            is_scaled=True, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
+            activation=activation, dtype=dtype, **options,
         )  # fmt: skip
-        seed = Generator(seed)
-        Stack.build(config, seed).give_to(self, ENCODER)
-        depth = num_layers if decoder_layers is None else decoder_layers
-        config = dataclasses.replace(config, vocab_size=tgt_vocab_size, num_layers=depth)
-        Stack.build(config, seed, attends_to_memory=True).give_to(self, DECODER)
+        self._source = side(num_layers=num_layers, vocab_size=src_vocab_size)
+        self._target = side(num_layers=depth, vocab_size=tgt_vocab_size, block=DecoderBlock)
         if share_embeddings:
             self.target_embedding.weight = self.source_embedding.weight
-        tied_to = self.target_embedding if tie_embeddings else None
-        self.projection = config.new_projection(tgt_vocab_size, seed, tied_to)
-        self.output_scale, self._shuffler = output_scale, Generator(seed)
+        bias = options.get("bias", True)
+        self.projection = (
+            TiedProjection(self.target_embedding)
+            if tie_embeddings
+            else Linear(d_model, tgt_vocab_size, bias=bias, dtype=dtype, seed=seed)
+        )
+        self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
+        self.max_seq_len, self.output_scale = max_seq_len, output_scale
+        self.shuffler = Generator(seed)
+
+    @classmethod
+    def from_parts(
+        cls,
+        encoder: Stack,
+        decoder: Stack,
+        projection: Module,
+        max_seq_len: int,
+        *,
+        output_scale: float = 1.0,
+    ) -> "TransformerSeq2Seq":
+        """The decoder's blocks take the encoder's output, as a DecoderBlock does."""
+        model = object.__new__(cls)
+        (sources, model.d_model), (targets, _) = encoder.table_shape, decoder.table_shape
+        Seq2Seq.__init__(model, sources, targets, None, projection.dtype)
+        model._source, model._target, model.projection = encoder, decoder, projection
+        model.max_seq_len, model.output_scale = max_seq_len, output_scale
+        return model
 
     def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
-        return self._reading(source)(target)
+        return self._attending_to(source)(target)
 
-    def _reading(self, source: TokenBatch, caches: Any = None) -> Features:
+    def _attending_to(self, source: TokenBatch, caches: Sequence[object] = ()) -> Features:
         """Encodes the source, and gives the decoder that attends to it."""
-        memory, decoder = Stack.of(self, ENCODER).run(source), Stack.of(self, DECODER)
+        memory = self._source.forward(source.within(self.max_seq_len))
 
-        def features(new: TokenBatch) -> Any:
-            x = decoder.run(new, memory, caches=caches, memory_lengths=source.lengths)
+        def features(new: TokenBatch) -> Matrix:
+            new = new.within(self.max_seq_len)
+            x = self._target.forward(new, memory, caches=caches, memory_lengths=source.lengths)
             return x if self.output_scale == 1 else self.output_scale * x
 
         return features
 
-    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Any]]:
+    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Cache]]:
         caches = [(KeyValueCache(), KeyValueCache()) for _ in self.decoder]
-        return self._reading(source, caches), chain(*caches)
+        return self._attending_to(source, caches), chain(*caches)
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
         return weights[len(self.encoder) + 1 :: 2]

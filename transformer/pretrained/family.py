@@ -1,16 +1,20 @@
-"""What a family of checkpoints has to say: its configuration, and the names of its weights."""
+"""What a family of checkpoints has to say: how to build its model, and its weights' names."""
 
-import math
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from fwmatrix import Matrix
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
-from transformer.layers.linear import fused_widths
+from transformer.core.structure import Contents
+from transformer.core.types import Seed
+from transformer.layers.embedding import Embedding, TiedProjection
+from transformer.layers.linear import FeedForward, Linear, fused_widths
+from transformer.layers.pooling import Pooling
+from transformer.models.bert import Bert, Head
 
-from .folder import Folder
+from .config import Config
 
 ACTIVATIONS = {"relu": "relu", "relu2": "relu2", "silu": "silu", "swish": "silu", "tanh": "tanh"}
 ACTIVATIONS |= dict.fromkeys(["gelu", "gelu_python"], "gelu")
@@ -18,34 +22,16 @@ ACTIVATIONS |= dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "ge
 ACTIVATIONS |= dict.fromkeys(["gelu_python_tanh", "gelu_accurate"], "gelu_tanh")
 _GATED = {"silu": "swiglu", "gelu": "geglu", "gelu_tanh": "geglu_tanh", "relu": "reglu"}
 GATED_ACTIVATIONS = {name: _GATED[ours] for name, ours in ACTIVATIONS.items() if ours in _GATED}
-_REQUIRED_OF_ALL: dict[str, Any] = {
+
+MOST_LAYERS, WIDEST_HEAD = 10_000, 1 << 16
+TEXTS, TOKENS = "ForSequenceClassification", "ForTokenClassification"  # an encoder's kinds of head
+_REQUIRED_OF_ALL = {
     "auto_map": None,  # code of the checkpoint's own
     "quantization_config": None,
     "add_cross_attention": False,
-    "pruned_heads": {},
+    "pruned_heads": None,
 }
 _ENDINGS = {"weight": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
-
-
-class Setting(NamedTuple):
-    names: str  # theirs, apart by spaces; the first that is there counts
-    default: Any
-    choices: dict[str, Any] | None = None  # their values to ours; otherwise it is a number or flag
-
-    def read(self, folder: Folder, config: dict[str, Any] | None = None) -> Any:
-        config = folder.config if config is None else config
-        name = next((name for name in self.names.split() if config.get(name) is not None), None)
-        value = self.default if name is None else config[name]
-        if self.choices is not None:
-            if not isinstance(value, str) or value not in self.choices:
-                raise folder.unsupported(str(name), value, f"one of {', '.join(self.choices)}")
-            return self.choices[value]
-        if isinstance(self.default, bool):
-            return bool(value)
-        kinds = (int, float) if isinstance(self.default, float) else (int,)
-        if name is not None and not (type(value) in kinds and 0 < value < math.inf):
-            raise folder.unsupported(name, value, "a positive number")
-        return value
 
 
 class Tensor(NamedTuple):
@@ -57,42 +43,37 @@ class Tensor(NamedTuple):
     is_transposed: bool
 
 
-@dataclass(frozen=True, kw_only=True)
 class Family:
-    architecture: str  # how its classes' names begin in `transformers`
-    tokenizer: str  # and its usual tokenizer's
-    model: Any  # our class
-    settings: dict[str, Setting]  # by our keyword
-    options: dict[str, Any] = field(default_factory=dict)  # keywords that it always has
-    derive: Callable[[Folder, dict[str, Any]], None] | None = None  # completes the keywords
-    required: dict[str, Any] = field(default_factory=dict)  # see Folder.require
+    """The constructor reads the configuration, and refuses whatever would change the outputs and
+    is not honoured. It builds nothing, so that comes before any weight is fetched."""
+
+    architecture: ClassVar[str]  # how its classes' names begin in `transformers`
+    tokenizer: ClassVar[str]  # and its usual tokenizer's
     # Our modules to theirs, from the embedding on, with {} for a block's number. Several are joined
-    # side by side, and one that starts with / belongs to a head. "NAME gated" is for where a gate
-    # changes their names.
-    names: dict[str, str]
-    prefix: str = ""  # before the other names, in a checkpoint with a head
-    head_activation: str = "tanh"  # of a classifier
-    linear_is_transposed: bool = True  # (d_out, d_in)
+    # side by side, and one that starts with / belongs to a head.
+    names: Mapping[str, str]
+    prefix = ""  # before the other names, in a checkpoint with a head
+    linear_is_transposed = True  # (d_out, d_in)
 
-    def keywords(self, folder: Folder) -> dict[str, Any]:
-        """For our class. Whatever would change the outputs, and is not among them, is refused."""
-        folder.require(folder.config, _REQUIRED_OF_ALL | self.required)
-        found = {ours: setting.read(folder) for ours, setting in self.settings.items()}
-        found |= self.options
-        if self.derive:
-            self.derive(folder, found)
-        return found
+    vocab_size: int
+    d_model: int
+    max_seq_len: int
 
-    def tensors(self, model: Module) -> Iterator[tuple[str, Parameter, list[Tensor]]]:
-        """Each parameter by name, with what it is made of."""
-        fused = fused_widths(model)
+    def __init__(self, config: Config) -> None:
+        config.require(_REQUIRED_OF_ALL)
+
+    def tensors(
+        self, model: Module, has_head: bool = True
+    ) -> Iterator[tuple[Parameter, list[Tensor]]]:
+        """Each parameter, with what it is made of."""
+        fused, left_out = fused_widths(model), set() if has_head else Contents(model).of_heads()
         for name, parameter in model.parameters().items():
+            if parameter in left_out:
+                continue
             owner, _, kind = name.rpartition(".")
             pattern, numbers = re.sub(r"\.\d+\.", ".{}.", owner), re.findall(r"\.(\d+)\.", owner)
             if pattern not in self.names or kind not in _ENDINGS:
                 raise ValueError(f"a {self.architecture} checkpoint has no place for {name}")
-            if len(fused.get(owner, ())) > 1 and f"{pattern} gated" in self.names:
-                pattern += " gated"
             sources = [source.format(*numbers) for source in self.names[pattern].split()]
             tensors, start = [], 0
             widths = fused[owner] if len(sources) > 1 else parameter.shape[-1:]
@@ -102,7 +83,45 @@ class Family:
                 theirs = f"{source.lstrip('/')}.{_ENDINGS[kind]}"
                 tensors.append(Tensor(theirs, in_head, columns, flipped and kind == "weight"))
                 start += width
-            yield name, parameter, tensors
+            yield parameter, tensors
+
+
+class EncoderFamily(Family):
+    head_activation = "tanh"  # of a classifier of texts
+    token_types = 0
+
+    def build(self, head: Head, pooler: Module | None) -> Bert:
+        raise NotImplementedError
+
+    def new_head(self, kind: str, count: int, seed: Seed) -> Head:
+        """The family's own. That for texts starts by passing the first token's vector on."""
+        width = self.d_model
+        last = Linear(width, count, seed=seed)
+        if kind == TOKENS:
+            return Head(None, last, count)
+        network = FeedForward(width, width, activation=self.head_activation, seed=0)
+        network.linear1.weight.value, network.linear2 = Matrix.identity(width), last
+        return Head(Pooling("first"), network, count)
+
+
+Writer = TypeVar("Writer", bound=Module, covariant=True)
+
+
+class WriterFamily(Family, Generic[Writer]):
+    """Of models that write text."""
+
+    head_class = "ForCausalLM"  # how the name of its class in `transformers` ends
+    ties_embeddings: bool  # unless the checkpoint holds a head that differs
+    writes_tie = True  # whether tie_word_embeddings means that
+    usual_end_id: int | None = None
+
+    def build(self, is_tied: bool) -> Writer:
+        raise NotImplementedError
+
+    def projection(self, embedding: Embedding, is_tied: bool) -> Module:
+        if is_tied:
+            return TiedProjection(embedding)
+        return Linear(self.d_model, self.vocab_size, bias=False)
 
 
 def in_blocks(ours: str, theirs: str, names: dict[str, str]) -> dict[str, str]:

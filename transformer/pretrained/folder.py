@@ -2,13 +2,16 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fwmatrix
+from fwmatrix.typing import MatrixFile
+from transformer.core.types import Json
 
+from .config import Config
 from .hub import Access, Repository
 
 WEIGHTS = "model.safetensors"
@@ -20,7 +23,7 @@ class Folder:
 
     def __init__(self, name: str, revision: str | None = None, access: Access | None = None):
         self.name, self.path, self._prefix = name, Path(name).expanduser(), PurePosixPath()
-        self.source: dict[str, Any] = {}
+        self.source: Json = {}
         self._repository = None
         if not self.path.exists():
             self._repository = Repository(name, revision, access or Access())
@@ -41,10 +44,10 @@ class Folder:
         return inner
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Json:
         if not self.has("config.json"):
             raise FileNotFoundError(f"{self.name} has no config.json, so it is not a checkpoint")
-        config: dict[str, Any] = self.settings("config.json")
+        config: Json = self.settings("config.json")
         return config
 
     def has(self, file: str, *, surely: bool = False) -> bool:
@@ -76,20 +79,15 @@ class Folder:
             raise ValueError(f"{self.name}: {file} must hold a {kind.__name__}")
         return found
 
-    def unsupported(self, setting: str, value: Any, supported: str) -> ValueError:
-        return ValueError(
-            f"{self.name} has {setting} = {value!r:.200}, but only {supported} is supported; "
-            "choose another checkpoint"
-        )
+    def checked(self, settings: Json | None = None) -> Config:
+        """Some of its settings; by default, those of config.json."""
+        return Config(self.name, self.config if settings is None else settings)
 
-    def require(self, settings: Mapping[str, Any], required: Mapping[str, Any]) -> None:
-        """Each of `required` must be absent from the settings, or None, or have that value."""
-        for setting, value in required.items():
-            if settings.get(setting) not in (None, value) and (value or settings[setting]):
-                raise self.unsupported(setting, settings[setting], repr(value))
+    def unsupported(self, setting: str, value: object, supported: str) -> ValueError:
+        return self.checked({}).unsupported(setting, value, supported)
 
     @contextmanager
-    def weights(self) -> Iterator[dict[str, Any]]:
+    def weights(self) -> Iterator[dict[str, MatrixFile]]:
         """The open file that holds each, by its name."""
         with ExitStack() as stack:
             shards = [stack.enter_context(fwmatrix.open_matrices(p)) for p in self._shards()]
@@ -99,7 +97,7 @@ class Folder:
         """The most weights that each file can hold."""
         return [path.stat().st_size // 2 for path in self._shards()]
 
-    def _inside(self, name: Any) -> PurePosixPath:
+    def _inside(self, name: object) -> PurePosixPath:
         path = PurePosixPath(str(name).replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts or ":" in str(path):
             raise ValueError(f"{self.name} names {name!r}, which is outside its folder")

@@ -4,24 +4,18 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from transformer.core.extras import require
+from transformer.core.types import FilePath
 
 
 @dataclass(frozen=True)
 class Access:
-    """How to reach the hub. Copies keep the token, and pickles do not."""
+    """How to reach the hub. The token is never saved, pickled or shown."""
 
-    cache_dir: str | os.PathLike[str] | None = None
+    cache_dir: FilePath | None = None
     local_files_only: bool = False
     token: str | bool | None = field(default=None, repr=False)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Access, (self.cache_dir, self.local_files_only)
-
-    def __deepcopy__(self, memo: Any) -> "Access":
-        return self
 
 
 class Repository:
@@ -40,9 +34,10 @@ class Repository:
         try:
             first = self._download("config.json") or self._download("modules.json")
         except ConnectionError:
-            first = self._cached("modules.json")  # whose model may be in a folder of its own
-            if not isinstance(first, str):
+            cached = self._cached("modules.json")  # whose model may be in a folder of its own
+            if not isinstance(cached, str):
                 raise
+            first = cached
         if first is None:
             raise FileNotFoundError(
                 f"{name} has no config.json, or the hub has no such model; check the spelling"
@@ -68,18 +63,17 @@ class Repository:
                 self.doubtful.add(file)
         self._asked.add(file)
 
-    def _cached(self, file: str) -> Any:
+    def _cached(self, file: str) -> object:
         """Its path; or a mark that the hub has no such file; or None."""
         look_up = require("huggingface_hub").try_to_load_from_cache
         return look_up(self._name, file, cache_dir=self._access.cache_dir, revision=self._revision)
 
-    def _download(self, file: str) -> Any:
+    def _download(self, file: str) -> str | None:
         """Its path, or None if there is no such file. A ConnectionError means no answer at all."""
         hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
         try:
-            return hub.hf_hub_download(
-                self._name, file, revision=self._revision, **vars(self._access)
-            )
+            options = vars(self._access) | {"revision": self._revision}
+            return str(hub.hf_hub_download(self._name, file, **options))
         except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
             raise FileNotFoundError(
                 f"{self._name} is neither a folder nor a model that the hub lets you read; check "

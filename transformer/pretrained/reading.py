@@ -2,14 +2,15 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeVar
 
 from fwmatrix import Matrix, asmatrix, concatenate, nn
+from fwmatrix.typing import MatrixFile
 from transformer.core.checks import warn
 from transformer.core.module import Module
 from transformer.core.packing import pack_model
 from transformer.core.parameter import Packing, Parameter, weights_to_be_loaded
-from transformer.layers.linear import Linear
+from transformer.core.types import Weights
 
 from .family import Family, Tensor
 from .folder import Folder
@@ -18,33 +19,28 @@ _ADVICE = "the checkpoint is incomplete, or does not match its config.json; down
 _LM_HEAD = "lm_head.weight"
 _ROWS_AT_ONCE = 1024
 
+Built = TypeVar("Built", bound=Module)
+
 
 def load_model(
-    folder: Folder, family: Family, precision: str, add_head: Callable[[Any], None] | None = None
-) -> Any:
-    """An encoder gets a head from `add_head`, or else the checkpoint's pooler, if it has one."""
-    keywords = family.keywords(folder)
-    with folder.weights() as files, weights_to_be_loaded(folder.sizes()):
-        names = _Names(folder, family, files)
-        if keywords.get("tie_embeddings"):
-            keywords["tie_embeddings"] = names.tie_head()
+    folder: Folder, family: Family, precision: str, build: Callable[["TensorFiles"], Built]
+) -> Built:
+    """`build` may look at which tensors there are. It spends no memory on starting weights."""
+    with folder.weights() as shards, weights_to_be_loaded(folder.sizes(), unset=True):
+        files = TensorFiles(folder, family, shards)
         try:
-            model = family.model(**keywords)
+            model = build(files)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{folder.name}: {error}") from None
-        if add_head:
-            add_head(model)
-        elif "pooler" in family.names and names.find("pooler.dense.weight"):
-            model.pooler = Linear(model.d_model, model.d_model)
-        _fill(model, family, names, precision)
-        names.warn_of_spare_blocks(model)
+        _fill(model, family, files, precision)
+        files.warn_of_spare_blocks(model)
     return model
 
 
-class _Names:
+class TensorFiles:
     """Finds a tensor under any of the names that checkpoints give it."""
 
-    def __init__(self, folder: Folder, family: Family, files: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Folder, family: Family, files: Mapping[str, MatrixFile]) -> None:
         self._folder, self._family, self._files = folder, family, files
         self._stand_ins: dict[str, str] = {}
 
@@ -71,10 +67,10 @@ class _Names:
     def read(self, tensors: list[Tensor], whole: tuple[int, ...]) -> Matrix:
         """Side by side, as in our parameter. Files hold them transposed, and so they are joined."""
         parts = [self._files[name][name] for name in self._checked(tensors, whole)]
-        joined: Matrix = parts[0] if len(parts) == 1 else concatenate(parts)
+        joined = asmatrix(parts[0]) if len(parts) == 1 else concatenate(parts)
         return joined.T if tensors[0].is_transposed else joined
 
-    def packed(self, tensors: list[Tensor], whole: tuple[int, ...], packing: Packing) -> Any:
+    def packed(self, tensors: list[Tensor], whole: tuple[int, ...], packing: Packing) -> Weights:
         """Of tensors whose rows are the packed weight's columns, read a few rows at a time."""
         names = self._checked(tensors, whole)
         starts = [tensor.columns.start for tensor in tensors]
@@ -118,9 +114,9 @@ class _Names:
                     )
 
 
-def _fill(model: Module, family: Family, names: _Names, precision: str) -> None:
+def _fill(model: Module, family: Family, names: TensorFiles, precision: str) -> None:
     """Each parameter is read and packed in turn, so memory holds little more than the model."""
-    sources = {parameter: tensors for _, parameter, tensors in family.tensors(model)}
+    sources = dict(family.tensors(model))
 
     def read(parameter: Parameter, packing: Packing | None) -> None:
         tensors = sources.get(parameter)

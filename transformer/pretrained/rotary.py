@@ -1,31 +1,25 @@
 """A checkpoint's rotary frequencies, and the ways of slowing them for a longer context."""
 
 import math
-from typing import Any
 
-from .family import Setting
-from .folder import Folder
+from .config import Config
 
 _KINDS = {name: name for name in ("default", "linear", "dynamic", "llama3", "yarn")}
 
 
-def read_rotary(folder: Folder, head_size: int, context: int) -> dict[str, Any]:
-    """A block's keywords. "dynamic" scaling changes nothing within the context."""
-    config = folder.config
-    own = config.get("rope_scaling") or config.get("rope_parameters") or {}
+def read_rotary(config: Config, head_size: int, context: int) -> tuple[list[float], float | None]:
+    """The frequencies, and any scale of scores. "dynamic" changes nothing within the context."""
+    own = config.settings.get("rope_scaling") or config.settings.get("rope_parameters") or {}
     if not isinstance(own, dict) or any(isinstance(value, dict) for value in own.values()):
-        raise folder.unsupported("rope_parameters", own, "one set of them for all the layers")
-    rope = config | own
-    folder.require(rope, {"partial_rotary_factor": 1, "mscale_all_dim": None, "truncate": True})
-
-    def number(name: str, default: float) -> float:
-        return float(Setting(name, float(default)).read(folder, rope))
-
-    kind = Setting("rope_type type", "default", _KINDS).read(folder, own)
-    base, trained = (
-        number("rope_theta", 10_000),
-        number("original_max_position_embeddings", context),
+        raise config.unsupported("rope_parameters", own, "one set of them for all the layers")
+    rope = Config(config.owner, config.settings | own)
+    rope.require({"partial_rotary_factor": 1, "mscale_all_dim": None, "truncate": True})
+    kind, number = (
+        Config(config.owner, own).choice("rope_type type", "default", _KINDS),
+        rope.number,
     )
+    base = number("rope_theta", 10_000)
+    trained = number("original_max_position_embeddings", context)
     factor, steps, scale = number("factor", context / trained), range(head_size // 2), None
     frequencies = [base ** (-2 * i / head_size) for i in steps]
 
@@ -43,10 +37,8 @@ def read_rotary(folder: Folder, head_size: int, context: int) -> dict[str, Any]:
         shares = [_ramp(i, first, last) for i in steps]
         gain = number("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))  # of q and of k
         scale = gain**2 / math.sqrt(head_size)
-    slowed = (
-        f * (1 - share + share / factor) for f, share in zip(frequencies, shares, strict=True)
-    )
-    return {"rotary_frequencies": tuple(slowed), "attention_scale": scale}
+    pairs = zip(frequencies, shares, strict=True)
+    return [f * (1 - share + share / factor) for f, share in pairs], scale
 
 
 def _ramp(x: float, start: float, stop: float) -> float:

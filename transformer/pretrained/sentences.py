@@ -1,13 +1,16 @@
 """What a sentence-transformers checkpoint does around its encoder, in both directions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from fwmatrix import asmatrix
+from transformer.core.module import Module
 from transformer.core.parameter import weights_to_be_loaded
+from transformer.core.types import Json
 from transformer.layers.linear import Activation, Linear
+from transformer.layers.pooling import Pooling
+from transformer.models.bert import Bert
 from transformer.models.sequential import Sequential
 
-from .family import Setting
 from .folder import WEIGHTS, Folder
 
 MODULES, GENERAL = "modules.json", "config_sentence_transformers.json"
@@ -23,7 +26,7 @@ _POOLINGS = {
 _FUNCTIONS = {"Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "SiLU": "silu", "Sigmoid": "sigmoid"}
 IDENTITY, SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
 _OLDER_SCORE_FUNCTION = "sbert_ce_default_activation_function"
-FUNCTIONS: dict[str, Any] = {IDENTITY: None, "torch.nn.Identity": None}
+FUNCTIONS: dict[str, str | None] = {IDENTITY: None, "torch.nn.Identity": None}
 FUNCTIONS |= {f"torch.nn.modules.activation.{name}": ours for name, ours in _FUNCTIONS.items()}
 FUNCTIONS |= {f"torch.nn.{name}": ours for name, ours in _FUNCTIONS.items()}
 _ENCODER_REQUIRES = dict.fromkeys(["processing_kwargs", "query_length", "document_length"])
@@ -47,10 +50,10 @@ def encoder_folder(folder: Folder, task: str | None = None) -> Folder:
     inner = folder.within(_kinds_and_paths(folder, modules)[0][1]) if modules else folder
     if modules and task:
         settings = inner.settings(ENCODER, surely=True)
-        inner.require(settings, _ENCODER_REQUIRES | {"transformer_task": task})
+        inner.checked(settings).require(_ENCODER_REQUIRES | {"transformer_task": task})
         text = (settings.get("modality_config") or {}).get("text") or {}
         output = "last_hidden_state" if task == "feature-extraction" else "logits"
-        inner.require(text, {"method": "forward", "method_output_name": output})
+        inner.checked(text).require({"method": "forward", "method_output_name": output})
         inner.source[GENERAL] = folder.settings(GENERAL, surely=True)
     return inner
 
@@ -63,15 +66,15 @@ def cross_encoder_folder(folder: Folder) -> Folder:
     if kinds not in ([], ["Transformer"]):
         raise folder.unsupported("modules", kinds, "a Transformer alone")
     inner = encoder_folder(folder, "sequence-classification")
-    inner.require(inner.source.get(ENCODER, {}), {"do_lower_case": False})
-    inner.require(inner.source.get(GENERAL, {}), {"default_prompt_name": None})
+    inner.checked(inner.source.get(ENCODER, {})).require({"do_lower_case": False})
+    inner.checked(inner.source.get(GENERAL, {})).require({"default_prompt_name": None})
     _ = inner.config  # into its source
     if (function := score_function(inner.source, 1)) not in FUNCTIONS:
         raise inner.unsupported("activation_fn", function, f"Identity, {', '.join(_FUNCTIONS)}")
     return inner
 
 
-def score_function(source: dict[str, Any], labels: int) -> str:
+def score_function(source: Json, labels: int) -> str:
     """Their name for what a cross-encoder applies to its logits."""
     config = source["config.json"]
     return str(
@@ -82,7 +85,7 @@ def score_function(source: dict[str, Any], labels: int) -> str:
     )
 
 
-def with_score_function(source: dict[str, Any], function: str | None) -> dict[str, Any]:
+def with_score_function(source: Json, function: str | None) -> Json:
     config = {
         key: each for key, each in source["config.json"].items() if key != _OLDER_SCORE_FUNCTION
     }
@@ -92,7 +95,7 @@ def with_score_function(source: dict[str, Any], function: str | None) -> dict[st
     }
 
 
-def own_limit(source: dict[str, Any]) -> int | None:
+def own_limit(source: Json) -> int | None:
     """The tokens at which it cuts a text, which outrank its tokenizer's."""
     limit: int | None = source.get(ENCODER, {}).get("max_seq_length")
     return limit
@@ -115,7 +118,7 @@ def read_sentence_settings(folder: Folder) -> SentenceSettings:
     for (kind, _), each in zip(modules[1:], inner, strict=True):
         if kind != "Normalize" and not each.has("config.json", surely=True):
             raise FileNotFoundError(f"{each.name} has no config.json, but {MODULES} names it")
-        each.require(each.settings("config.json"), _WHOLE_TEXTS | {"use_residual": False})
+        each.checked(each.settings("config.json")).require(_WHOLE_TEXTS | {"use_residual": False})
     for each in inner[1 : 1 + dense]:
         _function_of(each)
     pools_prompt = bool(inner[0].config.get("include_prompt", True))
@@ -125,13 +128,13 @@ def read_sentence_settings(folder: Folder) -> SentenceSettings:
 
 
 def load_dense(folders: tuple[Folder, ...], width: int) -> Sequential | None:
-    layers: list[Any] = []
+    layers: list[Module | str] = []
     for folder in folders:
-        with folder.weights() as files, weights_to_be_loaded(folder.sizes()):
-            outputs = Setting("out_features", width).read(folder)
-            linear = Linear(width, outputs, bias=Setting("bias", True).read(folder))
+        with folder.weights() as files, weights_to_be_loaded(folder.sizes(), unset=True):
+            outputs = folder.checked().size("out_features", width)
+            linear = Linear(width, outputs, bias=folder.checked().flag("bias", True))
             for name, parameter in linear.parameters().items():
-                found = files.get(f"linear.{name}", {}).get(f"linear.{name}")
+                found = files[key][key] if (key := f"linear.{name}") in files else None
                 if found is None or found.shape != parameter.shape[::-1]:
                     shape = parameter.shape[::-1]
                     raise ValueError(f"{folder.name} has no linear.{name} of shape {shape}")
@@ -142,15 +145,14 @@ def load_dense(folders: tuple[Folder, ...], width: int) -> Sequential | None:
 
 
 def sentence_files(
-    model: Any, source: dict[str, Any], limit: int, normalize: bool, pools_prompt: bool
-) -> dict[str, Any]:
+    model: Bert, source: Json, limit: int, normalize: bool, pools_prompt: bool
+) -> Json:
     """For a Bert whose projection, if it has one, is a Linear or a Sequential of `load_dense`.
 
     They are in the spelling that every version of sentence-transformers reads.
     """
-    flags = {
-        f"pooling_mode_{flag}": ours == model.pooling.mode for ours, (_, flag) in _POOLINGS.items()
-    }
+    mode = cast(Pooling, model.pooling).mode
+    flags = {f"pooling_mode_{flag}": ours == mode for ours, (_, flag) in _POOLINGS.items()}
     pooling = {"word_embedding_dimension": model.d_model, "include_prompt": pools_prompt, **flags}
     modules, files = ["Transformer", "Pooling"], {"1_Pooling/config.json": pooling}
     layers = getattr(model.projection, "layers", [model.projection])
@@ -169,7 +171,7 @@ def sentence_files(
     return files | own | ({GENERAL: source[GENERAL]} if source.get(GENERAL) else {})
 
 
-def _dense_files(path: str, linear: Linear, function: Any) -> dict[str, Any]:
+def _dense_files(path: str, linear: Linear, function: object) -> Json:
     inputs, outputs = linear.weight.shape
     config = {"in_features": inputs, "out_features": outputs, "bias": linear.bias is not None}
     theirs = next(name for name, ours in FUNCTIONS.items() if ours == function)
@@ -181,7 +183,7 @@ def _dense_files(path: str, linear: Linear, function: Any) -> dict[str, Any]:
     }
 
 
-def _kinds_and_paths(folder: Folder, modules: list[Any]) -> list[tuple[str, str]]:
+def _kinds_and_paths(folder: Folder, modules: list[Json]) -> list[tuple[str, str]]:
     for module in modules:
         kind = module.get("type") if isinstance(module, dict) else module
         if not isinstance(module, dict) or not str(kind).startswith("sentence_transformers."):
@@ -190,8 +192,7 @@ def _kinds_and_paths(folder: Folder, modules: list[Any]) -> list[tuple[str, str]
 
 
 def _function_of(dense: Folder) -> str | None:
-    function: str | None = Setting("activation_function", "torch.nn.Tanh", FUNCTIONS).read(dense)
-    return function
+    return dense.checked().choice("activation_function", "torch.nn.Tanh", FUNCTIONS)
 
 
 def _pooling(folder: Folder) -> str:

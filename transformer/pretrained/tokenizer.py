@@ -1,18 +1,25 @@
 """A checkpoint's tokenizer. Its tokenizer.json says how to cut text, and its other files outrank
 that on casing, spaces and special tokens, as they do in `transformers`."""
 
+from __future__ import annotations
+
 import json
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transformer.core.checks import check_choice
 from transformer.core.extras import require
+from transformer.core.types import Json
 from transformer.text.chat import ChatTemplate
-from transformer.text.encoder_input import EncoderInput
-from transformer.text.pieces import Pieces
+from transformer.text.encoder_tokenizer import EncoderTokenizer
+from transformer.text.subwords import SubwordTokenizer, parsed
 
-from .families import family_in
+from .families import FAMILIES, family_in
 from .family import Family
 from .folder import Folder
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 CONFIG = "tokenizer_config.json"
 
@@ -50,15 +57,17 @@ _CASING = {
 _FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
 
 
-def load_tokenizer(folder: Folder, family: Family) -> Pieces:
+def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
     library = require("tokenizers")
     if "added_tokens_decoder" not in folder.settings(CONFIG, surely=True):  # which replaced these
         folder.settings("special_tokens_map.json")
         folder.settings("added_tokens.json")
     folder.settings("chat_template.jinja", str)
     config, kind = _config(folder.source), _class_name(folder.source, family)
-    folder.require(config, {"auto_map": None, "split_special_tokens": False, "never_split": None})
-    folder.require(config, {"do_basic_tokenize": True})
+    folder.checked(config).require(
+        {"auto_map": None, "split_special_tokens": False, "never_split": None}
+    )
+    folder.checked(config).require({"do_basic_tokenize": True})
     if kind not in _CLASSES:
         named = config.get("tokenizer_class") or folder.config["tokenizer_class"]
         raise folder.unsupported("tokenizer_class", named, f"that of {', '.join(_CLASSES)}")
@@ -69,62 +78,60 @@ def load_tokenizer(folder: Folder, family: Family) -> Pieces:
         tokenizer = _read(library, folder, kind, tokens)
         _set_casing_and_spaces(library, tokenizer, config, kind)
         _add_tokens(library, tokenizer, config, folder.source.get("added_tokens.json", {}), tokens)
-        _set_marks(library, tokenizer, _marks(folder, config, kind), tokens)
+        _set_template(library, tokenizer, _templates(folder, config, kind), tokens)
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"{folder.name}: its tokenizer cannot be read: {error}") from None
-    keywords = family.keywords(folder)
-    size = keywords.get("vocab_size") or keywords["src_vocab_size"]
-    if (own := tokenizer.get_vocab_size(with_added_tokens=False)) > size:
+    if (own := tokenizer.get_vocab_size(with_added_tokens=False)) > (size := family.vocab_size):
         raise ValueError(
             f"{folder.name}: its tokenizer has {own} tokens, but its model {size}; they are not "
             "from one checkpoint"
         )
-    return Pieces(tokenizer)
+    return SubwordTokenizer(tokenizer)
 
 
-def load_encoder_input(
+def load_encoder_tokenizer(
     folder: Folder, family: Family, limit: int | None, *, lower_case: bool = False
-) -> EncoderInput:
+) -> EncoderTokenizer:
     """The limit is the tokenizer's own by default, and never above the model's."""
-    pieces, config = load_tokenizer(folder, family), _config(folder.source)
+    tokenizer, config = load_tokenizer(folder, family), _config(folder.source)
     if lower_case:
-        normalizers, old = require("tokenizers").normalizers, pieces.tokenizer.normalizer
-        pieces.tokenizer.normalizer = normalizers.Sequence(
+        normalizers, old = require("tokenizers").normalizers, tokenizer.backend.normalizer
+        tokenizer.backend.normalizer = normalizers.Sequence(
             [normalizers.Lowercase(), *[old] * bool(old)]
         )
-    longest = family.keywords(folder)["max_seq_len"]
+    longest = family.max_seq_len
     limit = min(limit or config.get("model_max_length") or longest, longest)
-    side = config.get("truncation_side") or pieces.cut_side
+    side = config.get("truncation_side") or tokenizer.cut_side
     check_choice(f"{folder.name}: truncation_side", side, ("left", "right"))
-    return EncoderInput.of(pieces, int(limit), side, gives_types(folder.source, family))
+    return EncoderTokenizer.of(tokenizer, int(limit), side, gives_types(folder.source, family))
 
 
-def restored_encoder_input(described: str, source: dict[str, Any]) -> EncoderInput:
-    typed = gives_types(source, family_in(source)) if source else None
-    return EncoderInput.from_json(described, typed)
+def restored_encoder_tokenizer(saved: Json, source: Json) -> EncoderTokenizer:
+    typed = gives_types(source, family_in(source, FAMILIES)) if source else None
+    return EncoderTokenizer(parsed(saved["subwords"]), typed)
 
 
-def gives_types(source: dict[str, Any], family: Family) -> bool:
+def gives_types(source: Json, family: Family) -> bool:
     """Whether the model is told which text of a pair each token is from."""
     usual = ["token_type_ids"] * (_class_name(source, family) in ("Bert", "Electra"))
     return "token_type_ids" in _config(source).get("model_input_names", usual)
 
 
-def cleans_up_spaces(source: dict[str, Any]) -> bool:
+def cleans_up_spaces(source: Json) -> bool:
     return bool(_config(source).get("clean_up_tokenization_spaces"))
 
 
-def chat_template(source: dict[str, Any]) -> ChatTemplate | None:
+def chat_template(source: Json) -> ChatTemplate | None:
     config = _config(source)
     if not (found := source.get("chat_template.jinja") or config.get("chat_template")):
         return None
     named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
-    tokens = _special_tokens(config, _class_name(source, family_in(source)))
+    tokens = _special_tokens(config, _class_name(source, family_in(source, FAMILIES)))
     texts = {f"{role}_token": token["content"] for role, token in tokens.items()}
     return ChatTemplate(named if isinstance(named, dict) else {"default": named}, texts)
 
 
-def tokenizer_files(tokenizer: Any, source: dict[str, Any]) -> dict[str, Any]:
+def tokenizer_files(tokenizer: Tokenizer, source: Json) -> Json:
     """With the limit and the side at which it now cuts."""
     config, described = dict(source.get(CONFIG, {})), json.loads(tokenizer.to_str())
     if cut := described["truncation"]:
@@ -133,18 +140,18 @@ def tokenizer_files(tokenizer: Any, source: dict[str, Any]) -> dict[str, Any]:
     return {CONFIG: config, "tokenizer.json": json.dumps(described | {"truncation": None})}
 
 
-def _config(source: dict[str, Any]) -> dict[str, Any]:
+def _config(source: Json) -> Json:
     return dict(source.get(CONFIG, {}) | source.get("special_tokens_map.json", {}))
 
 
-def _class_name(source: dict[str, Any], family: Family) -> str:
+def _class_name(source: Json, family: Family) -> str:
     named = (source.get("config.json", {}) | _config(source)).get("tokenizer_class")
     return str(named or family.tokenizer).removesuffix("Fast").removesuffix("Tokenizer")
 
 
-def _special_tokens(config: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
     """By role. Those that have none are numbered."""
-    named: dict[str, Any] = dict(_CLASSES[kind].tokens)
+    named: Json = dict(_CLASSES[kind].tokens)
     for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
         named[role] = config.get(f"{role}_token", named.get(role))
     more = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
@@ -153,7 +160,7 @@ def _special_tokens(config: dict[str, Any], kind: str) -> dict[str, dict[str, An
     return {r: t if isinstance(t, dict) else {"content": t} for r, t in named.items() if t}
 
 
-def _read(library: Any, folder: Folder, kind: str, tokens: dict[str, Any]) -> Any:
+def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
     path = folder.path
     if (path / "tokenizer.json").is_file():
         return library.Tokenizer.from_file(str(path / "tokenizer.json"))
@@ -170,9 +177,11 @@ def _read(library: Any, folder: Folder, kind: str, tokens: dict[str, Any]) -> An
     return library.Tokenizer.from_str(ready.to_str())
 
 
-def _set_casing_and_spaces(library: Any, tokenizer: Any, config: dict[str, Any], kind: str) -> None:
+def _set_casing_and_spaces(
+    library: ModuleType, tokenizer: Tokenizer, config: Json, kind: str
+) -> None:
     steps, prefix_space = library.pre_tokenizers, config.get("add_prefix_space")
-    if not _CLASSES[kind].tokens:  # a class with no habits of its own
+    if not _CLASSES[kind].tokens:  # a class that takes nothing for granted
         return
     if isinstance(tokenizer.model, library.models.WordPiece):
         casing = {ours: config.get(theirs, usual) for theirs, (ours, usual) in _CASING.items()}
@@ -189,7 +198,7 @@ def _set_casing_and_spaces(library: Any, tokenizer: Any, config: dict[str, Any],
 
 
 def _add_tokens(
-    library: Any, tokenizer: Any, config: dict[str, Any], older: dict[str, int], special: Any
+    library: ModuleType, tokenizer: Tokenizer, config: Json, older: dict[str, int], special: Json
 ) -> None:
     numbered = {i: {"content": text} for text, i in older.items()}
     numbered |= {int(i): token for i, token in config.get("added_tokens_decoder", {}).items()}
@@ -202,7 +211,7 @@ def _add_tokens(
             present.add(text)
 
 
-def _marks(folder: Folder, config: dict[str, Any], kind: str) -> list[str]:
+def _templates(folder: Folder, config: Json, kind: str) -> list[str]:
     """The roles around a text and around a pair, unless tokenizer.json has the say."""
     if _CLASSES[kind].single:
         return [_CLASSES[kind].single, _CLASSES[kind].pair]
@@ -212,13 +221,15 @@ def _marks(folder: Folder, config: dict[str, Any], kind: str) -> list[str]:
     return []
 
 
-def _set_marks(library: Any, tokenizer: Any, marks: list[str], tokens: dict[str, Any]) -> None:
-    if not marks:
+def _set_template(
+    library: ModuleType, tokenizer: Tokenizer, templates: list[str], tokens: Json
+) -> None:
+    if not templates:
         return
-    roles = [role for word in marks[1].split() if (role := word.partition(":")[0]) in tokens]
+    roles = [role for word in templates[1].split() if (role := word.partition(":")[0]) in tokens]
     ids = {role: tokenizer.token_to_id(tokens[role]["content"]) for role in roles}
     tokenizer.no_padding()
     if tokenizer.encode("", "").ids != [ids[role] for role in roles]:
         named = [{"id": r, "ids": [i], "tokens": [tokens[r]["content"]]} for r, i in ids.items()]
-        single, pair = (each.split() for each in marks)
+        single, pair = (each.split() for each in templates)
         tokenizer.post_processor = library.processors.TemplateProcessing(single, pair, named)

@@ -1,13 +1,12 @@
 """A folder that `transformers` opens, from our model and the settings that it was read with."""
 
 import json
-import os
 from pathlib import Path
-from typing import Any
 
 import fwmatrix
 from fwmatrix import Matrix, asmatrix
 from transformer.core.module import Module
+from transformer.core.types import FilePath, Json
 
 from .family import Family
 from .folder import WEIGHTS
@@ -21,7 +20,7 @@ _SETTINGS = [
 _OUTDATED = "torch_dtype", "transformers_weights", "_name_or_path", "num_labels", "_num_labels"
 
 
-def configured(source: dict[str, Any], architecture: str, **changes: Any) -> dict[str, Any]:
+def configured(source: Json, architecture: str, **changes: object) -> Json:
     """The files, with a config.json for weights in float32 under that class. None drops a key."""
     config = {key: value for key, value in source["config.json"].items() if key not in _OUTDATED}
     config |= {"architectures": [architecture], "dtype": "float32", **changes}
@@ -32,7 +31,7 @@ def configured(source: dict[str, Any], architecture: str, **changes: Any) -> dic
 def weights_of(model: Module, family: Family, *, has_head: bool) -> dict[str, Matrix]:
     """By their names. A tied weight is written once."""
     weights = {}
-    for _, parameter, tensors in family.tensors(model):
+    for parameter, tensors in family.tensors(model, has_head):
         whole = asmatrix(parameter.stored, "float32")
         for tensor in tensors:
             prefix = family.prefix if has_head and not tensor.in_head else ""
@@ -41,7 +40,7 @@ def weights_of(model: Module, family: Family, *, has_head: bool) -> dict[str, Ma
     return weights
 
 
-def write_folder(path: str | os.PathLike[str], files: dict[str, Any]) -> None:
+def write_folder(path: FilePath, files: Json) -> None:
     """Each file is text, plain data for JSON, or if it is one of weights, a dict of matrices."""
     folder = Path(path).expanduser()
     if stale := [name for name in _SETTINGS if name not in files and (folder / name).exists()]:

@@ -2,19 +2,21 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
-from transformer.core.checks import Seed, as_rows, warn
+from transformer.core.checks import as_rows, warn
+from transformer.core.types import Seed
 from transformer.text.chat import Conversation, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
-from transformer.text.pieces import Pieces
+from transformer.text.subwords import SubwordTokenizer
 from transformer.training.data import RowBatches, Rows, hold_out
 from transformer.training.losses import UNSCORED
 
 Examples = Callable[[Conversation], list[tuple[list[int], list[range]]]]
+Corpus: TypeAlias = str | list[str] | list[Conversation]
 
 
-def as_corpus(data: Any, name: str) -> Any:
+def as_corpus(data: Any, name: str) -> Corpus:
     if isinstance(data, str):
         return as_unicode([data], name=name)[0]
     if isinstance(data, bytes) or not hasattr(data, "__iter__") or hasattr(data, "read"):
@@ -29,11 +31,11 @@ def as_corpus(data: Any, name: str) -> Any:
     return as_unicode(rows, name=name)
 
 
-def holds_conversations(corpus: Any) -> bool:
+def holds_conversations(corpus: Corpus) -> TypeGuard[list[Conversation]]:
     return isinstance(corpus, list) and not isinstance(corpus[0], str)
 
 
-def split(corpus: Any, validation: Any, seed: Seed) -> tuple[Any, Any]:
+def split(corpus: Corpus, validation: object, seed: Seed) -> tuple[Corpus, Corpus | None]:
     """A fraction is taken from the end of one text, and at random from a list."""
     if not isinstance(validation, numbers.Real):
         return corpus, None if validation is None else as_corpus(validation, "validation")
@@ -46,19 +48,19 @@ def split(corpus: Any, validation: Any, seed: Seed) -> tuple[Any, Any]:
     return corpus[:cut], corpus[cut:]
 
 
-def ids_of_text(pieces: Pieces, text: str) -> Sequence[int]:
-    ids = pieces.encode_long(text, opened=True)
+def ids_of_text(tokenizer: SubwordTokenizer, text: str) -> Sequence[int]:
+    ids = tokenizer.encode_long(text, prefixed=True)
     if len(ids) < 2:
         raise ValueError(f"the text {text!r} is too short: it needs at least two tokens")
     return ids
 
 
 def text_batches(
-    pieces: Pieces, texts: list[str], end: int | None, width: int, size: int
+    tokenizer: SubwordTokenizer, texts: list[str], end: int | None, width: int, size: int
 ) -> RowBatches:
     """Each text is followed by the end token, and a long one makes several rows."""
-    opening, closing = pieces.marks[0], [] if end is None else [end]
-    whole = (opening + ids + closing for ids in pieces.encode(texts) if ids)
+    opening, closing = tokenizer.prefix_ids, [] if end is None else [end]
+    whole = (opening + ids + closing for ids in tokenizer.encode(texts) if ids)
     rows = [ids[i : i + width + 1] for ids in whole for i in range(0, len(ids) - 1, width)]
     if not rows:
         raise ValueError("the texts are too short: one at least needs two tokens")

@@ -1,14 +1,17 @@
 """From pairs of texts to scores."""
 
 import numbers
-import os
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from fwmatrix import to_numpy
+from fwmatrix import Generator, to_numpy
+from fwmatrix.typing import Array
 from transformer.core.checks import check_sizes
+from transformer.core.types import FilePath, Json
 from transformer.layers.linear import ACTIVATIONS
-from transformer.pretrained.encoders import TEXTS, encoder_files, set_new_head
+from transformer.pretrained.encoders import encoder_files
+from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import (
     FUNCTIONS,
@@ -21,8 +24,8 @@ from transformer.text.inputs import Pair, as_pairs, as_texts
 from transformer.training.data import hold_out, paired_rows
 from transformer.training.losses import Objective
 
-from .encoder_task import EncoderTask
-from .estimator import finite
+from .encoder_task import EncoderTask, FittedEncoder, with_new_head
+from .task import finite
 
 
 class CrossEncoder(EncoderTask):
@@ -34,17 +37,17 @@ class CrossEncoder(EncoderTask):
 
     _HEAD, _PURPOSE = TEXTS, "scoring"
 
-    def predict(self, pairs: Iterable[Pair]) -> Any:
+    def predict(self, pairs: Iterable[Pair]) -> Array:
         """An ndarray with a score for each pair, or if the head has several `labels_`, a row.
 
         The checkpoint says what is applied to the logits. By default it is a sigmoid for one score,
         and nothing for several.
         """
-        model = self._headed_model()
-        scores = finite(model.score(self._reader.encode(as_pairs(pairs))))
-        if function := FUNCTIONS[score_function(self._source, len(self.labels_))]:
+        fitted = self._with_head()
+        scores = finite(fitted.model.score(fitted.tokenizer.encode(as_pairs(pairs))))
+        if function := FUNCTIONS[score_function(fitted.source, len(fitted.labels))]:
             scores = ACTIVATIONS[function](scores)
-        return to_numpy(scores.reshape(-1) if len(self.labels_) == 1 else scores)
+        return to_numpy(scores.reshape(-1) if len(fitted.labels) == 1 else scores)
 
     def rank(
         self, query: str, passages: Iterable[str], top_k: int | None = None
@@ -54,7 +57,7 @@ class CrossEncoder(EncoderTask):
             raise TypeError(f"query must be one string, not a {type(query).__name__}")
         if top_k is not None:
             check_sizes(top_k=top_k)
-        if self._headed_model().num_classes > 1:
+        if len(self._with_head().labels) > 1:
             raise ValueError(f"rank needs one score for a pair, but this gives {self.labels_}")
         scores = self.predict([(query, each) for each in as_texts(passages, name="passages")])
         return sorted(enumerate(scores.tolist()), key=lambda scored: -scored[1])[:top_k]
@@ -68,7 +71,7 @@ class CrossEncoder(EncoderTask):
         lora: int | None = None,
         validation: float | tuple[Iterable[Pair], Iterable[float]] | None = None,
         warm_start: bool | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "CrossEncoder":
@@ -78,26 +81,35 @@ class CrossEncoder(EncoderTask):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             sides = hold_out(_scored(pairs, scores), validation, job.generator, _scored)
-            twin = self._start(warm_start, job, lora)
-            if len(twin.labels_) != 1:
-                set_new_head(twin.model, twin._source, TEXTS, 1, job.generator)
-                twin.labels_, twin._source = ["LABEL_0"], with_score_function(twin._source, None)
-            twin.model.multilabel = True
-            rows, held_out = (side and (twin._reader.encode(side[0]), side[1]) for side in sides)
-            objective = Objective("binary_cross_entropy")
-            self._tune_on(twin, job, rows, held_out, epochs, lora, objective=objective)
+            start = self._start(
+                job, sides[0], warm_start, lora, partial(self._prepared, job.generator)
+            )
+            rows = [side and (start.tokenizer.encode(side[0]), side[1]) for side in sides]
+            self._tune(job, start, rows, epochs, lora, Objective("binary_cross_entropy"))
         return self
 
-    def _read(self, folder: Folder, limit: int | None = None) -> Folder:
+    def _prepared(self, seed: Generator, base: FittedEncoder | None) -> FittedEncoder:
+        base = self._required(base)
+        base.model.multilabel = True
+        if len(base.labels) == 1:
+            return base
+        base = replace(base, source=with_score_function(base.source, None))
+        return with_new_head(base, TEXTS, ["LABEL_0"], seed)
+
+    def _read(self, folder: Folder, precision: str, limit: int | None = None) -> FittedEncoder:
         folder = cross_encoder_folder(folder)
-        return super()._read(folder, own_limit(folder.source))
+        return super()._read(folder, precision, own_limit(folder.source))
 
-    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
-        source = with_score_function(source, score_function(source, len(self.labels_)))
-        return encoder_files(model, self._reader, source, TEXTS, self.labels_)
+    def _files(self, fitted: FittedEncoder) -> Json:
+        source = with_score_function(
+            fitted.source, score_function(fitted.source, len(fitted.labels))
+        )
+        return encoder_files(fitted.model, fitted.tokenizer, source, TEXTS, fitted.labels)
 
 
-def _scored(pairs: Any, scores: Any, prefix: str = "") -> tuple[list[Pair], list[list[float]]]:
+def _scored(
+    pairs: Iterable[Pair], scores: Iterable[float], prefix: str = ""
+) -> tuple[list[Pair], list[list[float]]]:
     names = f"{prefix}pairs", f"{prefix}scores"
     pairs, scores = paired_rows(as_pairs(pairs, name=names[0]), scores, names)
     for row, score in enumerate(scores):

@@ -1,24 +1,31 @@
 """What the tasks share that put a head on a published encoder."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, TypeAlias, cast
 
 from fwmatrix import Generator
-from transformer.core.checks import Seed, check_precision, check_sizes
-from transformer.pretrained.encoders import load_encoder, missing_head
+from transformer.core.checks import check_sizes
+from transformer.core.types import Json, Label, Seed
+from transformer.models.bert import Bert
+from transformer.pretrained.encoders import load_encoder, missing_head, new_head
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder
-from transformer.pretrained.tokenizer import restored_encoder_input
-from transformer.text.encoder_input import EncoderInput
-from transformer.training.data import RowBatches
+from transformer.pretrained.tokenizer import restored_encoder_tokenizer
+from transformer.text.encoder_tokenizer import EncoderTokenizer
+from transformer.training.data import RowBatches, Rows
 from transformer.training.job import Job
 from transformer.training.loop import Plan
+from transformer.training.losses import Objective
+from transformer.training.model import Model
 from transformer.training.optimizers import Adam
 from transformer.training.schedules import LinearDecay
 
-from .conventions import not_fitted
-from .published import Published
+from .estimator import not_fitted
+from .fitted import Fitted
+from .task import Defaults, Task
 
-EPOCHS, FEWEST_STEPS = 3, 60  # a small set reaches the fewest steps by more epochs
+FittedEncoder: TypeAlias = Fitted[Bert, EncoderTokenizer]
 
 
 def tuning_rate(d_model: int) -> float:
@@ -31,14 +38,18 @@ def tuning_optimizer(rate: float, steps: int) -> Adam:
     return Adam(schedule, weight_decay=0.01, clip_norm=1.0)
 
 
-class EncoderTask(Published):
-    """`labels_` names the head's outputs, and is empty until there is a head."""
+def with_new_head(
+    fitted: FittedEncoder, kind: str, labels: Sequence[Label], seed: Seed
+) -> FittedEncoder:
+    """It changes the model, which must be a copy."""
+    fitted.model.set_head(new_head(fitted.source, kind, len(labels), seed))
+    return replace(fitted, labels=list(labels))
 
-    labels_: list[str]
-    _reader: EncoderInput
+
+class EncoderTask(Task[FittedEncoder]):
     _HEAD: ClassVar[str]  # its kind, in a checkpoint
     _PURPOSE: ClassVar[str]  # and in words
-    _LIVE = (*Published._LIVE, "max_seq_len")
+    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "max_seq_len")
 
     def __init__(
         self,
@@ -58,54 +69,60 @@ class EncoderTask(Published):
         self.dropout, self.epochs, self.batch_size, self.lr = dropout, epochs, batch_size, lr
         self.precision, self.seed, self.verbose = precision, seed, verbose
 
-    def _headed_model(self) -> Any:
-        model = self.model
-        if not self.labels_:
-            raise not_fitted(missing_head(self.pretrained, self._source, self._PURPOSE))
-        return model
+    @property
+    def labels_(self) -> list[str]:
+        """The names of the head's outputs; none until there is a head."""
+        return list(map(str, self._value.labels))
 
-    def _start(self, warm_start: bool | None, job: Job, lora: int | None) -> Any:
-        check_precision(self.precision)
-        check_sizes(batch_size=self.batch_size)
-        if (twin := self._to_train(warm_start, job, self.dropout, lora)) is None:
+    def _with_head(self) -> FittedEncoder:
+        if not (fitted := self._value).labels:
+            raise not_fitted(missing_head(self.pretrained, fitted.source, self._PURPOSE))
+        return fitted
+
+    def _required(self, base: FittedEncoder | None) -> FittedEncoder:
+        if base is None:
             raise ValueError(f"a {type(self).__name__} needs an encoder; see from_pretrained")
-        return twin
+        return base
 
-    def _tune_on(
-        self, twin: Any, job: Job, rows: Any, held_out: Any, epochs: Any, lora: Any, **plan: Any
+    def _tune(
+        self,
+        job: Job,
+        start: FittedEncoder,
+        sides: Sequence[Rows | None],
+        epochs: int | None,
+        lora: int | None,
+        objective: Objective,
     ) -> None:
-        """The task takes the twin's model, input and labels. `rows` and `held_out` are (x, y)."""
-        batches = RowBatches(rows[0], rows[1], self.batch_size)
-        epochs = self._epochs(epochs, EPOCHS, FEWEST_STEPS, batches.count)
-        rate = self._rate(tuning_rate(twin.model.d_model), lora)
-        whole = Plan(
-            batches=batches, epochs=epochs, shuffler=Generator(job.generator),
-            held_out=held_out and RowBatches(held_out[0], held_out[1], self.batch_size),
-            optimizer=tuning_optimizer(rate, epochs * batches.count), **plan,
+        """`sides` has the (x, y) to train on, and None or those to validate on."""
+        batches, held_out = (side and RowBatches(*side, self.batch_size) for side in sides)
+        assert batches is not None
+        usual = Defaults(tuning_rate(start.model.d_model), epochs=3, fewest_steps=60)
+        epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
+        plan = Plan(
+            batches=batches, held_out=held_out, epochs=epochs, shuffler=Generator(job.generator),
+            optimizer=tuning_optimizer(rate, epochs * batches.count), objective=objective,
         )  # fmt: skip
-        learned = {"_model": twin.model, "_reader": twin._reader, "labels_": twin.labels_}
-        self._tune(whole, job, twin, lora, **learned)
+        self._train(job, start, plan)
 
-    def _apply(self, changed: set[str]) -> None:
-        if self._loaded_as is None and "max_seq_len" in changed:
-            longest = self._model.max_seq_len  # type: ignore[union-attr]
-            check_sizes(max_seq_len=(limit := self.max_seq_len or longest))
-            self._reader = self._reader.cut_to(min(limit, longest))
-            changed = changed - {"max_seq_len"}
-        super()._apply(changed)
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_sizes(batch_size=self.batch_size)
 
-    def _read(self, folder: Folder, limit: int | None = None) -> Folder:
-        folder, limit = encoder_folder(folder), self.max_seq_len or limit
-        found = load_encoder(folder, self.precision, self._HEAD, limit)
-        self._model, self._reader, self.labels_ = found
-        return folder
+    def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
+        if "max_seq_len" not in changed:
+            return fitted
+        longest = fitted.model.max_seq_len
+        return replace(
+            fitted, tokenizer=fitted.tokenizer.cut_to(min(self.max_seq_len or longest, longest))
+        )
 
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"tokenizer": self._reader.to_json(), "labels": self.labels_}
+    def _read(self, folder: Folder, precision: str, limit: int | None = None) -> FittedEncoder:
+        folder = encoder_folder(folder)
+        model, tokenizer, labels = load_encoder(
+            folder, precision, self._HEAD, self.max_seq_len or limit
+        )
+        return Fitted(model=model, tokenizer=tokenizer, labels=labels, source=folder.source)
 
-    def _set_state(self, state: dict[str, Any]) -> None:
-        super()._set_state(state)
-        self._reader = restored_encoder_input(state["tokenizer"], self._source)
-        self.labels_ = list(state["labels"])
-        if self.labels_ and len(self.labels_) != self.model.num_classes:
-            raise ValueError("its labels do not fit its model")
+    def _restored(self, model: Model, fields: Json) -> FittedEncoder:
+        fields["tokenizer"] = restored_encoder_tokenizer(fields["tokenizer"], fields["source"])
+        return Fitted(model=cast(Bert, model), **fields)

@@ -1,64 +1,93 @@
 """From a prompt to the text that follows it."""
 
-import copy
-import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from transformer.core.checks import (
-    Seed,
-    as_rows,
-    check_choice,
-    check_precision,
-    check_sizes,
-    warn,
-)
+from transformer.core.checks import as_rows, check_choice, check_sizes, warn
+from transformer.core.types import FilePath, Json, Seed
 from transformer.models.language import LanguageModel
-from transformer.pretrained.families import family_of
+from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.generation import check_generation, token_ids, writer_files
-from transformer.pretrained.reading import load_model
+from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
 from transformer.pretrained.tokenizer import chat_template, load_tokenizer
 from transformer.text.chat import ChatTemplate, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
-from transformer.text.pieces import Pieces
+from transformer.text.subwords import SubwordTokenizer
 from transformer.training.data import Batches, WindowBatches
 from transformer.training.job import Job
 from transformer.training.loop import Plan
+from transformer.training.model import Model
 from transformer.training.monitoring import check_minutes
 
 from . import corpus, recipes
+from .decoding_defaults import with_checkpoint_defaults
+from .fitted import Fitted
 from .last_turn import LastTurn
-from .published import Published, with_checkpoint_defaults
 from .replies import Options, Replies
+from .task import Defaults, Task
 
-# A short text reaches the fewest steps by more epochs.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "muon": {"max_seq_len": 128, "batch_size": 8, "lr": 1.5e-2, "epochs": 1, "fewest_steps": 300},
-    "adam": {"max_seq_len": 64, "batch_size": 16, "lr": 3e-3, "epochs": 2, "fewest_steps": 300},
-    "published": {"max_seq_len": 128, "batch_size": 4, "lr": 1e-4, "epochs": 1, "fewest_steps": 20},
+DEFAULTS = {
+    "muon": Defaults(1.5e-2, epochs=1, fewest_steps=300),
+    "adam": Defaults(3e-3, epochs=2, fewest_steps=300),
+    "published": Defaults(1e-4, epochs=1, fewest_steps=20),
 }
+WINDOW = 128  # the default max_seq_len
+LONGEST_CONVERSATION = 1024  # and that for conversations
 MOST_EPOCHS = 20  # within a time budget
-LONGEST_CONVERSATION = 1024  # the default max_seq_len for those
 PROMPTS_AT_ONCE = 32
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
 
 
-class TextGenerator(Published):
+@dataclass(frozen=True, kw_only=True)
+class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
+    start_id: int  # what an empty prompt stands for
+    end_id: int | None  # what follows each text of a list
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """Each token that ends a text."""
+        listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
+        return tuple(listed or ([] if self.end_id is None else [self.end_id]))
+
+    @property
+    def template(self) -> ChatTemplate:
+        if (template := chat_template(self.source)) is None:
+            raise ValueError(
+                "this model has no chat template, so it only continues plain text, by generate; "
+                'a model for chat often has "Instruct" in its name'
+            )
+        return template
+
+    def batches(
+        self, data: corpus.Corpus, width: int, size: int, options: Mapping[str, object]
+    ) -> Batches:
+        if corpus.holds_conversations(data):
+            examples = partial(
+                self.template.examples, self.tokenizer, ends=self.ends, options=options
+            )
+            return corpus.conversation_batches(examples, data, width, size)
+        if options:
+            raise ValueError("template_options are for conversations, and this is plain text")
+        if isinstance(data, str):
+            return WindowBatches(corpus.ids_of_text(self.tokenizer, data), width, size)
+        return corpus.text_batches(self.tokenizer, cast(list[str], data), self.end_id, width, size)
+
+
+class TextGenerator(Task[FittedGenerator]):
     """Learns to continue a text, with a language model over "characters" or "subwords".
 
     `max_seq_len` is the tokens in a training window, which for a new model is all that it sees.
     With `from_pretrained`, the sizes and the tokens are the checkpoint's, `fit` fine-tunes, and
     if the checkpoint has a chat template, `chat` holds a conversation.
 
-    `recipe` is "muon", which learns about twice as fast, or "adam". It is "muon" for a new model
-    unless `lr` is given. The other options that are left as None take the recipe's values.
+    `recipe` is the optimiser: "muon", which learns about twice as fast, or "adam", which is the
+    default for a published model and for `lora`. `lr` and `epochs` default to what suits it.
     """
 
-    _pieces: Pieces
-    _marks: tuple[int, int | None]  # what an empty prompt stands for, and the end token
     _last_turn: LastTurn | None = None
+    _CACHES = ("_last_turn",)
     _DECODING = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"
 
     def __init__(
@@ -90,15 +119,15 @@ class TextGenerator(Published):
 
     def fit(
         self,
-        text: Any,
+        text: corpus.Corpus,
         *,
         minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
-        validation: Any = None,
-        template_options: Mapping[str, Any] | None = None,
+        validation: float | corpus.Corpus | None = None,
+        template_options: Mapping[str, object] | None = None,
         warm_start: bool | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "TextGenerator":
@@ -114,48 +143,36 @@ class TextGenerator(Published):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             check_minutes(minutes)
-            check_precision(self.precision)
-            sides = corpus.split(corpus.as_corpus(text, "text"), validation, job.generator)
-            self._fit(job, sides, minutes, epochs, lora, template_options or {}, warm_start)
+            data, held = corpus.split(corpus.as_corpus(text, "text"), validation, job.generator)
+            is_new = self.pretrained is None
+            longest = LONGEST_CONVERSATION if corpus.holds_conversations(data) else WINDOW
+            width = job.choose("max_seq_len", self.max_seq_len, longest)
+            size = job.choose("batch_size", self.batch_size, 8 if is_new else 4)
+            check_sizes(max_seq_len=width, batch_size=size)
+            recipe = recipes.chosen_recipe(job, self.recipe, is_new and lora is None)
+            start = self._start(
+                job, [data], warm_start, lora, lambda base: base or self._new(data, width, job)
+            )
+            layout = min(width, start.model.max_seq_len), size, template_options or {}
+            batches, held_out = (
+                start.batches(data, *layout),
+                None if held is None else start.batches(held, *layout),
+            )
+            usual = DEFAULTS[recipe if is_new else "published"]
+            usual = usual._replace(epochs=MOST_EPOCHS) if minutes else usual
+            epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
+            plan = Plan(
+                batches=batches, held_out=held_out, shuffler=job.generator,
+                optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.99),
+                epochs=epochs, minutes=minutes, keep_best="val_loss" if held_out else None,
+            )  # fmt: skip
+            self._train(job, start, plan)
         return self
 
-    def _fit(
-        self,
-        job: Job,
-        sides: Any,
-        minutes: float | None,
-        epochs: int | None,
-        lora: int | None,
-        template_options: Mapping[str, Any],
-        warm_start: bool | None,
-    ) -> None:
-        recipe = recipes.recipe_of(self, job, warm_start, lora)
-        defaults = DEFAULTS[recipe if self.pretrained is None else "published"]
-        if corpus.holds_conversations(sides[0]):
-            defaults = defaults | {"max_seq_len": LONGEST_CONVERSATION}
-        width, size = self._setting("max_seq_len", defaults), self._setting("batch_size", defaults)
-        check_sizes(max_seq_len=width, batch_size=size)
-        twin = self._to_train(warm_start, job, self.dropout, lora)
-        twin = twin or self._new(sides[0], width, recipe, job)
-        width = min(width, twin.model.max_seq_len)
-        batches, held_out = (
-            None if side is None else twin._batches(side, width, size, recipe, template_options)
-            for side in sides
-        )
-        assert batches is not None
-        usual = MOST_EPOCHS if minutes else defaults["epochs"]
-        epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
-        rate = self._rate(defaults["lr"], lora)
-        plan = Plan(
-            batches=batches, held_out=held_out, shuffler=job.generator,
-            optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.99),
-            epochs=epochs, minutes=minutes, keep_best="val_loss" if held_out else None,
-        )  # fmt: skip
-        learned = {"_model": twin.model, "_pieces": twin._pieces, "_marks": twin._marks}
-        self._tune(plan, job, twin, lora, **learned)
-
     @with_checkpoint_defaults
-    def generate(self, prompt: Any = "", max_new_tokens: int = 200, **options: Any) -> Any:
+    def generate(
+        self, prompt: str | Iterable[str] = "", max_new_tokens: int = 200, **options: Any
+    ) -> Any:
         """The new text alone; or for a list of prompts, a list. The options are `stream`'s."""
         if isinstance(prompt, str):
             return "".join(self.stream(prompt, max_new_tokens, **options))
@@ -174,7 +191,7 @@ class TextGenerator(Published):
         top_p: float = 1.0,
         repetition_penalty: float = 1.0,
         stop: str | Iterable[str] | None = None,
-        json_schema: Mapping[str, Any] | None = None,
+        json_schema: Mapping[str, object] | None = None,
         seed: Seed = None,
     ) -> Iterator[str]:
         """The new text as it comes, in whole characters. It ends before any string in `stop`.
@@ -201,7 +218,7 @@ class TextGenerator(Published):
         max_new_tokens: int = 512,
         *,
         stream: bool = False,
-        template_options: Mapping[str, Any] | None = None,
+        template_options: Mapping[str, object] | None = None,
         **options: Any,
     ) -> Any:
         """The assistant's reply to a list of {"role", "content"}, or to one string from the user.
@@ -217,11 +234,13 @@ class TextGenerator(Published):
         is_one |= isinstance(messages, list) and not messages
         if stream and not is_one:
             raise ValueError("stream is for one conversation, and this is a list of them")
-        template, window = self._template(), self.model.max_seq_len
+        template, window = self._value.template, self.model.max_seq_len
         conversations = map(
             as_conversation, [messages] if is_one else as_rows(messages, name="chat")
         )
-        prompts = [template.prompt(self._pieces, c, template_options or {}) for c in conversations]
+        prompts = [
+            template.prompt(self._value.tokenizer, c, template_options or {}) for c in conversations
+        ]
         for ids in prompts:
             if not 0 < len(ids) < window:
                 raise ValueError(
@@ -242,21 +261,19 @@ class TextGenerator(Published):
         """
         check_choice("per", per, ("character", "token"))
         model = self.model
-        ids = corpus.ids_of_text(self._pieces, _as_string(text, "text"))
+        ids = corpus.ids_of_text(self._value.tokenizer, _as_string(text, "text"))
         width = min(model.max_seq_len, MOST_LOGITS // model.vocab_size)
         rows = max(min(LOGITS_AT_ONCE // model.vocab_size, 4096) // width, 1)
         mean: float = model._evaluate(WindowBatches(ids, width, rows))["loss"]
-        characters = max(len(text) - len(self._pieces.decode([ids[0]])), 1)
+        characters = max(len(text) - len(self._value.tokenizer.decode([ids[0]])), 1)
         return mean if per == "token" else mean * (len(ids) - 1) / characters
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A conversation is neither copied nor pickled."""
-        return vars(self) | {"_last_turn": None}
-
     def _prompt_ids(self, prompt: str) -> list[int]:
-        pieces, limit = self._pieces, self.model.max_seq_len
-        ids = [*pieces.encode_long(prompt, opened=True), *pieces.marks[1]] or [self._marks[0]]
-        if prompt.endswith(" ") and pieces.joins_spaces and pieces.decode(ids[-1:]) == " ":
+        tokenizer, limit = self._value.tokenizer, self.model.max_seq_len
+        ids = [*tokenizer.encode_long(prompt, prefixed=True), *tokenizer.suffix_ids] or [
+            self._value.start_id
+        ]
+        if prompt.endswith(" ") and tokenizer.joins_spaces and tokenizer.decode(ids[-1:]) == " ":
             warn(
                 "the prompt ends in a space, which this model reads as the start of the next "
                 "word's token, so it may go on oddly; leave the space out"
@@ -266,8 +283,8 @@ class TextGenerator(Published):
         return ids[-limit:]
 
     def _replies(self, prompts: list[list[int]], limits: list[int], options: Options) -> Replies:
-        choices = self.model.vocab_size if self._source else self._pieces.writable
-        return Replies(self._pieces, choices, self._ends(), prompts, limits, options)
+        choices = self.model.vocab_size if self._value.source else self._value.tokenizer.writable
+        return Replies(self._value.tokenizer, choices, self._value.ends, prompts, limits, options)
 
     def _write(
         self,
@@ -295,85 +312,46 @@ class TextGenerator(Published):
         self._last_turn = turn
         replies.warn_if_out_of_room(wanted)
 
-    def _ends(self) -> tuple[int, ...]:
-        listed = token_ids(self._source, "eos", self.model.vocab_size, None) if self._source else []
-        return tuple(listed or [i for i in self._marks[1:] if i is not None])
-
-    def _template(self) -> ChatTemplate:
-        if (template := chat_template(self._source)) is None:
-            raise ValueError(
-                "this model has no chat template, so it only continues plain text, by generate; "
-                'a model for chat often has "Instruct" in its name'
-            )
-        return template
-
-    def _batches(
-        self, data: Any, width: int, size: int, recipe: str, options: Mapping[str, Any]
-    ) -> Batches:
-        if corpus.holds_conversations(data):
-            examples = partial(
-                self._template().examples, self._pieces, ends=self._ends(), options=options
-            )
-            return corpus.conversation_batches(examples, data, width, size)
-        if options:
-            raise ValueError("template_options are for conversations, and this is plain text")
-        if isinstance(data, str):
-            ids = corpus.ids_of_text(self._pieces, data)
-            return WindowBatches(ids, width, size, spread=recipe == "muon")
-        return corpus.text_batches(self._pieces, data, self._marks[1], width, size)
-
-    def _new(self, data: Any, width: int, recipe: str, job: Job) -> "TextGenerator":
-        """A copy with new pieces and a new model for the data."""
+    def _new(self, data: corpus.Corpus, width: int, job: Job) -> FittedGenerator:
         if corpus.holds_conversations(data):
             raise ValueError("conversations need a model with a chat template; see from_pretrained")
         check_choice("tokens", self.tokens, ("characters", "subwords"))
-        text = data if isinstance(data, str) else "".join(data)
+        lines = data.splitlines(keepends=True) if isinstance(data, str) else cast(list[str], data)
+        text = "".join(lines)
         if self.tokens == "characters":
-            pieces = Pieces.of_characters(text)
+            tokenizer = SubwordTokenizer.of_characters(text)
         else:
-            lines = text.splitlines(keepends=True) if isinstance(data, str) else data
-            pieces = Pieces.learn(lines, self.vocab_size, spaced=False)
-        ids, twin = corpus.ids_of_text(pieces, text), copy.copy(self)
-        blocks: dict[str, Any] = {"activation": "gelu", "positions": "sinusoidal"}
-        if recipe == "muon":
-            blocks = recipes.muon_blocks(self.d_model, self.n_heads)
-        twin._model = LanguageModel(
-            self.num_layers, self.d_model, self.n_heads, pieces.size, min(width, len(ids) - 1),
-            d_ff=self.d_ff, dropout=self.dropout, norm_first=True, seed=job.generator, **blocks,
-        )  # fmt: skip
-        if recipe == "muon":
-            recipes.start_as_identity(twin._model)
-        twin._marks = pieces.encode(["\n"])[0][0] if "\n" in text else ids[0], None
-        twin._pieces, twin._source, twin._in_use = pieces, {}, self._live()
-        return twin
+            tokenizer = SubwordTokenizer.learn(lines, self.vocab_size, spaced=False)
+        ids = corpus.ids_of_text(tokenizer, text)
+        sizes = self.num_layers, self.d_model, self.n_heads, self.d_ff
+        architecture = recipes.Architecture(*sizes, self.dropout, job.generator)
+        model = architecture.language_model(tokenizer.size, min(width, len(ids) - 1))
+        start = tokenizer.encode(["\n"])[0][0] if "\n" in text else ids[0]
+        return FittedGenerator(model=model, tokenizer=tokenizer, start_id=start, end_id=None)
 
-    def _read(self, folder: Folder) -> Folder:
-        family = family_of(folder, LanguageModel)
+    def _read(self, folder: Folder, precision: str) -> FittedGenerator:
+        family = family_of(folder, DECODERS)
         check_generation(folder, num_beams=1)
-        self._pieces = load_tokenizer(folder, family)
-        self._model = model = load_model(folder, family, self.precision)
-        usual = 50256 if folder.config["model_type"] == "gpt2" else None
+        tokenizer, model = load_tokenizer(folder, family), load_writer(folder, family, precision)
         starts, ends = (
-            token_ids(folder.source, r, model.vocab_size, usual) for r in ("bos", "eos")
+            token_ids(folder.source, role, model.vocab_size, family.usual_end_id)
+            for role in ("bos", "eos")
         )
-        start = [*starts, *ends, *self._pieces.encode(["\n"])[0], 0][0]
-        self._marks = start, ends[0] if ends else None
-        return folder
+        return FittedGenerator(
+            model=model, tokenizer=tokenizer, source=folder.source,
+            end_id=ends[0] if ends else None,
+            start_id=[*starts, *ends, *tokenizer.encode(["\n"])[0], 0][0],
+        )  # fmt: skip
 
-    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
-        return writer_files(model, self._pieces, source)
+    def _files(self, fitted: FittedGenerator) -> Json:
+        return writer_files(fitted.model, fitted.tokenizer, fitted.source)
 
-    def _state(self) -> dict[str, Any]:
-        own = {"tokenizer": self._pieces.to_json(), "start_and_end": self._marks}
-        return super()._state() | own
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        super()._set_state(state)
-        self._pieces = Pieces.from_json(state["tokenizer"])
-        self._marks = state["start_and_end"][0], state["start_and_end"][1]
+    def _restored(self, model: Model, fields: Json) -> FittedGenerator:
+        fields["tokenizer"] = SubwordTokenizer.from_json(fields["tokenizer"])
+        return FittedGenerator(model=cast(LanguageModel, model), **fields)
 
 
-def _as_string(text: Any, name: str) -> str:
+def _as_string(text: object, name: str) -> str:
     if not isinstance(text, str):
         raise TypeError(
             f"{name} must be one string, not a {type(text).__name__}; read a file first, and join "

@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fwmatrix import Matrix, to_numpy
+from fwmatrix.typing import Array
+from transformer.core.types import Label
 from transformer.text.inputs import as_texts_or_pairs
-from transformer.training.data import paired_rows, plain_rows
+from transformer.training.data import Column, paired_rows, plain_rows
 
 Examples = tuple[list[str], list[Any]]
 
 
-def labelled_examples(texts: Iterable[Any], labels: Any, prefix: str = "") -> Examples:
+def labelled_examples(texts: Iterable[object], labels: Any, prefix: str = "") -> Examples:
     """A label for each text, or for each a list of them."""
     name = f"{prefix}labels"
     if getattr(labels, "ndim", 1) > 1:
@@ -23,7 +25,7 @@ def labelled_examples(texts: Iterable[Any], labels: Any, prefix: str = "") -> Ex
     names = f"{prefix}texts", name
     texts, rows = paired_rows(as_texts_or_pairs(texts, name=names[0]), labels, names)
     several = isinstance(rows[0], list | tuple | set | frozenset)
-    first: tuple[int, Any] | None = None
+    first: tuple[int, Label | float] | None = None
 
     def broken(rule: str, row: int) -> ValueError:
         where = f"row {row} (counting from 0) is {rows[row]!r:.60}"
@@ -49,11 +51,11 @@ def labelled_examples(texts: Iterable[Any], labels: Any, prefix: str = "") -> Ex
     return list(texts), rows
 
 
-def every_label(rows: list[Any]) -> list[Any]:
+def every_label(rows: list[Any]) -> list[Label]:
     return [label for row in rows for label in row] if isinstance(rows[0], list) else rows
 
 
-def numbered(rows: list[Any], classes: list[Any], several: bool, name: str) -> Any:
+def numbered(rows: list[Any], classes: Sequence[Label], several: bool, name: str) -> Column:
     """Class numbers; or for several labels, a Matrix with 1 for each that a text has."""
     number = {label: i for i, label in enumerate(classes)}
     if isinstance(rows[0], list) != several:
@@ -71,7 +73,7 @@ def numbered(rows: list[Any], classes: list[Any], several: bool, name: str) -> A
     return marks
 
 
-def class_weights(choice: Any, rows: list[Any], classes: list[Any]) -> list[float] | None:
+def class_weights(choice: object, rows: list[Any], classes: Sequence[Label]) -> list[float] | None:
     """For each class. With several labels, it is that of having the label against lacking it."""
     counts = Counter(every_label(rows))
     if choice is None:
@@ -103,7 +105,7 @@ def margins(y: list[int], weights: list[float], count: int, strength: float) -> 
     return [-strength * math.log(totals[c] / counts[c]) if counts[c] else 0 for c in range(count)]
 
 
-def label_array(classes: list[Any]) -> Any:
+def label_array(classes: Sequence[object]) -> Array:
     array = to_numpy(classes)
     # NumPy turns a mix of negative and huge integers into floats, and one with text into text.
     same = list(map(repr, array.tolist())) == list(map(repr, classes))

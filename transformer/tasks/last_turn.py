@@ -1,11 +1,9 @@
 """What a model has read of a conversation, kept for its next turn."""
 
-from typing import Any
-
 from fwmatrix import Matrix
 from transformer.decoding.states import Sliding
 from transformer.models.language import LanguageModel
-from transformer.text.pieces import shared_length
+from transformer.text.subwords import shared_length
 
 
 class LastTurn:
@@ -27,7 +25,7 @@ class LastTurn:
         return prompt[shared:]
 
 
-def _signs_of_weights(model: LanguageModel) -> list[Any]:
+def _signs_of_weights(model: LanguageModel) -> list[object]:
     """A packed weight cannot change, but can be replaced. A Matrix can change in place."""
     stored = (parameter.stored for parameter in model.parameters().values())
     return [each.sum() if isinstance(each, Matrix) else each for each in stored]

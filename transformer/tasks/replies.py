@@ -1,16 +1,16 @@
 """From the ids of prompts to the texts that follow them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from fwmatrix import Generator
-from transformer.core.checks import Seed, warn
+from transformer.core.checks import warn
+from transformer.core.types import Seed
 from transformer.decoding.constraints import JsonConstraint
 from transformer.decoding.search import Sampling, State, steps, tokens_of
 from transformer.text.inputs import as_unicode
-from transformer.text.pieces import Pieces
 from transformer.text.stops import until_stop
+from transformer.text.subwords import SubwordTokenizer
 
 
 @dataclass(kw_only=True)
@@ -22,7 +22,7 @@ class Options:
     top_p: float = 1.0
     repetition_penalty: float = 1.0
     stop: str | Iterable[str] | None = None
-    json_schema: Any = None
+    json_schema: Mapping[str, object] | None = None
     seed: Seed = None
 
     def __post_init__(self) -> None:
@@ -40,17 +40,19 @@ class Replies:
 
     def __init__(
         self,
-        pieces: Pieces,
+        tokenizer: SubwordTokenizer,
         choices: int,
         ends: tuple[int, ...],
         prompts: list[list[int]],
         limits: list[int],
         options: Options,
     ) -> None:
-        self._pieces, self._limits, self._stops = pieces, limits, options.stops
+        self._tokenizer, self._limits, self._stops = tokenizer, limits, options.stops
         self._constraint = None
         if (schema := options.json_schema) is not None:
-            self._constraint = JsonConstraint(schema, pieces.tokenizer, choices, ends, len(prompts))
+            self._constraint = JsonConstraint(
+                schema, tokenizer.backend, choices, ends, len(prompts)
+            )
         self._search = Sampling(
             prompts, limits, ends, options.repetition_penalty, options.seed, choices,
             self._constraint, temperature=options.temperature, top_k=options.top_k,
@@ -74,7 +76,7 @@ class Replies:
     def _stream(self, number: int, stepping: Iterator[None], runs_on: bool) -> Iterator[str]:
         def chunks() -> Iterator[str]:
             tokens = tokens_of(number, self._search, stepping)
-            yield from self._pieces.decode_as_they_come(tokens, runs_on)
+            yield from self._tokenizer.decode_as_they_come(tokens, runs_on)
             if len(self._search.outputs[number]) == self._limits[number]:
                 self._cut.add(number)
 

@@ -1,10 +1,10 @@
 """How a classifier's answers compare with the true labels."""
 
-import os
 from collections import Counter
 from typing import Any
 
 from fwmatrix import Matrix
+from transformer.core.types import FilePath, Label
 
 
 class Report:
@@ -15,7 +15,7 @@ class Report:
     and `accuracy` is the share of texts with exactly the right set. A score of 0 / 0 is 0.
     """
 
-    def __init__(self, classes: list[Any], true: list[Any], predicted: list[Any]) -> None:
+    def __init__(self, classes: list[Label], true: list[Any], predicted: list[Any]) -> None:
         several = isinstance(true[0], list)
         sets = [[set(row if several else [row]) for row in side] for side in (true, predicted)]
         wanted, given = (Counter(label for row in side for label in row) for side in sets)
@@ -33,7 +33,7 @@ class Report:
             pairs = Counter(zip(true, predicted, strict=True))
             self.confusion = Matrix([[pairs[row, column] for column in labels] for row in labels])
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> object:
         """Draw the confusion matrix into the file `path`, or on the screen."""
         table, columns = self._table()
         return table.plot(path, row_labels=list(map(str, self.labels)), col_labels=columns)

@@ -2,12 +2,16 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import cast
 
 from fwmatrix import Matrix, to_numpy
-from transformer.core.calls import inference
-from transformer.core.checks import check_choice, check_sizes
+from fwmatrix.typing import Array
+from transformer.core.checks import check_choice
+from transformer.core.mode import inference
+from transformer.core.types import Json
 from transformer.layers.pooling import Pooling
+from transformer.models.bert import Bert
 from transformer.pretrained.encoders import encoder_files, load_encoder
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import (
@@ -19,15 +23,23 @@ from transformer.pretrained.sentences import (
     read_sentence_settings,
     sentence_files,
 )
-from transformer.text.encoder_input import EncoderInput
+from transformer.pretrained.tokenizer import restored_encoder_tokenizer
+from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts
+from transformer.training.model import Model
 
-from .conventions import not_fitted, tags
-from .estimator import finite
-from .published import Published
+from .estimator import tags
+from .fitted import Fitted
+from .task import Task, finite
 
 
-class SentenceEncoder(Published):
+@dataclass(frozen=True, kw_only=True)
+class FittedEncoder(Fitted[Bert, EncoderTokenizer]):
+    normalizes: bool  # unless the task says otherwise
+    pools_prompt: bool
+
+
+class SentenceEncoder(Task[FittedEncoder]):
     """Gives texts of like meaning vectors that point the same way. Make one by `from_pretrained`.
 
     Options left as None are the checkpoint's: `pooling` ("mean", "sqrtn", "first", "last" or
@@ -37,10 +49,7 @@ class SentenceEncoder(Published):
     It is also a scikit-learn transformer.
     """
 
-    _input: EncoderInput
-    _normalizes: bool
-    _pools_prompt = True
-    _LIVE = (*Published._LIVE, "pooling", "max_seq_len")
+    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "pooling", "max_seq_len")
 
     def __init__(
         self,
@@ -63,13 +72,11 @@ class SentenceEncoder(Published):
         A `prompt` goes before each text. `prompt_name` picks one of the checkpoint's, which may
         also have a default; `prompt=""` leaves that out.
         """
-        if self._model is None:
-            raise not_fitted("make a SentenceEncoder with SentenceEncoder.from_pretrained(name)")
-        model = self.model  # before `_input`, which a changed option replaces
-        prompt, skipped = self._prompt(prompt, prompt_name), 0
-        if prompt and not self._pools_prompt:
-            skipped = len(self._input.encode([prompt])[0]) - len(self._input.uncut.marks[1])
-        vectors = model.embed(self._input.encode([prompt + t for t in as_texts(texts)]), skipped)
+        fitted, prompt, skipped = self._value, self._prompt(prompt, prompt_name), 0
+        model, tokenizer = fitted.model, fitted.tokenizer
+        if prompt and not fitted.pools_prompt:
+            skipped = len(tokenizer.encode([prompt])[0]) - len(tokenizer.uncut.suffix_ids)
+        vectors = model.embed(tokenizer.encode([prompt + t for t in as_texts(texts)]), skipped)
         if model.projection is not None:
             with inference():
                 vectors = model.projection.forward(vectors)
@@ -78,80 +85,66 @@ class SentenceEncoder(Published):
             vectors = vectors.divide(
                 vectors.power(2).sum(axis=1, keepdims=True).sqrt().maximum(1e-12)
             )
-        width = self._source.get(GENERAL, {}).get("truncate_dim")
+        width = self._value.source.get(GENERAL, {}).get("truncate_dim")
         return vectors if width is None else vectors[:, :width].copy()
 
-    def fit(self, texts: Any = None, y: Any = None) -> "SentenceEncoder":
+    def fit(self, texts: object = None, y: object = None) -> "SentenceEncoder":
         """For a Pipeline. It learns nothing, and loads the checkpoint if that has not been done."""
-        if self._model is None and self.pretrained is None:
-            raise ValueError("a SentenceEncoder needs pretrained=, the checkpoint's name or folder")
-        return self._load() if self._model is None else self
+        self._fitted = self._fitted or self._published(self.precision)
+        return self
 
-    def transform(self, texts: Iterable[str]) -> Any:
+    def transform(self, texts: Iterable[str]) -> Array:
         """`encode`, as an ndarray."""
         return to_numpy(self.encode(texts))
 
-    def fit_transform(self, texts: Iterable[str], y: Any = None) -> Any:
+    def fit_transform(self, texts: Iterable[str], y: object = None) -> Array:
         return self.fit().transform(texts)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> object:
         return tags(None)
 
-    def _apply(self, changed: set[str]) -> None:
-        """What needs nothing more from the checkpoint is done without it, as for a saved file."""
-        anew = changed & {"pretrained", "revision"} or any(
-            getattr(self, n) is None for n in changed
-        )
-        if anew or ("precision" in changed and self._in_use["precision"] != "float32"):
-            super()._apply(changed)
-            return
-        model: Any = copy.deepcopy(self._model)
-        model.pooling = Pooling(self.pooling or model.pooling.mode)
-        if self.max_seq_len is not None:
-            check_sizes(max_seq_len=self.max_seq_len)
-            self._input = self._input.cut_to(min(self.max_seq_len, model.max_seq_len))
-        self._model, self._loaded_as = model.pack(self.precision), self._origin()
+    def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
+        if "pooling" in changed and self.pooling is not None:
+            fitted = replace(fitted, model=copy.deepcopy(fitted.model))
+            fitted.model.pooling = Pooling(self.pooling)
+        if "max_seq_len" in changed:
+            limit = min(self.max_seq_len or fitted.model.max_seq_len, fitted.model.max_seq_len)
+            fitted = replace(fitted, tokenizer=fitted.tokenizer.cut_to(limit))
+        return fitted
 
     def _is_normalized(self) -> bool:
-        return self._normalizes if self.normalize is None else self.normalize
+        return self._value.normalizes if self.normalize is None else self.normalize
 
     def _prompt(self, given: str | None, name: str | None) -> str:
         if given is not None:
             if name is not None or not isinstance(given, str):
                 raise TypeError("give a string as prompt, or else a prompt_name")
             return given
-        settings = self._source.get(GENERAL, {})
+        settings = self._value.source.get(GENERAL, {})
         prompts = {"query": "", "document": ""} | (settings.get("prompts") or {})
         if (name := name or settings.get("default_prompt_name")) is None:
             return ""
         check_choice("prompt_name", name, prompts)
         return prompts[name] or ""
 
-    def _read(self, folder: Folder) -> Folder:
-        settings, inner = (
-            read_sentence_settings(folder),
-            encoder_folder(folder, "feature-extraction"),
-        )
+    def _read(self, folder: Folder, precision: str) -> FittedEncoder:
+        settings = read_sentence_settings(folder)
+        inner = encoder_folder(folder, "feature-extraction")
         limit = self.max_seq_len or own_limit(inner.source)
         lower_case = bool(inner.source.get(ENCODER, {}).get("do_lower_case"))
         pooling = Pooling(self.pooling or settings.pooling)
-        model, self._input, _ = load_encoder(
-            inner, self.precision, None, limit, lower_case=lower_case
-        )
+        model, tokenizer, _ = load_encoder(inner, precision, None, limit, lower_case=lower_case)
         model.pooling, model.projection = pooling, load_dense(settings.dense, model.d_model)
-        self._model = model.pack(self.precision)
-        self._normalizes, self._pools_prompt = settings.normalize, settings.pools_prompt
-        return inner
+        return FittedEncoder(
+            model=model.pack(precision), tokenizer=tokenizer, source=inner.source,
+            normalizes=settings.normalize, pools_prompt=settings.pools_prompt,
+        )  # fmt: skip
 
-    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
-        around = self._input.limit, self._is_normalized(), self._pools_prompt
-        return encoder_files(model, self._input, source) | sentence_files(model, source, *around)
+    def _files(self, fitted: FittedEncoder) -> Json:
+        model, tokenizer, source = fitted.model, fitted.tokenizer, fitted.source
+        around = tokenizer.limit, self._is_normalized(), fitted.pools_prompt
+        return encoder_files(model, tokenizer, source) | sentence_files(model, source, *around)
 
-    def _state(self) -> dict[str, Any]:
-        own = {"normalizes": self._normalizes, "pools_prompt": self._pools_prompt}
-        return super()._state() | {"tokenizer": self._input.to_json()} | own
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        super()._set_state(state)
-        self._input = EncoderInput.from_json(state["tokenizer"], None)
-        self._normalizes, self._pools_prompt = state["normalizes"], state.get("pools_prompt", True)
+    def _restored(self, model: Model, fields: Json) -> FittedEncoder:
+        fields["tokenizer"] = restored_encoder_tokenizer(fields["tokenizer"], fields["source"])
+        return FittedEncoder(model=cast(Bert, model), **fields)

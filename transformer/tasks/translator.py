@@ -1,24 +1,22 @@
 """From sentences to their translations."""
 
 import math
-import os
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from fwmatrix import Matrix
-from transformer.core.checks import Seed, check_choice, check_precision, check_sizes, warn
+from transformer.core.checks import check_choice, check_sizes, warn
 from transformer.core.extras import require
+from transformer.core.types import FilePath, Json, Seed
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
-from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.pretrained.families import family_of
+from transformer.pretrained.families import ENCODER_DECODERS, family_of
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.generation import check_generation, token_ids, writer_files
-from transformer.pretrained.reading import load_model
+from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
 from transformer.pretrained.tokenizer import cleans_up_spaces, load_tokenizer
 from transformer.text.inputs import as_unicode
-from transformer.text.pieces import Pieces
 from transformer.text.sentences import (
     bleu_tokenizer,
     has_letters,
@@ -27,14 +25,18 @@ from transformer.text.sentences import (
     only_words,
     split_sentences,
 )
+from transformer.text.subwords import SubwordTokenizer
 from transformer.training.data import RowBatches, Rows, hold_out, pick
 from transformer.training.job import Job
 from transformer.training.loop import Plan
 from transformer.training.losses import Objective
+from transformer.training.model import Model
 from transformer.training.monitoring import check_minutes
 
 from . import recipes
-from .published import Published, with_checkpoint_defaults
+from .decoding_defaults import with_checkpoint_defaults
+from .fitted import Fitted
+from .task import Defaults, Task
 
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
@@ -42,29 +44,60 @@ LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long 
 ROWS_AT_ONCE = 256  # of beams, in decoding
 WIDTHS = {"transformer": 160, "lstm": 256}
 # A small set gets the fewest steps by more epochs and smaller batches.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "muon": {"lr": 1e-2, "epochs": 6, "fewest_steps": 300},
-    "adam": {"lr": 4e-3, "epochs": 10, "fewest_steps": 300},
-    "published": {"lr": 3e-4, "epochs": 2, "fewest_steps": 40},
+DEFAULTS = {
+    "muon": Defaults(1e-2, epochs=6, fewest_steps=300),
+    "adam": Defaults(4e-3, epochs=10, fewest_steps=300),
+    "published": Defaults(3e-4, epochs=2, fewest_steps=40),
 }
 
 
-class Translator(Published):
+@dataclass(frozen=True, kw_only=True)
+class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
+    max_seq_len: int
+    # A translation may have length_ratio * len(source) + length_slack tokens.
+    length_ratio: float = 0.0
+    length_slack: float = 0.0
+    # Whether nine in ten of its sources were so. It knows nothing of texts that are otherwise.
+    single_sentences: bool = False
+    only_letters: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.source and self.tokenizer.size + 2 != self.model.tgt_vocab_size:
+            raise ValueError("its tokenizer does not fit its model")
+
+    @property
+    def start_and_ends(self) -> tuple[int, list[int]]:
+        """The checkpoint's ids. A new model's follow the vocabulary, so no text can spell them."""
+        source, size = self.source, self.tokenizer.size
+        if not source:
+            return size, [size + 1]
+        starts = (token_ids(source, role, size, None) for role in ("decoder_start", "bos"))
+        return next(filter(None, starts), [0])[0], token_ids(source, "eos", size, 1)
+
+    def allowing_for(self, x: list[list[int]], y: list[list[int]]) -> "FittedTranslator":
+        """With room for each of these targets, and for what it could translate before."""
+        ratio = 2 * sum(map(len, y)) / sum(map(len, x))
+        slack = max(10, *(len(b) - ratio * len(a) for a, b in zip(x, y, strict=True)))
+        return replace(
+            self,
+            length_ratio=max(ratio, self.length_ratio),
+            length_slack=max(slack, self.length_slack),
+        )
+
+
+class Translator(Task[FittedTranslator]):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. A sentence
     may have `max_seq_len` of them. `d_model` and `lr` default to what suits the architecture;
-    `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is "muon" or "adam",
-    and by default "muon" for a new transformer unless `lr` is given.
+    `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is the optimiser:
+    "muon", which is the default for a new transformer, or "adam".
 
     With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
     fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
     """
 
-    _pieces: Pieces
-    _limit: tuple[float, float, int]
-    _habits: Sequence[str] = ()  # those of `_habits_of`
-    _LIVE = (*Published._LIVE, "max_seq_len")
+    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "max_seq_len")
     _DECODING = "beam_size", "length_penalty", "max_new_tokens"
 
     def __init__(
@@ -97,7 +130,7 @@ class Translator(Published):
         self.seed, self.verbose = seed, verbose
 
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **options: Any) -> "Translator":
+    def from_pretrained(cls, name: FilePath, **options: Any) -> "Translator":
         """As for the other tasks. `max_seq_len` is 512 by default, as T5 was trained."""
         options.setdefault("max_seq_len", 512)
         return super().from_pretrained(name, **options)
@@ -112,7 +145,7 @@ class Translator(Published):
         lora: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[str]] | None = None,
         warm_start: bool | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         distributed: bool = False,
         verbose: bool | None = None,
     ) -> "Translator":
@@ -125,57 +158,37 @@ class Translator(Published):
         With `lora`, only adapters of that rank are trained, and then merged.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            self._fit(job, _pairs(sources, targets), minutes, epochs, lora, validation, warm_start)
+            check_minutes(minutes)
+            pairs = _pairs(sources, targets)
+            if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
+                validation = min(0.02, 1000 / len(pairs[0]))
+            pairs, held = hold_out(
+                pairs, None if validation == 0 else validation, job.generator, _pairs
+            )
+            is_new = self.pretrained is None
+            suits_muon = is_new and lora is None and self.architecture == "transformer"
+            recipe = recipes.chosen_recipe(job, self.recipe, suits_muon)
+            start = self._start(
+                job, pairs, warm_start, lora, lambda base: base or self._new(pairs, job)
+            )
+            (x, y), held_out = self._encoded(start, pairs), held and self._encoded(start, held)
+            tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
+            batches, usual = (
+                RowBatches(x, y, 1, tokens),
+                DEFAULTS[recipe if is_new else "published"],
+            )
+            usual = usual._replace(epochs=MOST_EPOCHS) if minutes else usual
+            epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
+            plan = Plan(
+                batches=batches,
+                held_out=held_out and RowBatches(held_out[0], held_out[1], 1, tokens),
+                optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.98),
+                shuffler=job.generator, epochs=epochs, minutes=minutes,
+                keep_best="val_accuracy" if held_out else None,
+                objective=Objective(label_smoothing=self.label_smoothing),
+            )  # fmt: skip
+            self._train(job, start.allowing_for(x, y), plan)
         return self
-
-    def _fit(
-        self,
-        job: Job,
-        pairs: Rows,
-        minutes: Any,
-        epochs: Any,
-        lora: Any,
-        validation: Any,
-        warm_start: Any,
-    ) -> None:
-        check_minutes(minutes)
-        check_precision(self.precision)
-        check_sizes(
-            vocab_size=self.vocab_size, max_seq_len=self.max_seq_len, batch_tokens=self.batch_tokens
-        )
-        check_choice("architecture", self.architecture, WIDTHS)
-        if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
-            validation = min(0.02, 1000 / len(pairs[0]))
-        validation = None if validation == 0 else validation
-        pairs, held_out = hold_out(pairs, validation, job.generator, _pairs)
-        twin = self._to_train(warm_start, job, self.dropout, lora)
-        recipe = recipes.recipe_of(self, job, warm_start, lora)
-        defaults = DEFAULTS[recipe if self.pretrained is None else "published"]
-        texts = pairs[0] + pairs[1]
-        pieces = twin._pieces if twin else Pieces.learn(texts, self.vocab_size, spaced=True)
-        start, ends = _start_and_ends(pieces, twin._source if twin else {})
-        x, y = self._encoded(pieces, pairs, start, ends[0])
-        checked = held_out and self._encoded(pieces, held_out, start, ends[0])
-
-        tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
-        batches = RowBatches(x, y, 1, tokens)
-        usual = MOST_EPOCHS if minutes else defaults["epochs"]
-        epochs = self._epochs(epochs, usual, defaults["fewest_steps"], batches.count)
-        rate = self._rate(defaults["lr"], lora)
-        model = twin.model if twin else self._build(pieces.size + 2, recipe, job.generator)
-        plan = Plan(
-            batches=batches, held_out=RowBatches(*checked, 1, tokens) if checked else None,
-            optimizer=recipes.new_optimizer(recipe, rate, epochs * batches.count, beta2=0.98),
-            shuffler=job.generator, epochs=epochs, minutes=minutes,
-            keep_best="val_accuracy" if checked else None,
-            objective=Objective(label_smoothing=self.label_smoothing),
-        )  # fmt: skip
-        limit = _fit_limit(x, y, self.max_seq_len)
-        habits = twin._habits if twin else _habits_of(pairs[0])
-        if twin:  # what it could translate before, it still can
-            limit = max(limit[0], twin._limit[0]), max(limit[1], twin._limit[1]), limit[2]
-        learned = {"_model": model, "_pieces": pieces, "_limit": limit, "_habits": habits}
-        self._tune(plan, job, twin, lora, **learned)
 
     @with_checkpoint_defaults
     def translate(
@@ -193,36 +206,38 @@ class Translator(Published):
         it gives back what has no letters. A translation is cut, with a warning, at
         `max_new_tokens`, which by default allows for the source's length.
         """
-        model, (slope, slack, longest) = self.model, self._limit
+        fitted = self._value
+        tokenizer, longest = fitted.tokenizer, fitted.max_seq_len
         check_sizes(
             beam_size=beam_size, max_new_tokens=1 if max_new_tokens is None else max_new_tokens
         )
-        split = split_sentences if "one sentence" in self._habits else lambda text: [text]
+        split = split_sentences if fitted.single_sentences else lambda text: [text]
         parts = [split(_tidy(text)) for text in as_unicode(texts)]
         places = [
             (row, place)
             for row, sentences in enumerate(parts)
             for place, text in enumerate(sentences)
-            if has_letters(text) or (text and "letters" not in self._habits)
+            if has_letters(text) or (text and not fitted.only_letters)
         ]
         read = [parts[row][place][: 100 * longest] for row, place in places]
-        sources = self._pieces.encode(read, marked=True)
+        sources = tokenizer.encode(read, special_tokens=True)
         for (row, _), ids in zip(places, sources, strict=True):
             if len(ids) > longest:
                 raise ValueError(
                     f"row {row} (counting from 0) has {len(ids)} subwords, but max_seq_len is "
                     f"{longest}; translate it a sentence at a time"
                 )
-        limits = [max_new_tokens or min(int(slope * len(ids) + slack), longest) for ids in sources]
-        start, ends = _start_and_ends(self._pieces, self._source)
-        outputs = model._generate(
+        usual = (fitted.length_ratio * len(ids) + fitted.length_slack for ids in sources)
+        limits = [max_new_tokens or int(min(limit, longest)) for limit in usual]
+        start, ends = fitted.start_and_ends
+        outputs = fitted.model._generate(
             sources, limits, start, ends, beam_size, length_penalty,
             batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
         )  # fmt: skip
         cut = []
         for (row, place), ids, limit in zip(places, outputs, limits, strict=True):
-            text = self._pieces.decode(ids).strip()
-            parts[row][place] = joined_up(text) if cleans_up_spaces(self._source) else text
+            text = tokenizer.decode(ids).strip()
+            parts[row][place] = joined_up(text) if cleans_up_spaces(fitted.source) else text
             cut += [row] * (len(ids) == limit)
         if cut:
             warn(
@@ -258,10 +273,10 @@ class Translator(Published):
         (translation,) = self.translate([text])
         if not translation:
             raise ValueError("the translation is empty, so nothing was attended to")
-        source, read = self._pieces.words(_tidy(text))
-        target, written = self._pieces.words(translation)
-        start, _ = _start_and_ends(self._pieces, self._source)
-        source += self._pieces.marks[1]
+        tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
+        source, read = tokenizer.words(_tidy(text))
+        target, written = tokenizer.words(translation)
+        source += tokenizer.suffix_ids
         weights = self.model.attention_weights(source, [start, *target[:-1]])[-1].mean(axis=0)
         by_word = Matrix(
             [
@@ -274,31 +289,36 @@ class Translator(Published):
         )
         return [word for word, _ in read], [word for word, _ in written], by_word
 
-    def plot_attention(self, text: str, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot_attention(self, text: str, path: FilePath | None = None) -> object:
         """Draw `attention_weights` into the file `path`, or on the screen."""
         read, written, weights = self.attention_weights(text)
         return weights.plot(path, row_labels=written, col_labels=read, annotate=False, vmin=0)
 
-    def _build(self, ids: int, recipe: str, seed: Seed) -> Seq2Seq:
-        options: dict[str, Any] = {"dropout": self.dropout, "pad_id": None, "seed": seed}
+    def _new(self, pairs: Rows, job: Job) -> FittedTranslator:
+        tokenizer = SubwordTokenizer.learn(pairs[0] + pairs[1], self.vocab_size, spaced=True)
+        ids, seed = tokenizer.size + 2, job.generator
         d_model = WIDTHS[self.architecture] if self.d_model is None else self.d_model
         if self.architecture == "lstm":
-            model = LSTMSeq2Seq(ids, ids, d_model, **options)
+            model: Seq2Seq = LSTMSeq2Seq(
+                ids, ids, d_model, dropout=self.dropout, pad_id=None, seed=seed
+            )
             model.source_embedding.scale = model.target_embedding.scale = LSTM_EMBEDDING_SCALE
-            return model
-        options |= recipes.muon_blocks(d_model, self.n_heads) if recipe == "muon" else {}
-        network = TransformerSeq2Seq(
-            self.num_layers, d_model, self.n_heads, ids, ids, self.max_seq_len,
-            d_ff=self.d_ff, norm_first=True, share_embeddings=True, **options,
+        else:
+            sizes = self.num_layers, d_model, self.n_heads, self.d_ff
+            model = recipes.Architecture(*sizes, self.dropout, seed).translator(
+                ids, self.max_seq_len
+            )
+        sample = pairs[0][:: len(pairs[0]) // 5000 + 1]
+        return FittedTranslator(
+            model=model, tokenizer=tokenizer, max_seq_len=self.max_seq_len,
+            single_sentences=sum(len(split_sentences(s)) == 1 for s in sample) >= 0.9 * len(sample),
+            only_letters=sum(map(has_letters, sample)) >= 0.9 * len(sample),
         )  # fmt: skip
-        if recipe == "muon":
-            recipes.start_as_identity(network)
-            recipes.suit_to_translation(network, self.max_seq_len)
-        return network
 
-    def _encoded(self, pieces: Pieces, pairs: Rows, start: int, end: int) -> Rows:
-        x = pieces.encode(pairs[0], marked=True)
-        y = [[start, *ids, end] for ids in pieces.encode(pairs[1])]
+    def _encoded(self, fitted: FittedTranslator, pairs: Rows) -> Rows:
+        start, (end, *_) = fitted.start_and_ends
+        x = fitted.tokenizer.encode(pairs[0], special_tokens=True)
+        y = [[start, *ids, end] for ids in fitted.tokenizer.encode(pairs[1])]
         kept = [i for i in range(len(x)) if max(len(x[i]), len(y[i]) - 1) <= self.max_seq_len]
         cause = f"longer than max_seq_len, which is {self.max_seq_len} subwords"
         if not kept:
@@ -308,39 +328,36 @@ class Translator(Published):
         rows: Rows = pick((x, y), kept)
         return rows
 
-    def _read(self, folder: Folder) -> Folder:
-        family = family_of(folder, TransformerSeq2Seq)
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_sizes(vocab_size=self.vocab_size, batch_tokens=self.batch_tokens)
+        check_choice("architecture", self.architecture, WIDTHS)
+
+    def _adapted(self, fitted: FittedTranslator, changed: set[str]) -> FittedTranslator:
+        if self.max_seq_len > (longest := fitted.model.max_seq_len or self.max_seq_len):
+            raise ValueError(
+                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
+                "it; make a new Translator"
+            )
+        return replace(fitted, max_seq_len=self.max_seq_len)
+
+    def _read(self, folder: Folder, precision: str) -> FittedTranslator:
+        family = family_of(folder, ENCODER_DECODERS)
         check_generation(folder, do_sample=False, repetition_penalty=1, stop_strings=None)
-        self._pieces = load_tokenizer(folder, family)
-        if not _start_and_ends(self._pieces, folder.source)[1]:
+        tokenizer = load_tokenizer(folder, family)
+        if not token_ids(folder.source, "eos", tokenizer.size, 1):
             raise ValueError(f"{folder.name} has no eos_token_id among its tokens")
-        self._model = load_model(folder, family, self.precision)
-        self._limit, self._habits = (0.0, self.max_seq_len, self.max_seq_len), ()
-        return folder
+        return FittedTranslator(
+            model=load_writer(folder, family, precision), tokenizer=tokenizer, source=folder.source,
+            max_seq_len=self.max_seq_len, length_slack=family.max_seq_len,
+        )  # fmt: skip
 
-    def _files(self, model: Any, source: dict[str, Any]) -> dict[str, Any]:
-        return writer_files(model, self._pieces, source)
+    def _files(self, fitted: FittedTranslator) -> Json:
+        return writer_files(fitted.model, fitted.tokenizer, fitted.source)
 
-    def _state(self) -> dict[str, Any]:
-        own = {"tokenizer": self._pieces.to_json(), "limit": self._limit, "habits": self._habits}
-        return (super()._state() if self._source else {}) | own
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        super()._set_state(state)
-        self._pieces = Pieces.from_json(state["tokenizer"])
-        self._habits = list(state.get("habits", []))
-        slope, slack, longest = state["limit"]
-        self._limit = float(slope), float(slack), int(longest)
-        if not self._source and self._pieces.size + 2 != self.model.tgt_vocab_size:
-            raise ValueError("its tokenizer does not fit its model")
-
-
-def _start_and_ends(pieces: Pieces, source: dict[str, Any]) -> tuple[int, list[int]]:
-    """The checkpoint's. A new model's follow the vocabulary, so no text can spell them."""
-    if not source:
-        return pieces.size, [pieces.size + 1]
-    starts = (token_ids(source, role, pieces.size, None) for role in ("decoder_start", "bos"))
-    return next(filter(None, starts), [0])[0], token_ids(source, "eos", pieces.size, 1)
+    def _restored(self, model: Model, fields: Json) -> FittedTranslator:
+        fields["tokenizer"] = SubwordTokenizer.from_json(fields["tokenizer"])
+        return FittedTranslator(model=cast(Seq2Seq, model), **fields)
 
 
 def _tidy(text: str) -> str:
@@ -364,17 +381,3 @@ def _pairs(sources: Iterable[str], targets: Iterable[str], prefix: str = "") -> 
         if "" in side:
             raise ValueError(f"row {side.index('')} of the {name} (counting from 0) is empty")
     return x, y
-
-
-def _habits_of(sources: list[str]) -> list[str]:
-    """What holds for nine in ten of them. A model knows nothing of texts that are otherwise."""
-    tests = {"one sentence": lambda text: len(split_sentences(text)) == 1, "letters": has_letters}
-    sample = sources[:: len(sources) // 5000 + 1]
-    return [name for name, test in tests.items() if sum(map(test, sample)) >= 0.9 * len(sample)]
-
-
-def _fit_limit(x: list[Any], y: list[Any], longest: int) -> tuple[float, float, int]:
-    """A translation may have slope * len(source) + slack tokens, which every target fits in."""
-    slope = 2 * sum(map(len, y)) / sum(map(len, x))
-    slack = max(10, *(len(b) - slope * len(a) for a, b in zip(x, y, strict=True)))
-    return slope, slack, longest

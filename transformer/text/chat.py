@@ -9,12 +9,12 @@ from typing import Any, NoReturn, TypeAlias
 from transformer.core.extras import require
 
 from .inputs import as_unicode
-from .pieces import Pieces, shared_length
+from .subwords import SubwordTokenizer, shared_length
 
 Conversation: TypeAlias = Sequence[Mapping[str, Any]]
 
 
-def is_conversation(value: Any) -> bool:
+def is_conversation(value: object) -> bool:
     """As against a list of conversations, or of texts."""
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
@@ -46,7 +46,9 @@ class ChatTemplate:
     def __init__(self, named: dict[str, str], tokens: dict[str, str]) -> None:
         self._named, self._tokens = named, tokens
 
-    def render(self, messages: Conversation, opens_reply: bool, options: Mapping[str, Any]) -> str:
+    def render(
+        self, messages: Conversation, opens_reply: bool, options: Mapping[str, object]
+    ) -> str:
         name = "tool_use" if options.get("tools") and "tool_use" in self._named else "default"
         usual = {"tools": None, "documents": None, "add_generation_prompt": opens_reply}
         require("jinja2")
@@ -58,17 +60,17 @@ class ChatTemplate:
         return as_unicode([text], name="conversation")[0]
 
     def prompt(
-        self, pieces: Pieces, messages: Conversation, options: Mapping[str, Any]
+        self, tokenizer: SubwordTokenizer, messages: Conversation, options: Mapping[str, object]
     ) -> list[int]:
         """The ids before the reply. The template writes any start token itself."""
-        return pieces.encode([self.render(messages, True, options)])[0]
+        return tokenizer.encode([self.render(messages, True, options)])[0]
 
     def examples(
         self,
-        pieces: Pieces,
+        tokenizer: SubwordTokenizer,
         messages: Conversation,
         ends: Collection[int],
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
     ) -> list[tuple[list[int], list[range]]]:
         """Rows of ids, each with the places of the assistant's own, up to its end tokens.
 
@@ -78,8 +80,8 @@ class ChatTemplate:
         for turn in range(1, len(messages)):
             if messages[turn]["role"] != "assistant":
                 continue
-            (ids,) = pieces.encode([self.render(messages[: turn + 1], False, options)])
-            start = shared_length(self.prompt(pieces, messages[:turn], options), ids)
+            (ids,) = tokenizer.encode([self.render(messages[: turn + 1], False, options)])
+            start = shared_length(self.prompt(tokenizer, messages[:turn], options), ids)
             stop = next((i + 1 for i in range(start, len(ids)) if ids[i] in ends), len(ids))
             goes_on = rows and ids[: len(rows[-1][0])] == rows[-1][0]
             rows.append((ids[:stop], [*(rows.pop()[1] if goes_on else ()), range(start, stop)]))
@@ -108,7 +110,7 @@ def _compiled(source: str) -> Any:
     return environment.from_string(source)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter would escape it for HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 

@@ -6,10 +6,10 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
-from .pieces import Pieces
 from .sentences import is_unspaced
+from .subwords import SubwordTokenizer
 
 OUTSIDE = "O"
 _TAG = re.compile(r"(?:([BIESLU])-)?(.*)", re.DOTALL)  # begins, inside, ends, single, last, unit
@@ -27,14 +27,22 @@ class Span(NamedTuple):
     label: str
 
 
+class Entity(TypedDict):
+    text: str
+    label: str
+    start: int
+    end: int
+    score: float
+
+
 class Window(NamedTuple):
     read: range  # of a text's tokens
     own: range  # those that are nearer to its middle than to another window's
 
 
-def ids_and_words(pieces: Pieces, text: str) -> tuple[list[int], list[Word]]:
+def ids_and_words(tokenizer: SubwordTokenizer, text: str) -> tuple[list[int], list[Word]]:
     """The tokenizer's words, which are also cut at punctuation, and in a script without spaces."""
-    encoding = pieces.tokenizer.encode(text, add_special_tokens=False)
+    encoding = tokenizer.backend.encode(text, add_special_tokens=False)
     words: list[Word] = []
     previous = None
     tokens = zip(encoding.word_ids, encoding.offsets, strict=True)
@@ -66,7 +74,7 @@ def windows(count: int, width: int) -> list[Window]:
 
 def entities(
     text: str, words: list[Word], tags: Iterable[str], scores: Iterable[float]
-) -> list[dict[str, Any]]:
+) -> list[Entity]:
     """Neighbours with one label are joined, unless a tag says that an entity begins or ends."""
     groups: list[tuple[str, list[Word], list[float]]] = []
     open_label = None
@@ -112,7 +120,7 @@ def tags_of(words: list[Word], spans: list[Span], known: Sequence[str]) -> tuple
     return tags, widened
 
 
-def as_spans(given: Any, text: str, row: int) -> list[Span]:
+def as_spans(given: object, text: str, row: int) -> list[Span]:
     """In order. Each is (start, end, label), or a dict with those keys, as `predict` gives."""
     where = f"row {row} (counting from 0)"
     if not isinstance(given, list | tuple):

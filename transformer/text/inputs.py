@@ -22,7 +22,7 @@ def as_text(value: object, *, name: str, row: int) -> str:
     )
 
 
-def as_texts(texts: Iterable[str], *, name: str = "texts") -> list[str]:
+def as_texts(texts: Iterable[object], *, name: str = "texts") -> list[str]:
     """List any iterable of strings by position. `name` is what the errors call it."""
     return [as_text(text, name=name, row=row) for row, text in enumerate(as_rows(texts, name=name))]
 
@@ -42,7 +42,7 @@ def as_pairs(pairs: Iterable[Any], *, name: str = "pairs") -> list[Pair]:
     ]
 
 
-def as_texts_or_pairs(texts: Iterable[Any], *, name: str = "texts") -> list[Any]:
+def as_texts_or_pairs(texts: Iterable[object], *, name: str = "texts") -> list[Any]:
     """As its first row is."""
     rows = as_rows(texts, name=name)
     return as_pairs(rows, name=name) if rows and _is_pair(rows[0]) else as_texts(rows, name=name)

@@ -1,88 +1,171 @@
-"""Text as tokens that are each a bag of features, so a rare word borrows from its relatives."""
+"""Text as the ids of subword pieces, through the `tokenizers` library."""
+
+from __future__ import annotations
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import cache
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING, cast
+
+from transformer.core.extras import require
+from transformer.core.types import Json
 
 from .inputs import normalized
 
-NGRAM_SIZES = (3, 4, 5)
-LONGEST_WORD = 40  # characters; a longer run, as in Thai or a URL, is cut into several
-# Chinese and Japanese have no spaces, and one character there says about as much as a word.
-IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+if TYPE_CHECKING:
+    from tokenizers import Encoding, Tokenizer
 
-Bag = tuple[int, ...]
+BYTES = 256
+_BROKEN = "\ufffd"  # what the first bytes of a character decode to
+_TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
 
 
-class SubwordVocabulary:
-    """Numbers the features of words: the word, its character n-grams, and its pair with the last.
+class SubwordTokenizer:
+    """A `tokenizers.Tokenizer`, which neither pads nor cuts."""
 
-    "not good" gives "<not>", "<no", "not", "ot>", ... for its first token, and "<good>", "<go",
-    ..., "not good" for its second. Features that are not in `features` are left out.
-    """
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.cut_side: str = (tokenizer.truncation or {}).get("direction", "right")
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self.backend = tokenizer
+        self.size: int = tokenizer.get_vocab_size()
+        # The bytes that follow a vocabulary of characters are only for reading unseen ones.
+        spare_bytes = tokenizer.token_to_id("<0x00>") == self.size - BYTES
+        self.writable = self.size - BYTES * spare_bytes
 
-    def __init__(self, features: list[str], max_words: int) -> None:
-        self.features, self.max_words = features, max_words
-        self._ids = {feature: i for i, feature in enumerate(features)}
+    @property
+    def joins_spaces(self) -> bool:
+        """Whether a space before a word belongs to the word's first piece."""
+        return bool(self.writable == self.size)
+
+    @cached_property
+    def _special_ids(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer puts before a text, and after it."""
+        encoding = self.backend.encode("a")
+        own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+        return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else (encoding.ids, [])
+
+    @property
+    def prefix_ids(self) -> list[int]:
+        return self._special_ids[0]
+
+    @property
+    def suffix_ids(self) -> list[int]:
+        return self._special_ids[1]
 
     @classmethod
-    def learn(cls, texts: Iterable[str], max_features: int, max_words: int) -> "SubwordVocabulary":
-        """Keep the most frequent features of the first `max_words` words of each text."""
-        words: Counter[str] = Counter()
-        counts: Counter[str] = Counter()
-        for text in texts:
-            tokens = split(text, max_words)
-            words.update(tokens)
-            counts.update(_pairs(tokens))
-            if len(counts) > 4 * max_features:  # most pairs come once, and would fill the memory
-                counts = Counter(dict(counts.most_common(2 * max_features)))
-        for word, count in words.most_common(max_features):
-            for feature in _word_features(word):
-                counts[feature] += count
-        return cls([feature for feature, _ in counts.most_common(max_features)], max_words)
+    def learn(cls, texts: Iterable[str], size: int, *, spaced: bool) -> SubwordTokenizer:
+        """Byte-pair encoding. It starts from all 256 bytes, so no text has an unknown piece.
 
-    def cut_to(self, max_words: int) -> "SubwordVocabulary":
-        return SubwordVocabulary(self.features, max_words)
+        With `spaced`, a text's first word is read as if a space came before it, as the others are.
+        """
+        if size < BYTES:
+            raise ValueError(f"vocab_size must be at least {BYTES}, one for each byte, not {size}")
+        library = require("tokenizers")
+        byte_level = library.pre_tokenizers.ByteLevel
+        tokenizer = library.Tokenizer(library.models.BPE())
+        tokenizer.normalizer = library.normalizers.NFC()
+        tokenizer.pre_tokenizer = byte_level(add_prefix_space=spaced)
+        tokenizer.decoder = library.decoders.ByteLevel()
+        trainer = library.trainers.BpeTrainer(
+            vocab_size=size, min_frequency=2, initial_alphabet=byte_level.alphabet(),
+            max_token_length=48, show_progress=False,
+        )  # fmt: skip
+        tokenizer.train_from_iterator(texts, trainer)
+        return cls(tokenizer)
 
-    def words(self, text: str) -> list[str]:
-        return split(text, self.max_words)
+    @classmethod
+    def of_characters(cls, text: str) -> SubwordTokenizer:
+        """A piece for each character of the text. Any other is spelled in its bytes."""
+        library = require("tokenizers")
+        characters = sorted(set(normalized("NFC", text)))
+        names = [*characters, *(f"<0x{byte:02X}>" for byte in range(BYTES))]
+        model = library.models.BPE(
+            {name: i for i, name in enumerate(names)}, [], byte_fallback=True
+        )
+        tokenizer, decoders = library.Tokenizer(model), library.decoders
+        tokenizer.normalizer = library.normalizers.NFC()
+        tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+        return cls(tokenizer)
 
-    def encode(self, texts: Iterable[str]) -> list[list[Bag]]:
-        """A bag of ids for each of the first `max_words` words of each text."""
-        ids = self._ids
+    @classmethod
+    def from_json(cls, saved: Json) -> SubwordTokenizer:
+        return cls(parsed(saved["subwords"]))
 
-        # Equal bags are one object, so a token costs no more memory than a pointer.
-        @cache
-        def bag(word: str, pair_id: int | None) -> Bag:
-            if pair_id is not None:
-                return (*bag(word, None), pair_id)
-            return tuple(ids[feature] for feature in _word_features(word) if feature in ids)
+    def to_json(self) -> Json:
+        return {"subwords": self.backend.to_str()}
 
-        rows = (split(text, self.max_words) for text in texts)
-        return [list(map(bag, words, map(ids.get, _pairs(words)))) for words in rows]
+    def encode(self, texts: list[str], *, special_tokens: bool = False) -> list[list[int]]:
+        return [encoding.ids for encoding in encodings(self.backend, texts, special_tokens)]
+
+    def encode_long(self, text: str, *, prefixed: bool = False) -> Sequence[int]:
+        """The same ids for a book, in little memory: by lines, where that makes no difference.
+
+        If they are `prefixed`, they follow the `prefix_ids`.
+        """
+        whole, first, second = self.encode(["a\nb", "a\n", "b"])
+        parts = re.split(r"(?<=\S\n)(?=\S)", text) if whole == first + second else [text]
+        ids = array("i", self.prefix_ids if prefixed else [])
+        for encoding in encodings(self.backend, parts, False):
+            ids.extend(encoding.ids)
+        return ids
+
+    def decode(self, ids: list[int]) -> str:
+        """Ids beyond the vocabulary are left out."""
+        return str(self.backend.decode([i for i in ids if i < self.size]))
+
+    def decode_as_they_come(self, ids: Iterable[int], runs_on: bool = True) -> Iterator[str]:
+        """The text, a whole number of characters at a time.
+
+        A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
+        decoded after a letter, which is then taken off.
+        """
+        before, pending, text = self._letter if runs_on else [], [], ""
+        for each in ids:
+            pending.append(each)
+            text = self.decode(before + pending)[len(self.decode(before)) :]
+            if text and not text.endswith(_BROKEN):
+                yield text
+                before, pending, text = self._letter, [], ""
+        if text := text.rstrip(_BROKEN):
+            yield text
+
+    def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
+        """A text's ids, and each word or run of punctuation with the places of its pieces."""
+        encoding = self.backend.encode(text, add_special_tokens=False)
+        places: dict[int | None, list[int]] = {}
+        for place, word in enumerate(encoding.word_ids):
+            places.setdefault(word, []).append(place)
+        ids = encoding.ids
+        return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
+
+    @cached_property
+    def _letter(self) -> list[int]:
+        """The id of a plain letter or digit, if there is one."""
+        names = ((i, self.backend.id_to_token(i) or "") for i in range(self.size))
+        plain = (i for i, name in names if name.isascii() and name.isalnum() and self.decode([i]))
+        return list(islice(plain, 1))
 
 
-def split(text: str, limit: int) -> list[str]:
-    """The first words and punctuation marks, without case or differences of Unicode form."""
-    folded = normalized("NFKC", text[: limit * 1000]).casefold().replace("’", "'")
-    return [match[0] for match in islice(_token_pattern().finditer(folded), limit)]
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Of the start that they have in common."""
+    differ = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differ, min(len(first), len(second)))
 
 
-@cache
-def _token_pattern() -> re.Pattern[str]:
-    # \w leaves out combining marks, such as the vowels of Indian scripts.
-    marks = "".join(c for c in map(chr, range(0x3000)) if unicodedata.category(c)[0] == "M")
-    return re.compile(rf"(?:[^\W{IDEOGRAPHS}]|[{marks}]){{1,{LONGEST_WORD}}}|\S")
+def parsed(text: str) -> Tokenizer:
+    library = require("tokenizers")
+    try:
+        return cast("Tokenizer", library.Tokenizer.from_str(text))
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"its tokenizer cannot be read: {error}") from None
 
 
-def _word_features(word: str) -> list[str]:
-    whole = f"<{word}>"
-    sizes = [size for size in NGRAM_SIZES if size < len(whole)]
-    return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
-
-
-def _pairs(words: list[str]) -> Iterator[str]:
-    return map(" ".join, zip(["", *words], words, strict=False))
+def encodings(
+    tokenizer: Tokenizer, texts: Sequence[str] | Sequence[tuple[str, str]], special_tokens: bool
+) -> Iterator[Encoding]:
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        yield from tokenizer.encode_batch_fast(some, add_special_tokens=special_tokens)

@@ -4,15 +4,17 @@ import math
 import numbers
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import accumulate, chain, pairwise
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
-from transformer.core.checks import Seed, as_rows
+from transformer.core.checks import as_rows
+from transformer.core.types import Json, Seed
 
 Rows = tuple[list[Any], list[Any]]
-Batch = tuple[Any, Any, list[float] | None]  # x, y and the examples' weights
+Column: TypeAlias = list[Any] | Matrix  # a row for each example
+Batch = tuple[Column, Column, list[float] | None]  # x, y and the examples' weights
 
 # Rows are sorted by length among this many batches' worth of them.
 POOL_BATCHES = 8
@@ -29,26 +31,32 @@ def holds_floats(rows: Any) -> bool:
     return getattr(getattr(rows, "dtype", None), "kind", "") == "f" and 1 <= rows.ndim <= 3
 
 
-def matrix_or_rows(rows: Any, name: str) -> Any:
+def matrix_or_rows(rows: Any, name: str) -> Column:
     """A Matrix for an array of floats, and a list for anything else."""
     return asmatrix(rows) if holds_floats(rows) else plain_rows(rows, name)
 
 
-def paired_rows(x: Any, y: Any, names: Sequence[str] = "xy", read: Any = plain_rows) -> Any:
-    inputs, targets = read(x, names[0]), read(y, names[1])
-    if len(inputs) != len(targets):
-        raise ValueError(f"{names[0]} has {len(inputs)} rows, but {names[1]} has {len(targets)}")
-    if not len(inputs):
+def check_paired(x: Sized, y: Sized, names: Sequence[str]) -> None:
+    if len(x) != len(y):
+        raise ValueError(f"{names[0]} has {len(x)} rows, but {names[1]} has {len(y)}")
+    if not len(x):
         raise ValueError(f"{names[0]} has no rows")
+
+
+def paired_rows(x: Iterable[object], y: Iterable[object], names: Sequence[str] = "xy") -> Rows:
+    inputs, targets = plain_rows(x, names[0]), plain_rows(y, names[1])
+    check_paired(inputs, targets, names)
     return inputs, targets
 
 
-def examples_of(x: Any, y: Any, prefix: str = "") -> Any:
-    return paired_rows(x, y, (f"{prefix}x", f"{prefix}y"), matrix_or_rows)
+def examples_of(x: object, y: object, prefix: str = "") -> tuple[Column, Column]:
+    inputs, targets = matrix_or_rows(x, f"{prefix}x"), matrix_or_rows(y, f"{prefix}y")
+    check_paired(inputs, targets, (f"{prefix}x", f"{prefix}y"))
+    return inputs, targets
 
 
 def stratified_split(
-    x: Iterable[Any], y: Iterable[Any], fraction: float, *, seed: Seed = None
+    x: Iterable[object], y: Iterable[object], fraction: float, *, seed: Seed = None
 ) -> tuple[Rows, Rows]:
     """Hold out `fraction` of each class at random: ((x, y) to train on, (x, y) held out).
 
@@ -59,7 +67,11 @@ def stratified_split(
 
 
 def hold_out(
-    columns: Any, validation: Any, seed: Seed, read: Any = None, classes: Any = None
+    columns: Sequence[Any],
+    validation: object,
+    seed: Seed,
+    read: Callable[..., object] = examples_of,
+    classes: Column | None = None,
 ) -> tuple[Any, Any]:
     """The (x, y, ...) to train on, and None or the (x, y) to validate on.
 
@@ -68,14 +80,14 @@ def hold_out(
     if isinstance(validation, numbers.Real):
         kept, held = _split_rows(len(columns[0]), float(validation), seed, classes)
         return pick(columns, kept), pick(columns[:2], held)
-    if validation is not None and (
-        not isinstance(validation, tuple | list) or len(validation) != 2
-    ):
+    if validation is None:
+        return columns, None
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError(f"validation must be a fraction or a pair (x, y), not {validation!r:.60}")
-    return columns, validation and read(*validation, "validation ")
+    return columns, read(*validation, "validation ")
 
 
-def _split_rows(count: int, fraction: float, seed: Seed, classes: Any) -> list[list[int]]:
+def _split_rows(count: int, fraction: float, seed: Seed, classes: Column | None) -> list[list[int]]:
     if not 0 < fraction < 1:
         raise ValueError(f"the fraction to hold out must be between 0 and 1, not {fraction}")
     order, groups, held = Generator(seed).permutation(count), defaultdict(list), set()
@@ -89,7 +101,7 @@ def _split_rows(count: int, fraction: float, seed: Seed, classes: Any) -> list[l
     return [[row for row in range(count) if row not in held], sorted(held)]
 
 
-def pick(columns: Iterable[Any], rows: Sequence[int]) -> Any:
+def pick(columns: Iterable[Column | None], rows: Sequence[int]) -> Any:
     """Those rows of each list or Matrix, as a tuple. None stays None."""
     return tuple(
         each.take(rows, axis=0) if isinstance(each, Matrix) else each and [each[i] for i in rows]
@@ -101,9 +113,9 @@ class Batches(Protocol):
     """What the training loop draws from."""
 
     count: int  # in an epoch, at most
-    settings: dict[str, Any]
+    settings: Json
 
-    def contents(self) -> Iterable[Any]:
+    def contents(self) -> Iterable[object]:
         """All the data, in parts."""
 
     def epoch(self, shuffler: Generator | None = None) -> Iterable[Batch]: ...
@@ -113,7 +125,12 @@ class RowBatches:
     """Batches of `size` rows, or if `tokens` is given, of rows that hold about that many ids."""
 
     def __init__(
-        self, x: Any, y: Any, size: int, tokens: int | None = None, weights: Any = None
+        self,
+        x: Column,
+        y: Column,
+        size: int,
+        tokens: int | None = None,
+        weights: list[float] | None = None,
     ) -> None:
         self._x, self._y, self._weights, self._size = x, y, weights, size
         self.settings = {"batch_size": str(size), "batch_tokens": str(tokens)}
@@ -122,7 +139,7 @@ class RowBatches:
             len(x) / size if tokens is None else sum(self._lengths or []) / tokens
         )
 
-    def contents(self) -> Iterable[Any]:
+    def contents(self) -> Iterable[object]:
         return chain(zip(self._x, self._y, strict=True), self._weights or [])
 
     def epoch(self, shuffler: Generator | None = None) -> Iterator[Batch]:
@@ -144,17 +161,16 @@ class RowBatches:
 class WindowBatches:
     """Batches of windows on one long sequence, each with the ids that follow its own.
 
-    Without a shuffler they cover the sequence once. With one they start at random places, or if
-    they are `spread`, at evenly spaced ones in a random order, which miss only its two ends.
+    Without a shuffler they cover the sequence once. With one they start at evenly spaced places,
+    in a random order, and miss only its two ends.
     """
 
-    def __init__(self, ids: Sequence[int], width: int, size: int, spread: bool = False) -> None:
+    def __init__(self, ids: Sequence[int], width: int, size: int) -> None:
         self._ids, self._width, self._size = ids, min(width, len(ids) - 1), size
-        self._spread = spread
         self.count = math.ceil((len(ids) - 1) / (self._width * size))
         self.settings = {"batch_size": str(size), "window": str(self._width)}
 
-    def contents(self) -> Iterable[Any]:
+    def contents(self) -> Iterable[object]:
         return (self._ids[start : start + 4096] for start in range(0, len(self._ids), 4096))
 
     def epoch(self, shuffler: Generator | None = None) -> Iterator[Batch]:
@@ -166,8 +182,6 @@ class WindowBatches:
 
     def _starts(self, shuffler: Generator) -> list[int]:
         count, places = self.count * self._size, len(self._ids) - self._width
-        if not self._spread:
-            return list(map(int, Matrix.uniform(count, high=places, seed=shuffler).tolist()))
         shift = int(Matrix.uniform(1, high=places, seed=shuffler).sum())
         return [(i * places + shift) // count for i in shuffler.permutation(count)]
 
@@ -179,5 +193,5 @@ def cut_evenly(order: list[int], lengths: list[int], count: int) -> list[list[in
     return [order[start:stop] for start, stop in pairwise(sorted(cuts))]
 
 
-def _token_count(x: Any, y: Any) -> int:
-    return max(len(x) + (len(y) if hasattr(y, "__len__") else 0), 1)
+def _token_count(x: Sized, y: object) -> int:
+    return max(len(x) + (len(y) if isinstance(y, Sized) else 0), 1)

@@ -1,65 +1,50 @@
-"""What makes one training job the same as another, as flat, plain data."""
+"""What makes one training job the same as another, as a flat dict of short strings."""
 
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Iterable
-from typing import Any
 
-from transformer.core.blueprint import PACKAGE, describe
 from transformer.core.module import Module
+from transformer.core.structure import Contents
+from transformer.core.types import Json
 
 from .optimizers import Optimizer
 
-VERSION = "2"
 
-
-def digest(parts: Iterable[Any]) -> str:
+def digest(parts: Iterable[object]) -> str:
     total = hashlib.sha256()
     for part in parts:
         total.update(json.dumps(part, default=_plain).encode())
     return total.hexdigest()
 
 
-def of_model(model: Module) -> dict[str, Any]:
-    """Its structure. A user's own attributes are left out, as training may change them."""
-    description, found = describe(model), {"version": VERSION}
-    for name, part in description["parts"].items():
-        prefix = f"model.{name}".rstrip(".")
-        found[prefix] = f"{part['class']}{part['args']}{part['kwargs'] or ''}, {part['dtype']}"
-        if part["module"] == PACKAGE:
-            found |= {f"{prefix}.{key}": str(value) for key, value in part["settings"].items()}
-    for name, parameter in description["parameters"].items():
-        found[f"model.{name}"] = f"{parameter['shape']}{', frozen' * (not parameter['trainable'])}"
-    return found
+def of_model(model: Module) -> Json:
+    """Each part's keywords as they now stand. Training may change its other attributes."""
+    contents, found = Contents(model), {}
+    for name, part in contents.modules.items():
+        keywords = part._arguments.by_name(type(part)) if part._arguments else {}
+        for key, value in keywords.items():
+            present = vars(part).get(key)
+            value = present if isinstance(present, int | float | str) else value
+            found[f"model.{name}".rstrip(".") + f".{key}"] = str(value)
+    parts = [(name, type(part).__name__) for name, part in contents.modules.items()]
+    weights = [
+        (n, p.shape, str(p.stored.dtype), p.trainable) for n, p in contents.parameters.items()
+    ]
+    return found | {"model's structure": digest([parts, weights])}
 
 
-def of_optimizer(optimizer: Optimizer) -> dict[str, Any]:
+def of_optimizer(optimizer: Optimizer) -> Json:
     found = {"optimizer": type(optimizer).__name__}
-    for name, value in vars(optimizer).items():
+    for name, value in optimizer._keywords().items():
         if callable(value) and not dataclasses.is_dataclass(value):
             value = f"a schedule that starts {value(0):.6g}, {value(1):.6g}"
-        if not name.startswith("_") and name != "steps":
-            found[f"optimizer.{name}"] = str(value)
+        found[f"optimizer.{name}"] = str(value)
     return found
 
 
-def comparable(saved: dict[str, Any], ours: dict[str, Any]) -> list[dict[str, Any]]:
-    """Both, without what version 1 spelled otherwise: parts had fewer arguments and settings."""
-    if "version" in saved:
-        return [saved, ours]
-    added = {
-        k for k, v in ours.items() if k.startswith(("model.", "vers")) or v in ("None", "False")
-    }
-    shared = {k: v for k, v in ours.items() if k in saved or k not in added}
-    return [
-        {k: re.sub(r"(?<=\w)\[.*,", "", v) if k.startswith("model") else v for k, v in side.items()}
-        for side in (saved, shared)
-    ]
-
-
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, set | frozenset):

@@ -1,10 +1,13 @@
 """What `fit` measured."""
 
-import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from transformer.core.extras import require
+from transformer.core.types import FilePath
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class History(Mapping[str, list[float]]):
@@ -13,6 +16,8 @@ class History(Mapping[str, list[float]]):
 
     `best_epoch`, counted from 0, is the one whose weights early stopping kept.
     """
+
+    _is_for_training = True  # so a model that holds one is saved without it
 
     def __init__(self, history: Mapping[str, list[float]] | None = None) -> None:
         self.history = dict(history or {})
@@ -31,14 +36,14 @@ class History(Mapping[str, list[float]]):
         last = "".join(f", {name}={values[-1]:.4g}" for name, values in self.items())
         return f"History(epochs={len(self.get('loss', []))}{last})"
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> "Figure | None":
         """Draw the loss and accuracy on the screen, or into `path` and return the Figure."""
         new = (
             require("matplotlib.figure").Figure
             if path is not None
             else require("matplotlib.pyplot").figure
         )
-        figure = new(figsize=(9, 3.5), layout="constrained")
+        figure: Figure = new(figsize=(9, 3.5), layout="constrained")
         measures = ["loss", "accuracy"] if "accuracy" in self else ["loss"]
         for place, measure in enumerate(measures, start=1):
             axes = figure.add_subplot(1, len(measures), place, xlabel="epoch", title=measure)

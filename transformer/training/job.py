@@ -6,14 +6,15 @@ import os
 import shutil
 import time
 from pathlib import Path
-from typing import Any
+from typing import SupportsIndex, TypeVar
 
 from fwmatrix import Generator
 from transformer.core import checkpoint
-from transformer.core.checks import Seed
+from transformer.core.types import FilePath, Json, Seed
 
-from .fingerprint import comparable
 from .processes import MpiProcesses, SingleProcess
+
+Value = TypeVar("Value")
 
 
 class Job:
@@ -21,19 +22,27 @@ class Job:
     is being resumed, so whatever is split or built from it comes out the same again."""
 
     def __init__(
-        self, seed: Seed, path: str | os.PathLike[str] | None, distributed: bool, verbose: bool
+        self,
+        seed: Seed,
+        path: FilePath | None,
+        distributed: bool,
+        verbose: bool,
+        task: str | None = None,
     ) -> None:
         self.started = time.monotonic()
         self.processes = MpiProcesses() if distributed else SingleProcess()
         self.path = None if path is None else Path(path)
         self.verbose = verbose and self.processes.rank == 0
-        self._seed = seed
+        self._seed, number = seed, int(seed) if isinstance(seed, SupportsIndex) else None
+        self.settings: Json = {"task": task, "seed": number, "processes": self.processes.size}
+        self.choices: Json = {}
 
     def __enter__(self) -> "Job":
         try:
             self.generator = Generator(self._seed)
             self.saved = self.processes.from_leader(self._read)
-            own = self.saved.state["root"] if self.saved else self.generator.state
+            self._earlier = self.saved.sections["training"] if self.saved else {}
+            own = self._earlier.get("root", self.generator.state)
             self.root = self.generator.state = self.processes.from_leader(lambda: own)
         except BaseException as error:
             self.processes.abort(error)
@@ -44,22 +53,31 @@ class Job:
         if error is not None:
             self.processes.abort(error)
 
-    def check_same(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Refuses other ranks, or a checkpoint, with other settings. Returns them, with its own."""
-        seed = int(self._seed.__index__()) if hasattr(self._seed, "__index__") else None  # type: ignore[union-attr]
+    @property
+    def is_shared(self) -> bool:
+        """With another run or another process, which must then be doing the same."""
+        return self.path is not None or self.processes.size > 1
+
+    def choose(self, name: str, given: Value | None, usual: Value) -> Value:
+        """An option's value. One that was not given keeps the default that the job began with."""
+        if given is not None:
+            return given
+        self.choices[name] = usual = self._earlier.get("choices", {}).get(name, usual)
+        return usual
+
+    def require(self, settings: Json) -> None:
+        """Adds to what identifies the job, and refuses a checkpoint or a rank that differs."""
         for rank, theirs in enumerate(self.processes.gather(settings)):
             if found := _differences(theirs, settings):
                 raise ValueError(
                     f"rank {rank} has another job than rank {self.processes.rank}: {found}"
                 )
-        settings = settings | {"seed": seed, "processes": self.processes.size}
-        theirs = self.saved.state["settings"] if self.saved else settings
-        if found := _differences(*comparable(theirs, settings)):
+        self.settings |= settings
+        if found := _differences(self._earlier.get("settings", {}), self.settings):
             raise ValueError(
                 f"{self.path} is the checkpoint of another job: {found}. Delete it, or give "
                 "another path, to start afresh"
             )
-        return settings
 
     def check_room(self, size: int) -> None:
         """For a checkpoint of that many bytes, and the next one beside it."""
@@ -73,7 +91,7 @@ class Job:
             )
             raise OSError(errno.ENOSPC, cause, os.fspath(self.path))
 
-    def _read(self) -> checkpoint.Unfinished | None:
+    def _read(self) -> checkpoint.Checkpoint | None:
         if self.path is None:
             return None
         target = self.path.resolve()
@@ -81,14 +99,21 @@ class Job:
             raise FileNotFoundError(errno.ENOENT, "there is no such folder", os.fspath(self.path))
         for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.{'?' * 12}.tmp"):
             shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
-        return checkpoint.load_unfinished(self.path) if self.path.exists() else None
+        if not self.path.exists():
+            return None
+        with checkpoint.opened(self.path) as saved:
+            if not {"root", "settings"} <= saved.sections.get("training", {}).keys():
+                raise ValueError(
+                    "fit did not write it, so it is left alone; give another checkpoint="
+                )
+            return saved
 
 
-def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
-    names = [name for name in ours | theirs if theirs.get(name) != ours.get(name)]
+def _differences(theirs: Json, ours: Json) -> str:
+    names = [name for name in ours if name in theirs and theirs[name] != ours[name]]
     shown = [
-        f"the {name} differs" if name.endswith(("data", "vocabulary"))
-        else f"{name} is {theirs.get(name)!s:.80} there and {ours.get(name)!s:.80} here"
+        f"the {name} differs" if name.endswith(("data", "structure"))
+        else f"{name} is {theirs[name]!s:.80} there and {ours[name]!s:.80} here"
         for name in names[:3]
     ]  # fmt: skip
     return "; ".join(shown + [f"and {len(names) - 3} more"] * (len(names) > 3))

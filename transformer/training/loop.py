@@ -1,32 +1,36 @@
 """The one training loop. Between two steps it can be saved, and later go on to the same bits."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fwmatrix import Generator, Matrix
 from transformer.core import checkpoint
-from transformer.core.calls import inference
 from transformer.core.checks import check_sizes
+from transformer.core.mode import inference
 from transformer.core.module import Module
 from transformer.core.structure import Contents
+from transformer.core.types import Json
 
 from . import fingerprint
 from .data import Batch, Batches, pick
 from .history import History
 from .interrupts import Interrupts
 from .job import Job
-from .losses import Objective, Tally
+from .losses import Metrics, Objective
 from .monitoring import BestWeights, Progress
 from .optimizers import Optimizer
 from .processes import SingleProcess
-from .step import Predictor, add_gradients
+
+if TYPE_CHECKING:
+    from .model import Model
 
 SECONDS_BETWEEN_SAVES = 180
-_NOT_LEARNED = "params", "history", "habits", "source"  # in a task's description
-Callback = Callable[[int, dict[str, float]], Any]
+Callback = Callable[[int, dict[str, float]], object]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -44,13 +48,13 @@ class Plan:
 
 
 @dataclasses.dataclass
-class _Place:
+class _Position:
     epoch: int = 0
     batch: int = 0  # those done in this epoch
     steps: int = 0
     seconds: float = 0.0
     finished: bool = False
-    shuffler: Any = None  # its state as this epoch began
+    shuffler: tuple[int, int] | None = None  # its state as this epoch began
 
 
 class Loop:
@@ -59,11 +63,11 @@ class Loop:
 
     def __init__(
         self,
-        model: Predictor,
+        model: Model,
         plan: Plan,
         job: Job,
         whole: Module | None = None,
-        task: Callable[[], dict[str, Any]] = dict,
+        task: Callable[[], Json] | None = None,
     ) -> None:
         check_sizes(epochs=plan.epochs)
         model._check_training()
@@ -71,8 +75,8 @@ class Loop:
         self._model, self._plan, self._job, self._task = model, plan, job, task
         self._whole = model if whole is None else whole
         self._trained = {n: p for n, p in self._whole.parameters().items() if p.trainable}
-        self._place = _Place(shuffler=plan.shuffler and plan.shuffler.state)
-        self._tally, self._interrupts, self._best = Tally(), Interrupts(), None
+        self._place = _Position(shuffler=plan.shuffler.state if plan.shuffler else None)
+        self._metrics, self._interrupts, self._best = Metrics(), Interrupts(), None
         if plan.patience is not None or plan.keep_best is not None:
             score, validates = plan.keep_best or "val_loss", plan.held_out is not None
             if score == "val_accuracy" and not plan.objective.has_accuracy:
@@ -82,7 +86,7 @@ class Loop:
             f"{name}.{key}": value
             for name, part in Contents(self._whole).modules.items()
             for key, value in vars(part).items()
-            if isinstance(value, Generator) and key != "_shuffler"
+            if isinstance(value, Generator) and key != "shuffler"
         }
         self._earlier_steps = plan.optimizer.steps
 
@@ -107,17 +111,17 @@ class Loop:
     def _train_epoch(self, progress: Progress) -> None:
         plan, processes, place, model = self._plan, self._job.processes, self._place, self._model
         parameters = list(self._trained.values())
-        if plan.shuffler is not None:
+        if plan.shuffler is not None and place.shuffler is not None:
             plan.shuffler.state = place.shuffler
         for batch in islice(plan.batches.epoch(plan.shuffler), place.batch, None):
             if processes.size > 1:
                 self._deal_generators()
             own = _share_of(model, batch, plan.objective, processes)
-            tally, seconds = processes.combine(parameters, own, progress.seconds())
+            metrics, seconds = processes.combine(parameters, own, progress.seconds())
             with self._interrupts:
                 plan.optimizer.step(model)
                 model.zero_grad()
-                self._tally = Tally.of([self._tally, tally])
+                self._metrics = Metrics.of([self._metrics, metrics])
                 place.batch, place.steps, place.seconds = place.batch + 1, place.steps + 1, seconds
                 if plan.minutes:
                     total = getattr(plan.optimizer.lr, "total_steps", 0)
@@ -125,8 +129,8 @@ class Loop:
                     plan.optimizer.steps = max(self._earlier_steps + place.steps, hurried)
                 if self._job.path and processes.size == 1:
                     self._drawn = self._generator_states()
-            if progress.advance(place.steps, seconds, place.epoch, plan.epochs) and tally.count:
-                progress.show(self._tally.scores(plan.objective.has_accuracy))
+            if progress.advance(place.steps, seconds, place.epoch, plan.epochs) and metrics.count:
+                progress.show(self._metrics.scores(plan.objective.has_accuracy))
             if progress.spent(seconds) == 1:
                 return
             if seconds - self._saved_at >= SECONDS_BETWEEN_SAVES:
@@ -134,7 +138,7 @@ class Loop:
 
     def _end_epoch(self, progress: Progress) -> None:
         plan, place = self._plan, self._place
-        scores = self._tally.scores(plan.objective.has_accuracy)
+        scores = self._metrics.scores(plan.objective.has_accuracy)
         if plan.held_out is not None:
             checked = evaluate(self._model, plan.held_out, plan.objective, self._job.processes)
             scores |= {f"val_{name}": value for name, value in checked.items()}
@@ -145,8 +149,8 @@ class Loop:
             for name, value in scores.items():
                 self.history.history.setdefault(name, []).append(value)
             stalled = self._best is not None and self._best.should_stop(place.epoch, scores)
-            place.epoch, place.batch, self._tally = place.epoch + 1, 0, Tally()
-            place.shuffler = plan.shuffler and plan.shuffler.state
+            place.epoch, place.batch, self._metrics = place.epoch + 1, 0, Metrics()
+            place.shuffler = plan.shuffler.state if plan.shuffler else None
             out_of_time = progress.spent(place.seconds) == 1
             place.finished = stopped or stalled or out_of_time or place.epoch == plan.epochs
             if place.finished and self._best is not None:
@@ -154,7 +158,7 @@ class Loop:
         progress.show(scores)
         self._save()
 
-    def _generator_states(self) -> dict[str, Any]:
+    def _generator_states(self) -> Json:
         return {name: generator.state for name, generator in self._generators.items()}
 
     def _deal_generators(self) -> None:
@@ -166,9 +170,9 @@ class Loop:
 
     def _start_or_resume(self) -> None:
         job, self._drawn, self._saved_at = self._job, self._generator_states(), 0.0
-        if job.path is None and job.processes.size == 1:
+        if not job.is_shared:
             return
-        self._settings = job.check_same(self._fingerprint())
+        job.require(self._fingerprint())
         copies = 1 + len(self._plan.optimizer._moments(Matrix.zeros(0))) + (self._best is not None)
         job.check_room(
             sum(
@@ -184,15 +188,11 @@ class Loop:
         job.saved = None  # as large as the model and its optimiser
         self._save()  # so that a folder that cannot be written fails now
 
-    def _fingerprint(self) -> dict[str, Any]:
-        plan, task = self._plan, self._task()
-        params = task.get("params", {})
-        learned = [value for name, value in task.items() if name not in _NOT_LEARNED]
-        names = ("epochs", "minutes", "patience", "keep_best")
+    def _fingerprint(self) -> Json:
+        plan, names = self._plan, ("epochs", "minutes", "patience", "keep_best")
         loss = getattr(plan.objective.loss, "__name__", "a function")
         loss = loss if callable(plan.objective.loss) else plan.objective.loss
         return {
-            **{name: str(params[name]) for name in params if name not in ("verbose", "seed")},
             **{name: str(getattr(plan, name)) for name in names},
             "label_smoothing": str(plan.objective.label_smoothing),
             "loss": None if loss == "cross_entropy" else loss,
@@ -200,35 +200,36 @@ class Loop:
             **plan.batches.settings,
             "training data": fingerprint.digest(plan.batches.contents()),
             "validation data": plan.held_out and fingerprint.digest(plan.held_out.contents()),
-            "labels or vocabulary": fingerprint.digest(learned),
             **fingerprint.of_optimizer(plan.optimizer),
-            **fingerprint.of_model(self._whole),
+            **({} if self._task else fingerprint.of_model(self._whole)),  # a task resumes its own
         }
 
-    def _snapshot(self) -> checkpoint.Unfinished:
-        optimizer, moments = self._plan.optimizer._export(self._trained)
-        best, weights = self._best.export() if self._best else (None, {})
-        state = {
+    def _snapshot(self) -> checkpoint.Checkpoint:
+        optimizer, moments = self._plan.optimizer._export(self._whole)
+        best, best_weights = self._best.export() if self._best else (None, {})
+        training = {
             "root": self._job.root,
-            "settings": self._settings,
+            "settings": self._job.settings,
+            "choices": self._job.choices,
             "place": dataclasses.asdict(self._place),
-            "tally": dataclasses.asdict(self._tally),
+            "metrics": dataclasses.asdict(self._metrics),
             "generators": self._drawn,
             "history": self.history.history,
-            "optimizer": optimizer | {"earlier_steps": self._earlier_steps},
+            "earlier_steps": self._earlier_steps,
             "best": best,
         }
-        current = {name: p.stored for name, p in self._whole.parameters().items()}
-        return checkpoint.Unfinished(current, moments | weights, state)
+        sections = {"training": training, "optimizer": optimizer}
+        weights = {name: p.stored for name, p in self._whole.parameters().items()}
+        return checkpoint.Checkpoint(sections, weights, moments | best_weights)
 
-    def _restore(self, saved: checkpoint.Unfinished) -> None:
-        state = saved.state
-        checkpoint.assign(self._whole, dict(saved.weights))
-        self._plan.optimizer._import(self._trained, state["optimizer"], saved.tensors)
-        self._earlier_steps = state["optimizer"]["earlier_steps"]
+    def _restore(self, saved: checkpoint.Checkpoint) -> None:
+        state = saved.sections["training"]
+        checkpoint.assign(self._whole, saved.weights)
+        self._plan.optimizer._import(self._whole, saved)
+        self._earlier_steps = state["earlier_steps"]
         vars(self._place).update(state["place"])
-        self._tally, self._saved_at = Tally(**state["tally"]), self._place.seconds
-        self._drawn, self.history.history = state["generators"], state["history"]
+        self._metrics, self._saved_at = Metrics(**state["metrics"]), self._place.seconds
+        self._drawn, self.history.history = self._drawn | state["generators"], state["history"]
         for name, generator in self._generators.items():
             generator.state = self._drawn[name]
         if self._best is not None:
@@ -238,28 +239,32 @@ class Loop:
     def _save(self) -> None:
         self._saved_at = self._place.seconds if self._job.path else math.inf
         if self._job.path and self._job.processes.rank == 0:
-            checkpoint.save(self._whole, self._job.path, self._task() or None, self._snapshot())
+            sections, _, tensors = self._snapshot()
+            sections |= {"task": self._task()} if self._task else {}
+            checkpoint.save(self._whole, self._job.path, sections, tensors)
 
 
 def evaluate(
-    model: Predictor, batches: Batches, objective: Objective, processes: SingleProcess
+    model: Model, batches: Batches, objective: Objective, processes: SingleProcess
 ) -> dict[str, float]:
     unsmoothed = Objective(objective.loss)
     with inference():
-        own = Tally.of(_share_of(model, batch, unsmoothed, processes) for batch in batches.epoch())
-    return Tally.of(processes.gather(own)).scores(objective.has_accuracy)
+        own = Metrics.of(
+            _share_of(model, batch, unsmoothed, processes) for batch in batches.epoch()
+        )
+    return Metrics.of(processes.gather(own)).scores(objective.has_accuracy)
 
 
 def _share_of(
-    model: Predictor, batch: Batch, objective: Objective, processes: SingleProcess
-) -> Tally:
+    model: Model, batch: Batch, objective: Objective, processes: SingleProcess
+) -> Metrics:
     """Runs this rank's rows of a batch, of which a short one may leave it none."""
     if processes.size > 1:
         batch = pick(batch, range(processes.rank, len(batch[0]), processes.size))
     x, y, weights = batch
     if not len(x):
-        return Tally()
+        return Metrics()
     if model.training:
-        return objective.tally(*add_gradients(model, x, y, objective, weights))
+        return objective.metrics(*model._add_gradients(x, y, objective, weights))
     prediction = model._prediction(x, y)
-    return objective.tally(prediction, float(objective(prediction)))
+    return objective.metrics(prediction, float(objective(prediction)))

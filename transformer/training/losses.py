@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 from fwmatrix import Matrix, asmatrix, nn
 from transformer.core.checks import check_choice
 
-from .data import plain_rows
+from .data import Column, plain_rows
 
-Loss: TypeAlias = str | Callable[[Matrix, Any], Any]
+Loss: TypeAlias = str | Callable[[Matrix, Any], Matrix | float]
 UNSCORED = -100  # a token's target that does not count, as in PyTorch
 NEAREST_TO_CERTAIN = 1e-7  # a probability is kept this far from 0 and 1, so that its log is finite
 
@@ -26,11 +26,13 @@ class Prediction(NamedTuple):
     are_logits: bool = False  # the model's last softmax was left to the loss
     pad_id: int | None = None  # a target that does not count
     lengths: list[int] | None = None  # each example's number of targets, if it may not be 1
-    best: Any = None  # each row's likeliest class, given where the loss may overwrite the output
+    best: list[int] | None = (
+        None  # each row's likeliest class, given where the loss may overwrite the output
+    )
 
 
 @dataclass
-class Tally:
+class Metrics:
     """Sums over targets, not over batches, so that a short batch counts for what it holds."""
 
     loss: float = 0.0
@@ -38,7 +40,7 @@ class Tally:
     count: int = 0
 
     @classmethod
-    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+    def of(cls, parts: Iterable["Metrics"]) -> "Metrics":
         whole = cls()
         for part in parts:
             whole.loss += part.loss
@@ -89,7 +91,9 @@ class Objective:
     def has_accuracy(self) -> bool:
         return self.loss in ("cross_entropy", "binary_cross_entropy")
 
-    def __call__(self, prediction: Prediction, weights: list[float] | None = None) -> Any:
+    def __call__(
+        self, prediction: Prediction, weights: list[float] | None = None
+    ) -> Matrix | float:
         """The mean loss, in which each example's is multiplied by its weight."""
         output, targets, are_logits, pad_id, lengths, best = prediction
         if weights is not None and lengths is not None:
@@ -120,7 +124,7 @@ class Objective:
         losses = (self.loss(output[i : i + 1], targets[i : i + 1]) for i in range(len(output)))
         return sum(map(operator.mul, weights, losses)) / len(output)
 
-    def tally(self, prediction: Prediction, loss: float) -> Tally:
+    def metrics(self, prediction: Prediction, loss: float) -> Metrics:
         output, targets, right = asmatrix(prediction.output), prediction.targets, 0.0
         count = len(targets) - (prediction.pad_id is not None and targets.count(prediction.pad_id))
         if self.loss == "cross_entropy":
@@ -130,10 +134,12 @@ class Objective:
         elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
             sides = (output - 0.5).hadamard(_shaped_like(output, targets) - 0.5).sign()
             right = sides.maximum(0).mean() * count
-        return Tally(loss * count, right, count)
+        return Metrics(loss * count, right, count)
 
 
-def example_weights(y: Any, class_weight: Any, sample_weight: Any) -> list[float] | None:
+def example_weights(
+    y: Column, class_weight: str | Mapping[int, float] | None, sample_weight: list[float] | None
+) -> list[float] | None:
     """The product of both kinds, scaled to a mean of 1."""
     if class_weight is None and sample_weight is None:
         return None
@@ -155,12 +161,12 @@ def example_weights(y: Any, class_weight: Any, sample_weight: Any) -> list[float
     return [weight / mean for weight in weights]
 
 
-def _classes(targets: Any) -> list[Any]:
+def _classes(targets: Column) -> list[Any]:
     """They may be a column."""
     return [t[0] if isinstance(t, list) and len(t) == 1 else t for t in targets]
 
 
-def _shaped_like(output: Matrix, targets: Any) -> Matrix:
+def _shaped_like(output: Matrix, targets: Column) -> Matrix:
     """A vector may stand for a column. Anything else would broadcast into a wrong loss."""
     wanted = asmatrix(targets, output.dtype)
     if (*output.shape, 1, 1)[:3] != (*wanted.shape, 1, 1)[:3]:

@@ -1,41 +1,52 @@
 """The base class of the models: training, evaluation, prediction and saving."""
 
-import os
+import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import fwmatrix
-from fwmatrix import Generator, Matrix
-from transformer.core.calls import inference
+from fwmatrix import Generator, Matrix, Tape, asmatrix
 from transformer.core.checkpoint import save
-from transformer.core.checks import Seed, check_sizes
+from transformer.core.checks import check_sizes
+from transformer.core.mode import inference
+from transformer.core.module import Module
 from transformer.core.summary import summary
+from transformer.core.types import FilePath, Seed
+from transformer.core.values import NotPlainError, decode
 
-from .data import Batches, RowBatches, examples_of, hold_out, matrix_or_rows, paired_rows
+from .data import (
+    Batches,
+    Column,
+    RowBatches,
+    examples_of,
+    hold_out,
+    holds_floats,
+    matrix_or_rows,
+    paired_rows,
+)
 from .history import History
 from .job import Job
 from .loop import Callback, Loop, Plan, evaluate
-from .losses import Loss, Objective, example_weights
+from .losses import Loss, Objective, Prediction, example_weights
 from .optimizers import Optimizer, as_optimizer
 from .processes import SingleProcess
-from .step import Predictor, add_gradients
 
 
-class Model(Predictor):
+class Model(Module):
     """A Module that gets training, evaluation, prediction and saving from its `forward`.
 
     `forward` takes a batch: a Matrix if x is one or is an array of floats, and otherwise a list of
     rows. It returns a row for each example, which for the default loss holds probabilities.
     """
 
-    _shuffler: Generator | None = None  # a seeded model's own, so that its seed fixes `fit` too
+    shuffler: Generator | None = None  # a seeded model's own, so that its seed fixes `fit` too
     _has_classes = True  # whether a row of y can be one class
 
     def train_step(
         self,
-        x: Any,
-        y: Any,
+        x: Column,
+        y: Column,
         optimizer: Optimizer,
         *,
         loss: Loss = "cross_entropy",
@@ -44,7 +55,7 @@ class Model(Predictor):
         """Forward, loss, backward, step and zero_grad on one batch. Returns the loss."""
         self._check_training()
         try:
-            _, value = add_gradients(self, x, y, Objective(loss, label_smoothing))
+            _, value = self._add_gradients(x, y, Objective(loss, label_smoothing))
             optimizer.step(self)
         finally:
             self.zero_grad()
@@ -52,8 +63,8 @@ class Model(Predictor):
 
     def fit(
         self,
-        x: Iterable[Any],
-        y: Iterable[Any],
+        x: Iterable[object],
+        y: Iterable[object],
         *,
         epochs: int = 10,
         batch_size: int = 32,
@@ -64,13 +75,13 @@ class Model(Predictor):
         class_weight: str | Mapping[int, float] | None = None,
         sample_weight: Iterable[float] | None = None,
         callbacks: Iterable[Callback] = (),
-        validation: float | tuple[Iterable[Any], Iterable[Any]] | None = None,
+        validation: float | tuple[Iterable[object], Iterable[object]] | None = None,
         patience: int | None = None,
         keep_best: str | None = None,
         label_smoothing: float = 0.0,
         shuffle: bool = True,
         seed: Seed = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         distributed: bool = False,
         verbose: bool = True,
     ) -> History:
@@ -93,7 +104,7 @@ class Model(Predictor):
         With a `checkpoint` path, the same call carries on from where it was stopped. With
         `distributed`, the ranks of an MPI job share each batch.
         """
-        with Job(self._shuffler if seed is None else seed, checkpoint, distributed, verbose) as job:
+        with Job(self.shuffler if seed is None else seed, checkpoint, distributed, verbose) as job:
             check_sizes(epochs=epochs, batch_size=batch_size)
             if batch_tokens is not None:
                 check_sizes(batch_tokens=batch_tokens)
@@ -120,8 +131,8 @@ class Model(Predictor):
 
     def evaluate(
         self,
-        x: Iterable[Any],
-        y: Iterable[Any],
+        x: Iterable[object],
+        y: Iterable[object],
         *,
         batch_size: int = 64,
         loss: Loss = "cross_entropy",
@@ -143,12 +154,53 @@ class Model(Predictor):
         """Print each part with its weights' shapes and their number."""
         print(summary(self))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, which `transformer.load` opens."""
-        save(self, path)
+    def save(self, path: FilePath, *, optimizer: Optimizer | None = None) -> None:
+        """Write one safetensors file, which `transformer.load` opens.
+
+        With an `optimizer`, `load(path, optimizer=True)` gives both, to go on with the same bits.
+        """
+        if optimizer is None:
+            save(self, path)
+            return
+        section, moments = as_optimizer(optimizer)._export(self)
+        try:
+            decode(section["keywords"])
+        except NotPlainError as error:
+            raise ValueError(
+                f"the optimiser cannot be saved, as its {error}; give it a number or a built-in "
+                "schedule as lr, and set your own again after loading"
+            ) from None
+        save(self, path, {"optimizer": section}, moments)
+
+    def _add_gradients(
+        self, x: Column, y: Column, objective: Objective, weights: list[float] | None = None
+    ) -> tuple[Prediction, float]:
+        """Adds the gradient of the batch's loss to each trainable parameter's."""
+        with Tape() as tape:
+            prediction = self._prediction(x, asmatrix(y) if holds_floats(y) else y)
+            loss = objective(prediction, weights)
+        if not math.isfinite(loss):
+            raise FloatingPointError(
+                f"the loss is {float(loss)}. The usual causes are NaN in the data, and a learning "
+                "rate that is too high"
+            )
+        if tape.follows(loss) or any(p.trainable for p in self._parameters().values()):
+            tape.backward(loss)
+        return prediction, float(loss)
+
+    def _prediction(self, x: Column, y: Column) -> Prediction:
+        """A subclass may take a shorter way than through `forward`, if it can bypass that."""
+        return Prediction(self.forward(self._as_batch(x)), y)
+
+    def _as_batch(self, x: Column) -> Column:
+        return Matrix(x, self.dtype) if holds_floats(x) else x
+
+    def _check_training(self) -> None:
+        if not self.training:
+            raise RuntimeError("a model cannot be trained within inference()")
 
     def _evaluate(self, batches: Batches, loss: Loss = "cross_entropy") -> dict[str, float]:
         return evaluate(self, batches, Objective(loss), SingleProcess())
 
-    def _check_data(self, x: Any, y: Any, objective: Objective) -> None:
+    def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
         """Finds before training what would otherwise stop it part of the way through."""

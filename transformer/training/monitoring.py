@@ -4,11 +4,11 @@ import math
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any
 
 from fwmatrix import Matrix
 from transformer.core.checks import check_sizes
 from transformer.core.parameter import Parameter
+from transformer.core.types import Json
 
 from .job import Job
 
@@ -43,7 +43,7 @@ class Progress:
             budget = max(_FOR_TRAINING * 60 * minutes - (now - job.started), 1e-9)
             self._budget = job.processes.from_leader(lambda: budget)
         self._scores: dict[str, float] = {}
-        look: dict[str, Any] = {"bar_format": _BAR}
+        look: Json = {"bar_format": _BAR}
         if not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules:
             look = {"bar_format": _BAR.replace("{bar:16} ", ""), "file": _Log()}
             look |= {"mininterval": _SECONDS_BETWEEN_LINES, "miniters": 1}
@@ -97,7 +97,7 @@ class BestWeights:
             raise ValueError(f'keep_best must be "val_loss" or "val_accuracy", not {score!r}')
         if not validates:
             raise ValueError(f"watching {score}, as patience and keep_best do, needs validation=")
-        self._parameters = {f"best/{name}": p for name, p in parameters.items()}
+        self._parameters = {f"training/best/{name}": p for name, p in parameters.items()}
         self._score, self._patience = score, patience or math.inf
         self.epoch = 0
         self._merit: list[float] = []
@@ -117,9 +117,9 @@ class BestWeights:
             parameter.value = self._weights[name]
         return self.epoch
 
-    def export(self) -> tuple[dict[str, Any], dict[str, Matrix]]:
+    def export(self) -> tuple[Json, dict[str, Matrix]]:
         return {"epoch": self.epoch, "merit": self._merit}, self._weights
 
-    def load(self, state: dict[str, Any], tensors: Mapping[str, Matrix]) -> None:
+    def load(self, state: Json, tensors: Mapping[str, Matrix]) -> None:
         self.epoch, self._merit = state["epoch"], state["merit"]
         self._weights = {name: tensors[name] for name in self._parameters if self._merit}

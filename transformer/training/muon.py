@@ -12,7 +12,7 @@ from transformer.layers.bags import BagEmbedding
 from transformer.layers.embedding import Embedding
 from transformer.layers.positions import LearnedPositions, RelativePositions
 
-from .optimizers import Adam, Rate, _check_range, _State
+from .optimizers import Adam, Gradient, Rate, _check_range, _State, _Work
 
 # Each is s -> a s + b s^3 + c s^5, the nearest to 1 over all that the one before it gives (Amsel
 # et al. 2025), and 1% beyond for rounding. Together they take [0.003, 1] into [0.78, 1.21].
@@ -32,8 +32,8 @@ class Muon(Adam):
     """A hidden matrix takes its Nesterov `momentum`, with every singular value brought near 1.
 
     Each neuron's part of that step is scaled to the usual size of Adam's, so `lr` means what it
-    does there. Vectors, embeddings and the model's `projection` take Adam's own steps, with the
-    other keywords.
+    does there. Vectors, embeddings and the head that the model's `get_head` gives take Adam's
+    own steps, with the other keywords.
     """
 
     def __init__(self, lr: Rate = 1e-3, *, momentum: float = 0.95, **options: Any) -> None:
@@ -47,7 +47,7 @@ class Muon(Adam):
             del state.moments[1]
         return state
 
-    def _update(self, work: list[Any], lr: float, scale: float) -> None:
+    def _update(self, work: _Work, lr: float, scale: float) -> None:
         for_adam, alike = [], defaultdict(list)
         for each in work:
             w, gradient, velocity, *second_moment, _ = each
@@ -60,7 +60,9 @@ class Muon(Adam):
                 self._update_hidden(group[first : first + STACKED], lr, scale)
         super()._update(for_adam, lr, scale)
 
-    def _update_hidden(self, work: list[Any], lr: float, scale: float) -> None:
+    def _update_hidden(
+        self, work: list[tuple[Matrix, Gradient, Matrix]], lr: float, scale: float
+    ) -> None:
         directions = []
         for _, gradient, velocity in work:
             gradient = scale * (gradient if isinstance(gradient, Matrix) else gradient.to_dense())
@@ -120,9 +122,6 @@ def _is_wide(x: Matrix) -> bool:
 def _is_hidden(parameter: Parameter, model: Module) -> bool:
     if len(parameter.shape) != 2 or min(parameter.shape) == 1:
         return False
-    outer = [
-        part
-        for name, part in Contents(model).modules.items()
-        if isinstance(part, _TABLES) or name == "projection"
-    ]
-    return not any(parameter in Contents(p).parameters.values() for p in outer)
+    contents = Contents(model)
+    tables = (part for part in contents.modules.values() if isinstance(part, _TABLES))
+    return parameter not in contents.of_heads().union(*(t.parameters().values() for t in tables))

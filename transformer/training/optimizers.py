@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, nn
+from transformer.core.checkpoint import Checkpoint
+from transformer.core.classes import class_named, name_of
 from transformer.core.module import Module
 from transformer.core.parameter import Parameter
+from transformer.core.types import Json
+from transformer.core.values import decode, encode
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -18,6 +22,7 @@ class _State:
     steps: int = 0
 
 
+Gradient: TypeAlias = Matrix | nn.RowGradient
 _Work: TypeAlias = list[Any]  # of (weights, gradient, *moments, the step's number from 1)
 
 
@@ -27,6 +32,8 @@ class Optimizer:
     `lr` is a number or a schedule. Each step first shrinks a weight by lr * `weight_decay`.
     With `clip_norm`, gradients whose joint length is greater are scaled down to it.
     """
+
+    _is_for_training = True  # so a model that holds one is saved without it
 
     def __init__(self, lr: Rate, weight_decay: float, clip_norm: float | None) -> None:
         if not callable(lr):
@@ -40,7 +47,8 @@ class Optimizer:
 
     def step(self, model: Module) -> None:
         """Update every trainable parameter, or, if a gradient is not finite, none."""
-        work, states = [], []
+        work: _Work = []
+        states = []
         for p in _trainable(model):
             state = self._states.get(p) or self._start(p, model)
             gradient = p.grad if p._grad is None else p._grad  # still sparse, if it is
@@ -58,26 +66,29 @@ class Optimizer:
         self._states[parameter] = _State(self._moments(zeros))
         return self._states[parameter]
 
-    def _export(self, parameters: dict[str, Parameter]) -> tuple[dict[str, Any], dict[str, Matrix]]:
-        """Its state for these parameters, as plain data and as matrices."""
-        states = {name: self._states[p] for name, p in parameters.items() if p in self._states}
+    def _keywords(self) -> Json:
+        return {k: value for k, value in vars(self).items() if k[0] != "_" and k != "steps"}
+
+    def _export(self, model: Module) -> tuple[Json, dict[str, Matrix]]:
+        """A checkpoint's section and tensors, with its state for the model's parameters."""
+        states = {n: self._states[p] for n, p in model.parameters().items() if p in self._states}
         moments = {
-            f"moment{i}/{name}": moment
+            f"optimizer/moment{i}/{name}": moment
             for name, state in states.items()
             for i, moment in enumerate(state.moments)
         }
-        return {"steps": self.steps, "each": {n: s.steps for n, s in states.items()}}, moments
+        steps = {"steps": self.steps, "each": {name: state.steps for name, state in states.items()}}
+        return name_of(type(self)) | {"keywords": encode(self._keywords())} | steps, moments
 
-    def _import(
-        self, parameters: dict[str, Parameter], state: dict[str, Any], moments: dict[str, Matrix]
-    ) -> None:
-        most, self.steps = len(self._moments(Matrix.zeros(0))), state["steps"]
-        self._states = {p: kept for p, kept in self._states.items() if p not in parameters.values()}
-        for name, steps in state["each"].items():
-            keys = (f"moment{i}/{name}" for i in range(most))
-            self._states[parameters[name]] = _State(
-                [moments[k] for k in keys if k in moments], steps
-            )
+    def _import(self, model: Module, saved: Checkpoint) -> None:
+        section, parameters = saved.sections["optimizer"], model.parameters()
+        most, self.steps = len(self._moments(Matrix.zeros(0))), section["steps"]
+        for parameter in parameters.values():
+            self._states.pop(parameter, None)
+        for name, steps in section["each"].items():
+            keys = (f"optimizer/moment{i}/{name}" for i in range(most))
+            moments = [saved.tensors[key] for key in keys if key in saved.tensors]
+            self._states[parameters[name]] = _State(moments, steps)
 
     def _moments(self, zeros: Matrix) -> list[Matrix]:
         raise NotImplementedError
@@ -157,6 +168,17 @@ def clip_grad_norm(model: Module, max_norm: float) -> float:
     return norm
 
 
+def saved_optimizer(model: Module, saved: Checkpoint) -> Optimizer:
+    """The one that was saved with the model, ready for its next step."""
+    if "optimizer" not in saved.sections:
+        raise ValueError("it holds no optimiser; give one to save, as optimizer=")
+    section = saved.sections["optimizer"]
+    optimizer = object.__new__(class_named(section, Optimizer))
+    vars(optimizer).update(decode(section["keywords"]), _states={})
+    optimizer._import(model, saved)
+    return optimizer
+
+
 def as_optimizer(optimizer: Optimizer | str) -> Optimizer:
     if isinstance(optimizer, Optimizer):
         return optimizer
@@ -171,7 +193,7 @@ def _trainable(model: Module) -> list[Parameter]:
     return [p for p in model.parameters().values() if p.trainable]
 
 
-def _finite_norm(model: Module, gradients: list[Any]) -> float:
+def _finite_norm(model: Module, gradients: list[Gradient]) -> float:
     norm = nn.global_norm(gradients)
     if not math.isfinite(norm):
         trained = [(name, p) for name, p in model.parameters().items() if p.trainable]

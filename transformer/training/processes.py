@@ -3,13 +3,14 @@
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from fwmatrix import Matrix, concatenate, nn
+from fwmatrix import Matrix, Tape, concatenate, nn
+from fwmatrix.typing import DType
 from transformer.core.extras import require
 from transformer.core.parameter import Parameter
 
-from .losses import Tally
+from .losses import Metrics
 
 Value = TypeVar("Value")
 _MOST_AT_ONCE = 1 << 27  # elements in one sum, so that its bytes can be counted in 32 bits
@@ -28,8 +29,10 @@ class SingleProcess:
         """Every rank's value, by rank."""
         return [value]
 
-    def combine(self, parameters: list[Parameter], own: Tally, clock: float) -> tuple[Tally, float]:
-        """Make each gradient that of the whole batch. Returns its tally, and the leader's clock."""
+    def combine(
+        self, parameters: list[Parameter], own: Metrics, clock: float
+    ) -> tuple[Metrics, float]:
+        """Make each gradient that of the whole batch. Returns its metrics, and rank 0's clock."""
         return own, clock
 
     def abort(self, error: BaseException) -> None:
@@ -52,22 +55,27 @@ class MpiProcesses(SingleProcess):
     def gather(self, value: Value) -> list[Value]:
         return list(self._world.allgather(value))
 
-    def combine(self, parameters: list[Parameter], own: Tally, clock: float) -> tuple[Tally, float]:
+    def combine(
+        self, parameters: list[Parameter], own: Metrics, clock: float
+    ) -> tuple[Metrics, float]:
         """Two calls: one for the counts and the sparse gradients, and one for all the others."""
         gradients = {i: p._grad for i, p in enumerate(parameters)}
         rows = {i: g.rows() for i, g in gradients.items() if isinstance(g, nn.RowGradient)}
         reports = self.gather((own, clock, rows))
-        whole = Tally.of(tally for tally, _, _ in reports)
+        whole = Metrics.of(metrics for metrics, _, _ in reports)
         counted = [
-            (tally.count / whole.count, theirs) for tally, _, theirs in reports if tally.count
+            (metrics.count / whole.count, theirs) for metrics, _, theirs in reports if metrics.count
         ]
 
-        dense: dict[Any, list[Parameter]] = {}
+        dense: dict[DType, list[Parameter]] = {}
         for i, parameter in enumerate(parameters):
             if counted and all(i in theirs for _, theirs in counted):
                 ids = [row for _, theirs in counted for row in theirs[i][0]]
                 values = concatenate([share * theirs[i][1] for share, theirs in counted])
-                parameter._grad = nn.embedding_backward(values, parameter.value, ids, sparse=True)
+                parameter.zero_grad()
+                with Tape() as tape:  # a lookup's gradient adds up the rows of equal ids
+                    looked_up = nn.embedding(parameter.value, ids, sparse=True)
+                tape.backward(looked_up, values)
             else:
                 dense.setdefault(parameter.stored.dtype, []).append(parameter)
         for group in dense.values():

@@ -1,47 +1,49 @@
 """The families, by the `model_type` in a checkpoint's config.json."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
+from transformer.core.types import Json
+from transformer.pretrained.config import Config
 from transformer.pretrained.family import Family
 from transformer.pretrained.folder import Folder
 
-from .bert import BERT
-from .distilbert import DISTILBERT
+from .bert import Bert
+from .distilbert import DistilBert
 from .gpt2 import GPT2
-from .llama import LLAMA, QWEN2, QWEN3
-from .mpnet import MPNET
-from .roberta import ROBERTA, XLM_ROBERTA
+from .llama import Llama, Qwen2, Qwen3
+from .mpnet import MPNet
+from .roberta import Roberta, XLMRoberta
 from .t5 import T5
 
-FAMILIES = {
-    "bert": BERT,
-    "distilbert": DISTILBERT,
-    "roberta": ROBERTA,
-    "xlm-roberta": XLM_ROBERTA,
-    "mpnet": MPNET,
-    "gpt2": GPT2,
-    "llama": LLAMA,
-    "qwen2": QWEN2,
-    "qwen3": QWEN3,
-    "t5": T5,
+ENCODERS = {
+    "bert": Bert,
+    "distilbert": DistilBert,
+    "roberta": Roberta,
+    "xlm-roberta": XLMRoberta,
+    "mpnet": MPNet,
 }
+DECODERS = {"gpt2": GPT2, "llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3}
+ENCODER_DECODERS = {"t5": T5}
+FAMILIES: dict[str, type[Family]] = {**ENCODERS, **DECODERS, **ENCODER_DECODERS}
+
+Kind = TypeVar("Kind", bound=Family)
 
 
-def family_of(folder: Folder, model: type) -> Family:
-    """It must be one that gives that class of ours, and that can run this configuration."""
+def family_of(folder: Folder, families: Mapping[str, type[Kind]]) -> Kind:
+    """It must be one of these, and able to run this configuration."""
     if folder.has("adapter_config.json"):
         raise ValueError(
             f"{folder.name} has an adapter_config.json, which is not read; merge the adapter with "
             "peft's merge_and_unload, save that model, and give its folder"
         )
-    kind = folder.config.get("model_type")
-    kinds = [name for name, family in FAMILIES.items() if family.model is model]
-    if kind not in kinds:
-        raise folder.unsupported("model_type", kind, f"{' or '.join(kinds)}, for this task,")
-    FAMILIES[kind].keywords(folder)
-    return FAMILIES[kind]
+    config, kind = folder.checked(), folder.config.get("model_type")
+    if not isinstance(kind, str) or kind not in families:
+        raise config.unsupported("model_type", kind, f"{' or '.join(families)}, for this task,")
+    return families[kind](config)
 
 
-def family_in(source: dict[str, Any]) -> Family:
+def family_in(source: Json, families: Mapping[str, type[Kind]]) -> Kind:
     """Of a checkpoint that has been read; see `Folder.source`."""
-    return FAMILIES[source["config.json"]["model_type"]]
+    config = source["config.json"]
+    return families[config["model_type"]](Config("the checkpoint", config))

@@ -1,7 +1,9 @@
 """DistilBERT: BERT with other names, and no token types."""
 
-from transformer.models.bert import Bert
-from transformer.pretrained.family import ACTIVATIONS, Family, Setting, in_blocks
+from transformer.pretrained.config import Config
+from transformer.pretrained.family import ACTIVATIONS, MOST_LAYERS, in_blocks
+
+from .bert import Bert
 
 BLOCK = {
     "attention.qkv": "attention.q_lin attention.k_lin attention.v_lin",
@@ -11,30 +13,26 @@ BLOCK = {
     "feed_forward.linear2": "ffn.lin2",
     "norm2": "output_layer_norm",
 }
-DISTILBERT = Family(
-    architecture="DistilBert",
-    tokenizer="DistilBert",
-    model=Bert,
-    settings={
-        "num_layers": Setting("num_hidden_layers n_layers", 6),
-        "d_model": Setting("hidden_size dim", 768),
-        "n_heads": Setting("num_attention_heads n_heads", 12),
-        "vocab_size": Setting("vocab_size", 30522),
-        "max_seq_len": Setting("max_position_embeddings", 512),
-        "d_ff": Setting("hidden_dim", 3072),
-        "activation": Setting("activation", "gelu", ACTIVATIONS),
-    },
-    options={"eps": 1e-12},
-    required={"is_causal": False},
-    prefix="distilbert.",
-    names={
-        "embedding": "embeddings.word_embeddings",
-        "positions": "embeddings.position_embeddings",
-        "embedding_norm": "embeddings.LayerNorm",
-        **in_blocks("blocks", "transformer.layer", BLOCK),
-        "projection": "/classifier",
-        "projection.linear1": "/pre_classifier",
-        "projection.linear2": "/classifier",
-    },
-    head_activation="relu",
-)
+NAMES = {
+    "embedding": "embeddings.word_embeddings",
+    "positions": "embeddings.position_embeddings",
+    "embedding_norm": "embeddings.LayerNorm",
+    **in_blocks("blocks", "transformer.layer", BLOCK),
+    "projection": "/classifier",
+    "projection.linear1": "/pre_classifier",
+    "projection.linear2": "/classifier",
+}
+
+
+class DistilBert(Bert):
+    architecture, tokenizer, prefix, names = "DistilBert", "DistilBert", "distilbert.", NAMES
+    head_activation = "relu"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.num_layers = config.size("num_hidden_layers n_layers", 6, MOST_LAYERS)
+        self.d_model = config.size("hidden_size dim", 768)
+        self.n_heads = config.size("num_attention_heads n_heads", 12)
+        self.d_ff = config.size("hidden_dim", 3072)
+        self.activation = config.choice("activation", "gelu", ACTIVATIONS)
+        self.eps, self.token_types = 1e-12, 0

@@ -1,7 +1,17 @@
 """GPT-2."""
 
+from transformer.core.module import Module
+from transformer.layers.attention import MultiHeadAttention
+from transformer.layers.blocks import EncoderBlock
+from transformer.layers.dropout import Dropout
+from transformer.layers.embedding import Embedding
+from transformer.layers.linear import FeedForward
+from transformer.layers.norm import LayerNorm
+from transformer.layers.positions import LearnedPositions
 from transformer.models.language import LanguageModel
-from transformer.pretrained.family import ACTIVATIONS, Family, Setting, in_blocks
+from transformer.models.stack import Stack
+from transformer.pretrained.config import Config
+from transformer.pretrained.family import ACTIVATIONS, MOST_LAYERS, WriterFamily, in_blocks
 
 BLOCK = {
     "norm1": "ln_1",
@@ -11,34 +21,51 @@ BLOCK = {
     "feed_forward.linear1": "mlp.c_fc",
     "feed_forward.linear2": "mlp.c_proj",
 }
-GPT2 = Family(
-    architecture="GPT2",
-    tokenizer="GPT2",
-    model=LanguageModel,
-    settings={
-        "num_layers": Setting("num_hidden_layers n_layer", 12),
-        "d_model": Setting("hidden_size n_embd", 768),
-        "n_heads": Setting("num_attention_heads n_head", 12),
-        "vocab_size": Setting("vocab_size", 50257),
-        "max_seq_len": Setting("max_position_embeddings n_positions", 1024),
-        "d_ff": Setting("n_inner", None),
-        "activation": Setting("activation_function", "gelu_new", ACTIVATIONS),
-        "eps": Setting("layer_norm_epsilon", 1e-5),
-        "tie_embeddings": Setting("tie_word_embeddings", True),
-    },
-    options={"norm_first": True, "embedding": "plain", "projection_bias": False},
-    required={
-        "scale_attn_weights": True,
-        "scale_attn_by_inverse_layer_idx": False,
-        "is_causal": True,
-    },
-    prefix="transformer.",
-    names={
-        "embedding": "wte",
-        "positions": "wpe",
-        **in_blocks("blocks", "h", BLOCK),
-        "final_norm": "ln_f",
-        "projection": "/lm_head",
-    },
-    linear_is_transposed=False,
-)
+NAMES = {
+    "embedding": "wte",
+    "positions": "wpe",
+    **in_blocks("blocks", "h", BLOCK),
+    "final_norm": "ln_f",
+    "projection": "/lm_head",
+}
+
+
+class GPT2(WriterFamily[LanguageModel]):
+    architecture, tokenizer, prefix, names = "GPT2", "GPT2", "transformer.", NAMES
+    head_class, linear_is_transposed, usual_end_id = "LMHeadModel", False, 50256
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        config.require({"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False})
+        config.require({"is_causal": True})
+        self.num_layers = config.size("num_hidden_layers n_layer", 12, MOST_LAYERS)
+        self.d_model = config.size("hidden_size n_embd", 768)
+        self.n_heads = config.size("num_attention_heads n_head", 12)
+        self.d_ff = config.size("n_inner", 4 * self.d_model)
+        self.vocab_size = config.size("vocab_size", 50257)
+        self.max_seq_len = config.size("max_position_embeddings n_positions", 1024)
+        self.activation = config.choice("activation_function", "gelu_new", ACTIVATIONS)
+        self.eps = config.number("layer_norm_epsilon", 1e-5)
+        self.ties_embeddings = config.flag("tie_word_embeddings", True)
+
+    def build(self, is_tied: bool) -> LanguageModel:
+        embedding = Embedding(self.vocab_size, self.d_model)
+        stack = Stack(
+            embedding,
+            [self.block() for _ in range(self.num_layers)],
+            positions=LearnedPositions(self.d_model, self.max_seq_len),
+            embedding_dropout=Dropout(0.0),
+            final_norm=self.norm(),
+        )
+        return LanguageModel.from_parts(
+            stack, self.projection(embedding, is_tied), self.max_seq_len
+        )
+
+    def block(self) -> Module:
+        attention = MultiHeadAttention(self.d_model, self.n_heads, causal=True)
+        network = FeedForward(self.d_model, self.d_ff, activation=self.activation)
+        norms = self.norm(), self.norm()
+        return EncoderBlock.from_parts(attention, network, norms, norm_first=True)
+
+    def norm(self) -> Module:
+        return LayerNorm(self.d_model, eps=self.eps)

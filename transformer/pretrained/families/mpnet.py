@@ -1,34 +1,32 @@
 """MPNet: RoBERTa with no token types, and with T5's relative positions as well as its own."""
 
-from dataclasses import replace
-from typing import Any
+from transformer.core.module import Module
+from transformer.layers.positions import RelativePositions
+from transformer.pretrained.config import Config
+from transformer.pretrained.family import in_blocks
 
-from transformer.pretrained.family import Setting, in_blocks
-from transformer.pretrained.folder import Folder
-
-from .roberta import ROBERTA
+from . import roberta
 
 ATTENTION = {
     "attention.qkv": "attention.attn.q attention.attn.k attention.attn.v",
     "attention.output": "attention.attn.o",
     "norm1": "attention.LayerNorm",
 }
+NAMES = roberta.NAMES | in_blocks("blocks", "encoder.layer", ATTENTION)
+NAMES["relative_positions"] = "encoder.relative_attention_bias"
 
 
-def _skip_padding(folder: Folder, keywords: dict[str, Any]) -> None:
-    keywords["max_seq_len"] -= 2
+class MPNet(roberta.Roberta):
+    architecture, tokenizer, prefix, names = "MPNet", "MPNet", "mpnet.", NAMES
+    usual_vocab_size = 30527
 
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        config.require({"relative_attention_num_buckets": 32})
+        self.token_types = 0
 
-MPNET = replace(
-    ROBERTA,
-    architecture="MPNet",
-    tokenizer="MPNet",
-    settings=ROBERTA.settings | {"vocab_size": Setting("vocab_size", 30527)},
-    options={"token_types": 0, "padding_position": 1, "relative_buckets": 32},
-    derive=_skip_padding,
-    required={"relative_attention_num_buckets": 32, "is_causal": False},
-    prefix="mpnet.",
-    names=ROBERTA.names
-    | in_blocks("blocks", "encoder.layer", ATTENTION)
-    | {"relative_positions": "encoder.relative_attention_bias"},
-)
+    def padding_id(self, config: Config) -> int:
+        return 1  # whatever the configuration says
+
+    def relative_positions(self) -> Module:
+        return RelativePositions(self.n_heads, buckets=32)

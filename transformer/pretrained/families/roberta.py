@@ -1,32 +1,30 @@
 """RoBERTa and XLM-RoBERTa: BERT, with positions that count on from the padding token's id."""
 
-from dataclasses import replace
-from typing import Any
+from transformer.pretrained.config import Config
 
-from transformer.pretrained.family import Setting
-from transformer.pretrained.folder import Folder
+from . import bert
 
-from .bert import BERT
-
-
-def _skip_padding(folder: Folder, keywords: dict[str, Any]) -> None:
-    padding = folder.config.get("pad_token_id", 1)
-    if type(padding) is not int or padding < 0:
-        raise folder.unsupported("pad_token_id", padding, "a token's id")
-    keywords["padding_position"] = padding
-    keywords["max_seq_len"] -= padding + 1
+NAMES = bert.NAMES | {
+    "projection.linear1": "/classifier.dense",
+    "projection.linear2": "/classifier.out_proj",
+}
 
 
-ROBERTA = replace(
-    BERT,
-    architecture="Roberta",
-    tokenizer="Roberta",
-    settings=BERT.settings | {"vocab_size": Setting("vocab_size", 50265)},
-    derive=_skip_padding,
-    prefix="roberta.",
-    names=BERT.names
-    | {"projection.linear1": "/classifier.dense", "projection.linear2": "/classifier.out_proj"},
-)
-XLM_ROBERTA = replace(
-    ROBERTA, architecture="XLMRoberta", tokenizer="XLMRoberta", settings=BERT.settings
-)
+class Roberta(bert.Bert):
+    architecture, tokenizer, prefix, names = "Roberta", "Roberta", "roberta.", NAMES
+    usual_vocab_size = 50265
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.padding_position = padding = self.padding_id(config)
+        self.max_seq_len -= padding + 1
+
+    def padding_id(self, config: Config) -> int:
+        padding = config.settings.get("pad_token_id", 1)
+        if type(padding) is not int or not 0 <= padding < self.num_positions - 1:
+            raise config.unsupported("pad_token_id", padding, "a token's id")
+        return padding
+
+
+class XLMRoberta(Roberta):
+    architecture, tokenizer, usual_vocab_size = "XLMRoberta", "XLMRoberta", 30522

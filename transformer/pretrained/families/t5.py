@@ -1,15 +1,30 @@
 """T5 and Flan-T5."""
 
-from typing import Any
-
+from transformer.core.module import Module
+from transformer.layers.attention import MultiHeadAttention
+from transformer.layers.blocks import DecoderBlock, EncoderBlock
+from transformer.layers.cross_attention import CrossAttention
+from transformer.layers.dropout import Dropout
+from transformer.layers.embedding import Embedding
+from transformer.layers.linear import GATED, FeedForward
+from transformer.layers.norm import RMSNorm
+from transformer.layers.positions import RelativePositions
+from transformer.models.stack import Stack
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.pretrained.family import ACTIVATIONS, GATED_ACTIVATIONS, Family, Setting, in_blocks
-from transformer.pretrained.folder import Folder
+from transformer.pretrained.config import Config
+from transformer.pretrained.family import (
+    ACTIVATIONS,
+    GATED_ACTIVATIONS,
+    MOST_LAYERS,
+    WIDEST_HEAD,
+    WriterFamily,
+    in_blocks,
+)
 
-LONGEST = 1 << 16  # its positions are relative, so it has no limit of its own
 FEED_FORWARDS = ACTIVATIONS | {f"gated-{name}": ours for name, ours in GATED_ACTIVATIONS.items()}
 FEED_FORWARDS["gated-gelu"] = "geglu_tanh"
 RELATIVE_BIAS = "block.0.layer.0.SelfAttention.relative_attention_bias"
+
 SELF_ATTENTION = {
     "norm1": "layer.0.layer_norm",
     "attention.qkv": "layer.0.SelfAttention.q layer.0.SelfAttention.k layer.0.SelfAttention.v",
@@ -23,69 +38,97 @@ CROSS_ATTENTION = {
 }
 
 
-def _feed_forward(place: int) -> dict[str, str]:
-    network = f"layer.{place}.DenseReluDense"
+def _names(is_gated: bool) -> dict[str, str]:
+    def network(place: int) -> dict[str, str]:
+        own = f"layer.{place}.DenseReluDense"
+        return {
+            f"norm{place + 1}": f"layer.{place}.layer_norm",
+            "feed_forward.linear1": f"{own}.wi_0 {own}.wi_1" if is_gated else f"{own}.wi",
+            "feed_forward.linear2": f"{own}.wo",
+        }
+
     return {
-        f"norm{place + 1}": f"layer.{place}.layer_norm",
-        "feed_forward.linear1": f"{network}.wi",
-        "feed_forward.linear1 gated": f"{network}.wi_0 {network}.wi_1",
-        "feed_forward.linear2": f"{network}.wo",
+        "source_embedding": "shared",
+        "source_relative_positions": f"encoder.{RELATIVE_BIAS}",
+        **in_blocks("encoder", "encoder.block", SELF_ATTENTION | network(1)),
+        "encoder_norm": "encoder.final_layer_norm",
+        "target_relative_positions": f"decoder.{RELATIVE_BIAS}",
+        **in_blocks("decoder", "decoder.block", SELF_ATTENTION | CROSS_ATTENTION | network(2)),
+        "decoder_norm": "decoder.final_layer_norm",
+        "projection": "/lm_head",
     }
 
 
-def _complete(folder: Folder, keywords: dict[str, Any]) -> None:
-    """Here tie_word_embeddings says whether to scale, and the weights say whether they are tied."""
-    config = folder.config
-    scales = config.get("scale_decoder_outputs", config.get("tie_word_embeddings") is not False)
-    keywords["output_scale"] = keywords["d_model"] ** -0.5 if scales else 1.0
-    keywords["tgt_vocab_size"] = keywords["src_vocab_size"]
-    if "dense_act_fn" in config:  # which outranks feed_forward_proj
-        is_gated = config.get("is_gated_act", "gated" in config.get("feed_forward_proj", ""))
-        choices = GATED_ACTIVATIONS if is_gated else ACTIVATIONS
-        keywords["activation"] = Setting("dense_act_fn", "relu", choices).read(folder)
+class T5(WriterFamily[TransformerSeq2Seq]):
+    """Its tie_word_embeddings says whether to scale, and the weights say whether they are tied."""
 
+    architecture, tokenizer, head_class = "T5", "T5", "ForConditionalGeneration"
+    ties_embeddings, writes_tie = True, False
+    max_seq_len = 1 << 16  # its positions are relative, so it has no limit of its own
 
-T5 = Family(
-    architecture="T5",
-    tokenizer="T5",
-    model=TransformerSeq2Seq,
-    settings={
-        "num_layers": Setting("num_hidden_layers num_layers", 6),
-        "decoder_layers": Setting("num_decoder_layers", None),
-        "d_model": Setting("hidden_size d_model", 512),
-        "n_heads": Setting("num_attention_heads num_heads", 8),
-        "head_size": Setting("head_dim d_kv", 64),
-        "src_vocab_size": Setting("vocab_size", 32128),
-        "d_ff": Setting("d_ff", 2048),
-        "activation": Setting("feed_forward_proj", "relu", FEED_FORWARDS),
-        "eps": Setting("layer_norm_epsilon", 1e-6),
-        "relative_buckets": Setting("relative_attention_num_buckets", 32),
-        "relative_reach": Setting("relative_attention_max_distance", 128),
-    },
-    options={
-        "max_seq_len": LONGEST,
-        "norm": "rms",
-        "norm_first": True,
-        "bias": False,
-        "positions": "none",
-        "attention_scale": 1.0,
-        "embedding": "plain",
-        "share_embeddings": True,
-        "tie_embeddings": True,
-        "pad_id": None,
-    },
-    derive=_complete,
-    required={"is_encoder_decoder": True, "is_decoder": False, "is_causal": None},
-    names={
-        "source_embedding": "shared",
-        "source_relative_positions": f"encoder.{RELATIVE_BIAS}",
-        **in_blocks("encoder", "encoder.block", SELF_ATTENTION | _feed_forward(1)),
-        "encoder_norm": "encoder.final_layer_norm",
-        "target_relative_positions": f"decoder.{RELATIVE_BIAS}",
-        **in_blocks(
-            "decoder", "decoder.block", SELF_ATTENTION | CROSS_ATTENTION | _feed_forward(2)
-        ),
-        "decoder_norm": "decoder.final_layer_norm",
-        "projection": "/lm_head",
-    },
-)
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        config.require({"is_encoder_decoder": True, "is_decoder": False, "is_causal": None})
+        self.num_layers = config.size("num_hidden_layers num_layers", 6, MOST_LAYERS)
+        self.decoder_layers = config.size("num_decoder_layers", self.num_layers, MOST_LAYERS)
+        self.d_model = config.size("hidden_size d_model", 512)
+        self.n_heads = config.size("num_attention_heads num_heads", 8)
+        self.head_size = config.size("head_dim d_kv", 64, WIDEST_HEAD)
+        self.d_ff = config.size("d_ff", 2048)
+        self.vocab_size = config.size("vocab_size", 32128)
+        self.eps = config.number("layer_norm_epsilon", 1e-6)
+        self.buckets = config.size("relative_attention_num_buckets", 32)
+        self.reach = config.size("relative_attention_max_distance", 128)
+        self.scales = config.flag("scale_decoder_outputs tie_word_embeddings", True)
+        self.activation = config.choice("feed_forward_proj", "relu", FEED_FORWARDS)
+        if "dense_act_fn" in config.settings:  # which outranks that
+            choices = (
+                GATED_ACTIVATIONS
+                if config.flag("is_gated_act", self.activation in GATED)
+                else ACTIVATIONS
+            )
+            self.activation = config.choice("dense_act_fn", "relu", choices)
+        self.names = _names(self.activation in GATED)
+
+    def build(self, is_tied: bool) -> TransformerSeq2Seq:
+        table = Embedding(self.vocab_size, self.d_model)
+        encoder = self.stack(table, [self.encoder_block() for _ in range(self.num_layers)], False)
+        decoder = self.stack(
+            table, [self.decoder_block() for _ in range(self.decoder_layers)], True
+        )
+        return TransformerSeq2Seq.from_parts(
+            encoder, decoder, self.projection(table, is_tied), self.max_seq_len,
+            output_scale=self.d_model**-0.5 if self.scales else 1.0,
+        )  # fmt: skip
+
+    def stack(self, table: Embedding, blocks: list[Module], causal: bool) -> Stack:
+        return Stack(
+            table,
+            blocks,
+            relative_positions=RelativePositions(
+                self.n_heads, self.buckets, self.reach, causal=causal
+            ),
+            embedding_dropout=Dropout(0.0),
+            final_norm=self.norm(),
+        )
+
+    def encoder_block(self) -> Module:
+        norms = self.norm(), self.norm()
+        return EncoderBlock.from_parts(
+            self.attention(False), self.network(), norms, norm_first=True
+        )
+
+    def decoder_block(self) -> Module:
+        own, norms = self.attention(True), [self.norm() for _ in range(3)]
+        across = CrossAttention.like(own, seed=None)
+        return DecoderBlock.from_parts(own, across, self.network(), norms, norm_first=True)
+
+    def attention(self, causal: bool) -> MultiHeadAttention:
+        sizes = self.d_model, self.n_heads
+        return MultiHeadAttention(*sizes, causal, head_size=self.head_size, scale=1.0, bias=False)
+
+    def network(self) -> Module:
+        return FeedForward(self.d_model, self.d_ff, activation=self.activation, bias=False)
+
+    def norm(self) -> Module:
+        return RMSNorm(self.d_model, eps=self.eps)

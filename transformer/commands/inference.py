@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fwmatrix import Generator
+from transformer.core.types import Json
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
@@ -15,9 +16,9 @@ from transformer.tasks.translator import Translator
 
 from .files import batches_of_lines, rows_as_lines
 from .flags import SAMPLING, refuse, taken
-from .opening import open_task
+from .loading import open_task
 
-Answers = Iterable[dict[str, Any]]  # for each line; plain output shows only the first value
+Answers = Iterable[Json]  # for each line; plain output shows only the first value
 
 
 def _labels(task: TextClassifier, lines: list[str], json: bool, **options: Any) -> Answers:
@@ -86,7 +87,7 @@ def _one_line(value: Any) -> str:
     return "\t".join(" ".join(str(cell).splitlines()) for cell in cells)
 
 
-def _with_one_generator(options: dict[str, Any]) -> dict[str, Any]:
+def _with_one_generator(options: Json) -> Json:
     """So that a seed does not give each batch or turn the same draws."""
     return options | {"seed": Generator(options["seed"])} if "seed" in options else options
 
@@ -101,7 +102,7 @@ def generate(model: str, prompt: str = "", **options: Any) -> None:
 def chat(model: str, system: str | None = None, prompt: str | None = None, **options: Any) -> None:
     """Hold a conversation, a line for each turn. With --prompt, answer that and exit."""
     task = open_task(model, options, TextGenerator)
-    task._template()  # so that a model without one is refused before anything is typed
+    _ = task._value.template  # so that a model without one is refused before anything is typed
     messages = [] if system is None else [{"role": "system", "content": system}]
     options = _with_one_generator(options)
     for turn in _turns() if prompt is None else [prompt]:

@@ -1,13 +1,19 @@
 """Texts, and pairs of them, as a published encoder reads them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformer.core.checks import warn
+from transformer.core.types import Json
 
 from .inputs import Pair, as_unicode
-from .pieces import Pieces, encodings, parsed
+from .subwords import SubwordTokenizer, encodings
+
+if TYPE_CHECKING:
+    from tokenizers import Encoding, Tokenizer
 
 _CHARACTERS_PER_TOKEN = 16, 1000  # to try first, and at most, in the part of a text that is read
 
@@ -18,41 +24,40 @@ class TypedIds(list[int]):
     types: list[int]
 
 
-class EncoderInput:
-    """Puts a text between the special tokens, and cuts it to fit; of a pair, the longer first."""
+class EncoderTokenizer:
+    """Puts a text between the special tokens, and cuts it to fit; of a pair, the longer first.
 
-    typed: bool | None = None  # whether a pair has types; the first release's files do not say
+    `typed` says whether the model is told which text of a pair a token is from, if that is known.
+    """
 
-    def __init__(self, tokenizer: Any, typed: bool | None = None) -> None:
-        self.tokenizer, self.typed = tokenizer, typed
+    def __init__(self, backend: Tokenizer, typed: bool | None) -> None:
+        self.backend, self.typed = backend, typed
 
     @classmethod
-    def of(cls, pieces: Pieces, limit: int, side: str, typed: bool | None) -> "EncoderInput":
-        if limit <= (special := pieces.tokenizer.num_special_tokens_to_add(False)):
+    def of(
+        cls, tokenizer: SubwordTokenizer, limit: int, side: str, typed: bool | None
+    ) -> EncoderTokenizer:
+        if limit <= (special := tokenizer.backend.num_special_tokens_to_add(False)):
             raise ValueError(f"max_seq_len must be above {special}, for the special tokens")
-        pieces.tokenizer.enable_truncation(limit, direction=side)
-        return cls(pieces.tokenizer, typed)
+        tokenizer.backend.enable_truncation(limit, direction=side)
+        return cls(tokenizer.backend, typed)
 
-    @classmethod
-    def from_json(cls, text: str, typed: bool | None) -> "EncoderInput":
-        return cls(parsed(text), typed)
-
-    def to_json(self) -> str:
-        return str(self.tokenizer.to_str())
+    def to_json(self) -> Json:
+        return {"subwords": self.backend.to_str()}
 
     @property
     def limit(self) -> int:
-        return int(self.tokenizer.truncation["max_length"])
+        return int(self._truncation["max_length"])
 
     @cached_property
-    def uncut(self) -> Pieces:
-        return Pieces.from_json(self.to_json())
+    def uncut(self) -> SubwordTokenizer:
+        return SubwordTokenizer.from_json(self.to_json())
 
-    def cut_to(self, limit: int) -> "EncoderInput":
-        return self.of(Pieces.from_json(self.to_json()), limit, self._side, self.typed)
+    def cut_to(self, limit: int) -> EncoderTokenizer:
+        return self.of(SubwordTokenizer.from_json(self.to_json()), limit, self._side, self.typed)
 
     def encode(self, texts: Sequence[str] | Sequence[Pair]) -> list[list[int]]:
-        unknown = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "")
+        unknown = self.backend.token_to_id(getattr(self.backend.model, "unk_token", None) or "")
         rows, cut, lost = [], 0, []
         for row, encoding in enumerate(self._encodings(texts)):
             ids = encoding.ids
@@ -73,24 +78,28 @@ class EncoderInput:
         return rows
 
     def words(self, text: str | Pair) -> list[str]:
-        return list(map(self.tokenizer.id_to_token, next(self._encodings([text])).ids))
+        return [self.backend.id_to_token(i) or "" for i in next(self._encodings([text])).ids]
+
+    @property
+    def _truncation(self) -> Json:
+        return self.backend.truncation or {}
 
     @property
     def _side(self) -> str:
-        return str(self.tokenizer.truncation["direction"])
+        return str(self._truncation["direction"])
 
-    def _encodings(self, texts: Sequence[Any]) -> Iterator[Any]:
+    def _encodings(self, texts: Sequence[Any]) -> Iterator[Encoding]:
         if all(isinstance(text, str) for text in texts):
-            return encodings(self.tokenizer, list(map(self._needed, as_unicode(texts))), True)
+            return encodings(self.backend, list(map(self._needed, as_unicode(texts))), True)
         if self.typed is None:
             raise ValueError(
                 "this model was saved without what pairs of texts need; load its checkpoint again "
                 "with from_pretrained"
             )
-        if self.limit < (fewest := self.tokenizer.num_special_tokens_to_add(True) + 2):
+        if self.limit < (fewest := self.backend.num_special_tokens_to_add(True) + 2):
             raise ValueError(f"max_seq_len must be at least {fewest} for a pair of texts")
         sides = (map(self._needed, as_unicode(side)) for side in zip(*texts, strict=True))
-        return encodings(self.tokenizer, list(zip(*sides, strict=True)), True)
+        return encodings(self.backend, list(zip(*sides, strict=True)), True)
 
     def _needed(self, text: str) -> str:
         """The library tokenizes a whole text before it cuts, so it gets only enough of one."""
@@ -98,7 +107,7 @@ class EncoderInput:
         if len(text) <= first:
             return text
         part = self._part(text, first)
-        return part if self.tokenizer.encode(part).overflowing else self._part(text, most)
+        return part if self.backend.encode(part).overflowing else self._part(text, most)
 
     def _part(self, text: str, size: int) -> str:
         """About that many characters from the side that is kept, in whole words if it has any."""

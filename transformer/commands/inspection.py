@@ -11,7 +11,7 @@ from fwmatrix import Matrix
 
 from .files import source_of
 from .flags import refuse
-from .opening import open_task
+from .loading import open_task
 
 
 def prompt() -> None:

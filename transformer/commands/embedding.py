@@ -10,7 +10,7 @@ from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.sentence_encoder import SentenceEncoder
 
 from .files import batches_of_lines, check_output, rows_as_lines
-from .opening import open_task
+from .loading import open_task
 
 CANDIDATES = 50  # the nearest lines, which a reranker reads
 

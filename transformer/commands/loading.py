@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from transformer.core.checkpoint import load
-from transformer.models.language import LanguageModel
-from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.pretrained.encoders import TEXTS, TOKENS, read_labels
-from transformer.pretrained.families import FAMILIES
+from transformer.core.types import Json
+from transformer.pretrained.encoders import read_labels
+from transformer.pretrained.families import DECODERS, ENCODER_DECODERS, FAMILIES
+from transformer.pretrained.family import TEXTS, TOKENS
 from transformer.pretrained.folder import Folder
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
+from transformer.tasks.loading import load
 from transformer.tasks.sentence_encoder import SentenceEncoder
 from transformer.tasks.token_classifier import TokenClassifier
 from transformer.tasks.translator import Translator
@@ -21,7 +21,7 @@ def is_saved(model: str) -> bool:
     return Path(model).is_file() or model.endswith(".safetensors")
 
 
-def open_task(model: str, options: dict[str, Any], *kinds: type) -> Any:
+def open_task(model: str, options: Json, *kinds: type) -> Any:
     """It must be one of those kinds, if any are named. It takes `precision` out of the options."""
     precision = options.pop("precision", None)
     if is_saved(model):
@@ -46,9 +46,8 @@ def _kind_of(folder: Folder) -> type:
     name = folder.config.get("model_type")
     if name not in FAMILIES:
         raise folder.unsupported("model_type", name, " or ".join(FAMILIES))
-    writers = {LanguageModel: TextGenerator, TransformerSeq2Seq: Translator}
-    if FAMILIES[name].model in writers:
-        return writers[FAMILIES[name].model]
+    if name in DECODERS or name in ENCODER_DECODERS:
+        return TextGenerator if name in DECODERS else Translator
     if labels := read_labels(folder, TEXTS):
         return CrossEncoder if len(labels) == 1 else TextClassifier
     return TokenClassifier if read_labels(folder, TOKENS) else SentenceEncoder

@@ -1,0 +1,107 @@
+"""The ways in which a TextClassifier is trained. It chooses one, and asks that all else."""
+
+from typing import Any, cast
+
+from fwmatrix import Generator
+from transformer.core.checks import check_sizes
+from transformer.core.parameter import Parameter
+from transformer.core.structure import Contents
+from transformer.core.types import Json
+from transformer.layers.bags import BagEmbedding
+from transformer.layers.blocks import EncoderBlock
+from transformer.layers.dropout import Dropout
+from transformer.layers.linear import Linear
+from transformer.layers.positions import PositionalEncoding
+from transformer.models.bert import Bert, LinearProbe
+from transformer.models.encoder import Classifier, Transformer
+from transformer.models.stack import Stack
+from transformer.training.model import Model
+from transformer.training.optimizers import Adam
+from transformer.training.schedules import LinearDecay
+
+from .encoder_task import tuning_optimizer, tuning_rate
+from .task import Defaults
+
+# A feature in a bag is seen far less often than a block's weight, so it must learn faster.
+BAG_SCALE = 30.0
+
+
+class FromScratch:
+    """A small transformer over bags of n-grams. More epochs only teach it the texts by heart."""
+
+    margin = 0.5  # see `labels.margins`
+    pooling = "mean"  # of a new head, by default
+
+    def defaults(self, model: Transformer) -> Defaults:
+        return Defaults(1e-3, epochs=3, fewest_steps=150)
+
+    def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
+        """A rare feature's momentum would be long stale."""
+        return Adam(LinearDecay(rate, steps, warmup_steps=steps // 10), beta1=0.0)
+
+    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+        """With the rows that it takes."""
+        return model, rows
+
+
+class FineTuning(FromScratch):
+    """All of a published encoder, under a new head."""
+
+    pooling = "first"
+
+    def defaults(self, model: Transformer) -> Defaults:
+        return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=60)
+
+    def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
+        return tuning_optimizer(rate, steps)
+
+    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+        body = _body(model)
+        if not any(parameter.trainable for parameter in body):
+            for parameter in body:  # which a linear probe froze
+                parameter.trainable = True
+        return model, rows
+
+
+class LinearProbing(FromScratch):
+    """Only a head, on a frozen encoder's vectors, which are computed once."""
+
+    margin = 0.25
+
+    def defaults(self, model: Transformer) -> Defaults:
+        return Defaults(1e-2, epochs=10, fewest_steps=500)
+
+    def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
+        """Uneven weights leave fewer texts that count, and a head would fit their noise."""
+        optimizer = tuning_optimizer(rate, steps)
+        if weights:
+            added_variance = (sum(w**2 for w in weights) - len(weights)) / len(weights) ** 2
+            optimizer.weight_decay += min(400 * max(added_variance, 0), 3)
+        return optimizer
+
+    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+        for parameter in _body(model):
+            parameter.trainable = False
+        # The ids stay, so that a checkpoint can tell other texts.
+        return LinearProbe(cast(Bert, model), rows), list(enumerate(rows))
+
+
+def _body(model: Transformer) -> set[Parameter]:
+    return set(model.parameters().values()) - Contents(model).of_heads()
+
+
+def ngram_classifier(
+    options: Json, features: int, max_seq_len: int, classes: int, multilabel: bool, seed: Generator
+) -> Classifier:
+    """With a TextClassifier's sizes. Each of its tokens is a bag of feature ids."""
+    d_model, rate = options["d_model"], options["dropout"]
+    check_sizes(num_layers=options["num_layers"])
+    sizes = d_model, options["n_heads"], options["d_ff"]
+    stack = Stack(
+        BagEmbedding(features, d_model, scale=BAG_SCALE),
+        [EncoderBlock(*sizes, dropout=rate, seed=seed) for _ in range(options["num_layers"])],
+        positions=PositionalEncoding(d_model, max_seq_len),
+        embedding_dropout=Dropout(rate, seed=seed),
+    )
+    projection = Linear(d_model, classes, seed=seed)
+    return Classifier.from_parts(stack, projection, max_seq_len, multilabel=multilabel)

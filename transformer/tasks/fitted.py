@@ -1,0 +1,38 @@
+"""All that a task has learned or loaded, as one value."""
+
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from transformer.core.types import Json, Label
+from transformer.training.history import History
+from transformer.training.model import Model
+
+
+class Savable(Protocol):
+    def to_json(self) -> Json: ...
+
+
+Network = TypeVar("Network", bound=Model, covariant=True)
+Tokens = TypeVar("Tokens", bound=Savable, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted(Generic[Network, Tokens]):
+    """A task replaces it whole. A subclass adds fields of plain data, which are saved with it."""
+
+    model: Network
+    tokenizer: Tokens
+    history: History = field(default_factory=History)
+    labels: list[Label] = field(default_factory=list)  # in the order of the model's outputs
+    source: Json = field(default_factory=dict)  # the settings of the checkpoint that it began as
+    is_published: bool = False  # whether it still has that checkpoint's weights
+    was_loaded: bool = False  # from a file, and not trained since
+
+    def __post_init__(self) -> None:
+        if self.labels and len(self.labels) != getattr(self.model, "num_classes", None):
+            raise ValueError("its labels do not fit its model")
+
+    def to_json(self) -> Json:
+        """All but the model."""
+        own = {name: value for name, value in vars(self).items() if name != "model"}
+        return own | {"tokenizer": self.tokenizer.to_json(), "history": vars(self.history)}
