@@ -2,6 +2,7 @@
 
 # The first two, and `formats`, give Matrix its display, its linear algebra, and `save` and `load`.
 from fwmatrix import _display, _linalg, nn, tables, testing  # noqa: F401
+from fwmatrix._config import __version__ as __version__
 from fwmatrix._config import show_config
 from fwmatrix._files import formats as _formats  # noqa: F401
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
@@ -29,8 +30,6 @@ from fwmatrix._matrix.matrix import (
     where,
 )
 from fwmatrix._runtime.core import get_num_threads, set_num_threads
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Generator",

@@ -5,23 +5,29 @@ import copyreg
 from fwmatrix.nn import cross_entropy
 
 from . import migrations
-from .core import classes
-from .core.gradcheck import gradcheck
-from .core.mode import inference
-from .core.module import Module
-from .core.parameter import Parameter
-from .layers.attention import MultiHeadAttention
-from .layers.bags import BagEmbedding
-from .layers.blocks import DecoderBlock, EncoderBlock
-from .layers.cross_attention import Attention, CrossAttention
-from .layers.dropout import Dropout
-from .layers.embedding import Embedding, TiedProjection
-from .layers.linear import Activation, FeedForward, Linear
-from .layers.lora import LoRALinear
-from .layers.lstm import LSTM
-from .layers.norm import LayerNorm, RMSNorm
-from .layers.pooling import Pooling
-from .layers.positions import LearnedPositions, PositionalEncoding, RelativePositions
+from .core import Module, Parameter, classes, gradcheck, inference
+from .layers import (
+    LSTM,
+    Activation,
+    Attention,
+    BagEmbedding,
+    CrossAttention,
+    DecoderBlock,
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    LayerNorm,
+    LearnedPositions,
+    Linear,
+    LoRALinear,
+    MultiHeadAttention,
+    Pooling,
+    PositionalEncoding,
+    RelativePositions,
+    RMSNorm,
+    TiedProjection,
+)
 from .models.bert import Bert
 from .models.encoder import Classifier, Transformer
 from .models.language import LanguageModel
@@ -37,12 +43,18 @@ from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator
 from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
-from .training.data import stratified_split
-from .training.history import History
-from .training.model import Model
-from .training.muon import Muon
-from .training.optimizers import SGD, Adam, clip_grad_norm
-from .training.schedules import CosineDecay, InverseSqrtDecay, LinearDecay
+from .training import (
+    SGD,
+    Adam,
+    CosineDecay,
+    History,
+    InverseSqrtDecay,
+    LinearDecay,
+    Model,
+    Muon,
+    clip_grad_norm,
+    stratified_split,
+)
 
 __all__ = [
     "LSTM",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import fwmatrix
-from transformer.core.types import Json
+from transformer.core import Json
 
 from . import embedding, inference, inspection, training
 from .flags import FLAGS, LABELLED, PAIRS, SAMPLING, flag

@@ -4,7 +4,7 @@ from argparse import BooleanOptionalAction
 from typing import Any
 
 from fwmatrix import nn
-from transformer.core.types import Json
+from transformer.core import Json
 
 
 def flag(keyword: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fwmatrix import Generator
-from transformer.core.types import Json
+from transformer.core import Json
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator

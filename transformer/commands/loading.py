@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from transformer.core.types import Json
+from transformer.core import Json
 from transformer.pretrained.encoders import read_labels
 from transformer.pretrained.families import DECODERS, ENCODER_DECODERS, FAMILIES
 from transformer.pretrained.family import TEXTS, TOKENS

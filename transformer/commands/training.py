@@ -5,12 +5,12 @@ import random
 import sys
 from typing import Any
 
-from transformer.core.types import Json
+from transformer.core import Json
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.generator import TextGenerator
 from transformer.tasks.translator import Translator
 from transformer.text import read_labelled, read_pairs
-from transformer.training.data import stratified_split
+from transformer.training import stratified_split
 
 from .files import check_output, read_text, source_of
 from .flags import LABELLED, PAIRS, SIZES, refuse, taken

@@ -45,7 +45,7 @@ class Contents:
     def is_current(self) -> bool:
         """Whether a new search would find the same."""
         for container, items in self._watched:
-            if len(container) != len(items) or any(map(operator.is_not, container, items)):
+            if len(container) != len(items) or True in map(operator.is_not, container, items):
                 return False
         return self._structure is _structure
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from fwmatrix import Matrix
-from transformer.core.extras import require
+from transformer.core import require
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from fwmatrix import Generator, Matrix, nn
-from transformer.core.mode import inference
-from transformer.core.types import Seed
+from transformer.core import Seed, inference
 
 # For each row of the next step: the row of this one that it continues, and its new token.
 Moves = list[tuple[int, int]]

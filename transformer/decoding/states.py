@@ -5,8 +5,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from fwmatrix import Matrix
-from transformer.core.checks import warn
-from transformer.core.module import Module
+from transformer.core import Module, warn
 
 from .search import State
 

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from fwmatrix import Generator, Matrix, concatenate, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Json, Lengths, Seed
+from transformer.core import Json, Lengths, Module, Parameter, Seed, check_sizes
 
 from .cache import KeyValueCache
 from .dropout import Dropout

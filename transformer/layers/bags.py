@@ -5,10 +5,7 @@ from itertools import chain
 
 from fwmatrix import Matrix, nn
 from fwmatrix.typing import DTypeLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Lengths
+from transformer.core import Lengths, Module, Parameter, check_sizes
 
 
 class BagEmbedding(Module):

@@ -2,13 +2,11 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_choice, given
-from transformer.core.module import Module
-from transformer.core.types import Lengths, Seed
+from transformer.core import Lengths, Module, Seed, check_choice, given
 
 from .attention import MultiHeadAttention
 from .cache import KeyValueCache
@@ -17,8 +15,47 @@ from .dropout import Dropout
 from .linear import FeedForward
 from .norm import new_norm
 
+Same = TypeVar("Same", bound="Block")
 
-class EncoderBlock(Module):
+
+class Block(Module):
+    """Some steps, each with a dropout and a norm that are numbered from 1."""
+
+    _STEPS: ClassVar[tuple[str, ...]]
+    attention: Module
+    feed_forward: Module
+    norm1: Module
+    norm2: Module
+    dropout1: Module
+    dropout2: Module
+
+    @classmethod
+    def from_parts(
+        cls: type[Same],
+        *steps: Module,
+        norms: Sequence[Module],
+        norm_first: bool = False,
+        dropout: float = 0.0,
+        seed: Seed = None,
+    ) -> Same:
+        """From its attention, any cross-attention and its feed-forward, and a norm for each."""
+        block = object.__new__(cls)
+        block._assemble(steps, norms, norm_first, dropout, Generator(seed))
+        return block
+
+    def _assemble(
+        self, steps: Sequence[Module], norms: Sequence[Module], first: bool, rate: float, seed: Seed
+    ) -> None:
+        if not len(steps) == len(norms) == len(self._STEPS):
+            raise ValueError(f"its parts are {', '.join(self._STEPS)}, with a norm for each")
+        self.dtype, self.norm_first = steps[0].dtype, first
+        for number, (name, step, norm) in enumerate(zip(self._STEPS, steps, norms, strict=True), 1):
+            setattr(self, name, step)
+            setattr(self, f"dropout{number}", Dropout(rate, dtype=self.dtype, seed=seed))
+            setattr(self, f"norm{number}", norm)
+
+
+class EncoderBlock(Block):
     """Self-attention, then a feed-forward network. Each step f is x = norm(x + dropout(f(x))),
     or with `norm_first`, x = x + dropout(f(norm(x))).
 
@@ -29,6 +66,8 @@ class EncoderBlock(Module):
 
     Any part can be replaced by a Module of the same shapes, or given to `from_parts`.
     """
+
+    _STEPS = "attention", "feed_forward"
 
     def __init__(
         self,
@@ -62,38 +101,7 @@ class EncoderBlock(Module):
             d_model, d_ff, activation=activation, bias=bias, dtype=dtype, seed=seed
         )
         norms = [new_norm(norm, d_model, eps, bias, dtype) for _ in range(2)]
-        self._assemble(attention, network, norms, norm_first, dropout, seed)
-
-    @classmethod
-    def from_parts(
-        cls,
-        attention: Module,
-        feed_forward: Module,
-        norms: Sequence[Module],
-        *,
-        norm_first: bool = False,
-        dropout: float = 0.0,
-        seed: Seed = None,
-    ) -> "EncoderBlock":
-        """With a norm for each of the two steps."""
-        block = object.__new__(cls)
-        block._assemble(attention, feed_forward, norms, norm_first, dropout, Generator(seed))
-        return block
-
-    def _assemble(
-        self,
-        attention: Module,
-        feed_forward: Module,
-        norms: Sequence[Module],
-        norm_first: bool,
-        dropout: float,
-        seed: Generator,
-    ) -> None:
-        super().__init__(dtype=attention.dtype)
-        dropouts = [Dropout(dropout, dtype=self.dtype, seed=seed) for _ in norms]
-        self.norm_first = norm_first
-        self.attention, self.dropout1, self.norm1 = attention, dropouts[0], norms[0]
-        self.feed_forward, self.dropout2, self.norm2 = feed_forward, dropouts[1], norms[1]
+        self._assemble([attention, network], norms, norm_first, dropout, seed)
 
     def forward(self, x: MatrixLike, *, lengths: Lengths = None, **options: object) -> Matrix:
         x = asmatrix(x, self.dtype)
@@ -108,12 +116,17 @@ class EncoderBlock(Module):
         return asmatrix(x, self.dtype)
 
 
-class DecoderBlock(Module):
+class DecoderBlock(Block):
     """Causal self-attention, attention to the encoder's `memory`, then a feed-forward network.
 
     The steps, the options and the replacing of parts are as in EncoderBlock. Flat input takes
     `lengths` and `memory_lengths`. While decoding, `cache` is a pair, one for each attention.
     """
+
+    _STEPS = "attention", "cross_attention", "feed_forward"
+    cross_attention: Module
+    norm3: Module
+    dropout3: Module
 
     def __init__(
         self,
@@ -130,41 +143,7 @@ class DecoderBlock(Module):
         own = EncoderBlock(d_model, n_heads, d_ff, causal=True, seed=seed, **options)
         across = CrossAttention.like(cast(MultiHeadAttention, own.attention), seed)
         norms = own.norm1, own.norm2, copy.deepcopy(own.norm2)
-        self._assemble(own.attention, across, own.feed_forward, norms, norm_first, dropout, seed)
-
-    @classmethod
-    def from_parts(
-        cls,
-        attention: Module,
-        cross_attention: Module,
-        feed_forward: Module,
-        norms: Sequence[Module],
-        *,
-        norm_first: bool = False,
-        dropout: float = 0.0,
-        seed: Seed = None,
-    ) -> "DecoderBlock":
-        """With a norm for each of the three steps."""
-        block, steps = object.__new__(cls), (attention, cross_attention, feed_forward)
-        block._assemble(*steps, norms, norm_first, dropout, Generator(seed))
-        return block
-
-    def _assemble(
-        self,
-        attention: Module,
-        cross_attention: Module,
-        feed_forward: Module,
-        norms: Sequence[Module],
-        norm_first: bool,
-        dropout: float,
-        seed: Generator,
-    ) -> None:
-        super().__init__(dtype=attention.dtype)
-        dropouts = [Dropout(dropout, dtype=self.dtype, seed=seed) for _ in norms]
-        self.norm_first = norm_first
-        self.attention, self.dropout1, self.norm1 = attention, dropouts[0], norms[0]
-        self.cross_attention, self.dropout2, self.norm2 = cross_attention, dropouts[1], norms[1]
-        self.feed_forward, self.dropout3, self.norm3 = feed_forward, dropouts[2], norms[2]
+        self._assemble([own.attention, across, own.feed_forward], norms, norm_first, dropout, seed)
 
     def forward(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fwmatrix import Matrix, nn
-from transformer.core.types import Json, Lengths
+from transformer.core import Json, Lengths
 
 # The room that a batch has beyond its needs. It costs nothing until it is written, unless it is so
 # large that it gets huge pages.

@@ -7,9 +7,7 @@ them.
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module
-from transformer.core.types import Json, Lengths, Seed
+from transformer.core import Json, Lengths, Module, Seed, check_sizes
 
 from .attention import MultiHeadAttention, MultiHeadBase
 from .cache import KeyValueCache

@@ -2,8 +2,7 @@
 
 from fwmatrix import Generator, Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.module import Module
-from transformer.core.types import Lengths, Seed
+from transformer.core import Lengths, Module, Seed
 
 
 class Dropout(Module):

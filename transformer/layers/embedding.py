@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from fwmatrix import Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module, bypassable
-from transformer.core.parameter import Packing, Parameter
-from transformer.core.types import Lengths, Seed
+from transformer.core import Lengths, Module, Packing, Parameter, Seed, bypassable, check_sizes
 
 
 class Embedding(Module):

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fwmatrix import Matrix, concatenate, nn
-from transformer.core.mode import inference, setting
+from transformer.core import inference, setting
 
 _REPORTS: ContextVar[list[Matrix] | None] = ContextVar("attention weights", default=None)
 

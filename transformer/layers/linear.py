@@ -7,12 +7,18 @@ from functools import partial
 import fwmatrix
 from fwmatrix import Generator, Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_choice, check_sizes
-from transformer.core.module import Module, bypassable
-from transformer.core.packing import CALIBRATION
-from transformer.core.parameter import Packing, Parameter
-from transformer.core.structure import Contents
-from transformer.core.types import Lengths, Seed
+from transformer.core import (
+    CALIBRATION,
+    Contents,
+    Lengths,
+    Module,
+    Packing,
+    Parameter,
+    Seed,
+    bypassable,
+    check_choice,
+    check_sizes,
+)
 
 ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "relu": nn.relu,

@@ -7,13 +7,9 @@ from typing import TypeVar, cast
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
 from fwmatrix.typing import MatrixLike
-from transformer.core.module import Module
-from transformer.core.packing import pack_model
-from transformer.core.parameter import Packing, Parameter
-from transformer.core.structure import Contents, place
-from transformer.core.types import Lengths, Seed
+from transformer.core import Contents, Lengths, Module, Packing, Parameter, Seed, pack_model, place
 
-from .blocks import DecoderBlock, EncoderBlock
+from .blocks import Block
 from .linear import Linear, fused_widths
 
 Same = TypeVar("Same", bound=Module)
@@ -66,7 +62,7 @@ def add_adapters(model: Module, rank: int, seed: Generator, *, trains_head: bool
     trained = contents.of_heads() if trains_head else set()
     for parameter in contents.parameters.values():
         parameter.trainable = parameter in trained
-    blocks = [m for m in contents.modules.values() if isinstance(m, EncoderBlock | DecoderBlock)]
+    blocks = [m for m in contents.modules.values() if isinstance(m, Block)]
     if not blocks:
         raise ValueError(f"lora is for a transformer, and a {type(model).__name__} has no blocks")
     for block in blocks:

@@ -4,10 +4,7 @@ from typing import cast
 
 from fwmatrix import Generator, Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Lengths, Seed
+from transformer.core import Lengths, Module, Parameter, Seed, check_sizes
 
 from .linear import glorot
 

@@ -2,10 +2,7 @@
 
 from fwmatrix import Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_choice, check_sizes
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Lengths
+from transformer.core import Lengths, Module, Parameter, check_choice, check_sizes
 
 
 class LayerNorm(Module):

@@ -4,9 +4,7 @@ from itertools import accumulate, pairwise
 
 from fwmatrix import Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import check_choice
-from transformer.core.module import Module
-from transformer.core.types import Json
+from transformer.core import Json, Module, check_choice
 
 MODES = ("mean", "sqrtn", "first", "last", "max")
 

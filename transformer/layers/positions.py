@@ -9,10 +9,7 @@ from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, asmatrix, nn, outer, stack
 from fwmatrix.typing import DType, DTypeLike, MatrixLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Lengths, Seed, Weights
+from transformer.core import Lengths, Module, Parameter, Seed, Weights, check_sizes
 
 Positions: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | None
 Frequencies: TypeAlias = int | tuple[float, ...]  # a width stands for the usual ones

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from transformer.core.checks import warn
-from transformer.core.types import IdRows
-from transformer.layers.positions import check_length, highest_position
+from transformer.core import IdRows, warn
+from transformer.layers import check_length, highest_position
 from transformer.text.encoder_tokenizer import TypedIds
-from transformer.training.data import plain_rows
+from transformer.training import plain_rows
 
 Row: TypeAlias = Sequence[int]
 

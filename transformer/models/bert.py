@@ -5,11 +5,8 @@ from itertools import accumulate, chain, count, islice, pairwise
 from typing import NamedTuple, cast
 
 from fwmatrix import Matrix, concatenate, nn
-from transformer.core.mode import inference
-from transformer.core.module import Module
-from transformer.training.data import Column, cut_evenly
-from transformer.training.losses import UNSCORED, Prediction
-from transformer.training.model import Model
+from transformer.core import Module, inference
+from transformer.training import UNSCORED, Column, Model, Prediction, cut_evenly
 
 from .batch import Row, TokenBatch, flatten
 from .encoder import Transformer

@@ -5,15 +5,9 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core.checks import as_rows, check_sizes
-from transformer.core.module import Module, bypassable
-from transformer.core.types import IdRows, Seed
-from transformer.layers.inspection import watch_attention
-from transformer.layers.linear import Linear
-from transformer.layers.pooling import Pooling
-from transformer.training.data import Column
-from transformer.training.losses import Objective, Prediction
-from transformer.training.model import Model
+from transformer.core import IdRows, Module, Seed, as_rows, bypassable, check_sizes
+from transformer.layers import Linear, Pooling, watch_attention
+from transformer.training import Column, Model, Objective, Prediction
 
 from .batch import TokenBatch, check_ids, checked_pad_id, flatten, warn_if_zero_padded
 from .fivewin import Call, on_the_same_tape, refuse_own_backward
@@ -56,10 +50,6 @@ class Transformer(Model):
         embeddings: Mapping[Any, MatrixLike] | None = None,
         vocab: Iterable[object] | None = None,
         *,
-        d_ff: int | None = None,
-        dropout: float = 0.0,
-        norm_first: bool = False,
-        activation: str = "relu",
         pad_id: int | None = None,
         dtype: DTypeLike = "float32",
         seed: Seed = None,
@@ -67,8 +57,7 @@ class Transformer(Model):
     ) -> None:
         seed, bias = Generator(seed), options.get("bias", True)
         stack = uniform_stack(
-            num_layers, d_model, n_heads, vocab_size, max_seq_len, seed, d_ff=d_ff, dropout=dropout,
-            norm_first=norm_first, activation=activation, dtype=dtype, **options,
+            num_layers, d_model, n_heads, vocab_size, max_seq_len, seed, dtype=dtype, **options,
         )  # fmt: skip
         self.num_layers, self.n_heads, self.vocab_size = num_layers, n_heads, vocab_size
         projection = Linear(d_model, self._outputs, bias=bias, dtype=dtype, seed=seed)

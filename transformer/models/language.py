@@ -7,19 +7,18 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.typing import DTypeLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module, bypassable
-from transformer.core.types import IdRows, Seed
+from transformer.core import IdRows, Module, Seed, bypassable, check_sizes
 from transformer.decoding import search as searches
 from transformer.decoding.states import Sliding
-from transformer.layers.cache import KeyValueCache
-from transformer.layers.embedding import Embedding, TiedProjection
-from transformer.layers.inspection import watch_attention
-from transformer.layers.linear import Linear
-from transformer.layers.positions import check_length
-from transformer.training.data import Column
-from transformer.training.losses import UNSCORED, Objective, Prediction
-from transformer.training.model import Model
+from transformer.layers import (
+    Embedding,
+    KeyValueCache,
+    Linear,
+    TiedProjection,
+    check_length,
+    watch_attention,
+)
+from transformer.training import UNSCORED, Column, Model, Objective, Prediction
 
 from . import tokens
 from .batch import (
@@ -65,10 +64,6 @@ class LanguageModel(Model):
         vocab_size: int,
         max_seq_len: int,
         *,
-        d_ff: int | None = None,
-        dropout: float = 0.0,
-        norm_first: bool = False,
-        activation: str = "relu",
         positions: str = "learned",
         tie_embeddings: bool = False,
         projection_bias: bool | None = None,
@@ -81,8 +76,7 @@ class LanguageModel(Model):
         seed = Generator(seed)
         self._stack = uniform_stack(
             num_layers, d_model, n_heads, vocab_size, max_seq_len, seed, is_scaled=True,
-            causal=True, positions=positions, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
-            activation=activation, dtype=dtype, **options,
+            causal=True, positions=positions, dtype=dtype, **options,
         )  # fmt: skip
         bias = options.get("bias", True) if projection_bias is None else projection_bias
         self.projection = (

@@ -5,16 +5,9 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, concatenate
 from fwmatrix.typing import DTypeLike
-from transformer.core.checks import given
-from transformer.core.parameter import Parameter
-from transformer.core.types import Json, Seed
+from transformer.core import Json, Parameter, Seed, given
 from transformer.decoding.states import Cache
-from transformer.layers.cache import KeyValueCache
-from transformer.layers.cross_attention import Attention
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.linear import Linear
-from transformer.layers.lstm import LSTM, State
+from transformer.layers import LSTM, Attention, Dropout, Embedding, KeyValueCache, Linear, State
 
 from .batch import TokenBatch
 from .seq2seq import Seq2Seq

@@ -5,17 +5,11 @@ from functools import partial
 
 from fwmatrix import Matrix, nn
 from fwmatrix.typing import DTypeLike
-from transformer.core.checks import check_sizes
-from transformer.core.module import Module, bypassable
-from transformer.core.types import IdRows
+from transformer.core import IdRows, Module, bypassable, check_sizes
 from transformer.decoding.search import Ends, State, as_ids, decode, likeliest
 from transformer.decoding.states import Cache
-from transformer.layers.embedding import Embedding
-from transformer.layers.inspection import watch_attention
-from transformer.layers.positions import check_length
-from transformer.training.data import Column
-from transformer.training.losses import Objective, Prediction
-from transformer.training.model import Model
+from transformer.layers import Embedding, check_length, watch_attention
+from transformer.training import Column, Model, Objective, Prediction
 
 from . import tokens
 from .batch import (

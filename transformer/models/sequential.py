@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
 
 from fwmatrix import Matrix
-from transformer.core.checks import given
-from transformer.core.module import Module
-from transformer.core.types import Lengths
-from transformer.layers.linear import ACTIVATIONS, Activation
-from transformer.training.model import Model
+from transformer.core import Lengths, Module, given
+from transformer.layers import ACTIVATIONS, Activation
+from transformer.training import Model
 
 Layer: TypeAlias = Module | str | Callable[[Matrix], Matrix]
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 from fwmatrix import Generator, Matrix
-from transformer.core.checks import check_choice, check_sizes, given
-from transformer.core.module import Module
-from transformer.core.parameter import check_weights
-from transformer.layers.blocks import DecoderBlock, EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.positions import LearnedPositions, PositionalEncoding
+from transformer.core import Module, check_choice, check_sizes, check_weights, given
+from transformer.layers import (
+    DecoderBlock,
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    LearnedPositions,
+    PositionalEncoding,
+)
 
 from .batch import TokenBatch
 
@@ -97,6 +99,7 @@ def uniform_stack(
     block: type[EncoderBlock | DecoderBlock] = EncoderBlock,
     is_scaled: bool = False,
     positions: str = "sinusoidal",
+    d_ff: int | None = None,
     **options: Any,
 ) -> Stack:
     """What the models' constructors make: blocks that are all alike, which take the `options`.
@@ -104,14 +107,16 @@ def uniform_stack(
     An embedding that `is_scaled` is as small as a projection's weights, and of size 1 as an input.
     """
     check_sizes(num_layers=num_layers, d_model=d_model, n_heads=n_heads, vocab_size=vocab_size)
-    check_sizes(max_seq_len=max_seq_len, **given(d_ff=options["d_ff"]))
+    check_sizes(max_seq_len=max_seq_len, **given(d_ff=d_ff))
     check_choice("positions", positions, ("learned", "sinusoidal", "rotary", "none"))
-    in_a_block = 4.0 * d_model + 2.0 * (options["d_ff"] or 4 * d_model)  # for each of the features
+    in_a_block = 4.0 * d_model + 2.0 * (d_ff or 4 * d_model)  # for each of the features
     check_weights(int((num_layers * in_a_block + vocab_size) * d_model))
     dtype, scale = options["dtype"], d_model**0.5 if is_scaled else 1.0
     embedding = Embedding(vocab_size, d_model, std=1 / scale, scale=scale, dtype=dtype, seed=seed)
     stack = Stack(
-        embedding, [], embedding_dropout=Dropout(options["dropout"], dtype=dtype, seed=seed)
+        embedding,
+        [],
+        embedding_dropout=Dropout(options.get("dropout", 0.0), dtype=dtype, seed=seed),
     )
     if positions == "learned":
         stack.positions = LearnedPositions(d_model, max_seq_len, dtype=dtype, seed=seed)
@@ -119,8 +124,8 @@ def uniform_stack(
         stack.positions = PositionalEncoding(d_model, max_seq_len, dtype=dtype)
     elif positions == "rotary":
         options["positions"] = positions
-    blocks = [block(d_model, n_heads, seed=seed, **options) for _ in range(num_layers)]
+    blocks = [block(d_model, n_heads, d_ff, seed=seed, **options) for _ in range(num_layers)]
     stack.blocks += blocks
-    if options["norm_first"]:
+    if options.get("norm_first"):
         stack.final_norm = copy.deepcopy(blocks[0].norm1)
     return stack

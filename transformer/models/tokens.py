@@ -8,13 +8,10 @@ from itertools import chain
 from typing import Protocol
 
 from fwmatrix import Matrix, concatenate, nn
-from transformer.core.checks import check_sizes
-from transformer.core.mode import inference
-from transformer.core.module import Module
-from transformer.core.types import IdRows
+from transformer.core import IdRows, Module, check_sizes, inference
 from transformer.decoding.search import State
 from transformer.decoding.states import Cache, Cached, Uncached, warn_of_lost_cache
-from transformer.training.losses import UNSCORED, Prediction
+from transformer.training import UNSCORED, Prediction
 
 from .batch import Row, TokenBatch, flatten, id_lists, unpadded
 

@@ -7,13 +7,9 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix
 from fwmatrix.typing import DTypeLike
-from transformer.core.module import Module
-from transformer.core.types import Seed
+from transformer.core import Module, Seed
 from transformer.decoding.states import Cache
-from transformer.layers.blocks import DecoderBlock
-from transformer.layers.cache import KeyValueCache
-from transformer.layers.embedding import Embedding, TiedProjection
-from transformer.layers.linear import Linear
+from transformer.layers import DecoderBlock, Embedding, KeyValueCache, Linear, TiedProjection
 
 from .batch import TokenBatch
 from .seq2seq import Seq2Seq
@@ -58,10 +54,6 @@ class TransformerSeq2Seq(Seq2Seq):
         tgt_vocab_size: int,
         max_seq_len: int,
         *,
-        d_ff: int | None = None,
-        dropout: float = 0.0,
-        norm_first: bool = False,
-        activation: str = "relu",
         tie_embeddings: bool = True,
         share_embeddings: bool = False,
         decoder_layers: int | None = None,
@@ -80,8 +72,7 @@ class TransformerSeq2Seq(Seq2Seq):
         seed, depth = Generator(seed), num_layers if decoder_layers is None else decoder_layers
         side = partial(
             uniform_stack, d_model=d_model, n_heads=n_heads, max_seq_len=max_seq_len, seed=seed,
-            is_scaled=True, d_ff=d_ff, dropout=dropout, norm_first=norm_first,
-            activation=activation, dtype=dtype, **options,
+            is_scaled=True, dtype=dtype, **options,
         )  # fmt: skip
         self._source = side(num_layers=num_layers, vocab_size=src_vocab_size)
         self._target = side(num_layers=depth, vocab_size=tgt_vocab_size, block=DecoderBlock)

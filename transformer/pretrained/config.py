@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
-from transformer.core.types import Json
+from transformer.core import Json
 
 Value = TypeVar("Value")
 

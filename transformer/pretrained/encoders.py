@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fwmatrix import Matrix
-from transformer.core.checks import check_sizes
-from transformer.core.types import Json, Label, Seed
-from transformer.layers.linear import Linear
-from transformer.layers.pooling import Pooling
+from transformer.core import Json, Label, Seed, check_sizes
+from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 

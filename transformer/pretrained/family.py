@@ -5,13 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from fwmatrix import Matrix
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.structure import Contents
-from transformer.core.types import Seed
-from transformer.layers.embedding import Embedding, TiedProjection
-from transformer.layers.linear import FeedForward, Linear, fused_widths
-from transformer.layers.pooling import Pooling
+from transformer.core import Contents, Module, Parameter, Seed
+from transformer.layers import Embedding, FeedForward, Linear, Pooling, TiedProjection, fused_widths
 from transformer.models.bert import Bert, Head
 
 from .config import Config

@@ -9,7 +9,7 @@ from typing import Any
 
 import fwmatrix
 from fwmatrix.typing import MatrixFile
-from transformer.core.types import Json
+from transformer.core import Json
 
 from .config import Config
 from .hub import Access, Repository

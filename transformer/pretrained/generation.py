@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from transformer.core.module import Module
-from transformer.core.types import Json
-from transformer.layers.embedding import TiedProjection
+from transformer.core import Json, Module
+from transformer.layers import TiedProjection
 from transformer.text.subwords import SubwordTokenizer
 
 from .families import DECODERS, ENCODER_DECODERS, family_in

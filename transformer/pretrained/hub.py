@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from transformer.core.extras import require
-from transformer.core.types import FilePath
+from transformer.core import FilePath, require
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,15 @@ from typing import TypeVar
 
 from fwmatrix import Matrix, asmatrix, concatenate, nn
 from fwmatrix.typing import MatrixFile
-from transformer.core.checks import warn
-from transformer.core.module import Module
-from transformer.core.packing import pack_model
-from transformer.core.parameter import Packing, Parameter, weights_to_be_loaded
-from transformer.core.types import Weights
+from transformer.core import (
+    Module,
+    Packing,
+    Parameter,
+    Weights,
+    pack_model,
+    warn,
+    weights_to_be_loaded,
+)
 
 from .family import Family, Tensor
 from .folder import Folder

@@ -3,11 +3,8 @@
 from typing import NamedTuple, cast
 
 from fwmatrix import asmatrix
-from transformer.core.module import Module
-from transformer.core.parameter import weights_to_be_loaded
-from transformer.core.types import Json
-from transformer.layers.linear import Activation, Linear
-from transformer.layers.pooling import Pooling
+from transformer.core import Json, Module, weights_to_be_loaded
+from transformer.layers import Activation, Linear, Pooling
 from transformer.models.bert import Bert
 from transformer.models.sequential import Sequential
 

@@ -7,9 +7,7 @@ import json
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from transformer.core.checks import check_choice
-from transformer.core.extras import require
-from transformer.core.types import Json
+from transformer.core import Json, check_choice, require
 from transformer.text.chat import ChatTemplate
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.subwords import SubwordTokenizer, parsed

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import fwmatrix
 from fwmatrix import Matrix, asmatrix
-from transformer.core.module import Module
-from transformer.core.types import FilePath, Json
+from transformer.core import FilePath, Json, Module
 
 from .family import Family
 from .folder import WEIGHTS

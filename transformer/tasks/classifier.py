@@ -2,16 +2,14 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core.checks import check_choice, check_sizes, warn
-from transformer.core.types import FilePath, Json, Label, Seed
-from transformer.layers.linear import Linear
-from transformer.layers.pooling import Pooling
+from transformer.core import FilePath, Json, Label, check_choice, check_sizes, warn
+from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.models.encoder import Transformer
 from transformer.pretrained.encoders import (
@@ -24,22 +22,27 @@ from transformer.pretrained.encoders import (
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder, sentence_files
-from transformer.pretrained.tokenizer import restored_encoder_tokenizer
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts, as_texts_or_pairs
 from transformer.text.ngrams import NgramTokenizer
-from transformer.training.data import Column, RowBatches, hold_out, paired_rows
-from transformer.training.loop import Plan
-from transformer.training.losses import Objective, example_weights
-from transformer.training.model import Model
-from transformer.training.monitoring import check_minutes
+from transformer.training import (
+    Column,
+    Objective,
+    Plan,
+    RowBatches,
+    check_minutes,
+    example_weights,
+    hold_out,
+    paired_rows,
+)
 
 from .classifier_methods import FineTuning, FromScratch, LinearProbing, ngram_classifier
 from .estimator import WeightRouting, not_fitted, tags
 from .fitted import Fitted
 from .labels import class_weights, every_label, label_array, labelled_examples, margins, numbered
 from .report import Report
-from .task import Task, finite
+from .task import finite
+from .trainable import TrainableTask
 
 NEW_MAX_SEQ_LEN = 256
 MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
@@ -48,7 +51,8 @@ Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
 FittedClassifier: TypeAlias = Fitted[Transformer, NgramTokenizer | EncoderTokenizer]
 
 
-class TextClassifier(Task[FittedClassifier], WeightRouting):
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
     It is a scikit-learn classifier. Only the first `max_seq_len` words and punctuation marks of a
@@ -67,37 +71,16 @@ class TextClassifier(Task[FittedClassifier], WeightRouting):
     ['+', '-']
     """
 
-    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "max_seq_len")
-
-    def __init__(
-        self,
-        *,
-        num_layers: int = 1,
-        d_model: int = 64,
-        n_heads: int = 2,
-        d_ff: int = 64,
-        dropout: float = 0.1,
-        max_seq_len: int | None = None,
-        max_features: int = 200_000,
-        epochs: int | None = None,
-        batch_size: int = 32,
-        lr: float | None = None,
-        label_smoothing: float = 0.1,
-        class_weight: str | Mapping[Label, float] | None = None,
-        pretrained: str | None = None,
-        revision: str | None = None,
-        freeze_encoder: bool = False,
-        pooling: str | None = None,
-        precision: str = "float32",
-        seed: Seed = None,
-        verbose: bool = True,
-    ) -> None:
-        self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
-        self.dropout, self.max_seq_len, self.max_features = dropout, max_seq_len, max_features
-        self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
-        self.label_smoothing, self.seed, self.verbose = label_smoothing, seed, verbose
-        self.pretrained, self.revision, self.freeze_encoder = pretrained, revision, freeze_encoder
-        self.class_weight, self.pooling, self.precision = class_weight, pooling, precision
+    num_layers: int = 1
+    d_model: int = 64
+    n_heads: int = 2
+    d_ff: int = 64
+    max_features: int = 200_000
+    batch_size: int = 32
+    label_smoothing: float = 0.1
+    class_weight: str | Mapping[Label, float] | None = None
+    freeze_encoder: bool = False
+    pooling: str | None = None
 
     @property
     def classes_(self) -> Array:
@@ -335,17 +318,6 @@ class TextClassifier(Task[FittedClassifier], WeightRouting):
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
         check_choice("pooling", self.pooling or "mean", ("first", "mean"))
 
-    def _adapted(self, fitted: FittedClassifier, changed: set[str]) -> FittedClassifier:
-        if "max_seq_len" not in changed:
-            return fitted
-        longest = fitted.model.max_seq_len
-        if (limit := self.max_seq_len or longest) > longest and not isinstance(fitted.model, Bert):
-            raise ValueError(
-                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
-                "it; make a new TextClassifier"
-            )
-        return replace(fitted, tokenizer=fitted.tokenizer.cut_to(min(limit, longest)))
-
     def _read(self, folder: Folder, precision: str) -> FittedClassifier:
         folder = encoder_folder(folder)
         problem, count = folder.config.get("problem_type"), len(read_labels(folder, TEXTS))
@@ -374,16 +346,6 @@ class TextClassifier(Task[FittedClassifier], WeightRouting):
         id2label = dict(enumerate(map(str, fitted.labels)))
         files = encoder_files(model, tokenizer, fitted.source, id2label=id2label)
         return files | sentence_files(model, {}, tokenizer.limit, False, True)
-
-    def _restored(self, model: Model, fields: Json) -> FittedClassifier:
-        model, saved = cast(Transformer, model), fields["tokenizer"]
-        if isinstance(model, Bert):
-            fields["tokenizer"] = restored_encoder_tokenizer(saved, fields["source"])
-        elif len(saved["features"]) == model.vocab_size:
-            fields["tokenizer"] = NgramTokenizer(**saved)
-        else:
-            raise ValueError("its features do not fit its model")
-        return Fitted(model=model, **fields)
 
 
 def _encoded(fitted: FittedClassifier, texts: Iterable[object]) -> list[Any]:

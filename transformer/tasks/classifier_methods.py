@@ -3,24 +3,15 @@
 from typing import Any, cast
 
 from fwmatrix import Generator
-from transformer.core.checks import check_sizes
-from transformer.core.parameter import Parameter
-from transformer.core.structure import Contents
-from transformer.core.types import Json
-from transformer.layers.bags import BagEmbedding
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.linear import Linear
-from transformer.layers.positions import PositionalEncoding
+from transformer.core import Contents, Json, Parameter, check_sizes
+from transformer.layers import BagEmbedding, Dropout, EncoderBlock, Linear, PositionalEncoding
 from transformer.models.bert import Bert, LinearProbe
 from transformer.models.encoder import Classifier, Transformer
 from transformer.models.stack import Stack
-from transformer.training.model import Model
-from transformer.training.optimizers import Adam
-from transformer.training.schedules import LinearDecay
+from transformer.training import Adam, LinearDecay, Model
 
 from .encoder_task import tuning_optimizer, tuning_rate
-from .task import Defaults
+from .trainable import Defaults
 
 # A feature in a bag is seen far less often than a block's weight, so it must learn faster.
 BAG_SCALE = 30.0

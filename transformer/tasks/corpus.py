@@ -4,13 +4,11 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
-from transformer.core.checks import as_rows, warn
-from transformer.core.types import Seed
+from transformer.core import Seed, as_rows, warn
 from transformer.text.chat import Conversation, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training.data import RowBatches, Rows, hold_out
-from transformer.training.losses import UNSCORED
+from transformer.training import UNSCORED, RowBatches, Rows, hold_out
 
 Examples = Callable[[Conversation], list[tuple[list[int], list[range]]]]
 Corpus: TypeAlias = str | list[str] | list[Conversation]

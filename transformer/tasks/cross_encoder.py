@@ -7,9 +7,8 @@ from functools import partial
 
 from fwmatrix import Generator, to_numpy
 from fwmatrix.typing import Array
-from transformer.core.checks import check_sizes
-from transformer.core.types import FilePath, Json
-from transformer.layers.linear import ACTIVATIONS
+from transformer.core import FilePath, Json, check_sizes
+from transformer.layers import ACTIVATIONS
 from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
@@ -21,8 +20,7 @@ from transformer.pretrained.sentences import (
     with_score_function,
 )
 from transformer.text.inputs import Pair, as_pairs, as_texts
-from transformer.training.data import hold_out, paired_rows
-from transformer.training.losses import Objective
+from transformer.training import Objective, hold_out, paired_rows
 
 from .encoder_task import EncoderTask, FittedEncoder, with_new_head
 from .task import finite

@@ -1,29 +1,21 @@
 """What the tasks share that put a head on a published encoder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import ClassVar, TypeAlias, cast
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeAlias
 
 from fwmatrix import Generator
-from transformer.core.checks import check_sizes
-from transformer.core.types import Json, Label, Seed
+from transformer.core import Label, Seed, check_sizes
 from transformer.models.bert import Bert
 from transformer.pretrained.encoders import load_encoder, missing_head, new_head
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder
-from transformer.pretrained.tokenizer import restored_encoder_tokenizer
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.training.data import RowBatches, Rows
-from transformer.training.job import Job
-from transformer.training.loop import Plan
-from transformer.training.losses import Objective
-from transformer.training.model import Model
-from transformer.training.optimizers import Adam
-from transformer.training.schedules import LinearDecay
+from transformer.training import Adam, Job, LinearDecay, Objective, Plan, RowBatches, Rows
 
 from .estimator import not_fitted
 from .fitted import Fitted
-from .task import Defaults, Task
+from .trainable import Defaults, TrainableTask
 
 FittedEncoder: TypeAlias = Fitted[Bert, EncoderTokenizer]
 
@@ -46,28 +38,11 @@ def with_new_head(
     return replace(fitted, labels=list(labels))
 
 
-class EncoderTask(Task[FittedEncoder]):
+@dataclass(kw_only=True, eq=False, repr=False)
+class EncoderTask(TrainableTask[FittedEncoder]):
     _HEAD: ClassVar[str]  # its kind, in a checkpoint
     _PURPOSE: ClassVar[str]  # and in words
-    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "max_seq_len")
-
-    def __init__(
-        self,
-        *,
-        pretrained: str | None = None,
-        revision: str | None = None,
-        max_seq_len: int | None = None,
-        dropout: float = 0.1,
-        epochs: int | None = None,
-        batch_size: int = 16,
-        lr: float | None = None,
-        precision: str = "float32",
-        seed: Seed = None,
-        verbose: bool = True,
-    ) -> None:
-        self.pretrained, self.revision, self.max_seq_len = pretrained, revision, max_seq_len
-        self.dropout, self.epochs, self.batch_size, self.lr = dropout, epochs, batch_size, lr
-        self.precision, self.seed, self.verbose = precision, seed, verbose
+    batch_size: int = 16
 
     @property
     def labels_(self) -> list[str]:
@@ -108,21 +83,9 @@ class EncoderTask(Task[FittedEncoder]):
         super()._check_options()
         check_sizes(batch_size=self.batch_size)
 
-    def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
-        if "max_seq_len" not in changed:
-            return fitted
-        longest = fitted.model.max_seq_len
-        return replace(
-            fitted, tokenizer=fitted.tokenizer.cut_to(min(self.max_seq_len or longest, longest))
-        )
-
     def _read(self, folder: Folder, precision: str, limit: int | None = None) -> FittedEncoder:
         folder = encoder_folder(folder)
         model, tokenizer, labels = load_encoder(
             folder, precision, self._HEAD, self.max_seq_len or limit
         )
         return Fitted(model=model, tokenizer=tokenizer, labels=labels, source=folder.source)
-
-    def _restored(self, model: Model, fields: Json) -> FittedEncoder:
-        fields["tokenizer"] = restored_encoder_tokenizer(fields["tokenizer"], fields["source"])
-        return Fitted(model=cast(Bert, model), **fields)

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from typing import Any
 
-from transformer.core.types import Json
+from transformer.core import Json
 
 
 class NotFittedError(ValueError, AttributeError):

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from transformer.core.types import Json, Label
-from transformer.training.history import History
-from transformer.training.model import Model
+from transformer.core import Json, Label
+from transformer.models.bert import Bert
+from transformer.pretrained.tokenizer import restored_encoder_tokenizer
+from transformer.text.ngrams import NgramTokenizer
+from transformer.text.subwords import SubwordTokenizer
+from transformer.training import History, Model
 
 
 class Savable(Protocol):
@@ -36,3 +39,13 @@ class Fitted(Generic[Network, Tokens]):
         """All but the model."""
         own = {name: value for name, value in vars(self).items() if name != "model"}
         return own | {"tokenizer": self.tokenizer.to_json(), "history": vars(self.history)}
+
+
+def restored_tokenizer(saved: Json, source: Json, model: Model) -> Savable:
+    if isinstance(model, Bert):
+        return restored_encoder_tokenizer(saved, source)
+    if "features" not in saved:
+        return SubwordTokenizer.from_json(saved)
+    if len(saved["features"]) != getattr(model, "vocab_size", None):
+        raise ValueError("its features do not fit its model")
+    return NgramTokenizer(**saved)

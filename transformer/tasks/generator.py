@@ -1,12 +1,11 @@
 """From a prompt to the text that follows it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
-from transformer.core.checks import as_rows, check_choice, check_sizes, warn
-from transformer.core.types import FilePath, Json, Seed
+from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, warn
 from transformer.models.language import LanguageModel
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
@@ -15,18 +14,14 @@ from transformer.pretrained.tokenizer import chat_template, load_tokenizer
 from transformer.text.chat import ChatTemplate, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training.data import Batches, WindowBatches
-from transformer.training.job import Job
-from transformer.training.loop import Plan
-from transformer.training.model import Model
-from transformer.training.monitoring import check_minutes
+from transformer.training import Batches, Job, Plan, WindowBatches, check_minutes
 
 from . import corpus, recipes
 from .decoding_defaults import with_checkpoint_defaults
 from .fitted import Fitted
 from .last_turn import LastTurn
 from .replies import Options, Replies
-from .task import Defaults, Task
+from .trainable import Defaults, TrainableTask
 
 DEFAULTS = {
     "muon": Defaults(1.5e-2, epochs=1, fewest_steps=300),
@@ -75,7 +70,8 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         return corpus.text_batches(self.tokenizer, cast(list[str], data), self.end_id, width, size)
 
 
-class TextGenerator(Task[FittedGenerator]):
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextGenerator(TrainableTask[FittedGenerator]):
     """Learns to continue a text, with a language model over "characters" or "subwords".
 
     `max_seq_len` is the tokens in a training window, which for a new model is all that it sees.
@@ -86,36 +82,20 @@ class TextGenerator(Task[FittedGenerator]):
     default for a published model and for `lora`. `lr` and `epochs` default to what suits it.
     """
 
-    _last_turn: LastTurn | None = None
+    _last_turn: LastTurn | None = field(default=None, init=False)
+    _FITTED, _MODEL_OPTIONS = FittedGenerator, ("precision", "pretrained", "revision")
     _CACHES = ("_last_turn",)
     _DECODING = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"
 
-    def __init__(
-        self,
-        *,
-        tokens: str = "characters",
-        vocab_size: int = 2000,
-        num_layers: int = 3,
-        d_model: int = 128,
-        n_heads: int = 4,
-        d_ff: int | None = None,
-        dropout: float = 0.0,
-        max_seq_len: int | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        recipe: str | None = None,
-        pretrained: str | None = None,
-        revision: str | None = None,
-        precision: str = "float32",
-        seed: Seed = None,
-        verbose: bool = True,
-    ) -> None:
-        self.tokens, self.vocab_size, self.max_seq_len = tokens, vocab_size, max_seq_len
-        self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
-        self.dropout, self.epochs, self.batch_size, self.lr = dropout, epochs, batch_size, lr
-        self.pretrained, self.revision, self.precision = pretrained, revision, precision
-        self.recipe, self.seed, self.verbose = recipe, seed, verbose
+    tokens: str = "characters"
+    vocab_size: int = 2000
+    num_layers: int = 3
+    d_model: int = 128
+    n_heads: int = 4
+    d_ff: int | None = None
+    dropout: float = 0.0
+    batch_size: int | None = None
+    recipe: str | None = None
 
     def fit(
         self,
@@ -345,10 +325,6 @@ class TextGenerator(Task[FittedGenerator]):
 
     def _files(self, fitted: FittedGenerator) -> Json:
         return writer_files(fitted.model, fitted.tokenizer, fitted.source)
-
-    def _restored(self, model: Model, fields: Json) -> FittedGenerator:
-        fields["tokenizer"] = SubwordTokenizer.from_json(fields["tokenizer"])
-        return FittedGenerator(model=cast(LanguageModel, model), **fields)
 
 
 def _as_string(text: object, name: str) -> str:

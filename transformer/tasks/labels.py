@@ -7,9 +7,9 @@ from typing import Any
 
 from fwmatrix import Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core.types import Label
+from transformer.core import Label
 from transformer.text.inputs import as_texts_or_pairs
-from transformer.training.data import Column, paired_rows, plain_rows
+from transformer.training import Column, paired_rows, plain_rows
 
 Examples = tuple[list[str], list[Any]]
 

@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from transformer.core import checkpoint
-from transformer.core.building import build
-from transformer.core.checks import given
-from transformer.core.classes import class_named
-from transformer.core.types import FilePath
-from transformer.core.values import decode
-from transformer.training.optimizers import saved_optimizer
+from transformer.core import FilePath, build, checkpoint, class_named, decode, given
+from transformer.layers import merge_adapters
+from transformer.training import saved_optimizer
 
 from .task import Task
 
@@ -33,5 +29,5 @@ def load(path: FilePath, *, precision: str | None = None, optimizer: bool = Fals
         task = class_named(section, Task)(**params)
         task._fitted = task._restore(model, section["fitted"] | {"was_loaded": True})
         if "training" in saved.sections:
-            task._finish(task._fitted)
+            merge_adapters(model, task.precision)
     return task.set_params(**given(precision=precision))

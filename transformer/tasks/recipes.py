@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 from fwmatrix import Generator
-from transformer.core.checks import check_choice, check_sizes
-from transformer.core.module import Module
-from transformer.core.types import Json
-from transformer.layers.attention import MultiHeadAttention
-from transformer.layers.blocks import DecoderBlock, EncoderBlock
-from transformer.layers.cross_attention import CrossAttention
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding, TiedProjection
-from transformer.layers.linear import FeedForward, Linear
-from transformer.layers.norm import RMSNorm
-from transformer.layers.positions import PositionalEncoding
+from transformer.core import Json, Module, check_choice, check_sizes
+from transformer.layers import (
+    CrossAttention,
+    DecoderBlock,
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    Linear,
+    MultiHeadAttention,
+    PositionalEncoding,
+    RMSNorm,
+    TiedProjection,
+)
 from transformer.models.language import LanguageModel
 from transformer.models.stack import Stack
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
-from transformer.training.job import Job
-from transformer.training.muon import Muon
-from transformer.training.optimizers import Adam, Optimizer
-from transformer.training.schedules import LinearDecay
+from transformer.training import Adam, Job, LinearDecay, Muon, Optimizer
 
 
 @dataclass

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from fwmatrix import Generator
-from transformer.core.checks import warn
-from transformer.core.types import Seed
+from transformer.core import Seed, warn
 from transformer.decoding.constraints import JsonConstraint
 from transformer.decoding.search import Sampling, State, steps, tokens_of
 from transformer.text.inputs import as_unicode

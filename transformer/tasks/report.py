@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from fwmatrix import Matrix
-from transformer.core.types import FilePath, Label
+from transformer.core import FilePath, Label
 
 
 class Report:

@@ -3,14 +3,11 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import cast
 
 from fwmatrix import Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core.checks import check_choice
-from transformer.core.mode import inference
-from transformer.core.types import Json
-from transformer.layers.pooling import Pooling
+from transformer.core import Json, check_choice, inference
+from transformer.layers import Pooling
 from transformer.models.bert import Bert
 from transformer.pretrained.encoders import encoder_files, load_encoder
 from transformer.pretrained.folder import Folder
@@ -23,10 +20,8 @@ from transformer.pretrained.sentences import (
     read_sentence_settings,
     sentence_files,
 )
-from transformer.pretrained.tokenizer import restored_encoder_tokenizer
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts
-from transformer.training.model import Model
 
 from .estimator import tags
 from .fitted import Fitted
@@ -39,6 +34,7 @@ class FittedEncoder(Fitted[Bert, EncoderTokenizer]):
     pools_prompt: bool
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SentenceEncoder(Task[FittedEncoder]):
     """Gives texts of like meaning vectors that point the same way. Make one by `from_pretrained`.
 
@@ -49,20 +45,10 @@ class SentenceEncoder(Task[FittedEncoder]):
     It is also a scikit-learn transformer.
     """
 
-    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "pooling", "max_seq_len")
-
-    def __init__(
-        self,
-        *,
-        pretrained: str | None = None,
-        revision: str | None = None,
-        pooling: str | None = None,
-        normalize: bool | None = None,
-        max_seq_len: int | None = None,
-        precision: str = "float32",
-    ) -> None:
-        self.pretrained, self.revision, self.precision = pretrained, revision, precision
-        self.pooling, self.normalize, self.max_seq_len = pooling, normalize, max_seq_len
+    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "pooling")
+    _FITTED = FittedEncoder
+    pooling: str | None = None
+    normalize: bool | None = None
 
     def encode(
         self, texts: Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
@@ -107,10 +93,7 @@ class SentenceEncoder(Task[FittedEncoder]):
         if "pooling" in changed and self.pooling is not None:
             fitted = replace(fitted, model=copy.deepcopy(fitted.model))
             fitted.model.pooling = Pooling(self.pooling)
-        if "max_seq_len" in changed:
-            limit = min(self.max_seq_len or fitted.model.max_seq_len, fitted.model.max_seq_len)
-            fitted = replace(fitted, tokenizer=fitted.tokenizer.cut_to(limit))
-        return fitted
+        return super()._adapted(fitted, changed)
 
     def _is_normalized(self) -> bool:
         return self._value.normalizes if self.normalize is None else self.normalize
@@ -144,7 +127,3 @@ class SentenceEncoder(Task[FittedEncoder]):
         model, tokenizer, source = fitted.model, fitted.tokenizer, fitted.source
         around = tokenizer.limit, self._is_normalized(), fitted.pools_prompt
         return encoder_files(model, tokenizer, source) | sentence_files(model, source, *around)
-
-    def _restored(self, model: Model, fields: Json) -> FittedEncoder:
-        fields["tokenizer"] = restored_encoder_tokenizer(fields["tokenizer"], fields["source"])
-        return FittedEncoder(model=cast(Bert, model), **fields)

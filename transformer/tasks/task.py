@@ -3,52 +3,53 @@
 import copy
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from fwmatrix import Matrix, nn
 from transformer import migrations
-from transformer.core import checkpoint
-from transformer.core.building import build
-from transformer.core.checks import check_precision, check_sizes, given, warn
-from transformer.core.classes import name_of
-from transformer.core.module import Module
-from transformer.core.structure import Contents
-from transformer.core.types import FilePath, Json, Seed
-from transformer.core.values import decode, encode
-from transformer.layers.dropout import Dropout
-from transformer.layers.lora import add_adapters, merge_adapters, sharing_weights
+from transformer.core import (
+    FilePath,
+    Json,
+    Module,
+    check_precision,
+    check_sizes,
+    checkpoint,
+    decode,
+    encode,
+    given,
+    name_of,
+)
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.hub import Access
 from transformer.pretrained.writing import write_folder
-from transformer.training import fingerprint
-from transformer.training.history import History
-from transformer.training.job import Job
-from transformer.training.loop import Loop, Plan
-from transformer.training.model import Model
+from transformer.training import History, Model
 
 from .estimator import Estimator, not_fitted
-from .fitted import Fitted, Savable
+from .fitted import Fitted, Savable, restored_tokenizer
 
 Same = TypeVar("Same", bound="Task[Any]")
 Value = TypeVar("Value", bound=Fitted[Model, Savable])
 
-LORA_RATE = 1e-3  # adapters start at nothing, and take larger steps than a whole model
-_IN_PLAN = "verbose", "seed", "epochs", "batch_size", "batch_tokens", "label_smoothing"
 
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class Task(Estimator, Generic[Value]):
     """`pretrained` names a checkpoint to start from, and `revision` its branch, tag or commit."""
 
-    pretrained: str | None
-    revision: str | None
-    precision: str
-    seed: Seed
-    verbose: bool
-    _fitted: Value | None = None
+    pretrained: str | None = None
+    revision: str | None = None
+    precision: str = "float32"
+    max_seq_len: int | None = None
+    _fitted: Value | None = field(default=None, init=False)
     _access = Access()
-    _MODEL_OPTIONS: ClassVar[tuple[str, ...]] = ("precision", "pretrained", "revision")
+    _FITTED: ClassVar[type[Any]] = Fitted
+    _MODEL_OPTIONS: ClassVar[tuple[str, ...]] = (
+        "precision",
+        "pretrained",
+        "revision",
+        "max_seq_len",
+    )
     _CACHES: ClassVar[tuple[str, ...]] = ()  # attributes that are neither copied nor pickled
 
     @classmethod
@@ -59,14 +60,14 @@ class Task(Estimator, Generic[Value]):
         cache_dir: FilePath | None = None,
         local_files_only: bool = False,
         token: str | bool | None = None,
-        **options: object,
+        **options: Any,
     ) -> Same:
         """From a local folder, or else a hub's name for it. `options` are the constructor's.
 
         Downloads go to `cache_dir`, and there are none with `local_files_only`. A `token` opens a
         private model; it is never saved, pickled or shown.
         """
-        task = cls(pretrained=os.fspath(name), **options)  # type: ignore[call-arg]
+        task = cls(pretrained=os.fspath(name), **options)
         task._access = Access(cache_dir, local_files_only, token)
         task._fitted = task._published(task.precision)
         return task
@@ -107,7 +108,7 @@ class Task(Estimator, Generic[Value]):
 
     def _check_options(self) -> None:
         check_precision(self.precision)
-        check_sizes(**given(max_seq_len=getattr(self, "max_seq_len", None)))
+        check_sizes(**given(max_seq_len=self.max_seq_len))
 
     def _read(self, folder: Folder, precision: str) -> Value:
         raise NotImplementedError
@@ -115,13 +116,21 @@ class Task(Estimator, Generic[Value]):
     def _files(self, fitted: Value) -> Json:
         raise NotImplementedError
 
-    def _restored(self, model: Model, fields: Json) -> Value:
-        """From what `Fitted.to_json` gave, of which the tokenizer is still to be read."""
-        raise NotImplementedError
-
     def _adapted(self, fitted: Value, changed: set[str]) -> Value:
-        """To those of its own model options that have changed."""
-        return fitted
+        """To those of its model options that have changed, but for the precision."""
+        if "max_seq_len" not in changed:
+            return fitted
+        limit = min(self._checked_max_seq_len(fitted), cast(Any, fitted.model).max_seq_len)
+        return replace(fitted, tokenizer=cast(Any, fitted.tokenizer).cut_to(limit))
+
+    def _checked_max_seq_len(self, fitted: Value) -> int:
+        longest = getattr(fitted.model, "max_seq_len", None) or self.max_seq_len or 0
+        if (limit := self.max_seq_len or longest) > longest and not self.pretrained:
+            raise ValueError(
+                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
+                f"it; make a new {type(self).__name__}"
+            )
+        return limit
 
     # Loading
 
@@ -170,78 +179,6 @@ class Task(Estimator, Generic[Value]):
         fitted = replace(fitted, is_published=fitted.is_published and self.pretrained is not None)
         return self._adapted(fitted, changed)
 
-    # Training
-
-    def _job(self, path: FilePath | None, distributed: bool, verbose: bool | None) -> Job:
-        verbose = self.verbose if verbose is None else verbose
-        return Job(self.seed, path, distributed, verbose, type(self).__name__)
-
-    def _start(
-        self,
-        job: Job,
-        data: Iterable[object],
-        warm_start: bool | None,
-        lora: int | None,
-        prepare: Callable[[Value | None], Value],
-    ) -> Value:
-        """What to train, which leaves the task whole on a failure. It is the checkpoint's, if the
-        job has one. Otherwise `prepare` makes it of the present or the published value, or anew."""
-        self._check_options()
-        check_sizes(**given(lora=lora))
-        if job.is_shared:
-            params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
-            job.require(params | {"lora": str(lora), "text data": fingerprint.digest(data)})
-        if job.saved is not None:
-            return self._restore(build(job.saved), job.saved.sections["task"]["fitted"])
-        base = self._base(warm_start, copy.deepcopy if lora is None else sharing_weights)
-        if base is None and lora is not None:
-            raise ValueError("lora tunes a trained model; use from_pretrained, or warm_start=True")
-        for part in Contents(base.model).modules.values() if base else ():
-            if isinstance(part, Dropout):
-                vars(part).update(vars(Dropout(self.dropout, seed=job.generator)))  # type: ignore[attr-defined]
-        fitted = prepare(base)
-        if lora is not None:
-            add_adapters(fitted.model, lora, job.generator, trains_head=bool(fitted.labels))
-        return fitted
-
-    def _base(self, warm_start: bool | None, duplicate: Callable[[Model], Model]) -> Value | None:
-        if (present := self._fitted) is not None:
-            if warm_start or (present.is_published and self.precision == "float32"):
-                return replace(present, model=duplicate(present.model))
-            is_taught = present.was_loaded or self.pretrained is not None
-            if warm_start is None and is_taught and not present.is_published:
-                warn(
-                    "fit starts afresh, and drops what this task has been taught; pass "
-                    "warm_start=True to go on from its weights, or False if this is meant"
-                )
-        return None if self.pretrained is None else self._published("float32")
-
-    def _schedule(
-        self, job: Job, epochs: int | None, lora: int | None, usual: "Defaults", batches: int
-    ) -> tuple[int, float]:
-        """The epochs and the peak rate: `fit`'s, or the constructor's, or the usual ones."""
-        params, enough = self.get_params(), math.ceil(usual.fewest_steps / batches)
-        epochs = job.choose(
-            "epochs", params["epochs"] if epochs is None else epochs, max(usual.epochs, enough)
-        )
-        check_sizes(epochs=epochs)
-        return epochs, job.choose("lr", params["lr"], usual.lr if lora is None else LORA_RATE)
-
-    def _train(self, job: Job, start: Value, plan: Plan, part: Model | None = None) -> None:
-        """Trains `part`, or else all of the model. After Ctrl-C the task has the model so far."""
-        loop = Loop(part or start.model, plan, job, start.model, lambda: self._description(fitted))
-        fitted = replace(start, history=loop.history, is_published=False, was_loaded=False)
-        try:
-            loop.run()
-        except (KeyboardInterrupt, SystemExit):
-            self._finish(fitted)
-            raise
-        self._finish(fitted)
-
-    def _finish(self, fitted: Value) -> None:
-        merge_adapters(fitted.model, self.precision)
-        self._fitted = fitted
-
     # Saving and copying
 
     def _description(self, fitted: Value) -> Json:
@@ -259,7 +196,10 @@ class Task(Estimator, Generic[Value]):
             raise ValueError(f"a {type(self).__name__} cannot use a {type(model).__name__}")
         history = History(saved["history"]["history"])
         history.best_epoch = saved["history"]["best_epoch"]
-        return self._restored(model, saved | {"history": history})
+        tokenizer = restored_tokenizer(saved["tokenizer"], saved["source"], model)
+        return cast(
+            Value, self._FITTED(**saved | {"history": history, "tokenizer": tokenizer}, model=model)
+        )
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._MODEL_OPTIONS and self._fitted is not None:
@@ -290,18 +230,10 @@ class Task(Estimator, Generic[Value]):
 
     def __setstate__(self, state: Json) -> None:
         state = migrations.task_state(state)
-        vars(self).update(self._defaults() | state["attributes"], _access=Access(*state["access"]))
+        vars(self).update(state["attributes"], _access=Access(*state["access"]))
         if "model" in state:
             self._fitted = self._restore(state["model"], state["fitted"])
         self.set_params(**state.get("pending", {}))
-
-
-class Defaults(NamedTuple):
-    """Of one way to train. A small set reaches the fewest steps by more epochs."""
-
-    lr: float
-    epochs: int
-    fewest_steps: int
 
 
 def _block_shapes(model: Module) -> list[list[tuple[int, ...]]]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from fwmatrix import Generator, Matrix, concatenate, nn
-from transformer.core.checks import warn
-from transformer.core.types import FilePath, Json
+from transformer.core import FilePath, Json, warn
 from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.family import TOKENS
 from transformer.text.encoder_tokenizer import EncoderTokenizer
@@ -23,8 +22,7 @@ from transformer.text.entities import (
     windows,
 )
 from transformer.text.inputs import as_unicode
-from transformer.training.data import Rows, hold_out, paired_rows
-from transformer.training.losses import UNSCORED, Objective
+from transformer.training import UNSCORED, Objective, Rows, hold_out, paired_rows
 
 from .encoder_task import EncoderTask, FittedEncoder, with_new_head
 from .task import finite

@@ -3,13 +3,11 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fwmatrix import Matrix
-from transformer.core.checks import check_choice, check_sizes, warn
-from transformer.core.extras import require
-from transformer.core.types import FilePath, Json, Seed
+from transformer.core import FilePath, Json, check_choice, check_sizes, require, warn
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.pretrained.families import ENCODER_DECODERS, family_of
@@ -26,17 +24,21 @@ from transformer.text.sentences import (
     split_sentences,
 )
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training.data import RowBatches, Rows, hold_out, pick
-from transformer.training.job import Job
-from transformer.training.loop import Plan
-from transformer.training.losses import Objective
-from transformer.training.model import Model
-from transformer.training.monitoring import check_minutes
+from transformer.training import (
+    Job,
+    Objective,
+    Plan,
+    RowBatches,
+    Rows,
+    check_minutes,
+    hold_out,
+    pick,
+)
 
 from . import recipes
 from .decoding_defaults import with_checkpoint_defaults
 from .fitted import Fitted
-from .task import Defaults, Task
+from .trainable import Defaults, TrainableTask
 
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
@@ -85,7 +87,8 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         )
 
 
-class Translator(Task[FittedTranslator]):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Translator(TrainableTask[FittedTranslator]):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. A sentence
@@ -97,37 +100,20 @@ class Translator(Task[FittedTranslator]):
     fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
     """
 
-    _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "max_seq_len")
+    _FITTED = FittedTranslator
     _DECODING = "beam_size", "length_penalty", "max_new_tokens"
 
-    def __init__(
-        self,
-        architecture: str = "transformer",
-        *,
-        vocab_size: int = 4000,
-        num_layers: int = 2,
-        d_model: int | None = None,
-        n_heads: int = 4,
-        d_ff: int | None = None,
-        dropout: float = 0.05,
-        max_seq_len: int = 256,
-        epochs: int | None = None,
-        batch_tokens: int = 2500,
-        lr: float | None = None,
-        label_smoothing: float = 0.1,
-        recipe: str | None = None,
-        pretrained: str | None = None,
-        revision: str | None = None,
-        precision: str = "float32",
-        seed: Seed = None,
-        verbose: bool = True,
-    ) -> None:
-        self.architecture, self.vocab_size, self.max_seq_len = architecture, vocab_size, max_seq_len
-        self.num_layers, self.d_model, self.n_heads, self.d_ff = num_layers, d_model, n_heads, d_ff
-        self.dropout, self.label_smoothing, self.lr = dropout, label_smoothing, lr
-        self.epochs, self.batch_tokens, self.precision = epochs, batch_tokens, precision
-        self.recipe, self.pretrained, self.revision = recipe, pretrained, revision
-        self.seed, self.verbose = seed, verbose
+    architecture: str = field(default="transformer", kw_only=False)
+    vocab_size: int = 4000
+    num_layers: int = 2
+    d_model: int | None = None
+    n_heads: int = 4
+    d_ff: int | None = None
+    dropout: float = 0.05
+    max_seq_len: int = 256
+    batch_tokens: int = 2500
+    label_smoothing: float = 0.1
+    recipe: str | None = None
 
     @classmethod
     def from_pretrained(cls, name: FilePath, **options: Any) -> "Translator":
@@ -334,12 +320,7 @@ class Translator(Task[FittedTranslator]):
         check_choice("architecture", self.architecture, WIDTHS)
 
     def _adapted(self, fitted: FittedTranslator, changed: set[str]) -> FittedTranslator:
-        if self.max_seq_len > (longest := fitted.model.max_seq_len or self.max_seq_len):
-            raise ValueError(
-                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
-                "it; make a new Translator"
-            )
-        return replace(fitted, max_seq_len=self.max_seq_len)
+        return replace(fitted, max_seq_len=self._checked_max_seq_len(fitted))
 
     def _read(self, folder: Folder, precision: str) -> FittedTranslator:
         family = family_of(folder, ENCODER_DECODERS)
@@ -354,10 +335,6 @@ class Translator(Task[FittedTranslator]):
 
     def _files(self, fitted: FittedTranslator) -> Json:
         return writer_files(fitted.model, fitted.tokenizer, fitted.source)
-
-    def _restored(self, model: Model, fields: Json) -> FittedTranslator:
-        fields["tokenizer"] = SubwordTokenizer.from_json(fields["tokenizer"])
-        return FittedTranslator(model=cast(Seq2Seq, model), **fields)
 
 
 def _tidy(text: str) -> str:

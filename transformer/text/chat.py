@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
-from transformer.core.extras import require
+from transformer.core import require
 
 from .inputs import as_unicode
 from .subwords import SubwordTokenizer, shared_length

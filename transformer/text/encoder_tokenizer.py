@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from transformer.core.checks import warn
-from transformer.core.types import Json
+from transformer.core import Json, warn
 
 from .inputs import Pair, as_unicode
 from .subwords import SubwordTokenizer, encodings

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from transformer.core.checks import as_rows
+from transformer.core import as_rows
 
 Pair = tuple[str, str]
 _SURROGATE = re.compile("[\ud800-\udfff]")

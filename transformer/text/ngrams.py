@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
-from transformer.core.types import Json
+from transformer.core import Json
 
 from .inputs import normalized
 

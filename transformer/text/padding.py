@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from fwmatrix import to_numpy
-from transformer.core.checks import as_rows
+from transformer.core import as_rows
 
 
 def pad_sequences(

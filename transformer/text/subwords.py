@@ -9,8 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
-from transformer.core.extras import require
-from transformer.core.types import Json
+from transformer.core import Json, require
 
 from .inputs import normalized
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from transformer.core.checks import as_rows
+from transformer.core import as_rows
 
 from .inputs import as_text, normalized
 

@@ -9,8 +9,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, Protocol, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
-from transformer.core.checks import as_rows
-from transformer.core.types import Json, Seed
+from transformer.core import Json, Seed, as_rows
 
 Rows = tuple[list[Any], list[Any]]
 Column: TypeAlias = list[Any] | Matrix  # a row for each example

@@ -5,9 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 
-from transformer.core.module import Module
-from transformer.core.structure import Contents
-from transformer.core.types import Json
+from transformer.core import Contents, Json, Module
 
 from .optimizers import Optimizer
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from transformer.core.extras import require
-from transformer.core.types import FilePath
+from transformer.core import FilePath, require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import SupportsIndex, TypeVar
 
 from fwmatrix import Generator
-from transformer.core import checkpoint
-from transformer.core.types import FilePath, Json, Seed
+from transformer.core import FilePath, Json, Seed, checkpoint
 
 from .processes import MpiProcesses, SingleProcess
 

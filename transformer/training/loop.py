@@ -9,12 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from fwmatrix import Generator, Matrix
-from transformer.core import checkpoint
-from transformer.core.checks import check_sizes
-from transformer.core.mode import inference
-from transformer.core.module import Module
-from transformer.core.structure import Contents
-from transformer.core.types import Json
+from transformer.core import Contents, Json, Module, check_sizes, checkpoint, inference
 
 from . import fingerprint
 from .data import Batch, Batches, pick

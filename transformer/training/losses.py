@@ -9,7 +9,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 from fwmatrix import Matrix, asmatrix, nn
-from transformer.core.checks import check_choice
+from transformer.core import check_choice
 
 from .data import Column, plain_rows
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import fwmatrix
 from fwmatrix import Generator, Matrix, Tape, asmatrix
-from transformer.core.checkpoint import save
-from transformer.core.checks import check_sizes
-from transformer.core.mode import inference
-from transformer.core.module import Module
-from transformer.core.summary import summary
-from transformer.core.types import FilePath, Seed
-from transformer.core.values import NotPlainError, decode
+from transformer.core import (
+    FilePath,
+    Module,
+    NotPlainError,
+    Seed,
+    check_sizes,
+    decode,
+    inference,
+    save,
+    summary,
+)
 
 from .data import (
     Batches,

@@ -6,9 +6,7 @@ import time
 from collections.abc import Mapping
 
 from fwmatrix import Matrix
-from transformer.core.checks import check_sizes
-from transformer.core.parameter import Parameter
-from transformer.core.types import Json
+from transformer.core import Json, Parameter, check_sizes
 
 from .job import Job
 

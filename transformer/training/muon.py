@@ -5,12 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from fwmatrix import Matrix, nn, stack
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.structure import Contents
-from transformer.layers.bags import BagEmbedding
-from transformer.layers.embedding import Embedding
-from transformer.layers.positions import LearnedPositions, RelativePositions
+from transformer.core import Contents, Module, Parameter
+from transformer.layers import BagEmbedding, Embedding, LearnedPositions, RelativePositions
 
 from .optimizers import Adam, Gradient, Rate, _check_range, _State, _Work
 

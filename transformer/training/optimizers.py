@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, nn
-from transformer.core.checkpoint import Checkpoint
-from transformer.core.classes import class_named, name_of
-from transformer.core.module import Module
-from transformer.core.parameter import Parameter
-from transformer.core.types import Json
-from transformer.core.values import decode, encode
+from transformer.core import (
+    Checkpoint,
+    Json,
+    Module,
+    Parameter,
+    class_named,
+    decode,
+    encode,
+    name_of,
+)
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -47,18 +51,17 @@ class Optimizer:
 
     def step(self, model: Module) -> None:
         """Update every trainable parameter, or, if a gradient is not finite, none."""
-        work: _Work = []
-        states = []
-        for p in _trainable(model):
-            state = self._states.get(p) or self._start(p, model)
-            gradient = p.grad if p._grad is None else p._grad  # still sparse, if it is
-            work.append((p.value, gradient, *state.moments, state.steps + 1))
-            states.append(state)
-        norm = _finite_norm(model, [each[1] for each in work])
+        parameters = _trainable(model)
+        gradients = _gradients(parameters)
+        norm = _finite_norm(model, gradients)
         scale = self.clip_norm / norm if self.clip_norm and norm > self.clip_norm else 1.0
-        self._update(work, self.lr(self.steps) if callable(self.lr) else self.lr, scale)
-        for state in states:
+        rate = self.lr(self.steps) if callable(self.lr) else self.lr
+        work: _Work = []
+        for p, gradient in zip(parameters, gradients, strict=True):
+            state = self._states.get(p) or self._start(p, model)
             state.steps += 1
+            work.append((p.value, gradient, *state.moments, state.steps))
+        self._update(work, rate, scale)
         self.steps += 1
 
     def _start(self, parameter: Parameter, model: Module) -> _State:
@@ -161,7 +164,7 @@ def clip_grad_norm(model: Module, max_norm: float) -> float:
     """Scale the gradients down to a joint length of `max_norm`. Returns the length before."""
     _check_positive("max_norm", max_norm)
     parameters = _trainable(model)
-    norm = _finite_norm(model, [p.grad if p._grad is None else p._grad for p in parameters])
+    norm = _finite_norm(model, _gradients(parameters))
     if norm > max_norm:
         for parameter in parameters:
             parameter.grad *= max_norm / norm
@@ -190,7 +193,12 @@ def as_optimizer(optimizer: Optimizer | str) -> Optimizer:
 def _trainable(model: Module) -> list[Parameter]:
     if not isinstance(model, Module):
         raise TypeError(f"expected the model itself, not a {type(model).__name__}")
-    return [p for p in model.parameters().values() if p.trainable]
+    return [p for p in model._parameters().values() if p.trainable]
+
+
+def _gradients(parameters: list[Parameter]) -> list[Gradient]:
+    """Still sparse, where they are."""
+    return [p.grad if p._grad is None else p._grad for p in parameters]
 
 
 def _finite_norm(model: Module, gradients: list[Gradient]) -> float:

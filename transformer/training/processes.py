@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from fwmatrix import Matrix, Tape, concatenate, nn
 from fwmatrix.typing import DType
-from transformer.core.extras import require
-from transformer.core.parameter import Parameter
+from transformer.core import Parameter, require
 
 from .losses import Metrics
 

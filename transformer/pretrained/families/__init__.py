@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from transformer.core.types import Json
+from transformer.core import Json
 from transformer.pretrained.config import Config
 from transformer.pretrained.family import Family
 from transformer.pretrained.folder import Folder

@@ -1,13 +1,15 @@
 """BERT, as in MiniLM, E5 and BGE."""
 
-from transformer.core.module import Module
-from transformer.layers.attention import MultiHeadAttention
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.linear import FeedForward
-from transformer.layers.norm import LayerNorm
-from transformer.layers.positions import LearnedPositions
+from transformer.core import Module
+from transformer.layers import (
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    LayerNorm,
+    LearnedPositions,
+    MultiHeadAttention,
+)
 from transformer.models import bert
 from transformer.models.stack import Stack
 from transformer.pretrained.config import Config
@@ -70,7 +72,7 @@ class Bert(EncoderFamily):
     def block(self) -> Module:
         attention = MultiHeadAttention(self.d_model, self.n_heads)
         network = FeedForward(self.d_model, self.d_ff, activation=self.activation)
-        return EncoderBlock.from_parts(attention, network, [self.norm(), self.norm()])
+        return EncoderBlock.from_parts(attention, network, norms=[self.norm(), self.norm()])
 
     def norm(self) -> Module:
         return LayerNorm(self.d_model, eps=self.eps)

@@ -1,13 +1,15 @@
 """GPT-2."""
 
-from transformer.core.module import Module
-from transformer.layers.attention import MultiHeadAttention
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.linear import FeedForward
-from transformer.layers.norm import LayerNorm
-from transformer.layers.positions import LearnedPositions
+from transformer.core import Module
+from transformer.layers import (
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    LayerNorm,
+    LearnedPositions,
+    MultiHeadAttention,
+)
 from transformer.models.language import LanguageModel
 from transformer.models.stack import Stack
 from transformer.pretrained.config import Config
@@ -65,7 +67,7 @@ class GPT2(WriterFamily[LanguageModel]):
         attention = MultiHeadAttention(self.d_model, self.n_heads, causal=True)
         network = FeedForward(self.d_model, self.d_ff, activation=self.activation)
         norms = self.norm(), self.norm()
-        return EncoderBlock.from_parts(attention, network, norms, norm_first=True)
+        return EncoderBlock.from_parts(attention, network, norms=norms, norm_first=True)
 
     def norm(self) -> Module:
         return LayerNorm(self.d_model, eps=self.eps)

@@ -1,12 +1,14 @@
 """Llama, as in SmolLM2 and Llama 3; Qwen2, with biases; and Qwen3, with query and key norms."""
 
-from transformer.core.module import Module
-from transformer.layers.attention import MultiHeadAttention
-from transformer.layers.blocks import EncoderBlock
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.linear import FeedForward
-from transformer.layers.norm import RMSNorm
+from transformer.core import Module
+from transformer.layers import (
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    MultiHeadAttention,
+    RMSNorm,
+)
 from transformer.models.language import LanguageModel
 from transformer.models.stack import Stack
 from transformer.pretrained.config import Config
@@ -84,7 +86,7 @@ class Llama(WriterFamily[LanguageModel]):
             self.d_model, self.d_ff, activation=self.activation, bias=self.mlp_bias
         )
         norms = self.norm(), self.norm()
-        return EncoderBlock.from_parts(attention, network, norms, norm_first=True)
+        return EncoderBlock.from_parts(attention, network, norms=norms, norm_first=True)
 
     def norm(self) -> Module:
         return RMSNorm(self.d_model, eps=self.eps)

@@ -1,7 +1,7 @@
 """MPNet: RoBERTa with no token types, and with T5's relative positions as well as its own."""
 
-from transformer.core.module import Module
-from transformer.layers.positions import RelativePositions
+from transformer.core import Module
+from transformer.layers import RelativePositions
 from transformer.pretrained.config import Config
 from transformer.pretrained.family import in_blocks
 

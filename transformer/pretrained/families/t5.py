@@ -1,14 +1,18 @@
 """T5 and Flan-T5."""
 
-from transformer.core.module import Module
-from transformer.layers.attention import MultiHeadAttention
-from transformer.layers.blocks import DecoderBlock, EncoderBlock
-from transformer.layers.cross_attention import CrossAttention
-from transformer.layers.dropout import Dropout
-from transformer.layers.embedding import Embedding
-from transformer.layers.linear import GATED, FeedForward
-from transformer.layers.norm import RMSNorm
-from transformer.layers.positions import RelativePositions
+from transformer.core import Module
+from transformer.layers import (
+    GATED,
+    CrossAttention,
+    DecoderBlock,
+    Dropout,
+    Embedding,
+    EncoderBlock,
+    FeedForward,
+    MultiHeadAttention,
+    RelativePositions,
+    RMSNorm,
+)
 from transformer.models.stack import Stack
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.pretrained.config import Config
@@ -115,13 +119,13 @@ class T5(WriterFamily[TransformerSeq2Seq]):
     def encoder_block(self) -> Module:
         norms = self.norm(), self.norm()
         return EncoderBlock.from_parts(
-            self.attention(False), self.network(), norms, norm_first=True
+            self.attention(False), self.network(), norms=norms, norm_first=True
         )
 
     def decoder_block(self) -> Module:
         own, norms = self.attention(True), [self.norm() for _ in range(3)]
         across = CrossAttention.like(own, seed=None)
-        return DecoderBlock.from_parts(own, across, self.network(), norms, norm_first=True)
+        return DecoderBlock.from_parts(own, across, self.network(), norms=norms, norm_first=True)
 
     def attention(self, causal: bool) -> MultiHeadAttention:
         sizes = self.d_model, self.n_heads

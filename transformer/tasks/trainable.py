@@ -1,0 +1,100 @@
+"""The base of the tasks that `fit` trains."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from transformer.core import Contents, FilePath, Seed, build, check_sizes, given, warn
+from transformer.layers import Dropout, add_adapters, merge_adapters, sharing_weights
+from transformer.training import Job, Loop, Model, Plan, fingerprint
+
+from .task import Task, Value
+
+LORA_RATE = 1e-3  # adapters start at nothing, and take larger steps than a whole model
+_IN_PLAN = "verbose", "seed", "epochs", "batch_size", "batch_tokens", "label_smoothing"
+
+
+class Defaults(NamedTuple):
+    """Of one way to train. A small set reaches the fewest steps by more epochs."""
+
+    lr: float
+    epochs: int
+    fewest_steps: int
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainableTask(Task[Value]):
+    dropout: float = 0.1
+    epochs: int | None = None
+    lr: float | None = None
+    seed: Seed = None
+    verbose: bool = True
+
+    def _job(self, path: FilePath | None, distributed: bool, verbose: bool | None) -> Job:
+        verbose = self.verbose if verbose is None else verbose
+        return Job(self.seed, path, distributed, verbose, type(self).__name__)
+
+    def _start(
+        self,
+        job: Job,
+        data: Iterable[object],
+        warm_start: bool | None,
+        lora: int | None,
+        prepare: Callable[[Value | None], Value],
+    ) -> Value:
+        """What to train, which leaves the task whole on a failure. It is the checkpoint's, if the
+        job has one. Otherwise `prepare` makes it of the present or the published value, or anew."""
+        self._check_options()
+        check_sizes(**given(lora=lora))
+        if job.is_shared:
+            params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
+            job.require(params | {"lora": str(lora), "text data": fingerprint.digest(data)})
+        if job.saved is not None:
+            return self._restore(build(job.saved), job.saved.sections["task"]["fitted"])
+        base = self._base(warm_start, copy.deepcopy if lora is None else sharing_weights)
+        if base is None and lora is not None:
+            raise ValueError("lora tunes a trained model; use from_pretrained, or warm_start=True")
+        for part in Contents(base.model).modules.values() if base else ():
+            if isinstance(part, Dropout):
+                vars(part).update(vars(Dropout(self.dropout, seed=job.generator)))
+        fitted = prepare(base)
+        if lora is not None:
+            add_adapters(fitted.model, lora, job.generator, trains_head=bool(fitted.labels))
+        return fitted
+
+    def _base(self, warm_start: bool | None, duplicate: Callable[[Model], Model]) -> Value | None:
+        if (present := self._fitted) is not None:
+            if warm_start or (present.is_published and self.precision == "float32"):
+                return replace(present, model=duplicate(present.model))
+            is_taught = present.was_loaded or self.pretrained is not None
+            if warm_start is None and is_taught and not present.is_published:
+                warn(
+                    "fit starts afresh, and drops what this task has been taught; pass "
+                    "warm_start=True to go on from its weights, or False if this is meant"
+                )
+        return None if self.pretrained is None else self._published("float32")
+
+    def _schedule(
+        self, job: Job, epochs: int | None, lora: int | None, usual: Defaults, batches: int
+    ) -> tuple[int, float]:
+        """The epochs and the peak rate: `fit`'s, or the constructor's, or the usual ones."""
+        enough = max(usual.epochs, math.ceil(usual.fewest_steps / batches))
+        epochs = job.choose("epochs", self.epochs if epochs is None else epochs, enough)
+        check_sizes(epochs=epochs)
+        return epochs, job.choose("lr", self.lr, usual.lr if lora is None else LORA_RATE)
+
+    def _train(self, job: Job, start: Value, plan: Plan, part: Model | None = None) -> None:
+        """Trains `part`, or else all of the model. After Ctrl-C the task has the model so far."""
+        loop = Loop(part or start.model, plan, job, start.model, lambda: self._description(fitted))
+        fitted = replace(start, history=loop.history, is_published=False, was_loaded=False)
+        interrupt: BaseException | None = None
+        try:
+            loop.run()
+        except (KeyboardInterrupt, SystemExit) as error:
+            interrupt = error
+        merge_adapters(fitted.model, self.precision)
+        self._fitted = fitted
+        if interrupt:
+            raise interrupt
