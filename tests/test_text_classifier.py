@@ -1,21 +1,17 @@
 import os
 import pickle
 import random
-import subprocess
-import sys
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import transformer
-from transformer import TextClassifier, gradcheck, read_labelled
-from transformer.layers.bags import BagEmbedding
-from transformer.text.subwords import SubwordVocabulary, split
+from transformer import BagEmbedding, TextClassifier, gradcheck, read_labelled
+from transformer.commands import main
+from transformer.text.ngrams import NgramTokenizer, split
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "classify.py"
 TOPICS = {
     "food": ["kochen", "suppe", "braten", "gemüse"],
     "sport": ["laufen", "torwart", "spielen", "rennen"],
@@ -95,7 +91,7 @@ def test_splitting(text, words):
 
 def test_the_vocabulary_keeps_the_most_frequent_features():
     texts = [f"the w{i}" for i in range(500)]
-    vocabulary = SubwordVocabulary.learn(texts, 7, 10)
+    vocabulary = NgramTokenizer.learn(texts, 7, 10)
     assert set(vocabulary.features) == {" the", "<the>", "<th", "the", "he>", "<the", "the>"}
     assert sorted(vocabulary.encode(["the x"])[0][0]) == list(range(7))
 
@@ -229,17 +225,13 @@ def test_the_defaults_on_real_text(shared_data):
     assert np.mean([fitted(*train, seed=seed).score(*dev) for seed in range(3)]) >= 0.6
 
 
-def test_the_sample(tmp_path):
+def test_the_command_on_a_spreadsheets_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     rows = [f"{label};{text}\r\n" for text, label in zip(*examples(30), strict=True)]
     (tmp_path / "a.csv").write_text("Label;Text\r\n" + "".join(rows), encoding="utf-8-sig")
-
-    def run(*arguments):
-        command = [sys.executable, SAMPLE, *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    assert "held-out accuracy: 100.0% of 18 texts" in run("a.csv", "--save", "model").stdout
-    assert transformer.load(tmp_path / "model").predict(["suppe"]).tolist() == ["food"]
-    refused = run("a.csv", "--label", "queue")
-    assert refused.returncode == 1
-    assert "queue" in refused.stderr
-    assert "Traceback" not in refused.stderr
+    command = ["train", "classify", "a.csv", "--held-out=0.2", "--seed=0", "-o", "model"]
+    assert main([*command, "--label", "queue"]) == 1
+    assert "queue" in capsys.readouterr().err
+    assert main(command) == 0
+    assert "held-out accuracy: 100.0% of 18 texts" in capsys.readouterr().out
+    assert transformer.load("model").predict(["suppe"]).tolist() == ["food"]

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import transformer
 from transformer import TextGenerator
-from transformer.text.pieces import Pieces
+from transformer.commands import main
 from transformer.text.stops import until_stop
+from transformer.text.subwords import SubwordTokenizer
 
 LINE = "Un año, 二人, three 🦉 owls; and then the end.\n"
 TEXT = LINE * 30
@@ -79,13 +80,13 @@ def test_a_paused_stream_leaves_the_caller_free_to_train(generator):
 
 
 def test_loss(generator):
-    ids = generator._pieces.encode(["Un año, z"])[0]
+    ids = generator._value.tokenizer.encode(["Un año, z"])[0]
     probs = generator.model.predict([ids[:-1]])[0]
     nats = -sum(math.log(probs[t, token]) for t, token in enumerate(ids[1:]))
     assert generator.loss("Un año, z", per="token") == pytest.approx(
         nats / (len(ids) - 1), rel=1e-5
     )
-    rest = len(generator._pieces.decode(ids[1:]))
+    rest = len(generator._value.tokenizer.decode(ids[1:]))
     assert generator.loss("Un año, z") == pytest.approx(nats / rest, rel=1e-5)
     assert generator.loss(TEXT) < 0.3
 
@@ -93,8 +94,8 @@ def test_loss(generator):
 @pytest.mark.parametrize("spaced", [False, True])
 def test_a_long_text_gets_the_ids_that_it_would_whole(spaced):
     text = "a b\n\nc d \ne\n f\r\ng\nh\n" * 20
-    pieces = Pieces.learn([text], 300, spaced=spaced)
-    assert list(pieces.encode_long(text)) == pieces.encode([text])[0]
+    tokenizer = SubwordTokenizer.learn([text], 300, spaced=spaced)
+    assert list(tokenizer.encode_long(text)) == tokenizer.encode([text])[0]
 
 
 def test_saving_and_pickling(generator, tmp_path):
@@ -131,10 +132,12 @@ def test_bad_input(generator, call, message):
         call(generator)
 
 
-def test_the_sample(run_sample, tmp_path):
+def test_the_commands_on_a_file_with_a_byte_order_mark(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "text.txt").write_text("abcdefg " * 200, "utf-8-sig")
-    run = run_sample("generate.py", "text.txt", "--epochs=15", "--prompt=abc", "--temperature=0")
-    assert run.stdout.startswith("abcdefg abcdefg"), run.stderr
+    assert main(["train", "generate", "text.txt", "-o", "model", "--epochs=15", "--seed=0"]) == 0
+    assert main(["generate", "model", "--prompt=abc", "--temperature=0"]) == 0
+    assert capsys.readouterr().out.startswith("abcdefg abcdefg")
 
 
 def test_a_list_of_texts_is_learned_without_joining_them():

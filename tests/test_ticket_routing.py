@@ -2,6 +2,8 @@
 
 import pickle
 import random
+import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import transformer
-from transformer import TextClassifier, TextGenerator, Translator
+from transformer import Adam, Muon, TextClassifier, TextGenerator, Translator
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -148,8 +150,105 @@ def test_options_changed_after_training_are_applied_or_refused(router, tmp_path)
     for each in (twin, transformer.load(tmp_path / "cut.safetensors")):
         assert each.predict(["crash refund refund"]).tolist() == ["bug"]
         assert each.model.blocks[0].attention.qkv.weight.stored.precision == "int8"
-    with pytest.raises(ValueError, match="max_seq_len was 1"):
-        twin.set_params(max_seq_len=999).predict(["crash"])
+    with pytest.raises(ValueError, match="max_seq_len was 256"):
+        twin.set_params(max_seq_len=999)
+
+
+def weights_of(task):
+    return {name: np.array(p.value).tolist() for name, p in task.model.parameters().items()}
+
+
+@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    ("refused", "message"),
+    [
+        ({"precision": "float32"}, "rounded to int8"),
+        ({"precision": "int3"}, "int3"),
+        ({"depth": 2}, "no option 'depth'"),
+    ],
+)
+def test_set_params_acts_at_once_or_changes_nothing(name, refused, message):
+    make, data = TASKS[name]
+    task = make().fit(*data, epochs=1)
+    plain = task.model
+    rounded, params = task.set_params(precision="int8").model, task.get_params()
+    for model, expected in [(plain, set()), (rounded, {"int8"})]:
+        found = {getattr(p.stored, "precision", "float32") for p in model.parameters().values()}
+        assert found - {"float32"} == expected
+    with pytest.raises(ValueError, match=message):
+        task.set_params(lr=0.5, **refused)
+    assert task.model is rounded
+    assert task.get_params() == params
+
+
+@pytest.mark.parametrize("name", ["generator", "translator"])
+def test_lr_is_a_rate_and_recipe_an_optimiser(name, monkeypatch):
+    make, data = TASKS[name]
+    stepped, step = set(), Adam.step
+
+    def noted_step(optimizer, model):
+        stepped.add(type(optimizer))
+        step(optimizer, model)
+
+    for kind in (Adam, Muon):
+        monkeypatch.setattr(kind, "step", noted_step)
+    usual = make().fit(*data, epochs=2)
+    for options, optimizer in [({"lr": 1e-3}, Muon), ({"recipe": "adam"}, Adam)]:
+        stepped.clear()
+        task = make().set_params(**options).fit(*data, epochs=2)
+        assert stepped == {optimizer}
+        assert repr(task.model) == repr(usual.model)
+        assert weights_of(task).keys() == weights_of(usual).keys()
+        assert weights_of(task) != weights_of(usual)
+
+
+def after_two_steps(monkeypatch, act):
+    step = Adam.step
+
+    def stopped_step(optimizer, model):
+        step(optimizer, model)
+        if optimizer.steps == 2:
+            act()
+
+    for kind in (Adam, Muon):
+        monkeypatch.setattr(kind, "step", stopped_step)
+
+
+@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_a_fit_that_fails_midway_leaves_the_task_as_it_was(name, warm_start, monkeypatch):
+    make, data = TASKS[name]
+    task, new = make().fit(*data, epochs=1), make()
+    model, before = task.model, (weights_of(task), task.get_params(), task.history_["loss"].copy())
+    after_two_steps(monkeypatch, lambda: 1 / 0)
+    for each in (task, new):
+        with pytest.raises(ZeroDivisionError):
+            each.fit(*data, epochs=5, warm_start=warm_start)
+    assert task.model is model
+    assert (weights_of(task), task.get_params(), task.history_["loss"]) == before
+    assert not hasattr(new, "model")
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("name", TASKS)
+def test_sigterm_leaves_the_task_fitted_as_ctrl_c_does(name, monkeypatch, tmp_path):
+    make, data = TASKS[name]
+    found = []
+    for number, usual, error in [
+        (signal.SIGINT, signal.default_int_handler, KeyboardInterrupt),
+        (signal.SIGTERM, signal.SIG_DFL, SystemExit),
+    ]:
+        task, path = make(), tmp_path / number.name
+        before = signal.signal(number, usual)  # a job in the background ignores SIGINT
+        try:
+            with monkeypatch.context() as patch, pytest.raises(error):
+                after_two_steps(patch, partial(signal.raise_signal, number))
+                task.fit(*data, epochs=5, checkpoint=path)
+        finally:
+            signal.signal(number, before)
+        found += [weights_of(task), weights_of(transformer.load(path))]
+    assert all(each == found[0] for each in found)
+    assert found[0] != weights_of(make().fit(*data, epochs=5))
 
 
 def test_nan_is_never_class_zero():

@@ -7,6 +7,7 @@ import sacrebleu
 
 import transformer
 from transformer import Translator
+from transformer.commands import main
 from transformer.text.sentences import joined_sentences, split_sentences
 
 NAMES = {"Tom": "Tomás", "Ann": "Ana", "John": "Juan", "Mary": "María"}
@@ -43,10 +44,10 @@ def test_empty_and_untidy_sources(translator):
 
 
 def test_unseen_characters_reach_the_model_whole(translator):
-    text = "Tom 在 🏠 <s> \0."
-    assert translator._pieces.decode(translator._pieces.encode([text])[0]).strip() == text
+    text, tokenizer = "Tom 在 🏠 <s> \0.", translator._value.tokenizer
+    assert tokenizer.decode(tokenizer.encode([text])[0]).strip() == text
     assert translator.translate([text])[0]
-    assert translator._pieces.encode(["Mari\u0301a"]) == translator._pieces.encode(["María"])
+    assert tokenizer.encode(["Mari\u0301a"]) == tokenizer.encode(["María"])
 
 
 def test_a_long_source_is_refused_not_shortened(translator):
@@ -111,10 +112,7 @@ def test_the_best_weights_are_kept():
     wrong = SOURCES, ["el el el el"] * len(SOURCES)
     translator = small().fit(SOURCES, TARGETS, epochs=40, validation=wrong)
     history = translator.history_
-    size = translator._pieces.size
-    found = translator.model.evaluate(
-        *translator._encoded(translator._pieces, wrong, size, size + 1)
-    )
+    found = translator.model.evaluate(*translator._encoded(translator._value, wrong))
     assert found["loss"] == pytest.approx(history["val_loss"][history.best_epoch], rel=1e-5)
     assert found["accuracy"] == max(history["val_accuracy"])
 
@@ -163,16 +161,17 @@ def test_the_specifications_sample(run_sample, tmp_path):
     assert (tmp_path / "translation_loss.png").exists()
 
 
-def test_the_training_sample(run_sample, tmp_path):
+def test_the_training_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "pairs.tsv").write_text(
         "".join(f"{a}\t{b}\tCC\n" for a, b in PAIRS.items()), "utf-8"
     )
-    run = run_sample("train_translator.py", "pairs.tsv", "--epochs", "60")
-    assert "Tom is at home. -> Tomás está en casa." in run.stdout, run.stderr
-    assert isinstance(transformer.load(tmp_path / "translator.safetensors"), Translator)
-    run = run_sample("train_translator.py", "missing.tsv")
-    assert run.returncode == 1
-    assert run.stderr.startswith("error:")
+    command = ["train", "translate", "--held-out=0.01", "--seed=0", "-o", "model"]
+    assert main([*command, "missing.tsv"]) == 1
+    assert capsys.readouterr().err.startswith("error:")
+    assert main([*command, "pairs.tsv", "--epochs", "60"]) == 0
+    assert "Tom is at home. -> Tomás está en casa." in capsys.readouterr().out
+    assert isinstance(transformer.load("model"), Translator)
 
 
 def test_several_sentences_and_nothing_to_translate(translator):

@@ -57,8 +57,8 @@ def test_the_reply_is_that_of_transformers(publish, recorded, family, options):
         return ids[0].tolist(), whole[0, ids.shape[1] :].tolist()
 
     llm, (ids, new) = TextGenerator.from_pretrained(folder), recorded(ask)
-    assert llm._template().prompt(llm._pieces, TALK, options) == ids  # one start token
-    expected = "".join(llm._pieces.decode_as_they_come(new, runs_on=False))
+    assert llm._value.template.prompt(llm._value.tokenizer, TALK, options) == ids  # one start token
+    expected = "".join(llm._value.tokenizer.decode_as_they_come(new, runs_on=False))
     assert llm.chat(TALK, 12, template_options=options) == expected
     assert "".join(llm.chat(TALK, 12, template_options=options, stream=True)) == expected
 
@@ -76,7 +76,7 @@ def test_the_next_turn_reads_only_what_is_new(llm, fed):
     expected = copy.copy(llm).chat(TALK, 10)
     whole = fed[0]
     llm.chat(TALK[:2], 10)
-    shared = len(llm._template().prompt(llm._pieces, TALK[:2], {}))
+    shared = len(llm._value.template.prompt(llm._value.tokenizer, TALK[:2], {}))
     fed.clear()
     assert (llm.chat(TALK, 10), fed[0]) == (expected, whole - shared)
     fed.clear()

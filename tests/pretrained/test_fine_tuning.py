@@ -8,6 +8,7 @@ from sklearn.base import clone
 import transformer
 from fwmatrix import Matrix
 from transformer import SentenceEncoder, TextClassifier, TextGenerator, gradcheck
+from transformer.commands import main
 
 TEXTS = [f"{word} {noun}" for word in ("good", "bad", "the") for noun in ("film", "cat", "dog")]
 LABELS = [10] * 3 + [-1] * 3 + [2] * 3
@@ -95,16 +96,17 @@ def test_an_encoder_keeps_order_across_batches_threads_and_saving(publish, tmp_p
     assert reopened(encoder, tmp_path).encode(texts) == vectors
 
 
-def test_the_samples(publish, run_sample, tmp_path):
-    (tmp_path / "lines.txt").write_text("the dog ran\r\n\r\ngood film\r\nthe cat sat", "utf-8-sig")
-    run = run_sample("search.py", "lines.txt", "good film", "--model", publish("BertModel")[0])
-    assert run.stdout.startswith("1.000  line 3: good film\n"), run.stderr
-    assert run.stdout.count("\n") == 3
+def test_the_commands_take_a_published_folder(publish, tmp_path, capsys):
+    lines = tmp_path / "lines.txt"
+    lines.write_text("the dog ran\r\n\r\ngood film\r\nthe cat sat", "utf-8-sig")
+    assert main(["search", str(publish("BertModel")[0]), str(lines), "good film"]) == 0
+    found = capsys.readouterr().out
+    assert found.startswith("1.000  line 3: good film\n")
+    assert found.count("\n") == 3
     shutil.rmtree(tmp_path / "published")
-    run = run_sample(
-        "generate.py", "--pretrained", publish("GPT2Model")[0], "--prompt=the", "--seed=0"
-    )
-    assert run.stdout.startswith("the") and len(run.stdout) > 10, run.stderr
+    assert main(["generate", str(publish("GPT2Model")[0]), "--prompt=the", "--seed=0"]) == 0
+    written = capsys.readouterr().out
+    assert written.startswith("the") and len(written) > 10
 
 
 def test_int8_is_tuned_from_the_published_floats(publish, tmp_path):

@@ -5,7 +5,7 @@ import transformer
 from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
 from transformer import LanguageModel, TextClassifier, TextGenerator, Translator, gradcheck
-from transformer.layers.adapters import add_adapters, merge_adapters, sharing_weights
+from transformer.layers.lora import add_adapters, merge_adapters, sharing_weights
 from transformer.training.losses import UNSCORED
 from transformer.training.optimizers import Adam
 
@@ -79,19 +79,21 @@ def test_it_learns_the_assistants_replies(publish, lora):
 
 
 def test_only_those_replies_are_scored(publish):
-    llm = TextGenerator.from_pretrained(publish("Qwen2ForCausalLM")[0])
+    folder, _ = publish("Qwen2ForCausalLM")
+    llm = TextGenerator.from_pretrained(folder)
     talk = [{"role": "system", "content": "film"}, *TALKS[0], *TALKS[1], TALKS[0][0]]
 
     def scored(width):
-        ((_, rows, _),) = llm._batches([talk], width, 4, "adam", {}).epoch()
-        decode = llm._pieces.tokenizer.decode
+        ((_, rows, _),) = llm._value.batches([talk], width, 4, {}).epoch()
+        decode = llm._value.tokenizer.backend.decode
         return [decode([i for i in row if i != UNSCORED], False) for row in rows]
 
     assert scored(99) == [" good cat<|im_end|> bad dog<|im_end|>"]
     with pytest.warns(UserWarning, match="1 of the 1 conversations were cut to 14"):
         assert scored(14) == [" good cat<|im_end|>"]
     rewriting = "{% for m in messages %}{{ m.content if loop.last or m.role == 'user' }}"
-    llm._source = llm._source | {"chat_template.jinja": rewriting + "{{ eos_token }}{% endfor %}"}
+    (folder / "chat_template.jinja").write_text(rewriting + "{{ eos_token }}{% endfor %}")
+    llm = TextGenerator.from_pretrained(folder)
     assert scored(99) == ["good cat<|im_end|>", "bad dog<|im_end|>"]
     with pytest.raises(ValueError, match=r"conversation 1 .* has no reply"):
         llm.fit([talk, talk[:2]])

@@ -221,4 +221,4 @@ def test_the_tokenizers_other_files(publish, recorded, edit_json, case):
     texts = ["The Cat filmcat <new>", "dog " * 20 + "the end"]
     expected = recorded(lambda: peer.tokenizer(texts, truncation=True, max_length=16)["input_ids"])
     ours = SentenceEncoder.from_pretrained(folder, max_seq_len=16)
-    assert ours._input.encode(texts) == expected
+    assert ours._value.tokenizer.encode(texts) == expected

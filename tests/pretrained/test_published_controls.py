@@ -1,5 +1,7 @@
 """Options, weights, several labels and odd texts, on a published encoder or generator."""
 
+import shutil
+
 import numpy as np
 import pytest
 from checkpoints import hf
@@ -11,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import transformer
-from transformer import SentenceEncoder, TextClassifier, TextGenerator
+from transformer import SentenceEncoder, TextClassifier, TextGenerator, Translator
 
 TEXTS, LABELS = ["the cat", "good cat", "bad film", "the film"] * 2, ["b", "b", "a", "a"] * 2
 QUIET = {"seed": 0, "verbose": False}
@@ -41,15 +43,52 @@ def test_scikit_learn_takes_the_classifier_and_the_encoder(publish):
         assert clone(estimator).fit(TEXTS, LABELS).predict(TEXTS).tolist() == LABELS
 
 
-def test_sort_classes_gives_scikit_learns_columns(publish):
+def test_classes_are_sorted_and_the_columns_follow_them(publish, edit_json, tmp_path):
     folder = publish("BertForSequenceClassification", id2label={0: "yes", 1: "no"})[0]
-    own = TextClassifier.from_pretrained(folder)
-    ordered = TextClassifier.from_pretrained(folder, sort_classes=True)
-    assert (own.classes_.tolist(), ordered.classes_.tolist()) == (["yes", "no"], ["no", "yes"])
-    probs = own.predict_proba(TEXTS)
-    assert np.allclose(ordered.predict_proba(TEXTS), probs[:, ::-1])
+    task = TextClassifier.from_pretrained(folder)
+    task.save_pretrained(tmp_path / "handed back")
+    edit_json(folder / "config.json", id2label={0: "a", 1: "b"}, label2id={"a": 0, "b": 1})
+    probs = TextClassifier.from_pretrained(folder).predict_proba(TEXTS)  # in the head's order
     truth = np.where(probs[:, 0] > np.median(probs[:, 0]), "yes", "no")
-    assert get_scorer("roc_auc")(ordered, TEXTS, truth) == 1
+    for each in (task, TextClassifier.from_pretrained(tmp_path / "handed back")):
+        assert each.classes_.tolist() == ["no", "yes"]
+        assert np.array_equal(each.predict_proba(TEXTS), probs[:, ::-1])
+        assert each.predict(TEXTS).tolist() == [["yes", "no"][i] for i in probs.argmax(1)]
+        assert get_scorer("roc_auc")(each, TEXTS, truth) == 1
+    with pytest.raises(TypeError, match="sort_classes"):
+        TextClassifier.from_pretrained(folder, sort_classes=True)
+
+
+@pytest.mark.parametrize("kind", [TextClassifier, SentenceEncoder, TextGenerator, Translator])
+def test_reading_the_model_never_loads_a_checkpoint(kind, tmp_path):
+    task = kind(pretrained=str(tmp_path / "missing"))  # to open it would be an error about that
+    with pytest.raises(ValueError, match="not trained yet; call fit first"):
+        _ = task.model
+    assert not hasattr(task, "model")
+
+
+def test_set_params_reads_and_rounds_at_once_so_that_model_need_not(publish):
+    folder = publish("BertModel")[0]
+    encoder = SentenceEncoder.from_pretrained(folder)
+    plain, expected = encoder.model, encoder.encode(TEXTS)
+    rounded = encoder.set_params(precision="int8").model
+    assert rounded.blocks[0].attention.qkv.weight.stored.precision == "int8"
+    assert plain.blocks[0].attention.qkv.weight.stored.precision == "float32"
+    assert encoder.encode(TEXTS) != expected
+    encoder.set_params(precision="float32")  # which reads the other digits again
+    shutil.rmtree(folder)
+    assert encoder.model is encoder.model is not rounded
+    assert encoder.encode(TEXTS) == expected
+
+
+def test_set_params_that_cannot_read_its_checkpoint_changes_nothing(publish, tmp_path):
+    encoder = SentenceEncoder.from_pretrained(publish("BertModel")[0])
+    model, params = encoder.model, encoder.get_params()
+    (tmp_path / "empty").mkdir()
+    with pytest.raises((OSError, ValueError), match=r"config\.json"):
+        encoder.set_params(normalize=True, pretrained=str(tmp_path / "empty"))
+    assert encoder.model is model
+    assert encoder.get_params() == params
 
 
 @pytest.mark.filterwarnings("ignore:.*were cut")
@@ -75,7 +114,7 @@ def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
         vectors = encoder.encode(texts)
     assert vectors[0].allclose(vectors[1], atol=1e-5) and vectors[0].allclose(vectors[2], atol=1e-5)
     for endless in (texts[1], "a" + "\u0301" * 100_000):
-        assert len(encoder._input._needed(endless)) <= 32_000
+        assert len(encoder._value.tokenizer._needed(endless)) <= 32_000
 
 
 @pytest.mark.parametrize("kind", ["GPT2LMHeadModel", "LlamaForCausalLM", "Qwen2ForCausalLM"])

@@ -29,8 +29,8 @@ def continuations(peer):
 def check_generator(generator, answers):
     for prompt, (ids, logits, new) in zip(PROMPTS, answers, strict=True):
         assert_close(generator.model.logits([ids]), logits, atol=ATOL)
-        (found,) = generator.model.generate([ids], 8, end_id=generator._ends())
-        assert found == [i for i in new if i not in generator._ends()]
+        (found,) = generator.model.generate([ids], 8, end_id=generator._value.ends)
+        assert found == [i for i in new if i not in generator._value.ends]
         assert generator._prompt_ids(prompt) == ids
     streamed = ["".join(generator.stream(prompt, 8, temperature=0)) for prompt in PROMPTS]
     assert generator.generate(PROMPTS, 8, temperature=0) == streamed
@@ -136,11 +136,11 @@ def test_every_end_token_and_the_checkpoints_defaults(publish, edit_json):
 
 def test_streamed_pieces_keep_their_spaces(publish, recorded):
     folder, peer = publish("LlamaForCausalLM")
-    pieces = TextGenerator.from_pretrained(folder)._pieces
+    tokenizer = TextGenerator.from_pretrained(folder)._value.tokenizer
     ids = recorded(lambda: peer.tokenizer.encode("the 猫 sat  on</s> a", add_special_tokens=False))
     text = recorded(lambda: peer.tokenizer.decode(ids, skip_special_tokens=True))
-    assert "".join(pieces.decode_as_they_come(ids, runs_on=False)) == text
-    chunks = list(pieces.decode_as_they_come(ids))
+    assert "".join(tokenizer.decode_as_they_come(ids, runs_on=False)) == text
+    chunks = list(tokenizer.decode_as_they_come(ids))
     assert ("".join(chunks), "猫" in chunks) == (f" {text}", True)
 
 
