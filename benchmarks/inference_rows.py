@@ -13,7 +13,7 @@ import llama_peer
 import numpy as np
 import peers
 from limits import limits
-from published import GPT2, MINILM
+from published import GPT2, MINILM, PROSE
 from timing import Row, Timer, timer
 
 import fwmatrix
@@ -22,11 +22,6 @@ from transformer.pretrained.folder import Folder
 
 ONNX_EXPORT = "Xenova/all-MiniLM-L6-v2"
 PROMPT, NEW_TOKENS = [464, 26450, 373, 2739], 48
-PROSE = (
-    "The ferry was late again, so we walked along the harbour wall and watched the boats come in. "
-    "A man was mending nets beside the old customs house, and he told us that the weather would "
-    "turn before evening. We did not believe him, but by five o'clock it was raining hard. "
-)
 _converted = tempfile.TemporaryDirectory()
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from ids to the mean of each row's last vectors
@@ -95,7 +90,7 @@ def encoding() -> Iterator[Row]:
         ("int8", [(32, 32, 1.2), (29, 35, 1.2)]),
     ]:
         encoder = SentenceEncoder.from_pretrained(MINILM, precision=precision)
-        start, *words, end = encoder._input.encode([PROSE * 2])[0]
+        start, *words, end = encoder._value.tokenizer.encode([PROSE * 2])[0]
         model = encoder.model
         weights = sum(p.stored.size for block in model.blocks for p in block.parameters().values())
         for rows, length, target in shapes:
@@ -103,7 +98,7 @@ def encoding() -> Iterator[Row]:
             ours = partial(model.embed, ids.tolist())
             check = partial(_checked, precision=precision, ids=ids, expected=np.asarray(ours()))
             sides = {name: partial(check, load) for name, load in loaders.items()}
-            operations = 2 * ids.size * (weights + 2 * length * model.d_model * model.num_layers)
+            operations = 2 * ids.size * (weights + 2 * length * model.d_model * len(model.blocks))
             floor = limits().floor(operations, precision, weights * np.dtype(precision).itemsize)
             work = f"MiniLM, {rows} x {length} tokens, {precision}"
             yield Row(work, timer(ours), sides, target, floor, work * (length % 16 == 0))
@@ -123,7 +118,7 @@ def generating() -> Iterator[Row]:
     for precision, target in [("float32", 1), ("int8", 2)]:
         generator = TextGenerator.from_pretrained(GPT2, precision=precision)
         ours = partial(generator.model.generate, [PROMPT], NEW_TOKENS)
-        tokens = list(map(generator._pieces.tokenizer.id_to_token, PROMPT))
+        tokens = list(map(generator._value.tokenizer.backend.id_to_token, PROMPT))
         (expected,) = ours()
         ctranslate2 = partial(_ctranslate2_generation, precision, tokens, expected)
         llama = partial(llama_peer.generation, GPT2, precision, PROMPT, expected)

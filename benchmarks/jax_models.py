@@ -8,6 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import transformer
+from fwmatrix import nn
+
+
+def _sinusoids(length: int, d_model: int) -> np.ndarray:
+    return np.asarray(nn.sinusoidal_positions(length, d_model), np.float32)
 
 
 def _loss(ours: Any, w: dict[str, Any], ids: Any, targets: Any) -> Any:
@@ -18,7 +23,7 @@ def _loss(ours: Any, w: dict[str, Any], ids: Any, targets: Any) -> Any:
         return jax.nn.standardize(x, epsilon=1e-5) * w[f"{name}.gamma"] + w[f"{name}.beta"]
 
     causal, (rows, length) = isinstance(ours, transformer.LanguageModel), ids.shape
-    positions = w["positions.weight"] if causal else np.asarray(ours.positions.table)
+    positions = w["positions.weight"] if causal else _sinusoids(length, ours.d_model)
     x = (ours.embedding.scale * w["embedding.weight"][ids] + positions[:length]).reshape(
         ids.size, -1
     )

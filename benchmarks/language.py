@@ -62,7 +62,7 @@ def recipe(folder: Path) -> Iterator[Line]:
 
 
 def defaults(folder: Path) -> Iterator[Line]:
-    """The recipe "adam" to its end, and then the default one for under half of that time."""
+    """Adam to its end, and then Muon, the default, for under half of that time."""
     spanish = sorted(
         set(read_pairs(folder / "tatoeba/spa.txt")[1]), key=lambda s: crc32(s.encode())
     )
@@ -153,7 +153,7 @@ def rounding(folder: Path) -> Iterator[Line]:
     """Over the second halves of eight windows of 512 tokens, as llama.cpp's own tool does."""
     for name in SMOLLM, LARGER_SMOLLM:
         exact, title = TextGenerator.from_pretrained(name), name.partition("/")[2]
-        ids = exact._pieces.encode([shakespeare(folder)[1][:20_000]])[0]
+        ids = exact._value.tokenizer.encode([shakespeare(folder)[1][:20_000]])[0]
         windows = [ids[start : start + 512] for start in range(0, 8 * 512, 512)]
         expected = [_log_probs(_logits(exact, window)) for window in windows]
         for precision, targets in ("int8", ("0.01", "")), ("int4", ("3/4", "5% more")):
@@ -216,7 +216,7 @@ def memory(folder: Path) -> Iterator[Line]:
 
 def flatness(folder: Path) -> Iterator[Line]:
     model, times = TextGenerator.from_pretrained(GPT2).model, []
-    for _ in search.steps(model._start(1), [[0]], search.Picking([1020], None)):
+    for _ in search.steps(model._start(1), [[0]], search.Greedy([1020], None)):
         times.append(time.perf_counter())
     gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)]
     measured = ", ".join(f"{statistics.median(gaps[i - 10 : i + 10]):.1f}" for i in (10, 500, 1000))

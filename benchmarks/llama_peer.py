@@ -47,7 +47,8 @@ def _tensors(model: Any, is_llama: bool) -> Iterator[tuple[str, Any]]:
         values = values.T if name.startswith("blocks") else values
         name = re.sub("|".join(_NAMES), lambda found: _NAMES[found[0]], name)
         if is_llama and "attn_qkv" in name:
-            size, queries = model.d_model // model.n_heads, values[: model.d_model]
+            size = model.d_model // model.blocks[0].attention.n_heads
+            queries = values[: model.d_model]
             keys, values = np.split(values[model.d_model :], 2)
             for part, turned in ("q", queries), ("k", keys):  # it turns neighbours, not halves
                 interleaved = turned.reshape(-1, 2, size // 2, model.d_model).swapaxes(1, 2)
@@ -62,27 +63,27 @@ def _tensors(model: Any, is_llama: bool) -> Iterator[tuple[str, Any]]:
 def _write(path: Path, name: str, kind: Any) -> None:
     import gguf
 
-    generator = TextGenerator.from_pretrained(name)
-    model, config = generator.model, generator._source["config.json"]
+    fitted = TextGenerator.from_pretrained(name)._value
+    model, config = fitted.model, fitted.source["config.json"]
     is_llama = config["model_type"] == "llama"
     writer = gguf.GGUFWriter(path, config["model_type"])
-    writer.add_block_count(model.num_layers)
+    writer.add_block_count(len(model.blocks))
     writer.add_context_length(model.max_seq_len)
     writer.add_embedding_length(model.d_model)
     writer.add_feed_forward_length(model.blocks[0].feed_forward.linear2.weight.shape[0])
-    writer.add_head_count(model.n_heads)
+    writer.add_head_count(model.blocks[0].attention.n_heads)
     if is_llama:
         writer.add_head_count_kv(config["num_key_value_heads"])
         writer.add_rope_freq_base(config["rope_theta"])
         writer.add_layer_norm_rms_eps(model.final_norm.eps)
     else:
         writer.add_layer_norm_eps(model.final_norm.eps)
-    pieces = json.loads(generator._pieces.to_json())["model"]
+    bpe = json.loads(fitted.tokenizer.backend.to_str())["model"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm" if is_llama else "gpt-2")
-    writer.add_token_list(sorted(pieces["vocab"], key=pieces["vocab"].get))
-    writer.add_token_merges([" ".join(pair) for pair in pieces["merges"]])
-    writer.add_eos_token_id(generator._marks[1])
+    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
+    writer.add_eos_token_id(fitted.end_id)
     for theirs, values in _tensors(model, is_llama):
         own = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
         writer.add_tensor(theirs, gguf.quantize(np.ascontiguousarray(values), own), raw_dtype=own)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from inference_rows import PROSE
 from limits import limits
 from llama_peer import KINDS, Peer
-from published import LARGER_SMOLLM, SMOLLM
+from published import LARGER_SMOLLM, PROSE, SMOLLM
 from timing import Row, Timer, timer
 
 from fwmatrix import Matrix, nn
@@ -23,11 +22,11 @@ TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.3}
 def _ours(model: Any, known: list[int], fed: list[int], count: int) -> Timer:
     """The time to read `fed` and write `count` tokens, when `known` is in the cache."""
     state = model._start(1)
-    search.decode(state, [known + fed], search.Picking([1], None))
+    search.decode(state, [known + fed], search.Greedy([1], None))
 
     def write() -> None:
         state.truncate(len(known))
-        search.decode(state, [fed], search.Picking([count], None))
+        search.decode(state, [fed], search.Greedy([count], None))
 
     return timer(write)
 
@@ -47,7 +46,7 @@ def _theirs(name: str, precision: str, flash: bool, *work: Any) -> Timer:
 def _rows(name: str) -> Iterator[Row]:
     for precision, target in TARGETS.items():
         llm = TextGenerator.from_pretrained(name, precision=precision)
-        ids = llm._pieces.encode([PROSE * 100])[0]
+        ids = llm._value.tokenizer.encode([PROSE * 100])[0]
         read = NEW_TOKENS * sum(p.stored.nbytes for p in llm.model.parameters().values())
         works = [
             (f"{NEW_TOKENS} tokens", ids[:16], ids[16:17], NEW_TOKENS, target, read),

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from transformer import Adam, Classifier, LanguageModel
-from transformer.training.losses import Tally
+from transformer.training.losses import Metrics
 from transformer.training.processes import MpiProcesses
 
 Line = tuple[str, str]  # the work, and what was measured
@@ -121,7 +121,7 @@ def share(width: str) -> None:
 
     team, parameters, start = MpiProcesses(), list(model.parameters().values()), time.perf_counter()
     for _ in range(100):
-        team.combine(parameters, Tally(count=1), 0)
+        team.combine(parameters, Metrics(count=1), 0)
     if team.rank == 0:
         print(1000 * step, 10 * (time.perf_counter() - start), model.count_params())
 

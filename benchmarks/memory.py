@@ -37,8 +37,12 @@ _GROWTH = {
         "work = partial(model.fit, x, y, epochs=1, verbose=False)"
     ),
     "Attention and its backward, from 1,000 to 10,000 tokens": (
-        "from fwmatrix import Matrix, nn; x = Matrix.normal(1000 * {}, 384, dtype='float32')\n"
-        "work = lambda: nn.self_attention_backward(nn.self_attention(x, 4), x, 4)"
+        "from fwmatrix import Matrix, Tape, nn\n"
+        "x = Matrix.normal(1000 * {}, 384, dtype='float32')\n"
+        "def work():\n"
+        "    with Tape() as tape:\n"
+        "        y = nn.self_attention(tape.watch(x), 4)\n"
+        "    tape.gradient(y, x, y)"
     ),
 }
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import transformer
+from fwmatrix.nn import sinusoidal_positions
 
 
 def _parameter(values: Any) -> nn.Parameter:
@@ -44,7 +45,8 @@ class Encoder(nn.Module):
     def __init__(self, ours: transformer.Transformer) -> None:
         super().__init__()
         self.embedding, self.projection = _embedding(ours.embedding), _linear(ours.projection)
-        self.positions = _parameter(ours.positions.table).data
+        table = sinusoidal_positions(ours.max_seq_len, ours.d_model, dtype=ours.dtype)
+        self.positions = _parameter(table).data
         self.blocks = nn.Sequential(*(Block(block, ours.d_model) for block in ours.blocks))
 
     def forward(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -18,9 +18,11 @@ from limits import limits
 from timing import Row, Timer, timer
 
 from transformer import Adam, Classifier, LanguageModel, LSTMSeq2Seq, Transformer
+from transformer.fivewin import CrossEntropyLoss
 
 # So low that no side learns its one batch by heart, and slows down on subnormal gradients.
 RATE = 1e-5
+FIVEWIN_COST = 1.3  # the most that FiveWin's loop may take, over train_step
 # A class, its sizes, the batch's shape, the target, and its name in the chart. After each that has
 # one comes a neighbour whose sizes fit no tile.
 STEPS = [
@@ -70,6 +72,32 @@ def steps() -> Iterator[Row]:
         work = f"step: `{cls.__name__}{sizes}`, {shape[0]} x {shape[1]}"
         floor = limits().floor(_operations(model, *shape))
         yield Row(work, timer(ours), sides, target, floor, headline)
+    yield _fivewin_row()
+
+
+def fivewin_step(model: Transformer, x: Any, y: Any) -> Callable[[], float]:
+    """The five calls of FiveWin's loop, as a function that returns the loss."""
+    src, targets, optimizer = x.tolist(), y.tolist(), Adam(lr=RATE)
+    pos = [list(range(len(row))) for row in src]
+
+    def step() -> float:
+        loss, d_output = CrossEntropyLoss(model.forward(src, pos), targets)
+        model.backward(d_output, targets, src, pos)
+        optimizer.step(model)
+        model.zero_grad()
+        return loss
+
+    return step
+
+
+def _fivewin_row() -> Row:
+    cls, sizes, shape, *_ = STEPS[0]
+    model, x, y = example(cls, sizes, shape)
+    loop = fivewin_step(copy.deepcopy(model), x, y)
+    fused = partial(model.train_step, x.tolist(), y.tolist(), Adam(lr=RATE))
+    np.testing.assert_allclose([loop() for _ in range(3)], [fused() for _ in range(3)], rtol=1e-5)
+    work = f"FiveWin's loop: `{cls.__name__}{sizes}`, {shape[0]} x {shape[1]}"
+    return Row(work, timer(loop), {"`train_step`": partial(timer, fused)}, 1 / FIVEWIN_COST)
 
 
 def _peer(losses: list[float], model: Any, x: Any, y: Any, module: str, **options: Any) -> Timer:

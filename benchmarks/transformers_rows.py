@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import peers
-from inference_rows import PROSE
-from published import RERANKER, SMOLLM
+from published import PROSE, RERANKER, SMOLLM
 from timing import Row, Timer, timer
 
 from fwmatrix import Generator
 from transformer import Adam, CrossEncoder, TextGenerator
-from transformer.layers.adapters import add_adapters
+from transformer.layers.lora import add_adapters
 
 NEW_TOKENS, RANK, RATE = 64, 8, 1e-4
 
@@ -25,7 +24,7 @@ def _smollm() -> Any:
 
 def chatting() -> Iterator[Row]:
     llm = TextGenerator.from_pretrained(SMOLLM)
-    prompt = llm._pieces.encode([PROSE])[0][:32]
+    prompt = llm._value.tokenizer.encode([PROSE])[0][:32]
     ours = partial(llm.model.generate, [prompt], NEW_TOKENS)
 
     def prepare() -> Timer:
