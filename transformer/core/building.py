@@ -7,7 +7,7 @@ from transformer import migrations
 
 from .arguments import Arguments
 from .checkpoint import Checkpoint, check_shapes, label_of
-from .classes import class_named
+from .classes import bare, class_named
 from .module import Module, as_dtype
 from .parameter import Packing, Parameter, weights_to_be_loaded
 from .structure import held_by, place
@@ -63,7 +63,7 @@ def _new(entry: Json) -> Module:
     try:
         kind = class_named(entry, Module)
         if not entry["constructed"]:
-            return object.__new__(kind)
+            return bare(kind)
         args, kwargs = Arguments(**entry["arguments"])
         return kind(*decode(args), **{name: decode(value) for name, value in kwargs.items()})
     except NotPlainError as error:

@@ -48,4 +48,14 @@ def reduce_by_name(item: object) -> tuple[Callable[[str], object], tuple[str], o
 
 def blank(name: str) -> object:
     """An instance with no state yet. Pickles name this function, so it must stay here."""
-    return object.__new__(getattr(sys.modules["transformer"], name))
+    return bare(getattr(sys.modules["transformer"], name))
+
+
+def bare(cls: type[Base]) -> Base:
+    """An instance whose constructor has not run.
+
+    It gets a dict of its own, as the one that `vars` would make is several times slower to read.
+    """
+    instance = object.__new__(cls)
+    object.__setattr__(instance, "__dict__", {})
+    return instance

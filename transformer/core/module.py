@@ -12,6 +12,7 @@ from transformer import migrations
 from . import checkpoint
 from .arguments import Arguments
 from .checks import check_precision
+from .classes import bare
 from .mode import TRAINING
 from .packing import pack_model
 from .parameter import Packing, Parameter
@@ -53,7 +54,7 @@ class Module:
             raise _own_backward(cls)
 
     def __new__(cls: type[Same], *args: object, **kwargs: object) -> Same:
-        module = super().__new__(cls)
+        module = bare(cls)
         vars(module)["_arguments"] = Arguments.of(cls, args, kwargs)
         return module
 

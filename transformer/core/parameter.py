@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from fwmatrix import Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
 
+from .classes import bare
 from .mode import setting
 from .types import Json, Weights
 
@@ -73,6 +74,9 @@ class Parameter:
     """
 
     stored: Weights = _Stored()  # type: ignore[assignment]
+
+    def __new__(cls, *args: object, **kwargs: object) -> "Parameter":
+        return bare(cls)
 
     def __init__(self, value: MatrixLike, *, trainable: bool = True) -> None:
         self.stored = Matrix(value)  # what layers hand to kernels

@@ -22,5 +22,6 @@ from .positions import (
     PositionalEncoding,
     RelativePositions,
     check_length,
+    counted,
     highest_position,
 )

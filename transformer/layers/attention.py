@@ -11,7 +11,7 @@ from .dropout import Dropout
 from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
 from .norm import RMSNorm
-from .positions import Positions, rotated, rotated_from
+from .positions import Positions, sinusoids
 
 
 class MultiHeadBase(Module):
@@ -45,7 +45,7 @@ class MultiHeadBase(Module):
         size = head_size or d_model // self.n_heads
         return size * self.n_heads, size * (self.kv_heads or self.n_heads)
 
-    def _kernel_options(self, **options: object) -> Json:
+    def _kernel_options(self, options: Json) -> Json:
         options["kv_heads"], options["scale"] = self.kv_heads, self.scale
         if self.dropout and self.training:
             options |= {"dropout": self.dropout.rate, "seed": self.dropout.generator}
@@ -128,9 +128,9 @@ class MultiHeadAttention(MultiHeadBase):
             qkv = self._rotated(qkv, lengths, cache, positions)
         elif positions is not None:
             raise TypeError("positions are for an attention that is rotary")
-        options = self._kernel_options(
-            lengths=lengths, causal=self.causal, mask=mask, relative_bias=relative_bias
-        )
+        options = self._kernel_options({"lengths": lengths, "causal": self.causal})
+        if mask is not None or relative_bias is not None:
+            options |= {"mask": mask, "relative_bias": relative_bias}
         if cache is None and not is_watched():
             return self.output.forward(nn.self_attention(qkv, self.n_heads, **options))
         d = self.n_heads * self._head_size(qkv)
@@ -164,6 +164,10 @@ class MultiHeadAttention(MultiHeadBase):
     ) -> Matrix:
         turned = self.n_heads + (self.kv_heads or self.n_heads)
         frequencies = self.rotary_frequencies or self._head_size(qkv)
-        if cache is None or lengths is None or positions is not None:
-            return rotated(qkv, turned, frequencies, lengths, positions)
-        return rotated_from(qkv, turned, frequencies, lengths, cache.lengths or [0] * len(lengths))
+        angles = sinusoids(
+            qkv, frequencies, lengths, positions, starts=cache.lengths if cache else ()
+        )
+        if angles.ndim == 2:
+            return nn.rotary(qkv, angles, turned)
+        flat, angles = qkv.reshape(-1, qkv.shape[-1]), angles.reshape(-1, angles.shape[-1])
+        return nn.rotary(flat, angles, turned).reshape(qkv.shape)

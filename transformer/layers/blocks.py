@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core import Lengths, Module, Seed, check_choice, given
+from transformer.core import Lengths, Module, Seed, bare, check_choice, given
 
 from .attention import MultiHeadAttention
 from .cache import KeyValueCache
@@ -39,7 +39,7 @@ class Block(Module):
         seed: Seed = None,
     ) -> Same:
         """From its attention, any cross-attention and its feed-forward, and a norm for each."""
-        block = object.__new__(cls)
+        block = bare(cls)
         block._assemble(steps, norms, norm_first, dropout, Generator(seed))
         return block
 

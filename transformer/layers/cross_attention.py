@@ -94,7 +94,7 @@ class CrossAttention(MultiHeadBase):
         memory_lengths: Lengths = None,
         cache: KeyValueCache | None = None,
     ) -> Matrix:
-        q, options = self.query.forward(x), self._kernel_options(lengths=lengths)
+        q, options = self.query.forward(x), self._kernel_options({"lengths": lengths})
         if cache is None:
             keys_values, options["key_lengths"] = self.key_value.forward(memory), memory_lengths
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))

@@ -1,6 +1,7 @@
 """Positions: added to a token's vector or to its scores, or turning its queries and keys."""
 
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 
 from fwmatrix import Matrix, asmatrix, nn, outer, stack
 from fwmatrix.typing import DType, DTypeLike, MatrixLike
-from transformer.core import Lengths, Module, Parameter, Seed, Weights, check_sizes
+from transformer.core import Lengths, Module, Parameter, Seed, check_sizes
 
 Positions: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | None
 Frequencies: TypeAlias = int | tuple[float, ...]  # a width stands for the usual ones
@@ -31,8 +32,7 @@ class PositionalEncoding(Module):
         self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
     ) -> Matrix:
         x = asmatrix(x, self.dtype)
-        positions, needed = checked_positions(x, lengths, positions, self.max_seq_len)
-        return _added(x, _angles(1 << needed.bit_length(), self.d_model, self.dtype), positions)
+        return _added(x, sinusoids(x, self.d_model, lengths, positions, self.max_seq_len))
 
 
 class LearnedPositions(Module):
@@ -57,8 +57,11 @@ class LearnedPositions(Module):
         self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
     ) -> Matrix:
         x = asmatrix(x, self.dtype)
-        positions, _ = checked_positions(x, lengths, positions, self.weight.shape[0])
-        return _added(x, self.weight.stored, positions)
+        if positions is None:
+            positions = counted(_checked_lengths(x, lengths, self.weight.shape[0]))
+        else:
+            highest_position(positions, self.weight.shape[0])
+        return _added(x, nn.embedding(self.weight.stored, positions))
 
 
 class RelativePositions(Module):
@@ -107,32 +110,30 @@ def _buckets(furthest: int, count: int, reach: int, causal: bool) -> list[int]:
     return away[::-1] + [0 if causal else count + each for each in away[1:]]
 
 
-def rotated(
-    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Lengths, positions: Positions
+def sinusoids(
+    x: Matrix,
+    frequencies: Frequencies,
+    lengths: Lengths,
+    positions: Positions,
+    limit: int = sys.maxsize,
+    starts: Sequence[int] = (),
 ) -> Matrix:
-    """`nn.rotary` of x's first heads, with the positions of PositionalEncoding."""
-    positions, needed = checked_positions(x, lengths, positions, sys.maxsize)
-    angles = nn.embedding(_angles(1 << needed.bit_length(), frequencies, x.dtype), positions)
-    if angles.ndim == 2:
-        return nn.rotary(x, angles, n_heads)
-    flat = nn.rotary(x.reshape(-1, x.shape[-1]), angles.reshape(-1, angles.shape[-1]), n_heads)
-    return flat.reshape(x.shape)
-
-
-def rotated_from(
-    x: Matrix, n_heads: int, frequencies: Frequencies, lengths: Sequence[int], starts: list[int]
-) -> Matrix:
-    """The same for flat sequences that go on from those positions."""
-    return nn.rotary(x, _next_angles(frequencies, x.dtype, tuple(lengths), tuple(starts)), n_heads)
+    """A row of `_angles` for each token. Without `positions`, they count from `starts`, or 0."""
+    if positions is None:
+        return _counted_sinusoids(
+            frequencies, x.dtype, _checked_lengths(x, lengths, limit), *starts
+        )
+    room = 1 << highest_position(positions, limit).bit_length()  # so that few tables are ever made
+    return nn.embedding(_angles(room, frequencies, x.dtype), positions)
 
 
 @lru_cache(4)  # every layer asks for the same
-def _next_angles(
-    frequencies: Frequencies, dtype: DType, lengths: tuple[int, ...], starts: tuple[int, ...]
+def _counted_sinusoids(
+    frequencies: Frequencies, dtype: DType, lengths: tuple[int, ...], *starts: int
 ) -> Matrix:
-    positions = [start + i for start, n in zip(starts, lengths, strict=True) for i in range(n)]
-    table = _angles(1 << max(positions, default=0).bit_length(), frequencies, dtype)
-    return nn.embedding(table, positions)
+    positions = counted(lengths, starts)
+    room = 1 << max(positions, default=0).bit_length()
+    return nn.embedding(_angles(room, frequencies, dtype), positions)
 
 
 @lru_cache(16)
@@ -144,21 +145,21 @@ def _angles(length: int, frequencies: Frequencies, dtype: DType) -> Matrix:
     return Matrix(stack([angles.sin(), angles.cos()], axis=-1).reshape(length, -1), dtype)
 
 
-def checked_positions(
-    x: Matrix, lengths: Lengths, positions: Positions, limit: int
-) -> tuple[Sequence[Any], int]:
-    """Each token's position, and one more than the highest."""
+def _checked_lengths(x: Matrix, lengths: Lengths, limit: int) -> tuple[int, ...]:
     if x.ndim < 2:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
-    if positions is not None:
-        return positions, highest_position(positions, limit) + 1
-    lengths = x.shape[-2:-1] if lengths is None else lengths
-    check_length(longest := max(lengths) if len(lengths) else 0, limit)
-    return list(chain.from_iterable(map(range, lengths))), longest
+    lengths = x.shape[-2:-1] if lengths is None else tuple(lengths)
+    check_length(max(lengths or [0]), limit)
+    return lengths
 
 
-def _added(x: Matrix, table: Weights, positions: Sequence[Any]) -> Matrix:
-    encoded = nn.embedding(table, positions)
+def counted(lengths: Sequence[int], starts: Sequence[int] = ()) -> list[int]:
+    """Each token's position, in flat sequences that go on from `starts`, or from 0."""
+    starts = starts or [0] * len(lengths)
+    return list(chain.from_iterable(map(range, starts, map(operator.add, starts, lengths))))
+
+
+def _added(x: Matrix, encoded: Matrix) -> Matrix:
     if (shape := encoded.shape) != x.shape and shape != x.shape[-2:]:
         raise ValueError(f"positions of shape {shape} do not fit x of shape {x.shape}")
     return x + encoded

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from transformer.core import IdRows, warn
-from transformer.layers import check_length, highest_position
+from transformer.layers import check_length, counted, highest_position
 from transformer.text.encoder_tokenizer import TypedIds
 from transformer.training import plain_rows
 
@@ -23,21 +23,17 @@ class TokenBatch(NamedTuple):
     def following(cls, rows: list[list[int]], starts: list[int]) -> "TokenBatch":
         """Of rows whose first tokens have these positions."""
         lengths = list(map(len, rows))
-        positions = chain.from_iterable(map(range, starts, map(operator.add, starts, lengths)))
-        return cls(list(chain.from_iterable(rows)), lengths, list(positions))
+        return cls(list(chain.from_iterable(rows)), lengths, counted(lengths, starts))
 
     def holds(self, other: "TokenBatch") -> bool:
         """Whether `other` is this batch; positions that it leaves out are taken to be these."""
         if (self.ids, self.lengths, self.types) != (other.ids, other.lengths, other.types):
             return False
-        if other.positions is None or other.positions == self.positions:
-            return True
-        counted = chain.from_iterable(map(range, self.lengths))
-        return self.positions is None and other.positions == list(counted)
+        return other.positions in (None, self.positions or counted(self.lengths))
 
     def within(self, max_seq_len: int) -> "TokenBatch":
         """Itself, if no sequence is longer than that and no position beyond it."""
-        check_length(max(self.lengths, default=0), max_seq_len)
+        check_length(max(self.lengths or [0]), max_seq_len)
         if self.positions:
             highest_position(self.positions, max_seq_len)
         return self
@@ -62,15 +58,17 @@ def flatten(
         places, types = (
             each and list(map(operator.getitem, each, spans)) for each in (places, types)
         )
-    ids = list(chain.from_iterable(rows))
-    return TokenBatch(ids, list(map(len, rows)), _joined(places), _joined(types))
-
-
-def _joined(rows: list[Row] | None) -> list[int] | None:
-    return None if rows is None else list(chain.from_iterable(rows))
+    return TokenBatch(
+        list(chain.from_iterable(rows)),
+        list(map(len, rows)),
+        None if places is None else list(chain.from_iterable(places)),
+        None if types is None else list(chain.from_iterable(types)),
+    )
 
 
 def id_lists(batch: IdRows, name: str) -> list[Row]:
+    if type(batch) is list and set(map(type, batch)) == {list}:  # the usual case, at once
+        return batch
     rows = plain_rows(batch, name)
     for row in rows:
         if isinstance(row, (list, tuple, range)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core import IdRows, Module, Seed, as_rows, bypassable, check_sizes
+from transformer.core import IdRows, Module, Seed, as_rows, bare, bypassable, check_sizes
 from transformer.layers import Linear, Pooling, watch_attention
 from transformer.training import Column, Model, Objective, Prediction
 
@@ -225,7 +225,7 @@ class Classifier(Transformer):
         cls, stack: Stack, projection: Linear, max_seq_len: int, *, multilabel: bool = False
     ) -> "Classifier":
         """It projects the mean of the stack's features."""
-        model = object.__new__(cls)
+        model = bare(cls)
         model._assemble(stack, Pooling(dtype=projection.dtype), projection, max_seq_len)
         model.num_classes, model.multilabel = projection.weight.shape[1], multilabel
         return model

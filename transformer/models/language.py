@@ -7,7 +7,7 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.typing import DTypeLike
-from transformer.core import IdRows, Module, Seed, bypassable, check_sizes
+from transformer.core import IdRows, Module, Seed, bare, bypassable, check_sizes
 from transformer.decoding import search as searches
 from transformer.decoding.states import Sliding
 from transformer.layers import (
@@ -91,7 +91,7 @@ class LanguageModel(Model):
     @classmethod
     def from_parts(cls, stack: Stack, projection: Module, max_seq_len: int) -> "LanguageModel":
         """The stack's blocks must be causal, and may all differ."""
-        model = object.__new__(cls)
+        model = bare(cls)
         model._stack, model.projection, model.dtype = stack, projection, projection.dtype
         model.vocab_size, model.d_model = stack.table_shape
         model.max_seq_len, model.pad_id = max_seq_len, None

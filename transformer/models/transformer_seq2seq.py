@@ -7,7 +7,7 @@ from typing import Any
 
 from fwmatrix import Generator, Matrix
 from fwmatrix.typing import DTypeLike
-from transformer.core import Module, Seed
+from transformer.core import Module, Seed, bare
 from transformer.decoding.states import Cache
 from transformer.layers import DecoderBlock, Embedding, KeyValueCache, Linear, TiedProjection
 
@@ -99,7 +99,7 @@ class TransformerSeq2Seq(Seq2Seq):
         output_scale: float = 1.0,
     ) -> "TransformerSeq2Seq":
         """The decoder's blocks take the encoder's output, as a DecoderBlock does."""
-        model = object.__new__(cls)
+        model = bare(cls)
         (sources, model.d_model), (targets, _) = encoder.table_shape, decoder.table_shape
         Seq2Seq.__init__(model, sources, targets, None, projection.dtype)
         model._source, model._target, model.projection = encoder, decoder, projection

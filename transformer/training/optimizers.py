@@ -60,7 +60,10 @@ class Optimizer:
         for p, gradient in zip(parameters, gradients, strict=True):
             state = self._states.get(p) or self._start(p, model)
             state.steps += 1
-            work.append((p.value, gradient, *state.moments, state.steps))
+            weights = p.stored
+            if type(weights) is not Matrix:  # a test is cheaper than the call that unpacks
+                weights = p.value
+            work.append((weights, gradient, *state.moments, state.steps))
         self._update(work, rate, scale)
         self.steps += 1
 
