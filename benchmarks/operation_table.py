@@ -188,7 +188,7 @@ NOT_UNIQUE = ("empty", "uniform", "normal", "null_space")
 ELSEWHERE = {
     *("rref", "save", "load", "view", "plot", "to_latex", "load_matrices", "open_matrices"),
     *("save_matrices", "grad", "value_and_grad", "custom_gradient", "Tape", "Generator", "seed"),
-    *("get_num_threads", "set_num_threads", "show_config", "tables", "tape", "testing"),
+    *("get_num_threads", "set_num_threads", "show_config", "tables", "testing"),
 }
 
 

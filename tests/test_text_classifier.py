@@ -203,7 +203,7 @@ def test_a_refused_fit_leaves_the_old_model(classifier, texts, labels, options, 
 
 def test_other_mistakes(classifier, tmp_path):
     for call in (lambda c: c.predict(["a"]), lambda c: c.save(tmp_path / "model")):
-        with pytest.raises(ValueError, match="call fit first"):
+        with pytest.raises(ValueError, match="call fit or from_pretrained first"):
             call(TextClassifier())
     with pytest.raises(TypeError, match="single string"):
         classifier.predict("suppe")

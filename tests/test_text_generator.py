@@ -120,7 +120,7 @@ def test_validation_keeps_the_best_weights_and_a_seed_fixes_them():
         (lambda _: small().fit(TEXT.encode()), "not a bytes; read a file first"),
         (lambda _: small().fit(TEXT, validation=2), "between 0 and 1"),
         (lambda _: small(tokens="words").fit(TEXT), "words"),
-        (lambda _: small().generate(), "call fit first"),
+        (lambda _: small().generate(), "call fit or from_pretrained first"),
         (lambda g: g.stream(["Un"]), "one string"),
         (lambda g: g.stream(temperature=-1), "temperature"),
         (lambda g: g.stream(stop=""), "cannot be empty"),

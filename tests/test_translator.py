@@ -137,7 +137,7 @@ def test_long_pairs_are_left_out_with_a_warning():
         (lambda: small("gru").fit(["a"], ["b"]), "architecture"),
         (lambda: small(vocab_size=10).fit(["a"], ["b"]), "at least 256"),
         (lambda: small(max_seq_len=1).fit(["a b"], ["b"]), "every pair is longer"),
-        (lambda: small().translate(["a"]), "call fit first"),
+        (lambda: small().translate(["a"]), "call fit or from_pretrained first"),
     ],
 )
 def test_bad_input(call, message):

@@ -130,7 +130,9 @@ def test_a_classifier_and_its_labels(publish, recorded, family):
     )
     classifier = TextClassifier.from_pretrained(folder)
     expected = recorded(lambda: run_peer(peer, peer.model)[0].logits.softmax(-1), ATOL)
-    assert_close(classifier.predict_proba(TEXTS), expected, atol=ATOL)
+    assert classifier.classes_.tolist() == sorted(labels.values())
+    columns = sorted(labels, key=labels.get)
+    assert_close(classifier.predict_proba(TEXTS), expected[:, columns], atol=ATOL)
     assert classifier.predict(TEXTS).tolist() == [labels[i] for i in expected.argmax(1)]
     assert classifier.predict([]).tolist() == []
 
