@@ -43,10 +43,9 @@ def worker(stack: ExitStack, checkout: Path, folder: str, group: str, work: str)
     return one_round
 
 
-def compare(released: Path, group: str, work: str, rounds: int) -> None:
+def compare(released: Path, folder: str, group: str, work: str, rounds: int) -> None:
     """The release goes first, since it writes any file that both sides load."""
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
         theirs, ours = (worker(stack, c, folder, group, work) for c in (released, HERE.parent))
         print(
             measure(Row(work, ours, {"released": lambda: theirs}, TARGET), rounds).line, flush=True
@@ -74,9 +73,10 @@ def main() -> None:
     released, chosen = options.folder.resolve(), options.groups or known
     if timed := [group for group in chosen if group in GROUPS]:
         print(HEADER)
-    for group in timed:
-        for work in GROUPS[group]:
-            compare(released, group, work, options.rounds)
+    with tempfile.TemporaryDirectory() as folder:
+        for group in timed:
+            for work in GROUPS[group]:
+                compare(released, folder, group, work, options.rounds)
     if "memory" in chosen:
         compare_memory(released)
 

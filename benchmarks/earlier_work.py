@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from string import ascii_lowercase
-from typing import Any
 
 from published import MINILM, PROSE, SMOLLM
 from timing import Timer, timer
@@ -69,13 +68,6 @@ def new_translator() -> Callable[[], Translator]:
     return partial(Translator(epochs=1, **QUIET).fit, sources, [s[::-1] for s in sources])
 
 
-def released(fit: Callable[[], Any]) -> Any:
-    """The task as the first side trained it. With the same weights, both write the same text."""
-    if not (path := Path("task.safetensors")).exists():
-        fit().save(path)
-    return transformer.load(path)
-
-
 def classifying() -> Timer:
     return timer(partial(new_classifier()().predict, sentences(2000)))
 
@@ -85,8 +77,10 @@ def writing() -> Timer:
 
 
 def translating(beam_size: int) -> Timer:
-    translator = released(partial(new_translator(), epochs=8))
-    return timer(partial(translator.translate, sentences(32), beam_size=beam_size))
+    """Both sides load what the first has trained, so that they write equally much."""
+    if not (path := Path("translator.safetensors")).exists():
+        new_translator()(epochs=8).save(path)
+    return timer(partial(transformer.load(path).translate, sentences(32), beam_size=beam_size))
 
 
 def encoding(count: int, precision: str) -> Timer:
