@@ -122,13 +122,13 @@ class Transformer(Model):
             raise TypeError("targets are one class each, so a multilabel model needs d_output")
         if src_indices is None and pos_indices is not None:
             raise TypeError("pos_indices needs src_indices beside it")
-        last = self._last_call
-        if src_indices is not None and not (
-            last and last.batch.holds(flatten(src_indices, pos_indices, self.pad_id))
+        last = Call.last_of(self)
+        if src_indices is not None and not last.batch.holds(
+            flatten(src_indices, pos_indices, self.pad_id)
         ):
             inputs = [src_indices] if pos_indices is None else [src_indices, pos_indices]
             again = Transformer.forward if self._overrides_backward() else type(self).forward
-            (Transformer.logits if last and last.gives_logits else again)(self, *inputs)
+            (Transformer.logits if last.gives_logits else again)(self, *inputs)
         Call.last_of(self).backward(d_output, targets)
         vars(self)["_last_call"] = None
 
