@@ -16,7 +16,12 @@ import numpy as np
 import pytest
 
 TESTS = Path(__file__).resolve().parent
-ASKING = [TESTS / "gradients" / "test_rules.py", TESTS / "pretrained"]
+ASKING = [
+    TESTS / "gradients" / "test_rules.py",
+    TESTS / "models" / "test_against_torch.py",
+    TESTS / "models" / "test_seq2seq_against_torch.py",
+    TESTS / "pretrained",
+]
 REMEDY = "run `python tests/references.py` where the peers are installed"
 
 

@@ -1,20 +1,17 @@
-"""The models against PyTorch's own encoder layers, from the same weights, in float64."""
+"""The models against PyTorch's layers or their records, from the same weights, in float64."""
 
 import math
 
 import numpy as np
 import pytest
+from model_references import REFERENCES, F, by_name, joined, torch, with_drawn_weights
 
-from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
 from transformer import SGD, Adam, Classifier, CosineDecay, Transformer, cross_entropy
 
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
-
 # Rounding is near 1e-15. Adam magnifies it by at most lr / eps = 1e6 where a gradient is zero.
 ATOL = 1e-8
-D_MODEL, HEADS, VOCAB, MAX_LEN = 12, 3, 11, 7
+D_MODEL, HEADS, VOCAB, MAX_LEN = 6, 2, 11, 7
 BATCHES = [
     ([[1, 4, 4, 9, 0, 2, 10], [3], [7, 5, 1]], [2, 0, 1]),
     ([[6, 8], [2, 2, 3, 9, 5]], [1, 1]),
@@ -35,9 +32,8 @@ BLOCK_NAMES = {
 }
 
 
-class Peer(torch.nn.Module):
+class Peer:
     def __init__(self, model, norm_first=False, activation="relu"):
-        super().__init__()
         self.embedding = torch.nn.Embedding(VOCAB, D_MODEL)
         self.blocks = torch.nn.ModuleList(
             torch.nn.TransformerEncoderLayer(
@@ -48,8 +44,9 @@ class Peer(torch.nn.Module):
         )  # fmt: skip
         self.final_norm = torch.nn.LayerNorm(D_MODEL) if norm_first else torch.nn.Identity()
         self.projection = torch.nn.Linear(D_MODEL, model.projection.bias.shape[0])
-        self.double()
-        assert len(list(self.parameters())) == len(model.parameters())
+        self.parts = torch.nn.ModuleDict(vars(self)).double()
+        self.parameters, self.names = self.parts.parameters, sorted(model.parameters())
+        assert len(list(self.parameters())) == len(self.names)
         for name, parameter in model.parameters().items():
             self.find(name, "data").copy_(torch.tensor(np.asarray(parameter.value)))
 
@@ -57,16 +54,19 @@ class Peer(torch.nn.Module):
         """The data or grad for one of our names. PyTorch stores linear weights transposed."""
         for ours, theirs in BLOCK_NAMES.items():
             name = name.replace(ours, theirs)
-        tensor = getattr(self.get_parameter(name), field)
+        tensor = getattr(self.parts.get_parameter(name), field)
         return tensor.T if tensor.ndim == 2 and name != "embedding.weight" else tensor
 
-    def forward(self, rows, positions=None):
+    def every(self, field):
+        return joined(self.find(name, field) for name in self.names)
+
+    def __call__(self, rows, positions=None):
         def padded(lists):
             return torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, lists)), batch_first=True)
 
         real = padded([[True] * len(row) for row in rows])
         places = padded(positions or [list(range(len(row))) for row in rows])
-        rates = 10000 ** (-torch.arange(0, D_MODEL, 2, dtype=torch.float64) / D_MODEL)
+        rates = 10000 ** (-torch.arange(0, D_MODEL, 2).double() / D_MODEL)
         angles = places[..., None] * rates
         x = self.embedding(padded(rows)) + torch.stack([angles.sin(), angles.cos()], -1).flatten(2)
         for block in self.blocks:
@@ -75,73 +75,67 @@ class Peer(torch.nn.Module):
         return self.projection(x.sum(1) / real.sum(1, keepdim=True))
 
 
-def pair(cls=Transformer, *classes, **options):
-    model = cls(2, D_MODEL, HEADS, VOCAB, MAX_LEN, *classes, dtype="float64", seed=0, **options)
-    generator = Generator(1)
-    for parameter in model.parameters().values():  # ones and zeros would hide a misplaced term
-        parameter.value += Matrix.normal(parameter.shape, std=0.1, seed=generator)
-    return model, Peer(model, **options)
+def build(cls=Transformer, *classes, **options):
+    model = cls(2, D_MODEL, HEADS, VOCAB, MAX_LEN, *classes, dtype="float64", **options)
+    return with_drawn_weights(model, std=0.3)
 
 
-def assert_same(model, peer, field):
-    for name, parameter in model.parameters().items():
-        ours = parameter.grad if field == "grad" else parameter.value
-        assert_close(ours, peer.find(name, field).numpy(), atol=ATOL)
+def assert_same(model, field, expected):
+    for name, theirs in by_name(model, expected).items():
+        assert_close(getattr(model.parameters()[name], field), theirs, atol=ATOL)
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("fused", [False, True])
 def test_outputs_and_gradients(norm_first, activation, fused):
-    model, peer = pair(norm_first=norm_first, activation=activation)
-    for x, y in BATCHES:  # the second batch adds to the first one's gradients
-        logits = peer(x)
-        expected = F.cross_entropy(logits, torch.tensor(y))
-        expected.backward()
-        assert_close(model.logits(x), logits.detach().numpy(), atol=ATOL)
+    def ask():
+        peer, answers = Peer(model, norm_first, activation), []
+        for x, y in BATCHES:  # the second batch adds to the first one's gradients
+            logits = peer(x)
+            loss = F.cross_entropy(logits, torch.tensor(y))
+            loss.backward()
+            logits = logits.detach()
+            answers.append([logits, logits.softmax(1), loss.item(), peer.every("grad")])
+        return answers
+
+    model = build(norm_first=norm_first, activation=activation)
+    key = f"encoder {activation} norm_first={norm_first}"
+    answers = REFERENCES.answer(key, ask, ["torch"], atol=1e-10)
+    for (x, y), (logits, expected, expected_loss, gradients) in zip(BATCHES, answers, strict=True):
+        assert_close(model.logits(x), logits, atol=ATOL)
         probs = model.forward(x)
-        assert_close(probs, logits.softmax(1).detach().numpy(), atol=ATOL)
+        assert_close(probs, expected, atol=ATOL)
         loss, d_probs = cross_entropy(probs, y)
-        assert loss == pytest.approx(expected.item(), abs=ATOL)
+        assert loss == pytest.approx(expected_loss, abs=ATOL)
         model.backward(None if fused else d_probs, y)
-        assert_same(model, peer, "grad")
+        assert_same(model, "grad", gradients)
 
 
 def test_given_positions():
-    model, peer = pair()
-    x, positions, y = [[1, 2, 3], [4, 5]], [[6, 0, 3], [2, 2]], [0, 9]
-    F.cross_entropy(peer(x, positions), torch.tensor(y)).backward()
+    def ask():
+        peer = Peer(model)
+        F.cross_entropy(peer(x, positions), torch.tensor(y)).backward()
+        return peer.every("grad")
+
+    model, x, positions, y = build(), [[1, 2, 3], [4, 5]], [[6, 0, 3], [2, 2]], [0, 9]
     model.backward(cross_entropy(model.forward(x, positions), y)[1], y, x, positions)
-    assert_same(model, peer, "grad")
+    assert_same(model, "grad", REFERENCES.answer("given positions", ask, ["torch"], atol=1e-10))
 
 
-@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
-@pytest.mark.parametrize(
-    ("cls", "settings"),
-    [
-        (Adam, {}),
-        (Adam, {"weight_decay": 0.1, "beta1": 0.8, "beta2": 0.9, "eps": 1e-6}),
-        (Adam, {"clip_norm": 1.0, "lr": CosineDecay(0.02, 20, warmup_steps=4)}),
-        (SGD, {}),
-        (SGD, {"momentum": 0.9}),
-        (SGD, {"momentum": 0.5, "weight_decay": 0.1, "clip_norm": 1.0}),
-    ],
-)
-def test_weights_after_20_steps(cls, settings, norm_first, activation):
-    model, peer = pair(Classifier, 3, norm_first=norm_first, activation=activation)
-    ours = cls(**{"lr": 0.01, **settings})
-    if cls is Adam:
+def trained(peer, ours):
+    """With the settings of our optimiser: each loss, how many steps were clipped, the weights."""
+    if isinstance(ours, Adam):
         theirs = torch.optim.AdamW(
             peer.parameters(), 0.01, (ours.beta1, ours.beta2), ours.eps, ours.weight_decay
         )
     else:
         theirs = torch.optim.SGD(peer.parameters(), 0.01, ours.momentum)
 
-    clipped = 0
-    for step in range(20):
-        x, y = BATCHES[step % 2]
-        expected = F.cross_entropy(peer(x), torch.tensor(y), label_smoothing=0.1)
-        expected.backward()
+    losses, clipped = [], 0
+    for step, (x, y) in enumerate(BATCHES * 10):
+        loss = F.cross_entropy(peer(x), torch.tensor(y), label_smoothing=0.1)
+        loss.backward()
         lr = theirs.param_groups[0]["lr"] = ours.lr(step) if callable(ours.lr) else ours.lr
         norm = math.hypot(*(p.grad.norm().item() for p in peer.parameters()))
         # Written out, because PyTorch's clipping adds 1e-6 to the norm and its SGD couples decay.
@@ -149,10 +143,35 @@ def test_weights_after_20_steps(cls, settings, norm_first, activation):
         clipped += scale < 1
         for p in peer.parameters():
             p.grad *= scale
-            p.data *= 1 - lr * ours.weight_decay if cls is SGD else 1
+            p.data *= 1 - lr * ours.weight_decay if isinstance(ours, SGD) else 1
         theirs.step()
         theirs.zero_grad()
-        loss = model.train_step(x, y, ours, label_smoothing=0.1)
-        assert loss == pytest.approx(expected.item(), abs=ATOL)
+        losses.append(loss.item())
+    return losses, clipped, peer.every("data")
+
+
+OPTIMISERS = {
+    "adam": (Adam, {}),
+    "adamw": (Adam, {"weight_decay": 0.1, "beta1": 0.8, "beta2": 0.9, "eps": 1e-6}),
+    "adam clipped": (Adam, {"clip_norm": 1.0, "lr": CosineDecay(0.02, 20, warmup_steps=4)}),
+    "sgd": (SGD, {}),
+    "momentum": (SGD, {"momentum": 0.9}),
+    "sgd clipped": (SGD, {"momentum": 0.5, "weight_decay": 0.1, "clip_norm": 1.0}),
+}
+
+
+@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_weights_after_20_steps(name, norm_first, activation):
+    def ask():
+        return trained(Peer(model, norm_first, activation), ours)
+
+    cls, settings = OPTIMISERS[name]
+    model = build(Classifier, 3, norm_first=norm_first, activation=activation)
+    ours = cls(**{"lr": 0.01, **settings})
+    key = f"20 steps {name} {activation}"
+    expected, clipped, weights = REFERENCES.answer(key, ask, ["torch"], atol=ATOL)
+    losses = [model.train_step(x, y, ours, label_smoothing=0.1) for x, y in BATCHES * 10]
+    assert losses == pytest.approx(expected, abs=ATOL)
     assert bool(clipped) == ("clip_norm" in settings)
-    assert_same(model, peer, "data")
+    assert_same(model, "value", weights)

@@ -1,16 +1,16 @@
-"""Both translation networks against PyTorch's own layers, from the same weights, in float64."""
+"""Both translation networks against PyTorch or its records, from the same weights, in float64."""
 
 import numpy as np
 import pytest
+from model_references import REFERENCES, F, by_name, joined, torch, with_drawn_weights
 
-from fwmatrix import Generator, Matrix
+from fwmatrix import Tape
 from fwmatrix.testing import assert_close
 from transformer import LSTMSeq2Seq, TransformerSeq2Seq, cross_entropy, pad_sequences
 
-torch = pytest.importorskip("torch")
-F, rnn, call = torch.nn.functional, torch.nn.utils.rnn, torch.func.functional_call
+rnn, call = torch.nn.utils.rnn, torch.func.functional_call
 
-D, HEADS, VOCAB = 12, 3, 11
+D, HEADS, VOCAB = 6, 2, 11
 X = pad_sequences([[3, 4, 4, 9, 10], [5], [7, 5, 6]], padding="post")
 Y = pad_sequences([[1, 6, 2], [1, 8, 8, 3, 10, 4, 2], [1, 2]], padding="post")
 
@@ -35,7 +35,7 @@ def lstm_logits(model, w, x, y):
 
 
 def block_weights(w, block):
-    def joined(kind, *names):
+    def side_by_side(kind, *names):
         return torch.cat([w[f"{block}.{name}.{kind}"] for name in names], -1).t()
 
     linear = {
@@ -50,10 +50,13 @@ def block_weights(w, block):
         linear["multihead_attn.out_proj."] = ["cross_attention.output"]
         norms.append("norm3")
     found = {
-        to + kind: joined(kind, *of) for to, of in linear.items() for kind in ("weight", "bias")
+        to + kind: side_by_side(kind, *of)
+        for to, of in linear.items()
+        for kind in ("weight", "bias")
     }
     for norm in norms:
-        found[f"{norm}.weight"], found[f"{norm}.bias"] = joined("gamma", norm), joined("beta", norm)
+        found[f"{norm}.weight"] = side_by_side("gamma", norm)
+        found[f"{norm}.bias"] = side_by_side("beta", norm)
     return found
 
 
@@ -90,7 +93,7 @@ def transformer_logits(model, w, x, y):
 
 
 def transformer(**options):
-    return TransformerSeq2Seq(2, D, HEADS, VOCAB, VOCAB, 8, dtype="float64", seed=0, **options)
+    return TransformerSeq2Seq(2, D, HEADS, VOCAB, VOCAB, 8, dtype="float64", **options)
 
 
 class Recorder:
@@ -100,37 +103,42 @@ class Recorder:
         self.gradients = {name: p.grad for name, p in model.parameters().items()}
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.1])
-@pytest.mark.parametrize(
-    ("build", "peer"),
-    [
-        (lambda: LSTMSeq2Seq(VOCAB, VOCAB, D, dtype="float64", seed=0), lstm_logits),
-        (transformer, transformer_logits),
-        (lambda: transformer(norm_first=True, share_embeddings=True), transformer_logits),
-        (lambda: transformer(tie_embeddings=False), transformer_logits),
-    ],
-)
-def test_outputs_and_every_gradient(build, peer, smoothing):
-    model, generator = build(), Generator(1)
-    for parameter in model.parameters().values():  # ones and zeros would hide a misplaced term
-        parameter.value += Matrix.normal(parameter.shape, std=0.4, seed=generator)
-    w = {
-        name: torch.tensor(np.asarray(p.value), requires_grad=True)
-        for name, p in model.parameters().items()
-    }
-    x, y = torch.tensor(X).long(), torch.tensor(Y).long()
-    logits = peer(model, w, x, y[:, :-1])
-    loss = F.cross_entropy(logits.mT, y[:, 1:], ignore_index=0, label_smoothing=smoothing)
-    loss.backward()
+MODELS = {
+    "lstm": (lambda: LSTMSeq2Seq(VOCAB, VOCAB, D, dtype="float64"), lstm_logits),
+    "post-norm": (transformer, transformer_logits),
+    "shared": (lambda: transformer(norm_first=True, share_embeddings=True), transformer_logits),
+    "untied": (lambda: transformer(tie_embeddings=False), transformer_logits),
+}
 
-    probs, real = model.forward(X, Y[:, :-1]), Y[:, :-1] > 0
-    assert_close(np.asarray(probs)[real], logits.softmax(-1).detach().numpy()[real], atol=1e-8)
-    model.backward(cross_entropy(probs, Y[:, 1:], pad_id=0, label_smoothing=smoothing)[1])
-    by_hand, fused = Recorder(), Recorder()
-    by_hand.step(model)
-    model.zero_grad()
-    assert_close(model.train_step(X, Y, fused, label_smoothing=smoothing), loss.item(), atol=1e-8)
-    for name, weight in w.items():
-        assert weight.grad.abs().max() > 1e-4, name
-        assert_close(by_hand.gradients[name], weight.grad.numpy(), atol=1e-8)
-        assert_close(fused.gradients[name], weight.grad.numpy(), atol=1e-8)
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.parametrize("kind", MODELS)
+def test_outputs_and_every_gradient(kind, smoothing):
+    def ask():
+        w = {
+            name: torch.tensor(np.asarray(p.value), requires_grad=True)
+            for name, p in sorted(model.parameters().items())
+        }
+        x, y = torch.tensor(X).long(), torch.tensor(Y).long()
+        logits = peer(model, w, x, y[:, :-1])
+        loss = F.cross_entropy(logits.mT, y[:, 1:], ignore_index=0, label_smoothing=smoothing)
+        loss.backward()
+        probs = logits.softmax(-1).detach().numpy()[real]
+        return probs, loss.item(), joined(weight.grad for weight in w.values())
+
+    build, peer = MODELS[kind]
+    std = 0.6 if kind == "lstm" else 0.4  # at which no gradient is too small to be checked
+    model, real = with_drawn_weights(build(), std), Y[:, :-1] > 0
+    key = f"seq2seq {kind} smoothing={smoothing}"
+    expected_probs, expected_loss, gradients = REFERENCES.answer(key, ask, ["torch"], atol=1e-10)
+
+    with Tape() as tape:
+        probs = model.forward(X, Y[:, :-1])
+        loss = cross_entropy(probs, Y[:, 1:], pad_id=0, label_smoothing=smoothing)[0]
+    assert_close(np.asarray(probs)[real], expected_probs, atol=1e-8)
+    by_hand, fused = tape.gradient(loss, model.parameters()), Recorder()
+    assert_close(model.train_step(X, Y, fused, label_smoothing=smoothing), expected_loss, atol=1e-8)
+    for name, expected in by_name(model, gradients).items():
+        assert abs(expected).max() > 1e-4, name
+        assert_close(by_hand[name], expected, atol=1e-8)
+        assert_close(fused.gradients[name], expected, atol=1e-8)
