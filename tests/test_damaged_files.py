@@ -158,25 +158,34 @@ def test_a_file_that_is_changed_on_purpose(folder):
 
 
 @pytest.mark.posix
-def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
-    models = [Transformer(1, 6, 2, 8, 5), LanguageModel(1, 6, 2, 8, 5), LSTMSeq2Seq(5, 5, 4)]
-    for model in models:
-        model.save(tmp_path / "model")
+def test_huge_claims_take_no_memory(tmp_path):
+    """A user's constructor is called, so its sizes are refused. Ours are only for `repr`."""
+    for cls, sizes in [
+        (Transformer, [1, 6, 2, 8, 5]), (LanguageModel, [1, 6, 2, 8, 5]), (LSTMSeq2Seq, [5, 5, 4]),
+    ]:  # fmt: skip
+        cls(*sizes).save(tmp_path / "model")
         weights = load_matrices(tmp_path / "model")
-        for place in range(len(model._arguments["args"]) - (type(model) is Transformer)):
+        for place in range(len(sizes) - (cls is Transformer)):
             for size in (30_000, 6 * 10**6, 6 * 10**12):
                 description = json.loads(weights.metadata["model"])
-                description["parts"][""]["args"][place] = size
+                root, name = description["parts"][""], f"{cls.__name__}-{place}-{size}"
+                root["arguments"]["args"][place] = size
+                save_matrices(
+                    tmp_path / f"shown-{name}", weights, {"model": json.dumps(description)}
+                )
                 # The parts that the description lists would mend a small lie.
-                description["parts"] = {"": description["parts"][""]}
-                name = f"huge-{type(model).__name__}-{place}-{size}"
-                save_matrices(tmp_path / name, weights, {"model": json.dumps(description)})
+                description["parts"] = {"": root | {"constructed": True}}
+                save_matrices(
+                    tmp_path / f"huge-{name}", weights, {"model": json.dumps(description)}
+                )
     header = b'{"w":{"dtype":"F32","shape":[1000000000000],"data_offsets":[0,4000000000000]}}'
     (tmp_path / "huge-tensor").write_bytes(len(header).to_bytes(8, "little") + header)
     (tmp_path / "huge-header").write_bytes((2**40).to_bytes(8, "little") + b"{}")
     code = """
 import pathlib, resource, transformer
 resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
+for path in pathlib.Path().glob("shown-*"):
+    assert transformer.load(path).count_params() < 1000
 for path in pathlib.Path().glob("huge-*"):
     try:
         print("opened", path, transformer.load(path))

@@ -162,6 +162,43 @@ def test_detach_copies():
     assert grad(lambda a: a.hadamard(detach(a)).sum())(a) == a
 
 
+def test_current_is_the_tape_that_records_on_this_thread():
+    with ThreadPoolExecutor(1) as pool, Tape() as tape:
+        assert Tape.current() is tape
+        assert pool.submit(Tape.current).result() is None
+    assert Tape.current() is None
+
+
+def test_follows_says_what_has_a_gradient():
+    with Tape() as tape:
+        a = tape.watch(square())
+        followed, others = [a, a[0], 2 * a, a.sum()], [square(), detach(a), 1.5, "text"]
+    assert all(map(tape.follows, followed))
+    assert not any(map(tape.follows, others))
+
+
+def test_a_tape_follows_bound_weights_while_their_owner_is_trainable():
+    class Owner:
+        trainable, _grad = True, None
+
+    def is_followed():
+        with Tape() as tape:
+            return tape.follows(weights.sum())
+
+    owner = Owner()
+    weights = nn.bind(square(), owner)
+    with Tape() as tape:
+        loss = weights.power(2).sum()
+    tape.backward(loss)
+    assert owner._grad == 2 * square()
+    owner.trainable = False
+    assert not is_followed()
+    owner.trainable = True
+    assert is_followed()
+    nn.bind(weights, None)
+    assert not is_followed()
+
+
 def test_every_public_nn_function_is_covered():
     """By the table of rules, by EXITS, or as giving nothing that has a gradient."""
     cases = (

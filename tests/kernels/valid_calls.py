@@ -77,6 +77,7 @@ SPECIAL = {
     "fwmatrix.nn.RowGradient": lambda: {"total": 4},
     "fwmatrix.nn.adam_update_all": lambda: {"steps": [(*(square() for _ in range(4)), 1)]},
     "fwmatrix.nn.sgd_update_all": lambda: {"steps": [(square(), square(), None)]},
+    "fwmatrix.nn.bind": lambda: {"parameter": None},
     "fwmatrix.nn.lstm": lstm_arguments,
     "fwmatrix.nn.mean_pool_backward": lambda: {"d_out": Matrix.ones(1, 4)},
     "fwmatrix.nn.pack_columns": lambda: {

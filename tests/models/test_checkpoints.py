@@ -1,5 +1,6 @@
 """save, load, save_weights and load_weights."""
 
+import io
 import json
 import pickle
 import warnings
@@ -11,13 +12,23 @@ import fwmatrix
 import transformer
 from fwmatrix import Matrix, nn
 from transformer import (
+    SGD,
+    Adam,
     Classifier,
+    CosineDecay,
     EncoderBlock,
+    InverseSqrtDecay,
+    LanguageModel,
     LayerNorm,
     Linear,
+    LinearDecay,
+    LSTMSeq2Seq,
     Module,
+    Muon,
     Parameter,
+    Sequential,
     Transformer,
+    TransformerSeq2Seq,
     inference,
 )
 
@@ -176,10 +187,17 @@ def test_arguments_come_back_as_they_were_given(reloaded):
     assert (loaded.given, loaded.table) == (given, Matrix.normal(3, seed=7))
 
 
-def test_a_matrix_that_is_no_parameter_is_not_lost_in_silence(path):
-    Keeps().save_weights(path)
-    with pytest.warns(UserWarning, match=r"Keeps\.table was not saved.*Parameter"):
-        transformer.load(path)
+def test_matrices_arrays_and_lists_in_attributes_come_back(reloaded):
+    module = Keeps()
+    module.narrow = {"a": [Matrix.normal(2, 3, dtype="float32").T]}
+    module.counts = [1, 2.5, ["three"], *range(500)]
+    module.arrays = [np.eye(2, dtype="float32"), np.array([[2**60 + 1]]), np.array([True, False])]
+    loaded = reloaded(reloaded(module))
+    assert (loaded.table, loaded.narrow) == (module.table, module.narrow)
+    assert (loaded.table.dtype, loaded.narrow["a"][0].dtype) == ("float64", "float32")
+    assert loaded.counts == module.counts
+    for found, expected in zip(loaded.arrays, module.arrays, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_state_kept_in_attributes_does_not_stop_loading(reloaded):
@@ -223,8 +241,8 @@ DAMAGE = {
     "is a pickle": lambda path: path.write_bytes(pickle.dumps(tiny())),
     "is cut off": lambda path: path.write_bytes(path.read_bytes()[:-9]),
     "is empty": lambda path: path.write_bytes(b""),
-    "format version 2.*upgrade": lambda path: rewrite(
-        path, lambda m: m.metadata.update(format_version="2")
+    "format version 3.*upgrade": lambda path: rewrite(
+        path, lambda m: m.metadata.update(format_version="3")
     ),
     r"projection\.bias has shape \(3,\) in the file but \(8,\)": lambda path: rewrite(
         path, lambda m: m.update({"projection.bias": Matrix.ones(3)})
@@ -253,7 +271,7 @@ def test_a_bad_file_is_refused_and_changes_nothing(message, path):
         ("model", lambda text: text.replace('"Linear"', '"Future"'), "class Future; upgrade"),
         ("model", lambda text: text[:-5], "damaged"),
         ("model", lambda text: "[]", "damaged"),
-        ("task", lambda text: '{"class": "Future"}', "task Future"),
+        ("task", lambda text: '{"class": "Future", "params": {}}', "class Future; upgrade"),
     ],
 )
 def test_a_bad_description_is_refused(key, change, message, path):
@@ -265,24 +283,85 @@ def test_a_bad_description_is_refused(key, change, message, path):
         transformer.load(path)
 
 
-def test_the_layout_of_version_1(path):
+def test_the_layout_of_version_2(path):
     Linear(2, 3, bias=False).save_weights(path)
     matrices = fwmatrix.load_matrices(path)
-    assert (list(matrices), matrices.metadata["format_version"]) == (["weight"], "1")
+    assert (list(matrices), matrices.metadata["format_version"]) == (["weight"], "2")
     assert json.loads(matrices.metadata["model"]) == {
         "parts": {
             "": {
                 "class": "Linear",
-                "module": "transformer",
-                "args": [2, 3],
-                "kwargs": {"bias": False},
+                "arguments": {"args": [2, 3], "kwargs": {"bias": False}},
+                "constructed": False,
                 "dtype": "float32",
-                "settings": {"bias": None},
+                "attributes": {"bias": None},
                 "unsaved": {},
             }
         },
-        "parameters": {
-            "weight": {"shape": [2, 3], "dtype": "float32", "trainable": True, "packed": None}
-        },
+        "parameters": {"weight": {"shape": [2, 3], "trainable": True, "packed": None}},
         "ties": {},
     }
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Classifier(1, 6, 2, 8, 5, 3, dropout=0.1, norm_first=True),
+        lambda: LanguageModel(1, 16, 2, 20, 5, positions="rotary", qk_norm=True).pack("int8"),
+        lambda: LSTMSeq2Seq(5, 5, 4),
+        lambda: TransformerSeq2Seq(1, 4, 2, 6, 6, 3),
+        lambda: Sequential(Linear(2, 2), "relu"),
+    ],
+)
+def test_a_file_and_a_pickle_name_only_public_classes(make, path):
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    model, named = make(), set()
+    model.save(path, optimizer=Muon(CosineDecay(0.1, 9)))
+    metadata = fwmatrix.load_matrices(path).metadata
+    parts = json.loads(metadata["model"])["parts"].values()
+    for entry in [*parts, json.loads(metadata["optimizer"])]:
+        assert entry["class"] in transformer.__all__
+        assert "module" not in entry
+    assert "transformer." not in "".join(metadata.values())
+    assert type(Watching(io.BytesIO(pickle.dumps(model))).load()) is type(model)
+    ours = {(module, name) for module, name in named if module.startswith("transformer")}
+    assert ours == {("transformer.core.classes", "blank")}  # which takes a public name
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Adam(CosineDecay(0.01, 6, warmup_steps=2), beta1=0.8, weight_decay=0.1),
+        lambda: SGD(LinearDecay(0.1, 6, final=0.01), 0.9, clip_norm=0.5),
+        lambda: Muon(InverseSqrtDecay(0.01, 2), momentum=0.9),
+        lambda: SGD(0.1),
+    ],
+)
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_saved_optimiser_goes_on_with_the_same_bits(make, steps, path):
+    def train(model, optimizer, steps):
+        return [model.train_step(X, [6, 7], optimizer) for _ in range(steps)], weights(model)
+
+    model, optimizer = tiny(dropout=0.2, seed=0), make()
+    model.embedding.sparse, model.projection.bias.trainable = True, False
+    train(model, optimizer, steps)
+    model.save(path, optimizer=optimizer)
+    twin, twins = transformer.load(path, optimizer=True)
+    assert (type(twins), twins.lr, twins.steps) == (type(optimizer), optimizer.lr, steps)
+    assert weights(transformer.load(path)) == weights(model)
+    assert train(twin, twins, 3) == train(model, optimizer, 3)
+
+
+def test_an_optimiser_that_cannot_come_back_is_refused(path):
+    model = tiny()
+    model.save(path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=r"optimiser cannot be saved.*built-in schedule"):
+        model.save(path, optimizer=Adam(lambda step: 0.1))
+    assert path.read_bytes() == before
+    with pytest.raises(ValueError, match="holds no optimiser"):
+        transformer.load(path, optimizer=True)

@@ -142,19 +142,14 @@ def test_stratified_split_keeps_every_row_with_its_label():
     assert len(stratified_split(range(10), range(10), 0.3)[1][0]) == 3
 
 
-def test_fit_goes_through_a_subclasss_forward_and_backward():
+def test_fit_goes_through_a_subclasss_forward():
     class WithHead(Transformer):
         def __init__(self):
             super().__init__(1, 8, 2, 8, 6, seed=0)
             self.head = Linear(8, 2, seed=0)
 
         def forward(self, x):
-            probs = nn.softmax(self.head(self.logits(x)))
-            self.remember(probs)
-            return probs
-
-        def backward(self, d_probs):
-            super().backward(self.head.backward(nn.softmax_backward(d_probs, *self.recall())))
+            return nn.softmax(self.head(self.logits(x)))
 
     model = WithHead()
     assert fit(model, *data(64), epochs=10, optimizer=Adam(0.01))["accuracy"][-1] == 1
@@ -162,10 +157,10 @@ def test_fit_goes_through_a_subclasss_forward_and_backward():
     assert all(a != b for a, b in zip(weights(model), weights(WithHead()), strict=True))
 
 
-def test_the_fused_loss_trains_as_forward_and_backward_do():
+def test_the_fused_loss_trains_as_the_loss_of_forwards_output_does():
     class Unfused(Classifier):
-        def backward(self, d_probs):
-            super().backward(d_probs)
+        def forward(self, x):
+            return super().forward(x).copy()
 
     models = [cls(1, 8, 2, 8, 6, 2, dtype="float64", seed=0) for cls in (Classifier, Unfused)]
     for model in models:
@@ -180,12 +175,7 @@ def test_a_model_of_ones_own_gets_fit():
             self.linear = Linear(2, 2, seed=0)
 
         def forward(self, x):
-            probs = nn.softmax(self.linear(x))
-            self.remember(probs)
-            return probs
-
-        def backward(self, d_probs):
-            self.linear.backward(nn.softmax_backward(d_probs, *self.recall()))
+            return nn.softmax(self.linear(x))
 
     x, y, model = Matrix([[1, 0], [0, 1], [2, -1], [-1, 2]]), [1, 0, 1, 0], Regression()
     fit(model, x, y, epochs=30, optimizer=SGD(1), seed=0)

@@ -64,20 +64,15 @@ def test_the_losses_values_and_the_forms_of_the_data():
     )
 
 
-def test_forward_gets_a_matrix_of_its_dtype_unless_it_has_its_own_backward():
-    class New(Model):
+def test_forward_gets_a_matrix_of_its_dtype():
+    class Own(Model):
         def forward(self, x):
             self.got = detach(x)
             return Matrix(x)
 
-    class Released(New):
-        def backward(self, d_output):
-            pass
-
-    new, released = New(), Released()
-    assert new.predict(X[:2]).dtype == "float32"
-    released.predict(X[:2])
-    assert (type(new.got), released.got) == (Matrix, X[:2].tolist())
+    model = Own()
+    assert model.predict(X[:2]).dtype == "float32"
+    assert type(model.got) is Matrix
 
 
 @pytest.mark.parametrize(

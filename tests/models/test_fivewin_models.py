@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import transformer
+from fwmatrix import Matrix, Tape
+from fwmatrix.testing import assert_close
 from transformer import Transformer, inference
 from transformer.fivewin import CrossEntropyLoss, Optimizer_Adam, Optimizer_SGD
 
@@ -49,6 +51,8 @@ def test_the_sample_gets_every_phrase_right(seed, monkeypatch, capsys):
 
 
 def test_the_samples_gradients_are_right():
+    """Its backward by hand gives what a Tape does, and that agrees with finite differences."""
+
     class Classification(transformer.Module):
         def __init__(self):
             self.model = runpy.run_path(SAMPLE)["CustomTransformer"](list("abcdefgh"), 2, seed=0)
@@ -56,10 +60,16 @@ def test_the_samples_gradients_are_right():
         def forward(self, x):
             return self.model.forward_classification(x)
 
-        def backward(self, d_out):
-            self.model.backward_classification(d_out)
-
-    assert transformer.gradcheck(Classification(), [[0, 2], [6, 4, 7]])
+    module, x = Classification().astype("float64"), [[0, 2], [6, 4, 7]]
+    assert transformer.gradcheck(module, x)
+    with Tape() as tape:
+        out = module(x)
+    d_out = Matrix.normal(out.shape, seed=0)
+    expected = tape.gradient(out, module.parameters(), d_out)
+    module(x)
+    module.model.backward_classification(d_out)
+    for name, parameter in module.parameters().items():
+        assert_close(parameter.grad, expected[name], atol=1e-12)  # float64's rounding
 
 
 def test_the_samples_model_can_be_saved(tmp_path):

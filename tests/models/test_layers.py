@@ -5,7 +5,7 @@ import array
 import numpy as np
 import pytest
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Matrix, Tape, custom_gradient, nn
 from fwmatrix.testing import assert_close
 from transformer import (
     Classifier,
@@ -19,10 +19,12 @@ from transformer import (
     MultiHeadAttention,
     Parameter,
     PositionalEncoding,
+    Sequential,
     Transformer,
     gradcheck,
     inference,
 )
+from transformer.layers.linear import ACTIVATIONS, FUSED
 
 LAYERS = {
     "linear": lambda: Linear(6, 6, seed=0),
@@ -82,9 +84,11 @@ def test_gradients_of_the_models(model):
 @every_layer
 def test_a_layer_casts_to_its_own_dtype(make):
     for layer, other in [(make(), "float64"), (make().astype("float64"), "float32")]:
-        out = layer(normal(4, 6, dtype=other))
-        d_x = layer.backward(np.ones(out.shape, other))
-        dtypes = {m.dtype for m in [out, d_x, *gradients(layer).values()]}
+        x = normal(4, 6, dtype=other)
+        with Tape() as tape:
+            out = layer(tape.watch(x))
+        tape.backward(out, np.ones(out.shape, other))
+        dtypes = {m.dtype for m in [out, *gradients(layer).values()]}
         assert dtypes == {layer.dtype} != {np.dtype(other)}
 
 
@@ -126,11 +130,13 @@ def test_changing_the_input_or_output_before_backward_is_harmless(make):
     results = []
     for change in (0, 3):
         layer, x, lengths = make(), normal(5, 6), [3, 2]
-        out = layer(x, lengths=lengths)
+        with Tape() as tape:
+            out = layer(tape.watch(x), lengths=lengths)
+            loss = out.hadamard(normal(*out.shape, seed=3)).sum()
         x += change * normal(5, 6, seed=2)
         out *= 1 - change
         lengths[:] = [1, 4] if change else lengths
-        results.append((layer.backward(normal(*out.shape, seed=3)), gradients(layer)))
+        results.append(tape.gradient(loss, [x, layer.parameters()]))
     assert results[0] == results[1]
 
 
@@ -143,30 +149,32 @@ def test_refilling_the_ids_before_backward_is_harmless(sparse):
         (memoryview(viewed), viewed),
     ]:  # fmt: skip
         layer = Embedding(3, 1, sparse=sparse)
-        out = layer(ids)
+        with Tape() as tape:
+            out = layer(ids)
         written[0] = 0
-        layer.backward(Matrix.ones(out.shape))
+        tape.backward(out, Matrix.ones(out.shape))
         assert layer.weight.grad.tolist() == [[0], [1], [1]]
 
 
 @every_layer
-def test_each_backward_needs_a_forward(make):
+def test_a_layer_has_no_backward(make):
     layer = make()
     out = layer(normal(4, 6))
-    layer.backward(out)
-    with inference():
-        layer(normal(4, 6))
-    with pytest.raises(RuntimeError, match="needs a forward"):
+    with pytest.raises(AttributeError, match="backward"):
         layer.backward(out)
 
 
 def test_a_failed_forward_does_not_mix_with_an_earlier_one():
-    layer = LAYERS["attention"]()
-    out = layer(normal(4, 6))
-    with pytest.raises(ValueError, match="lengths add up to 9"):
-        layer(normal(4, 6, seed=5), lengths=[9])
-    with pytest.raises(RuntimeError, match="needs a forward"):
-        layer.backward(out)
+    layer, clean = LAYERS["attention"](), LAYERS["attention"]()
+    with Tape() as tape:
+        loss = layer(normal(4, 6)).sum()
+        with pytest.raises(ValueError, match="lengths add up to 9"):
+            layer(normal(4, 6, seed=5), lengths=[9])
+    tape.backward(loss)
+    with Tape() as tape:
+        loss = clean(normal(4, 6)).sum()
+    tape.backward(loss)
+    assert gradients(layer) == gradients(clean)
 
 
 @pytest.mark.parametrize(
@@ -192,6 +200,18 @@ def test_bad_input(call, error, message):
         call()
 
 
+@custom_gradient
+def scaled(x, gain, fault):
+    def rule(d_out):
+        d_gain, d_x = d_out.hadamard(x).sum(axis=0), d_out.hadamard(gain)
+        if fault == "one element":
+            d_gain[1] = 0
+        d_gain *= {"scale": 1.001, "forgets": 0, "nan": np.nan}.get(fault, 1)
+        return {"input": d_out, "shape": d_x[0], "nothing": None}.get(fault, d_x), d_gain, None
+
+    return x.hadamard(gain), rule
+
+
 class Gain(Module):
     """y = x gain, keeping x in an attribute and never calling Module.__init__."""
 
@@ -202,16 +222,7 @@ class Gain(Module):
 
     def forward(self, x):
         self.x = x
-        return x.hadamard(self.gain.value) + self.offset.value
-
-    def backward(self, d_out):
-        d_gain, d_x = d_out.hadamard(self.x).sum(axis=0), d_out.hadamard(self.gain.value)
-        if self.fault == "overwrites":
-            self.gain.zero_grad()
-        if self.fault == "one element":
-            d_gain[1] = 0
-        self.gain.grad += d_gain * {"scale": 1.001, "forgets": 0, "nan": np.nan}.get(self.fault, 1)
-        return {"input": d_out, "shape": d_x[0], "nothing": None}.get(self.fault, d_x)
+        return scaled(x, self.gain.value, self.fault) + self.offset.value
 
 
 def test_gradcheck_passes_a_right_layer_and_leaves_it_alone():
@@ -226,14 +237,19 @@ def test_gradcheck_passes_a_right_layer_and_leaves_it_alone():
     ("fault", "message"),
     [
         *[(f, "wrong gradient for gain$") for f in ("scale", "forgets", "nan", "one element")],
-        *[(f, "wrong gradient for input 0$") for f in ("input", "shape")],
-        ("nothing", "0 gradients for 1 inputs"),
-        ("overwrites", "must add to the gradient of gain"),
+        ("input", "wrong gradient for input 0$"),
     ],
 )
-def test_gradcheck_catches_a_wrong_backward(fault, message):
+def test_gradcheck_catches_a_wrong_rule(fault, message):
     with pytest.raises(AssertionError, match=message):
         gradcheck(Gain(fault), normal(4, 3))
+
+
+def test_a_rule_with_a_missing_or_misshapen_gradient_is_refused():
+    with pytest.raises(ValueError, match=r"\(3,\).*\(4, 3\)"):
+        gradcheck(Gain("shape"), normal(4, 3))
+    with pytest.raises(RuntimeError, match="no gradient for argument 0"):
+        gradcheck(Gain("nothing"), normal(4, 3))
 
 
 def test_gradcheck_names_a_parameter_deep_in_a_model():
@@ -243,15 +259,10 @@ def test_gradcheck_names_a_parameter_deep_in_a_model():
         gradcheck(model, [[1, 2]])
 
 
-def test_a_subclass_can_remember_beside_its_parent():
+def test_a_subclass_can_add_to_its_parents_forward():
     class Squashed(Linear):
         def forward(self, x):
-            hidden = super().forward(x)
-            self.remember(hidden)
-            return nn.sigmoid(hidden)
-
-        def backward(self, d_out):
-            return super().backward(nn.sigmoid_backward(d_out, *self.recall()))
+            return nn.sigmoid(super().forward(x))
 
     network = FeedForward(6, 9, seed=0)
     network.linear2 = Squashed(9, 6, seed=0)
@@ -263,3 +274,52 @@ def test_a_forward_replaced_on_one_object_is_called():
     block = EncoderBlock(6, 2, seed=0)
     block.norm2.forward = lambda x: 0 * x
     assert block(normal(4, 6)) == Matrix.zeros(4, 6)
+
+
+@pytest.mark.parametrize("activation", sorted(FUSED))
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_fused_activation_gives_the_same_values_and_gradients(activation, bias, monkeypatch):
+    def watched(*operands, activation=None):
+        asked.append(activation)
+        return linear(*operands, activation=activation)
+
+    def run(function):
+        with Tape() as tape:
+            out = function(tape.watch(x))
+        return [out, *tape.gradient(out, [x, *network.parameters().values()], normal(5, 6, seed=2))]
+
+    asked, linear, x = [], nn.linear, normal(5, 6, dtype="float64")
+    monkeypatch.setattr(nn, "linear", watched)
+    network = FeedForward(6, 9, activation=activation, bias=bias, dtype="float64", seed=0)
+    if bias:
+        network.linear1.bias.value = normal(9)
+    fused = run(network)
+    assert asked == [activation, None]
+    apart = run(lambda x: network.linear2(ACTIVATIONS[activation](network.linear1(x))))
+    for found, expected in zip([network(x), *fused], [apart[0], *apart], strict=True):
+        assert_close(found, expected, atol=ROUNDING)
+
+
+class Negated(Linear):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+def patched(linear):
+    linear.forward = lambda x: -Linear.forward(linear, x)
+    return linear
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Negated(6, 9, seed=1),
+        lambda: patched(Linear(6, 9, seed=1)),
+        lambda: Sequential(Linear(6, 9, seed=1), lambda x: -x),
+    ],
+    ids=["overridden", "patched", "replaced"],
+)
+def test_a_users_linear1_is_not_fused_away(make):
+    network, x = FeedForward(6, 9, seed=0), normal(4, 6)
+    network.linear1 = make()
+    assert network(x) == network.linear2(nn.relu(-Linear(6, 9, seed=1)(x)))

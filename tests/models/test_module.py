@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fwmatrix import Matrix
+import transformer
+from fwmatrix import Matrix, Tape
 from transformer import (
     SGD,
     Dropout,
@@ -76,8 +77,9 @@ def test_a_tied_parameter_gathers_both_gradients_and_is_stepped_once():
     module.b.weight = module.a.weight
     module.a.weight.value = [[3]]
     assert list(module.parameters()) == ["a.weight"]
-    module.b(module.a([[1]]))
-    module.a.backward(module.b.backward([[1]]))
+    with Tape() as tape:
+        out = module.b(module.a([[1]]))
+    tape.backward(out)
     SGD(0.25).step(module)
     assert module.b.weight.value == [[3 - 0.25 * 6]]  # the slope of w^2 at 3
 
@@ -123,10 +125,16 @@ def test_a_matrix_cannot_take_a_parameters_place():
     assert "weight" in layer.parameters()
 
 
-@pytest.mark.parametrize("method", ["forward", "backward"])
-def test_a_missing_method_is_named(method):
-    with pytest.raises(NotImplementedError, match=f"Holder has no {method}"):
-        getattr(Holder(), method)(1)
+def test_a_missing_forward_is_named():
+    with pytest.raises(NotImplementedError, match="Holder has no forward"):
+        Holder()(1)
+
+
+def test_a_public_class_is_at_most_four_deep():
+    exported = [getattr(transformer, name) for name in transformer.__all__]
+    depths = {c: len(c.__mro__) - 1 for c in exported if Module in getattr(c, "__mro__", ())}
+    assert depths[Transformer] == 3  # itself, Model and Module
+    assert [c for c, depth in depths.items() if depth > 4] == []
 
 
 @pytest.mark.parametrize(

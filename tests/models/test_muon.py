@@ -6,7 +6,7 @@ import pytest
 import transformer
 from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
-from transformer import Adam, LanguageModel, Muon, TextGenerator, Translator
+from transformer import Adam, LanguageModel, Linear, Model, Muon, TextGenerator, Translator
 from transformer.training.data import WindowBatches
 from transformer.training.muon import QUINTICS, STEP_SIZE, evened, orthogonalized
 
@@ -69,6 +69,31 @@ def test_only_hidden_matrices_differ_from_adam():
     assert differing == {name for name in first if name.startswith("blocks") and "weight" in name}
 
 
+class Plain(Model):
+    def __init__(self):
+        self.projection, self.last = Linear(4, 4, seed=0), Linear(4, 4, seed=1)
+
+    def forward(self, x):
+        return self.last(self.projection(x))
+
+
+class Headed(Plain):
+    def get_head(self):
+        return self.last
+
+
+@pytest.mark.parametrize(
+    ("cls", "hidden"),
+    [(Plain, {"projection.weight", "last.weight"}), (Headed, {"projection.weight"})],
+)
+def test_a_head_is_what_get_head_gives_whatever_its_name(cls, hidden):
+    models, x = [cls(), cls()], Matrix.normal(6, 4, seed=0)
+    for model, optimizer in zip(models, [Adam(0.01), Muon(0.01)], strict=True):
+        model.train_step(x, x, optimizer, loss="mse")
+    first, second = (model.parameters() for model in models)
+    assert {name for name in first if first[name].value != second[name].value} == hidden
+
+
 def test_a_job_resumes_to_the_same_bits(tmp_path):
     def fit(**options):
         model = LanguageModel(1, 16, 2, 6, 4, seed=0)
@@ -84,39 +109,51 @@ def test_a_job_resumes_to_the_same_bits(tmp_path):
     assert fit(checkpoint=tmp_path / "job") == fit()
 
 
-def has_muon_blocks(task):
-    return any("query_norm" in name for name in task.model.parameters())
+@pytest.fixture
+def steppers(monkeypatch):
+    """The class of the optimiser of each step so far."""
+
+    def step(self, model):
+        found.append(type(self))
+        stock(self, model)
+
+    found, stock = [], Adam.step
+    monkeypatch.setattr(Adam, "step", step)
+    return found
 
 
 @pytest.mark.parametrize(
-    ("options", "is_muon"),
+    ("options", "optimizer"),
     [
-        ({}, True),
-        ({"recipe": "adam"}, False),
-        ({"lr": 1e-3}, False),
-        ({"lr": 1e-3, "recipe": "muon"}, True),
-        ({"d_model": 6}, True),  # an odd head size, which cannot be rotated
+        ({}, Muon),
+        ({"recipe": "adam"}, Adam),
+        ({"lr": 1e-3}, Muon),
+        ({"lr": 1e-3, "recipe": "adam"}, Adam),
+        ({"d_model": 6}, Muon),  # an odd head size, which cannot be rotated
     ],
 )
-def test_which_recipe_is_used(options, is_muon, tmp_path):
+def test_a_recipe_is_an_optimiser_and_no_architecture(options, optimizer, steppers, tmp_path):
     options = {"num_layers": 1, "d_model": 8, "n_heads": 2, "epochs": 1, "verbose": False} | options
     for task in TextGenerator(**options).fit(TEXT), Translator(**options).fit(["a b"], ["c d"]):
         task.save(tmp_path / "task")
-        assert has_muon_blocks(transformer.load(tmp_path / "task")) == is_muon
+        names = transformer.load(tmp_path / "task").model.parameters()
+        assert any("query_norm" in name for name in names)
+    assert set(steppers) == {optimizer}
 
 
-def test_a_model_begun_with_adam_goes_on_with_it():
-    options = {"num_layers": 1, "d_model": 8, "epochs": 1, "seed": 0, "verbose": False}
-    old, unset = (TextGenerator(recipe="adam", **options).fit(TEXT) for _ in range(2))
-    unset.set_params(recipe=None)
-    assert unset.fit(TEXT, warm_start=True).loss(TEXT) == old.fit(TEXT, warm_start=True).loss(TEXT)
+def test_a_warm_start_takes_the_recipe_that_is_set_now(steppers):
+    task = TextGenerator(num_layers=1, d_model=8, epochs=1, recipe="adam", verbose=False).fit(TEXT)
+    for recipe, optimizer in [("adam", Adam), (None, Muon)]:
+        steppers.clear()
+        task.set_params(recipe=recipe).fit(TEXT, warm_start=True)
+        assert set(steppers) == {optimizer}
     with pytest.raises(ValueError, match="recipe must be"):
         TextGenerator(recipe="sgd").fit(TEXT)
 
 
 @pytest.mark.parametrize(("length", "width", "size"), [(1000, 16, 4), (997, 7, 3), (9, 16, 4)])
 def test_spread_windows_miss_only_the_ends_of_a_text(length, width, size):
-    source, shuffler = WindowBatches(range(length), width, size, spread=True), Generator(0)
+    source, shuffler = WindowBatches(range(length), width, size), Generator(0)
     orders = []
     for _ in range(20):
         rows = [row for _, y, _ in source.epoch(shuffler) for row in y]

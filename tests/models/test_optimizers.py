@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fwmatrix import Matrix
+from fwmatrix import Tape
 from transformer import (
     SGD,
     Adam,
@@ -108,8 +108,9 @@ def test_a_sparse_embedding_steps_only_the_rows_used(make):
     sparse, dense = Embedding(4, 3, sparse=True, seed=0), Embedding(4, 3, seed=0)
     expected = dense.weight.value.copy()
     for layer in (sparse, dense):
-        layer([2, 2])
-        layer.backward(Matrix.ones(2, 3))
+        with Tape() as tape:
+            loss = layer([2, 2]).sum()
+        tape.backward(loss)
         make().step(layer)
     expected[2] = dense.weight.value[2]
     assert sparse.weight.value == expected != dense.weight.value

@@ -6,7 +6,17 @@ import pytest
 import transformer
 from fwmatrix import Matrix
 from fwmatrix.testing import assert_close
-from transformer import SGD, LanguageModel, TextClassifier, TextGenerator, Translator
+from transformer import (
+    SGD,
+    LanguageModel,
+    LayerNorm,
+    Linear,
+    Module,
+    TextClassifier,
+    TextGenerator,
+    Translator,
+)
+from transformer.core.structure import Contents
 
 X, Y = [[1, 2, 3], [4, 5]], [[2, 3, 4], [5, 6]]
 
@@ -70,11 +80,38 @@ def test_a_language_model_gives_more_digits_to_its_large_features(precision):
     assert "forward" not in vars(layer)
 
 
-def test_packing_runs_no_code_of_the_users():
-    model, calls = build(), []
-    model.blocks[1].norm1.forward = calls.append
+def test_calibration_runs_a_users_part_and_patches_nothing():
+    class Loud(LayerNorm):
+        def forward(self, x):
+            parts = Contents(model).modules.values()
+            calls.append((self.training, any("forward" in vars(part) for part in parts)))
+            assert Linear.forward is stock
+            return super().forward(x).hadamard(Matrix([100, *[1] * 31] * 2, "float32"))
+
+    model, calls, stock = build(norm_first=True), [], Linear.forward
+    block, layer = model.blocks[1], model.blocks[1].feed_forward.linear1
+    block.norm2 = Loud(64)
+    x = block.norm2(Matrix.normal(50, 64, seed=0))
+    exact, alone = layer(x), copy.deepcopy(layer).pack("int4")
+    calls.clear()
     assert precisions(model.pack("int4")) == {"int8", "int4"}
-    assert not calls
+    assert calls == [(False, False)]
+    assert (layer(x) - exact).norm() < (alone(x) - exact).norm() / 2
+
+
+def test_only_what_get_head_gives_keeps_8_bits():
+    class Plain(Module):
+        def __init__(self):
+            self.projection, self.last = Linear(32, 32), Linear(32, 32)
+
+    class Headed(Plain):
+        def get_head(self):
+            return self.last
+
+    plain, headed = Plain().pack("int4"), Headed().pack("int4")
+    assert precisions(plain) == precisions(headed.projection) == {"int4"}
+    assert precisions(headed.last) == {"int8"}
+    assert precisions(LanguageModel(1, 32, 2, 32, 8).pack("int4").projection) == {"int8"}
 
 
 def test_tasks_train_in_floats_and_then_pack():
@@ -89,8 +126,9 @@ def test_tasks_train_in_floats_and_then_pack():
     assert all(precisions(task.model) == {"int8"} for task in (classifier, translator, generator))
 
 
-def test_a_wrong_precision_is_refused_before_any_work():
+def test_a_wrong_precision_is_refused_before_any_work(capsys):
     with pytest.raises(ValueError, match="'float64', not 'int8'"):
         build(dtype="float64").pack("int8")
     with pytest.raises(ValueError, match="'int8' or 'int4', not 'int2'"):
-        TextClassifier(precision="int2").fit([], [])
+        TextClassifier(precision="int2").fit(["a", "b"], [0, 1])
+    assert capsys.readouterr() == ("", "")

@@ -163,7 +163,7 @@ def test_it_saves_within_a_long_epoch(path, monkeypatch):
         (lambda **o: fit(classifier(), validation=(X, Y), **o), "validation data differs"),
         (lambda **o: fit(classifier(), optimizer=Adam(0.03), **o), "optimizer.lr is CosineDecay"),
         (lambda **o: fit(classifier(), seed=3, **o), "seed is None there and 3 here"),
-        (lambda **o: fit(classifier(dropout=0.3), **o), "dropout': 0.3"),
+        (lambda **o: fit(classifier(dropout=0.3), **o), "dropout is 0.2 there and 0.3 here"),
         (lambda **o: fit(classifier(d_ff=9), **o), "d_ff"),
     ],
 )
@@ -179,7 +179,7 @@ def test_a_task_names_its_own_option_and_tells_renamed_labels(path):
     TextClassifier(**SMALL).fit(TEXTS, Y, epochs=1, checkpoint=path)
     with pytest.raises(ValueError, match=r"lr is None there and 0\.5 here"):
         TextClassifier(lr=0.5, **SMALL).fit(TEXTS, Y, epochs=1, checkpoint=path)
-    with pytest.raises(ValueError, match="labels or vocabulary differs"):
+    with pytest.raises(ValueError, match=r"another job: the .*data differs"):
         TextClassifier(**SMALL).fit(TEXTS, [label + 1 for label in Y], epochs=1, checkpoint=path)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import transformer
-from fwmatrix import Generator, Matrix
+from fwmatrix import Generator, Matrix, detach
 from fwmatrix.testing import assert_close
 from transformer import (
     LSTM,
@@ -82,8 +82,9 @@ def test_gradients_of_the_layers(layer, inputs, options):
 
 def test_gradcheck_sees_a_dropped_gradient_of_the_state():
     class Forgetful(LSTM):
-        def backward(self, d_outputs, d_state=None):
-            return super().backward(d_outputs)
+        def forward(self, x):
+            outputs, state = super().forward(x)
+            return outputs, detach(state)
 
     with pytest.raises(AssertionError, match="recurrent_weight"):
         gradcheck(Forgetful(3, 4), normal(5, 3))
