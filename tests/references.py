@@ -17,7 +17,7 @@ import pytest
 
 TESTS = Path(__file__).resolve().parent
 ASKING = [
-    TESTS / "gradients" / "test_rules.py",
+    TESTS / "tape" / "test_rules.py",
     TESTS / "models" / "test_against_torch.py",
     TESTS / "models" / "test_seq2seq_against_torch.py",
     TESTS / "pretrained",

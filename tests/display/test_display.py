@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from fwmatrix import Matrix
 from fwmatrix.testing import matrices, shapes
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 NAN, INF = math.nan, math.inf
 A = Matrix([[1, 2, 3], [4, 5, 6]])
 

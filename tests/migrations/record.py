@@ -1,4 +1,4 @@
-"""python tests/compatibility/record.py NAME
+"""python tests/migrations/record.py NAME
 
 Writes the records that the folder NAME lacks, with the code that is imported, and never changes
 one that is there. Run it at a release, with that release's name.

@@ -11,7 +11,7 @@ import pytest
 import transformer
 
 SOURCES = sorted(Path(transformer.__file__).parent.rglob("*.py"))
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def used_names(source):
