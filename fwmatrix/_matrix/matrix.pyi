@@ -1,5 +1,6 @@
 # A type does not say how many axes a Matrix has. `Matrix | Any` marks a result that is a float
-# where no axis is left, as in `v @ w`, without making every caller test for that.
+# where no axis is left, as in `v @ w`, without making every caller test for that. `mean = sum`
+# says that two functions have the same signatures.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
@@ -25,6 +26,7 @@ from fwmatrix._matrix.generator import _Seed
 _Number: TypeAlias = float | np.floating[Any] | np.integer[Any]
 _Data: TypeAlias = Matrix | ArrayLike | Sequence[Any]
 _Axes: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
+_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Several: TypeAlias = slice | EllipsisType | list[Any] | NDArray[Any] | None
 _Index: TypeAlias = SupportsIndex | _Several
 _Labels: TypeAlias = Iterable[object] | None
@@ -53,24 +55,10 @@ class Matrix:
     def __new__(cls, data: _Data, dtype: DTypeLike | None = None) -> Matrix: ...
     @staticmethod
     def from_numpy(array: NDArray[np.floating[Any]]) -> Matrix: ...
-    @overload
     @staticmethod
-    def empty(shape: Sequence[SupportsIndex], /, *, dtype: DTypeLike = "float64") -> Matrix: ...
-    @overload
-    @staticmethod
-    def empty(*shape: SupportsIndex, dtype: DTypeLike = "float64") -> Matrix: ...
-    @overload
-    @staticmethod
-    def zeros(shape: Sequence[SupportsIndex], /, *, dtype: DTypeLike = "float64") -> Matrix: ...
-    @overload
-    @staticmethod
-    def zeros(*shape: SupportsIndex, dtype: DTypeLike = "float64") -> Matrix: ...
-    @overload
-    @staticmethod
-    def ones(shape: Sequence[SupportsIndex], /, *, dtype: DTypeLike = "float64") -> Matrix: ...
-    @overload
-    @staticmethod
-    def ones(*shape: SupportsIndex, dtype: DTypeLike = "float64") -> Matrix: ...
+    def empty(shape: _Shape, /, *more: SupportsIndex, dtype: DTypeLike = "float64") -> Matrix: ...
+    zeros = empty
+    ones = empty
     @staticmethod
     def identity(n: SupportsIndex, *, dtype: DTypeLike = "float64") -> Matrix: ...
     @staticmethod
@@ -96,41 +84,21 @@ class Matrix:
     ) -> Matrix: ...
     @staticmethod
     def diag(values: _Data, *, dtype: DTypeLike | None = None) -> Matrix: ...
-    @overload
     @staticmethod
     def uniform(
-        shape: Sequence[SupportsIndex],
+        shape: _Shape,
         /,
-        *,
+        *more: SupportsIndex,
         low: float = 0,
         high: float = 1,
         seed: _Seed = None,
         dtype: DTypeLike = "float64",
     ) -> Matrix: ...
-    @overload
-    @staticmethod
-    def uniform(
-        *shape: SupportsIndex,
-        low: float = 0,
-        high: float = 1,
-        seed: _Seed = None,
-        dtype: DTypeLike = "float64",
-    ) -> Matrix: ...
-    @overload
     @staticmethod
     def normal(
-        shape: Sequence[SupportsIndex],
+        shape: _Shape,
         /,
-        *,
-        mean: float = 0,
-        std: float = 1,
-        seed: _Seed = None,
-        dtype: DTypeLike = "float64",
-    ) -> Matrix: ...
-    @overload
-    @staticmethod
-    def normal(
-        *shape: SupportsIndex,
+        *more: SupportsIndex,
         mean: float = 0,
         std: float = 1,
         seed: _Seed = None,
@@ -154,10 +122,7 @@ class Matrix:
     def tril(self, k: SupportsIndex = 0) -> Matrix: ...
     def copy(self) -> Matrix: ...
     def astype(self, dtype: DTypeLike) -> Matrix: ...
-    @overload
-    def reshape(self, shape: Sequence[SupportsIndex], /) -> Matrix: ...
-    @overload
-    def reshape(self, *shape: SupportsIndex) -> Matrix: ...
+    def reshape(self, shape: _Shape, /, *more: SupportsIndex) -> Matrix: ...
     def take(
         self,
         indices: Sequence[SupportsIndex] | NDArray[np.integer[Any]],
@@ -241,21 +206,15 @@ class Matrix:
     def round(self, decimals: SupportsIndex = 0) -> Matrix: ...
     def cumsum(self, axis: SupportsIndex | None = None) -> Matrix: ...
     @overload
-    def prod(self, axis: None = None, *, keepdims: Literal[False] = False) -> float: ...
-    @overload
-    def prod(self, axis: _Axes | None = None, *, keepdims: bool = False) -> Matrix | Any: ...
-    @overload
     def sum(self, axis: None = None, *, keepdims: Literal[False] = False) -> float: ...
     @overload
     def sum(self, axis: _Axes | None = None, *, keepdims: Literal[True]) -> Matrix: ...
     @overload
     def sum(self, axis: _Axes | None = None, *, keepdims: bool = False) -> Matrix | Any: ...
-    @overload
-    def mean(self, axis: None = None, *, keepdims: Literal[False] = False) -> float: ...
-    @overload
-    def mean(self, axis: _Axes | None = None, *, keepdims: Literal[True]) -> Matrix: ...
-    @overload
-    def mean(self, axis: _Axes | None = None, *, keepdims: bool = False) -> Matrix | Any: ...
+    prod = sum
+    mean = sum
+    max = sum
+    min = sum
     @overload
     def var(
         self, axis: None = None, *, ddof: float = 0, keepdims: Literal[False] = False
@@ -268,38 +227,12 @@ class Matrix:
     def var(
         self, axis: _Axes | None = None, *, ddof: float = 0, keepdims: bool = False
     ) -> Matrix | Any: ...
-    @overload
-    def std(
-        self, axis: None = None, *, ddof: float = 0, keepdims: Literal[False] = False
-    ) -> float: ...
-    @overload
-    def std(
-        self, axis: _Axes | None = None, *, ddof: float = 0, keepdims: Literal[True]
-    ) -> Matrix: ...
-    @overload
-    def std(
-        self, axis: _Axes | None = None, *, ddof: float = 0, keepdims: bool = False
-    ) -> Matrix | Any: ...
-    @overload
-    def max(self, axis: None = None, *, keepdims: Literal[False] = False) -> float: ...
-    @overload
-    def max(self, axis: _Axes | None = None, *, keepdims: Literal[True]) -> Matrix: ...
-    @overload
-    def max(self, axis: _Axes | None = None, *, keepdims: bool = False) -> Matrix | Any: ...
-    @overload
-    def min(self, axis: None = None, *, keepdims: Literal[False] = False) -> float: ...
-    @overload
-    def min(self, axis: _Axes | None = None, *, keepdims: Literal[True]) -> Matrix: ...
-    @overload
-    def min(self, axis: _Axes | None = None, *, keepdims: bool = False) -> Matrix | Any: ...
+    std = var
     @overload
     def argmax(self, axis: None = None) -> int: ...
     @overload
     def argmax(self, axis: SupportsIndex) -> list[Any] | Any: ...
-    @overload
-    def argmin(self, axis: None = None) -> int: ...
-    @overload
-    def argmin(self, axis: SupportsIndex) -> list[Any] | Any: ...
+    argmin = argmax
     def sort(self, axis: SupportsIndex | None = -1) -> Matrix: ...
     def argsort(
         self, axis: SupportsIndex | None = -1, *, stable: bool = False
@@ -424,24 +357,11 @@ def detach(x: _Value) -> _Value: ...
 def exp(x: float) -> float: ...
 @overload
 def exp(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-@overload
-def log(x: float) -> float: ...
-@overload
-def log(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-@overload
-def sqrt(x: float) -> float: ...
-@overload
-def sqrt(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-@overload
-def sin(x: float) -> float: ...
-@overload
-def sin(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-@overload
-def cos(x: float) -> float: ...
-@overload
-def cos(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
-@overload
-def tanh(x: float) -> float: ...
-@overload
-def tanh(x: Matrix | NDArray[Any] | Sequence[Any]) -> Matrix: ...
+
+log = exp
+sqrt = exp
+sin = exp
+cos = exp
+tanh = exp
+
 def bind(weights: _Value, parameter: object) -> _Value: ...

@@ -1,6 +1,20 @@
+from typing import TypedDict
+
+from typing_extensions import Unpack
+
 from fwmatrix._matrix.generator import _Seed
 from fwmatrix._matrix.matrix import Matrix, _Data
 from fwmatrix.nn._embedding import _Integers
+
+class _Options(TypedDict, total=False):
+    lengths: _Integers | None
+    causal: bool
+    kv_heads: int | None
+    scale: float | None
+    mask: _Data | None
+    relative_bias: _Data | None
+    dropout: float
+    seed: _Seed
 
 def attention(
     q: _Data,
@@ -8,27 +22,8 @@ def attention(
     v: _Data,
     n_heads: int = 1,
     *,
-    lengths: _Integers | None = None,
     key_lengths: _Integers | None = None,
     key_starts: _Integers | None = None,
-    causal: bool = False,
-    kv_heads: int | None = None,
-    scale: float | None = None,
-    mask: _Data | None = None,
-    relative_bias: _Data | None = None,
-    dropout: float = 0,
-    seed: _Seed = None,
+    **options: Unpack[_Options],
 ) -> Matrix: ...
-def self_attention(
-    qkv: _Data,
-    n_heads: int = 1,
-    *,
-    lengths: _Integers | None = None,
-    causal: bool = False,
-    kv_heads: int | None = None,
-    scale: float | None = None,
-    mask: _Data | None = None,
-    relative_bias: _Data | None = None,
-    dropout: float = 0,
-    seed: _Seed = None,
-) -> Matrix: ...
+def self_attention(qkv: _Data, n_heads: int = 1, **options: Unpack[_Options]) -> Matrix: ...
