@@ -201,4 +201,10 @@ cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
     if not flags & PyBUF_ND:
         buffer.shape, buffer.ndim = NULL, 1
     buffer.obj = m
+    count_export(m, buffer, 1)
     return 0
+
+
+cdef void count_export(Matrix m, const Py_buffer* buffer, int change) noexcept:
+    cdef Matrix memory = memory_of(m)
+    memory.exports += 0 if buffer.readonly else change

@@ -23,6 +23,7 @@ cdef class Matrix:
     cdef bint read_only
     cdef object owner  # keeps the memory alive; None where it is this Matrix's own
     cdef bint is_view  # of `owner`, which is then a Matrix that is not one
+    cdef int exports  # the live buffers that can write its memory
     cdef Tag tag  # None until a tape meets it
     # The one for its dtype describes `grid`, and is what kernels are given.
     cdef float[:, :, :] f32

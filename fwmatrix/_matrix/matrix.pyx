@@ -620,6 +620,9 @@ cdef class Matrix:
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         export(self, buffer, flags)
 
+    def __releasebuffer__(self, Py_buffer* buffer):
+        count_export(self, buffer, -1)
+
     def __array__(self, dtype=None, copy=None):
         return np.array(memoryview(self), dtype=dtype, copy=copy)
 

@@ -14,7 +14,7 @@ cdef class Tag:
 @cython.no_gc
 @cython.freelist(64)
 cdef class Saved:
-    """A value that a rule will read. It is copied only if its memory is about to be written."""
+    """A value that a rule will read. It is copied only before a write, or if one would go unseen."""
 
     def __dealloc__(self):
         unlink(self)
@@ -93,8 +93,12 @@ cdef Edge new_edge(Step step, Matrix m):
 
 
 cdef Saved saved(Matrix m):
-    cdef Tag tag = tag_for(memory_of(m))
     cdef Saved kept
+    if can_change_unseen(m):
+        kept = Saved.__new__(Saved)
+        kept.value = snapshot(recording_tape(), m)
+        return kept
+    cdef Tag tag = tag_for(memory_of(m))
     if tag.readers != NULL:  # as a weight is, in a loop
         kept = <Saved>tag.readers
         if kept.value.ndim == m.ndim and memcmp(&kept.value.grid, &m.grid, sizeof(Grid)) == 0:
@@ -105,6 +109,21 @@ cdef Saved saved(Matrix m):
         (<Saved>tag.readers).previous = <PyObject*>kept
     tag.readers = <PyObject*>kept
     return kept
+
+
+cdef bint can_change_unseen(Matrix m) except -1:
+    """Whether it may be written through NumPy. A Parameter's array is one that we made."""
+    cdef Matrix memory = memory_of(m)
+    return memory.exports > 0 or (memory.owner is not None and parameter_of(root_of(m)) is None)
+
+
+cdef Matrix snapshot(Tape tape, Matrix m):
+    """A copy, which is the last one again if m is as it was, as a constant in a loop is."""
+    key = <size_t>m.grid.data, m.is_f64, m.shape
+    cdef Matrix copy = tape.snapshots.get(key)
+    if copy is None or not are_close(copy, m, 0, 0, True):
+        copy = tape.snapshots[key] = unrecorded_copy(m)
+    return copy
 
 
 cdef void unlink(Saved kept) noexcept:

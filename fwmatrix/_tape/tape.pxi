@@ -19,13 +19,14 @@ cdef class Tape:
     cdef dict states  # each root's tag, to its latest Step
     cdef dict sources  # the same, to its first, for the roots that are watched
     cdef dict numbers  # the id of each recorded number, to it and its Matrix
+    cdef dict snapshots  # see `snapshot`
     cdef unsigned long thread
     cdef bint was_opened, is_open, is_busy
     cdef bint watches_parameters
     cdef bint is_pause  # it only marks a Pause
 
     def __cinit__(self):
-        self.steps, self.states, self.sources, self.numbers = [], {}, {}, {}
+        self.steps, self.states, self.sources, self.numbers, self.snapshots = [], {}, {}, {}, {}
         self.watches_parameters = True
 
     def __init__(self):
@@ -85,6 +86,7 @@ cdef class Tape:
         if self.is_open:
             self.is_open = False
             pop(self)
+            self.snapshots.clear()
             for number, _ in self.numbers.values():
                 settle(number)
         return 0

@@ -320,14 +320,15 @@ def test_a_layer_may_write_to_its_input():
 
 
 def test_refilling_a_matrix_through_numpy_before_backward_is_harmless():
-    """A tape sees the export. It cannot see a write to an array that was there before."""
     for share in (Matrix.from_numpy, Matrix):
-        layer, x = Linear(2, 1), share(np.ones((1, 2), "float32"))
-        with Tape() as tape:
-            out = layer(x)
-        np.asarray(x)[...] = 7
-        tape.backward(out, [[1]])
-        assert layer.weight.grad == [[1], [1]]
+        for is_exported_first in (True, False):
+            layer, x = Linear(2, 1), share(np.ones((1, 2), "float32"))
+            earlier = np.asarray(x) if is_exported_first else None
+            with Tape() as tape:
+                out = layer(x)
+            (earlier if is_exported_first else np.asarray(x))[...] = 7
+            tape.backward(out, [[1]])
+            assert layer.weight.grad == [[1], [1]]
 
 
 def test_what_is_frozen_gets_no_gradient():

@@ -1,12 +1,11 @@
 """Tape, grad, recorded numbers and custom rules: a gradient is right, or it is an error."""
 
 import copy
-import gc
 import inspect
 import json
 import math
 import pickle
-import weakref
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 
 import fwmatrix
 from fwmatrix import Matrix, Tape, custom_gradient, detach, grad, nn, value_and_grad
+from fwmatrix._runtime.core import pooled_bytes
 from fwmatrix.testing import assert_close, assert_gradient
 
 LOST = (TypeError, RuntimeError)
@@ -279,16 +279,12 @@ def test_a_long_tape_neither_recurses_nor_takes_quadratic_time():
 
 
 def test_the_walk_frees_what_was_saved():
-    array = np.ones((2, 2))
-    reference = weakref.ref(array)
     with Tape() as tape:
-        a = tape.watch(square())
-        loss = (a * Matrix.from_numpy(array)).sum()
-    del array
-    gc.collect()
-    assert reference() is not None
+        a = tape.watch(Matrix.ones(1, 300))
+        loss = (a * Matrix.ones(300, 300)).sum()
+    pooled = pooled_bytes()
     tape.gradient(loss, a)
-    assert reference() is None
+    assert pooled_bytes() - pooled > 300 * 290 * 8
 
 
 @pytest.mark.parametrize(
@@ -336,6 +332,33 @@ def scaled_sine(x, factor, *, name=""):
         (np.asarray(d) + d_sum) * factor * np.cos(values),
         ((np.asarray(d) + d_sum) * np.sin(values)).sum(),
     )
+
+
+@pytest.mark.parametrize("operand", [lambda array: array, Matrix.from_numpy])
+def test_a_numpy_buffer_may_be_refilled_in_the_loop(operand):
+    def loss(w):
+        buffer, total = np.zeros(2), 0.0
+        x = operand(buffer)
+        for row in ([1, 2], [3, 4], [3, 4], [0, 0]):
+            buffer[:] = row
+            total = total + w.hadamard(x).sum()
+        return total
+
+    assert grad(loss)(Matrix([1, 1])).tolist() == [7, 10]
+
+
+def test_a_shared_constant_is_copied_once_however_often_it_is_read():
+    resource = pytest.importorskip("resource")
+    constant, x = np.eye(1500), Matrix.ones(1500)  # 18 MB, and 1.8 GB if copied each time
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with Tape() as tape:
+        y = tape.watch(x)
+        for _ in range(100):
+            y = y * constant
+        total = y.sum()
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    assert grown * (1 if sys.platform == "darwin" else 1024) < 10 * constant.nbytes
+    assert tape.gradient(total, x).tolist() == [1] * 1500
 
 
 def test_a_custom_rule_may_use_numpy():
