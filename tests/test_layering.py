@@ -78,7 +78,9 @@ def heights():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
     contracts = settings["tool"]["importlinter"]["contracts"]
     (layers,) = [each["layers"] for each in contracts if each.get("containers") == ["fwmatrix"]]
-    return {part: i for i, layer in enumerate(reversed(layers)) for part in layer.split(" | ")}
+    return {
+        part: i for i, layer in enumerate(reversed(layers)) for part in re.findall(r"\w+", layer)
+    }
 
 
 def breaches(source, own, heights):
