@@ -187,6 +187,7 @@ NOT_UNIQUE = ("empty", "uniform", "normal", "null_space")
 # Public names with no row: they have no such peer, or a group of speed.py is theirs.
 ELSEWHERE = {
     *("rref", "save", "load", "view", "plot", "to_latex", "load_matrices", "open_matrices"),
+    *("replacing", "replacing_folder"),
     *("save_matrices", "grad", "value_and_grad", "custom_gradient", "Tape", "Generator", "seed"),
     *("get_num_threads", "set_num_threads", "show_config", "tables", "testing"),
 }

@@ -5,6 +5,7 @@ from fwmatrix import _display, _linalg, nn, tables, testing  # noqa: F401
 from fwmatrix._config import __version__ as __version__
 from fwmatrix._config import show_config
 from fwmatrix._files import formats as _formats  # noqa: F401
+from fwmatrix._files.atomic import replacing, replacing_folder
 from fwmatrix._files.tensors import load_matrices, open_matrices, save_matrices
 from fwmatrix._matrix.generator import Generator, seed
 from fwmatrix._matrix.matrix import (
@@ -50,6 +51,8 @@ __all__ = [
     "nn",
     "open_matrices",
     "outer",
+    "replacing",
+    "replacing_folder",
     "save_matrices",
     "seed",
     "set_num_threads",

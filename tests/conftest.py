@@ -64,3 +64,14 @@ def run_sample(tmp_path):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     return run
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes text or bytes in the test's own folder, and gives the path."""
+
+    def write(content, name="a.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write

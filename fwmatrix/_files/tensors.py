@@ -1,8 +1,10 @@
 """Named matrices in a safetensors file."""
 
+import errno
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -72,7 +74,10 @@ def save_matrices(
         try:
             save_file(arrays, draft, metadata or None)
         except SafetensorError as error:
-            raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
+            code = re.search(r"\(os error (\d+)\)", str(error))
+            number = int(code[1]) if code and os.name == "posix" else errno.EIO
+            cause = os.strerror(number) if number != errno.EIO else error
+            raise OSError(number, f"cannot write the matrices ({cause})") from None
 
 
 def _tensors_of(name: str, matrix: Matrix | PackedWeight) -> Iterator[tuple[str, Any]]:
