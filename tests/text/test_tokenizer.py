@@ -188,3 +188,20 @@ def test_a_long_run_of_combining_marks_is_kept_whole():
     tokenizer = Tokenizer(char_level=True)
     tokenizer.fit_on_texts(["x" + "\u0301\u0316" * 500_000])
     assert tokenizer.word_counts == {"x": 1, "\u0301": 500_000, "\u0316": 500_000}
+
+
+@pytest.mark.parametrize("options", [{}, {"filters": ""}])
+def test_any_white_space_separates_words(options):
+    tokenizer = Tokenizer(**options)
+    tokenizer.fit_on_texts(["good film\r\n", "bad\xa0film", "dull\u3000film\u2028"])
+    assert list(tokenizer.word_index) == ["film", "good", "bad", "dull"]
+
+
+@pytest.mark.parametrize(
+    ("sequences", "options"),
+    [([[0.5, 1.7]], {}), ([[1], []], {"value": 0.5}), ([[2**40]], {}), ([[2]], {"dtype": bool})],
+)
+def test_padding_changes_no_number(sequences, options):
+    with pytest.raises(ValueError, match="cannot hold"):
+        pad_sequences(sequences, **options)
+    assert pad_sequences([[1.0, 2.0]]).tolist() == [[1, 2]]

@@ -18,7 +18,8 @@ def pad_sequences(
     """Return an ndarray of shape (number of sequences, maxlen), as Keras does.
 
     `maxlen` defaults to the longest sequence. Shorter ones are filled with `value` and longer
-    ones are cut, at the start ("pre") or at the end ("post").
+    ones are cut, at the start ("pre") or at the end ("post"). A number that an integer `dtype`
+    would change, such as 0.5, is refused.
 
     >>> pad_sequences([[1], [2, 3]], padding="post").tolist()
     [[1, 0], [2, 3]]
@@ -37,7 +38,16 @@ def pad_sequences(
         kept = row[max(len(row) - maxlen, 0) :] if truncating == "pre" else row[:maxlen]
         filler = [value] * (maxlen - len(kept))
         padded.append(filler + kept if padding == "pre" else kept + filler)
-    array = to_numpy(padded, dtype=dtype)
+    try:
+        array = to_numpy(padded, dtype=dtype)
+    except OverflowError as error:
+        raise ValueError(f"dtype={dtype!r} cannot hold these sequences: {error}") from None
+    if array.dtype.kind in "biu" and (changed := array != to_numpy(padded)).any():
+        at, place = (int(indices[0]) for indices in changed.nonzero()[:2])
+        raise ValueError(
+            f"row {at} (counting from 0) would have {padded[at][place]!r}, which {array.dtype} "
+            "cannot hold; pass a dtype that can, such as 'float32'"
+        )
     return array if padded else array.reshape(0, maxlen)
 
 

@@ -30,7 +30,7 @@ class Tokenizer:
         filters: characters that separate words and are dropped. If any of them is punctuation,
             all non-ASCII punctuation is dropped too.
         lower: convert text to lower case.
-        split: the word separator.
+        split: the word separator. A space stands for any white space.
         char_level: make every character a token, filtering none.
         oov_token: stands for unknown words, with id 1. Without it, they are left out.
 
@@ -140,14 +140,15 @@ def split_words(text: str, filters: str = DEFAULT_FILTERS, split: str = " ") -> 
     table = _filter_table(filters, split)
     if table.drops_punctuation and _CURLY_APOSTROPHE in text and _CURLY_APOSTROPHE not in filters:
         text = _APOSTROPHE_IN_WORD.sub("'", text)
-    return [word for word in text.translate(table).split(split) if word]
+    return [word for word in text.translate(table).split(None if split == " " else split) if word]
 
 
 class _FilterTable(dict[int, str]):
     """A table for `str.translate`, filled on demand because scanning Unicode is slow."""
 
     def __init__(self, filters: str, split: str) -> None:
-        super().__init__((ord(character), split) for character in filters)
+        separators = filters.replace("\n", "\r\n")  # a line ends with either
+        super().__init__((ord(character), split) for character in separators)
         self.split = split
         self.drops_punctuation = any(map(_is_punctuation, filters))
 
