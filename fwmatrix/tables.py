@@ -1,6 +1,21 @@
 """The table reader under `Matrix.load`, for readers of other tables, such as those of texts."""
 
-from fwmatrix._tables.cells import Listed, Row
+from fwmatrix._tables.cells import Absent, Listed, Row, is_error
 from fwmatrix._tables.columns import Column, Table, fold, open_table
+from fwmatrix._tables.source import is_table
+from fwmatrix._tables.streams import File, read_lines, read_text
 
-__all__ = ["Column", "Listed", "Row", "Table", "fold", "open_table"]
+__all__ = [
+    "Absent",
+    "Column",
+    "File",
+    "Listed",
+    "Row",
+    "Table",
+    "fold",
+    "is_error",
+    "is_table",
+    "open_table",
+    "read_lines",
+    "read_text",
+]

@@ -42,7 +42,7 @@ from .tasks.loading import load
 from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator
-from .text import Tokenizer, pad_sequences, read_labelled, read_pairs
+from .text import Tokenizer, pad_sequences, read_labelled, read_pairs, read_texts
 from .training import (
     SGD,
     Adam,
@@ -110,6 +110,7 @@ __all__ = [
     "pad_sequences",
     "read_labelled",
     "read_pairs",
+    "read_texts",
     "stratified_split",
 ]
 

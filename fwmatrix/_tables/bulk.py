@@ -1,13 +1,13 @@
 """Turning lines of text into rows of numbers, once their layout is known."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._tables.cells import Row, split_line
+from fwmatrix._tables.cells import Row, is_error, split_line
 from fwmatrix._tables.layout import MISSING
 from fwmatrix._tables.lines import without_comment
 from fwmatrix._tables.notation import Notation, notations_of
@@ -29,6 +29,8 @@ class RowReader:
     columns: range  # every row fills these, and leaves any others empty
     usecols: list[int] | None
     fill_value: float | None
+    start: int  # the line of the first row, or of a missing number above it
+    is_inside: Callable[[int], bool]  # whether an empty row on that line would leave a gap
     skipped: list[int] = field(default_factory=list)
 
     def read(self, block: str, line: int, after: int | None) -> NDArray[np.float64]:
@@ -83,7 +85,8 @@ class RowReader:
                     ndmin=2,
                 )
                 # Lines go missing if they are blank, or if an open quote joins them.
-                blank = lines.count("") if count > 1 and len(values) < len(lines) else 0
+                may_be_blank = len(self.columns) > 1 and len(values) < len(lines)
+                blank = lines.count("") if may_be_blank else 0
                 if len(values) + blank != len(lines) or _ends_in_quote(lines):
                     return None
         except ValueError:
@@ -100,9 +103,8 @@ class RowReader:
         for number, line in enumerate(lines, start):
             content = without_comment(line)
             row = Row(number, split_line(content, self.delimiter, self.notation.thousands), content)
-            if not row.width:
-                # In a single column, a blank line may be a missing value.
-                if line.strip(" ") or len(self.first.cells) == 1:
+            if not row.width and not self._is_gap(row, line):
+                if line.strip(" "):
                     self.skipped.append(number)
                 continue
             try:
@@ -112,10 +114,13 @@ class RowReader:
             except ValueError as error:
                 advice = ""
                 remaining = start + len(lines) - number
-                if number == self.first.line:
+                if number < self.first.line:
+                    advice = f"; if no number is missing, pass skiprows={self.first.line - 1}"
+                elif number == self.first.line:
                     advice = f"; if the line is a header, pass skiprows={number}"
                 elif (
                     after is not None
+                    and row.width
                     and remaining <= _FOOTER_LINES
                     and not notations_of(row.cells[0])
                 ):
@@ -123,8 +128,22 @@ class RowReader:
                 raise ValueError(f"{error}{advice}") from None
         return np.array(rows, np.float64).reshape(-1, len(self._wanted))
 
+    def _is_gap(self, row: Row, line: str) -> bool:
+        """Whether a row with nothing in it stands for a missing number, and is no mere space."""
+        is_comment = "#" in line and line.strip(" \t#")
+        if is_comment or (not self.is_inside(row.line) and line != '""'):  # as pandas writes a gap
+            return False
+        if len(self.columns) > 1 and self.fill_value is not None and len(row.cells) > 1:
+            raise ValueError(
+                f"line {row.line} is ambiguous: its cells are all empty; write NA in them if "
+                "they are to be filled, or else delete the line"
+            )
+        return len(self.columns) == 1
+
     def _numbers(self, row: Row) -> list[float]:
         start, stop = self.columns.start, self.columns.stop
+        if not row.width:
+            return [self._number(row._replace(cells=[""] * stop), start)] * len(self._wanted)
         if len(row.cells) < stop or row.width > stop or any(row.cells[:start]):
             column = 0 if any(row.cells[:start]) else min(len(row.cells), stop)
             advice = ""
@@ -146,7 +165,7 @@ class RowReader:
         value = self.notation.parse(cell)
         if value is not None and not (math.isinf(value) and cell[-1].isdigit()):
             return value
-        is_missing = cell.lower() in MISSING
+        is_missing = MISSING.fullmatch(cell)
         if is_missing and self.fill_value is not None:
             return self.fill_value
         fault = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
@@ -154,6 +173,8 @@ class RowReader:
             fault = f"{cell[:40]} is too large for float64"
         elif is_missing:
             fault += "; pass fill_value=float('nan'), or another number to put there"
+        elif cell.startswith("#") and not is_error(cell) and row.line != self.first.line:
+            fault += "; if the line is a comment, put a space after the #"
         elif fits := notations_of(cell):
             decimal, thousands = min(fits, key=lambda fit: fit.decimal != self.notation.decimal)
             keywords = f"thousands={thousands!r}" if thousands else f"decimal={decimal!r}"

@@ -9,7 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from fwmatrix._tables.streams import with_line_feeds
+
 QUOTED_CELL = r'"[^"]*(?:""[^"]*)*"'
+# What a spreadsheet shows for a failed formula, in any language: #REF!, #¡DIV/0!, #N/A, #NV.
+ERROR = r"#(?:N/?[ABDV]\b|I/T\b|[¡¿]?[^\W\d_a-z](?:[^\Wa-z]|/){1,15}[!?])"
+_ERROR_CELL = re.compile(f"{ERROR}|#{{3,}}|Err:5[0-9][0-9]")
 _FIELD_LIMIT_LOCK = threading.RLock()
 
 
@@ -18,6 +23,26 @@ class Listed(str):
 
     def __init__(self, items: list[str]) -> None:
         self.items = items
+
+
+class Absent(str):
+    """A cell that a JSON record lacks, or gives as null or NaN."""
+
+
+def is_error(cell: str) -> bool:
+    """Whether a cell is what a spreadsheet shows for a failed formula, such as #N/A or #REF!."""
+    return _ERROR_CELL.fullmatch(cell) is not None
+
+
+def as_cell(value: object) -> str:
+    """A value of a workbook or of JSON, as a CSV would give it."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))  # a spreadsheet holds every number as a float
+    if isinstance(value, dict):  # within a list. It is neither a text nor a list of labels
+        return Listed([Listed(list(value))])
+    if isinstance(value, list):
+        return Listed([as_cell(item) for item in value if item is not None])
+    return with_line_feeds(str(value).strip())
 
 
 class Row(NamedTuple):
@@ -38,6 +63,13 @@ class Row(NamedTuple):
     def cell(self, column: int) -> str:
         """The cell in `column`, which is empty if the row ends before it."""
         return self.cells[column] if column < len(self.cells) else ""
+
+    def text_at(self, column: int, what: str) -> str:
+        """That cell, which must be a text: not a list in JSON, nor absent from its record."""
+        if type(cell := self.cell(column)) is not str:
+            cause = "a list in place of its" if isinstance(cell, Listed) else "no"
+            raise ValueError(f"line {self.line} has {cause} {what}: {self}")
+        return cell
 
     def pick(self, columns: Sequence[int] | None) -> list[str]:
         """The cells in those of `columns` that the row has; None means all."""

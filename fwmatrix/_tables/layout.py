@@ -9,13 +9,19 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._tables.cells import Row
+from fwmatrix._tables.cells import ERROR, Row
 from fwmatrix._tables.lines import Line
 from fwmatrix._tables.notation import notations_of
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"])
+MISSING = re.compile(
+    r"|n/?a|#n/?[abdv]|[nk]\. ?[adv]\.?|<na>|null|none|missing|unknown|--?|—|\?|\.|\.\.\.",
+    re.IGNORECASE,
+)
 # Meant as a number, even if it cannot be read as one: 5%, $3, (2), 1O, #REF!
-_NUMBER_LIKE = re.compile(r"\W*\d|[-+]?(nan|inf|infinity)$|#.*[!?]$", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(rf"\W*\d|(?i:[-+]?(nan|inf|infinity)$)|{ERROR}|###|Err:\d")
+_UNIT = re.compile(r"[(\[].*[)\]]|\S{0,5}|[-=_]+")
+_ENDS_IN_NUMBER = re.compile(r" [-+]?\d[\d.,]{0,30} *$")
+_SENTENCE = re.compile(r"\w[,;] \w")
 _TOTAL = re.compile(r"\b((sub)?totals?|sum|summe|gesamt|mean|average)\b", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)[0-9][0-9]")
 
@@ -35,17 +41,34 @@ def count_headings(rows: list[Row], delimiter: str, usecols: list[int] | None) -
     widths = Counter(row.width for row in reversed(rows))
     usual_width = max(widths, key=widths.__getitem__, default=0)
 
-    def is_data(row: Row) -> bool:
+    def are_names(above: Row) -> bool:
+        if above.width != usual_width or not all(above.cells[: above.width]) or delimiter == " ":
+            return False
+        return usual_width > 1 and not _SENTENCE.search(above.text)
+
+    def is_data(row: Row, above: Row) -> bool:
         cells = row.pick(usecols)
-        if all(cell.lower() in MISSING for cell in cells):
+        if all(map(MISSING.fullmatch, cells)):
             return row.width == usual_width or any(cells)
+        if (
+            usual_width == 1
+            and is_one_name(above)
+            and above.line + 1 == row.line
+            and _ENDS_IN_NUMBER.search(row.text)
+        ):
+            return True  # "about 1.5", under the column's name
         if row.width == usual_width:
-            return any(map(_NUMBER_LIKE.match, cells))
+            # Words may stand for missing numbers. Names differ, and only units come below them.
+            filled = list(filter(None, cells))
+            are_alike = len(filled) > 1 == len(set(filled)) and filled[0][0].isalpha()
+            is_second = are_names(above) and not all(map(_UNIT.fullmatch, cells))
+            return are_alike or is_second or any(map(_NUMBER_LIKE.match, cells))
         if delimiter == " ":  # a title falls into words, and some may be numbers
             return 2 * sum(1 for cell in cells if notations_of(cell)) > len(cells)
         return any(map(notations_of, cells))
 
-    return next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
+    pairs = enumerate(zip(rows, [Row(0, []), *rows], strict=False))
+    return next((i for i, pair in pairs if is_data(*pair)), len(rows))
 
 
 def find_header(above: Row, data: list[Row], delimiter: str) -> Row | None:
@@ -56,7 +79,7 @@ def find_header(above: Row, data: list[Row], delimiter: str) -> Row | None:
         labels = [row.cells[0] for row in data[:5]]
         has_index = any(labels == [*map(str, range(n, n + len(labels)))] for n in (0, 1))
         return above if has_index and data[1:] and above.width + 1 == first.width > 2 else None
-    if re.search(r"\w[,;] \w", above.text) and delimiter + " " not in first.text[:80]:
+    if _SENTENCE.search(above.text) and delimiter + " " not in first.text[:80]:
         return above if above.width == first.width > 2 else None  # it may be a sentence
     return None if sum(map(bool, above.cells)) == 1 and above.width != first.width else above
 

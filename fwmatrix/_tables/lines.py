@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from fwmatrix._tables.cells import QUOTED_CELL, split_line
+from fwmatrix._tables.cells import ERROR, QUOTED_CELL
 
 # Minus sign and en dash; no-break, narrow and thin spaces; the Swiss thousands mark.
 PLAIN = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
-# What a spreadsheet shows for a failed formula or a narrow column is no comment.
-_COMMENT = re.compile(r"(?<![^ \t])#(?!N/A|[A-Z/0]+[!?]|#{2,}(?:[,;]|\s+[-\d]))")
+# A `#` that starts a word starts a comment, unless it may start a cell of a row of numbers.
+_CELL_STARTS = [
+    ERROR,
+    r"#(?:[^\Wa-z]|/){1,15}(?: *$| *[,;|\t])",  # a mark or a number that fills a cell: #NV, #3
+    r'#[^\W\d][^,;|\t:=]{0,80}[,;|\t]"?[-+.]?\d',  # a label, and a number in the next cell
+    r"#(?:\w{1,80}|#+)(?: +[-+.]?\d\S*)+ *$",  # the same between spaces
+    r"#{3,}[,;|\t]",  # a number that was too wide for its column
+]
+_COMMENT = re.compile(rf"(?<![^ \t])(?!{'|'.join(_CELL_STARTS)})#")
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 _WORD = re.compile(r"[^\W\d]{4}")
 _SAMPLE_LINES = 200
@@ -59,6 +67,7 @@ class Body:
             if not _EMPTY_ROW.fullmatch(content := without_comment(line)):
                 yield Line(number, content)
 
+    @cached_property
     def last_line(self) -> tuple[Line, int]:
         """The last of `lines()`, and the number of lines from there to the end."""
         stop, count = self._stop, 1
@@ -111,19 +120,6 @@ def with_names_on_one_line(text: str) -> str:
     row = r'^(?:[^"\n]*(?<![^,;|\t\n ])(?:"[^"]{0,200}")+(?![^,;|\t\n ]))+[^"\n]*$'
     head = text[: max(text.rfind("\n", 0, _SAMPLE_SIZE), 0)]
     return re.sub(row, joined, head, flags=re.M) + text[len(head) :] if '"' in head else text
-
-
-def with_labels_kept(text: str, delimiter: str, width: int) -> str:
-    """A `#` among the cells of a full row, as in `#3`, is a part of a label and no comment."""
-
-    def kept(line: re.Match[str]) -> str:
-        cells = split_line(line[0], delimiter, None)
-        if len(cells) != width or re.match(r"\s*#\s", line[0]):
-            return line[0]
-        marks = sum(len(_COMMENT.findall(cell)) for cell in cells[:-1])  # the last's are comments
-        return _COMMENT.sub("\u2116", line[0], count=marks) if marks else line[0]
-
-    return re.sub(r"^[^#\n]*#.*", kept, text, flags=re.M)
 
 
 def without_comment(line: str) -> str:

@@ -1,9 +1,7 @@
 """A matrix as delimited text."""
 
-import io
 import math
 import re
-from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO
@@ -11,16 +9,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from fwmatrix._extras import require
-from fwmatrix._matrix.convert import real_array
-from fwmatrix._tables import layout, lines
+from fwmatrix._tables import layout, lines, market
 from fwmatrix._tables.bulk import RowReader
-from fwmatrix._tables.cells import Row, large_cells, split_line
+from fwmatrix._tables.cells import Absent, Row, is_error, large_cells, split_line
 from fwmatrix._tables.dialect import find_delimiter
 from fwmatrix._tables.lines import Body, Line, describe
 from fwmatrix._tables.notation import Options, check_delimiter, find_notation
 from fwmatrix._tables.source import Source
 
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,2})"?[ \t;,]*$', re.MULTILINE)
 _BLOCK = 1 << 16  # characters: enough to hide the cost of a call to NumPy's parser
 _SAMPLE_CELLS = 300
@@ -39,17 +36,18 @@ def write_text(file: BinaryIO, values: NDArray[Any], delimiter: str) -> None:
             file.write(f"{delimiter.join(map(repr, row.tolist()))}\n".encode())
 
 
-def read_numbers(
-    source: Source, options: Options, expected_delimiter: str
-) -> tuple[NDArray[Any], str]:
+def read_numbers(source: Source, options: Options, extension: str) -> tuple[NDArray[Any], str]:
     """The file's numbers, and what was skipped, in words. Errors do not name the file."""
-    if source.text.startswith("%%MatrixMarket"):
-        options.refuse_all("Matrix Market files")
-        return _matrix_market(source.text), ""
+    if extension == ".mtx" or market.BANNER.search(source.text, 0, 1000):
+        replace(options, encoding=None).refuse_all("Matrix Market files")
+        return market.read_market(source.text), ""
     text, options = _as_text(source, options)
     shape_line = None if options.skiprows else _SHAPE_LINE.match(text)
     body = Body(text, options.skiprows or int(bool(shape_line)), options.skipfooter or 0)
-    values, skipped = _read_table(body, options, expected_delimiter)
+    reader = _make_reader(body, options, DELIMITERS.get(extension, " "))
+    if reader and _is_keyed(source):  # a blank line between records is no missing number
+        reader.is_inside = lambda _: False
+    values, skipped = _read_table(body, reader, options) if reader else (np.empty((0, 0)), "")
     if shape_line and options.usecols is None and not options.skipfooter:
         shape = tuple(map(int, shape_line[1].split(" x ")))
         width = shape[-1] if len(shape) > 1 else 1
@@ -66,12 +64,8 @@ def read_numbers(
     return values, skipped
 
 
-def _matrix_market(text: str) -> NDArray[Any]:
-    try:
-        values = require("scipy.io", "files").mmread(io.StringIO(text + "\n"))
-    except OverflowError as error:
-        raise ValueError(str(error)) from None
-    return real_array(values.toarray() if hasattr(values, "toarray") else values)
+def _is_keyed(source: Source) -> bool:
+    return any(row.line == 0 for row in (source.rows or [])[:1])
 
 
 def _as_text(source: Source, options: Options) -> tuple[str, Options]:
@@ -80,51 +74,37 @@ def _as_text(source: Source, options: Options) -> tuple[str, Options]:
     if source.rows is not None:
         if options.delimiter or options.decimal or options.thousands:
             raise ValueError(
-                "delimiter=, decimal= and thousands= are not for a spreadsheet or for JSON lines, "
+                "delimiter=, decimal= and thousands= are not for a spreadsheet or for JSON, "
                 "which hold numbers as numbers"
             )
-        cells = {row.line: [re.sub(r'[\t\n"]', " ", c) for c in row.cells] for row in source.rows}
-        text = "\n".join(
-            "\t".join(cells.get(line + 1, [])) for line in range(max(cells, default=0))
-        )
+        is_keyed = _is_keyed(source)
+        cells = {row.line: _as_line(row, is_keyed) for row in source.rows}
+        text = "\n".join(cells.get(line + 1, "") for line in range(max(cells, default=0)))
         delimiter, options = "\t", replace(options, decimal=".")
+        if is_keyed:  # the keys are the header, so every record is data
+            options = replace(options, skiprows=options.skiprows or 0)
     text = lines.with_names_on_one_line(lines.with_plain_signs(text))
     thousands = lines.PLAIN.get(options.thousands or "", options.thousands)
-    options = replace(
-        options,
-        delimiter=delimiter,
-        thousands=thousands,
-        usecols=layout.column_list(options.usecols),
-    )
-    if isinstance(options.usecols, list) and 0 not in options.usecols and "#" in text:
-        sample = [line for line in text[:_BLOCK].split("\n") if line.strip()] or [""]
-        delimiter = _delimiter_of(sample, options)
-        widths = Counter(len(split_line(line, delimiter, None)) for line in reversed(sample))
-        text = lines.with_labels_kept(text, delimiter, widths.most_common(1)[0][0])
-    return text, options
+    return text, replace(options, delimiter=delimiter, thousands=thousands)
 
 
-def _delimiter_of(sample: list[str], options: Options) -> str:
-    with large_cells(sum(map(len, sample))):
-        return (
-            options.delimiter or find_delimiter(sample, options.decimal, options.thousands) or " "
-        )
+def _as_line(row: Row, is_keyed: bool) -> str:
+    """Between tabs. A record of JSON is a row whatever it holds, and never blank or a comment."""
+    cells = row.cells
+    if is_keyed or any(isinstance(cell, Absent) for cell in cells):
+        cells = [cell if is_error(cell) else cell.replace("#", "№") or "null" for cell in cells]
+    return "\t".join(cell.replace("\t", " ") for cell in cells).replace("\n", " ").replace('"', "″")
 
 
-def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[Any], str]:
-    reader = _make_reader(body, options, expected)
-    if reader is None:
-        return np.empty((0, 0)), ""
-    headings = body.advance_to(reader.first.line)
-    if headings and len(reader.first.cells) == 1:  # a blank line may be the first value, missing
-        headings += range(headings[-1] + 1, reader.first.line)
+def _read_table(body: Body, reader: RowReader, options: Options) -> tuple[NDArray[Any], str]:
+    headings = body.advance_to(reader.start)
     blocks, line = [], body.line
     for block, is_last in body.pieces(_BLOCK):
         blocks.append(reader.read(block, line, (options.skipfooter or 0) if is_last else None))
         line += block.count("\n") + 1
     values = np.concatenate(blocks)
     if options.skipfooter is None and (headings or options.skiprows or reader.usecols):
-        layout.check_last_row(*body.last_line(), values)
+        layout.check_last_row(*body.last_line, values)
     skipped = {
         "line": headings + reader.skipped,
         "empty column": [] if reader.usecols else [column + 1 for column in reader.margins],
@@ -135,7 +115,10 @@ def _read_table(body: Body, options: Options, expected: str) -> tuple[NDArray[An
 def _make_reader(body: Body, options: Options, expected: str) -> RowReader | None:
     """A reader for the layout that the first lines show, or None if they hold no numbers."""
     sample = body.sample()
-    delimiter = _delimiter_of([line.text for line in sample], options)
+    texts = [line.text for line in sample]
+    with large_cells(sum(map(len, texts))):
+        delimiter = options.delimiter or find_delimiter(texts, options.decimal, options.thousands)
+    delimiter = delimiter or " "
     usecols = layout.column_list(options.usecols)
 
     def split(line: Line) -> Row:
@@ -155,16 +138,25 @@ def _make_reader(body: Body, options: Options, expected: str) -> RowReader | Non
     )
     usecols = usecols and layout.from_the_left(usecols, first, columns)
 
-    if options.delimiter is None and not is_named:
-        if skip and rows[skip - 1].line + 1 == first.line and layout.is_one_name(rows[skip - 1]):
-            expected = " "
-        check_delimiter(data, delimiter, expected, options)
     if header and not usecols:
         layout.check_header(header, first, columns)
     if options.skiprows is None and not is_named:
         layout.check_first_row(data, columns, usecols)
+    if options.delimiter is None and not is_named:
+        # Under a heading that does not name two columns, 1,5 may well be one.
+        check_delimiter(data, delimiter, " " if skip else expected, options)
 
     cells = ((row.line, cell) for row in data for cell in row.pick(usecols)[:_SAMPLE_CELLS])
     marked = ((line, cell) for line, cell in cells if not cell.lstrip("-").isdigit())
     notation = find_notation(islice(marked, _SAMPLE_CELLS), delimiter, options)
-    return RowReader(delimiter, notation, first, columns, usecols, options.fill_value)
+    start = first.line
+    if len(columns) == 1 and options.skiprows:  # then blank lines above it are missing numbers
+        start = body.line
+    elif len(columns) == 1 and skip and layout.is_one_name(rows[skip - 1]):
+        start = rows[skip - 1].line + 1
+
+    def is_inside(line: int) -> bool:
+        return line < body.last_line[0].number
+
+    fill_value = options.fill_value
+    return RowReader(delimiter, notation, first, columns, usecols, fill_value, start, is_inside)

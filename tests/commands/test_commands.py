@@ -105,7 +105,7 @@ def test_view(run, folder):
         ("train classify rows.csv -o new --lora 4", "--from"),
         ("train classify rows.csv -o new --minutes -1", "--minutes"),
         ("train classify rows.csv -o new --epochs 0", "--epochs"),
-        ("train translate rows.csv -o new --from model", "Translator"),
+        ("train translate rows.csv --header -o new --from model", "Translator"),
         ("embed model rows.csv -o vectors.pdf", "-o"),
         ("search model rows.csv good", "SentenceEncoder"),
         ("transmogrify", "--help"),

@@ -176,7 +176,7 @@ def test_unknown_extension_and_missing_file(tmp_path):
         ("Run 7; final\n2024-03-01\n\na,b,c\n1.5,-2,30\n4,5.25,-6\n", "lines 1-2, 4"),
         ("Größen;;\na;b;c\n1,5;-2;30\n4;5,25;-6\n", "lines 1-2"),
         ("Table 1\nfirst value  b  c\n1.5 -2 30\n4 5.25 -6\n", "lines 1-2"),
-        ("# 1,2,3\n1.5,-2,30 # first\n#7,8,9\n4,5.25,-6\n", "lines 1, 3"),
+        ("# 1,2,3\n1.5,-2,30 # first\n#7.5,8,9\n4,5.25,-6\n", "lines 1, 3"),
     ],
 )
 def test_variants_of_one_table(load, extension, content, skipped):
@@ -193,7 +193,7 @@ def test_variants_of_one_table(load, extension, content, skipped):
         ("100 200 300\n400 500 600\n", [[100, 200, 300], [400, 500, 600]]),
         ("x,y\n1,234\n", [[1, 234]]),
         ("2020,2021\n2022,2023\n", [[2020, 2021], [2022, 2023]]),
-        ("My matrix\n1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("My matrix\n1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
         ("p,q\n0,1\n1,0\n1,1\n", [[0, 1], [1, 0], [1, 1]]),
         ("1\n2\n", [[1], [2]]),
         ("1.234\n", [[1.234]]),
@@ -338,9 +338,23 @@ def test_usecols(load):
     assert load(content + "Total,4,6\n", usecols=[1], skipfooter=0)[0] == [[1], [3], [4]]
 
 
-def test_a_blank_line_in_one_column_is_reported(load):
-    assert load('1\n\n2\n""\n3\n') == ([[1], [2], [3]], "lines 2, 4")
-    assert load("mass\n\n2\n") == ([[2]], "lines 1-2")
+@pytest.mark.parametrize(
+    ("content", "line", "filled"),
+    [
+        ('1\n\n2\n""\n3\n\n', 2, [1, 0, 2, 0, 3]),
+        ("mass\n\n2\n", 2, [0, 2]),
+        ('mass\n2\n""\n', 3, [2, 0]),
+        (",mass\n,2\n,\n,3\n", 3, [2, 0, 3]),
+    ],
+)
+def test_a_blank_line_in_one_column_is_a_missing_number(load, content, line, filled):
+    with pytest.raises(ValueError, match=rf"line {line}, .*empty; pass fill_value"):
+        load(content)
+    assert load(content, fill_value=0)[0] == [[value] for value in filled]
+
+
+def test_one_column_with_a_title_or_doubled_returns(load):
+    assert load("Masses in May\n\n1\r\r\n2\r\r\n\n") == ([[1], [2]], "line 1")
 
 
 def test_a_column_whose_only_value_is_far_down(load):

@@ -62,15 +62,6 @@ FORMATS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="a.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("kind", READERS)
 def test_every_format_by_its_path_or_open(file, kind, name):
@@ -190,15 +181,16 @@ def test_missing_labels_name_their_line(file):
         read_labelled(file("text,label\na,1.0\nb,0.0\nc,nan\n"))
     with pytest.raises(ValueError, match="line 2 has an empty label"):
         read_labelled(file('{"text": "a", "label": 1}\n{"text": "b", "label": null}'))
-    with pytest.warns(UserWarning, match="line 4 has the label '#N/A'.*missing") as caught:
+    with pytest.raises(ValueError, match="line 4 has '#N/A' in place of a label"):
         read_labelled(file("text,label\na,good\nb,bad\nc,#N/A\n"))
-    assert caught[0].filename == __file__
 
 
 def test_rows_that_run_on_into_unnamed_columns(file):
     content = "v1,v2,,,\n" + "ham,see you,,,\nspam,win now,,,\n" * 3 + "ham,well,so,be it,\n"
-    with pytest.warns(UserWarning, match="1 rows?, from line 8, run"):
-        texts, labels = read_labelled(file(content))
+    with pytest.raises(ValueError, match=r"line 8 runs on.*extra_cells='join'"):
+        read_labelled(file(content))
+    assert read_labelled(file(content), extra_cells="ignore")[0][-1] == "well"
+    texts, labels = read_labelled(file(content), extra_cells="join")
     assert (texts[-2:], labels[-2:], len(texts)) == (
         ["win now", "well,so,be it"],
         ["spam", "ham"],

@@ -131,31 +131,15 @@ def test_quoted_settles_stray_quotes_that_pair_up(read, delimiter):
     [
         (["10", "2", "-1"], [10, 2, -1]),
         (["+1", "-1"], [1, -1]),
-        (["+1", "1"], ["+1", "1"]),
-        (["01", "1"], ["01", "1"]),
+        (["+1", "1"], [1, 1]),
+        (["01", "02"], ["01", "02"]),
+        (["1.0", "0.0"], ["1.0", "0.0"]),
         (["1.5", "1_0"], ["1.5", "1_0"]),
         (["none", "mild"], ["none", "mild"]),
     ],
 )
 def test_label_types(read, written, expected):
     assert read("text,label\n" + "".join(f"a,{label}\n" for label in written))[1] == expected
-
-
-@pytest.mark.parametrize(
-    ("rows", "message", "labels"),
-    [
-        (
-            "a,spam\nb,Spam\nc,spam\n",
-            "line 3 .*'Spam'.* apart from 'spam'",
-            ["spam", "Spam", "spam"],
-        ),
-        ("a,1\nb,l\nc,0\n", "line 3 .*'l'.* not an integer", ["1", "l", "0"]),
-        ("a,1\nb,1\nTotal,2\n", "line 4 .* a total", [1, 1, 2]),
-    ],
-)
-def test_a_doubtful_label_is_kept_with_a_warning(read, rows, message, labels):
-    with pytest.warns(UserWarning, match=message):
-        assert read("text,label\n" + rows)[1] == labels
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

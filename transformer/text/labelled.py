@@ -3,22 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from fwmatrix.tables import Column, Row, Table, fold, open_table
+from fwmatrix.tables import Column, File, Row, Table, fold, open_table
 
-from .labels import FASTTEXT, INTEGER, MISSING, read_labels
+from .label_cells import FASTTEXT, INTEGER, is_missing, read_labels
+from .labels import label_key
 
-_TEXT_NAMES = {"text", "texts", "sentence", "review", "comment", "message", "body", "content"}
-_TEXT_NAMES |= {"tweet", "document", "phrase", "utterance", "review text", "comment text", "texto"}
+TEXT_NAMES = {"text", "texts", "sentence", "review", "comment", "message", "body", "content"}
+TEXT_NAMES |= {"tweet", "document", "phrase", "utterance", "review text", "comment text", "texto"}
 _LABEL_NAMES = {"label", "labels", "class", "category", "sentiment", "target", "topic", "intent"}
 _LABEL_NAMES |= {"polarity", "etiqueta"}
-_ID_NAME = re.compile(r"(.* )?(id|idx|index)")
+_ID_NAME = re.compile(r"(.*[ .])?(id|idx|index)")
 _NUMBERED_NAME = re.compile(r"(v|x|var|col|column|field) ?\d+")
 
 
 def read_labelled(
-    path: Any,
+    path: File,
     *,
     text: str | int | None = None,
     label: str | int | None = None,
@@ -27,11 +28,14 @@ def read_labelled(
     quoted: bool | None = None,
     encoding: str = "utf-8-sig",
     label_separator: str | None = None,
+    sheet: str | int | None = None,
+    extra_cells: Literal["join", "ignore"] | None = None,
 ) -> tuple[list[str], list[Any]]:
-    """Return the texts and the labels in a table, in JSON lines, or in lines of "label text".
+    """Return the texts and the labels in a table, in JSON, or in lines of "label text".
 
     Options left as None are worked out from the file. Labels are ints if all of them are plain
-    integers, and strings otherwise. Where a text can have several, each gets a list.
+    integers, and strings otherwise. Where a text can have several, each gets a list. The
+    spellings of one class, such as `Spam` and `spam`, all become the commonest.
 
     Args:
         path: a path or an open file.
@@ -41,26 +45,39 @@ def read_labelled(
         quoted: whether double quotes enclose cells, as in CSV, or are ordinary characters.
         encoding: the file's encoding. The default is UTF-8, with or without a byte-order mark.
         label_separator: what stands between the labels in a cell.
+        sheet: a workbook's, by name or by number from 0. The default is the one visible with data.
+        extra_cells: what to do with cells under no name, to the right of the text: "join" them to
+            it, as the rest of a text that was split at its commas, or "ignore" them as notes.
 
     Raises:
         ValueError: the file is damaged or ambiguous. The message names the line and the cause,
             and the option that settles it where there is one.
     """
-    columns = Column("text", text, _TEXT_NAMES), Column("label", label, _LABEL_NAMES)
-    options: dict[str, Any] = {"delimiter": delimiter, "quoted": quoted, "encoding": encoding}
-    with open_table(path, columns, header=header, within_cells=label_separator, **options) as table:
+    columns = Column("text", text, TEXT_NAMES), Column("label", label, _LABEL_NAMES)
+    if extra_cells not in (None, "join", "ignore"):
+        raise ValueError(f"extra_cells must be 'join', 'ignore' or None, not {extra_cells!r}")
+    with open_table(
+        path,
+        columns,
+        header=header,
+        delimiter=delimiter,
+        quoted=quoted,
+        encoding=encoding,
+        sheet=sheet,
+        within_cells=label_separator,
+    ) as table:
         bare = table.delimiter == " " and delimiter is None
         if table.delimiter == " " and table.rows[0].cells[0].startswith(FASTTEXT):
             rows, text_at, label_at = list(map(_with_all_labels, table.rows)), 1, 0
         else:
-            rows, width, (text_at, label_at) = _find_data(table, *columns)
+            rows, width, (text_at, label_at) = _find_data(table, *columns, extra_cells)
             _check_quotes(table, rows, width, label_at)
             if bare:
                 _check_numbered(rows)
-        texts = [str(row.cells[text_at]) for row in rows]
+        texts = [row.text_at(text_at, "text") for row in rows]
         if not any(texts):
             raise ValueError(f"the text column, {text_at}, is empty from line {rows[0].line} on")
-        return texts, read_labels(rows, label_at, label_separator, bare, table.doubts)
+        return texts, read_labels(rows, label_at, label_separator, bare)
 
 
 def _with_all_labels(row: Row) -> Row:
@@ -69,37 +86,42 @@ def _with_all_labels(row: Row) -> Row:
     return Row(row.line, [" ".join(parts[1::2]), "".join(parts[::2]).strip()])
 
 
-def _find_data(table: Table, text: Column, label: Column) -> tuple[list[Row], int, Sequence[int]]:
+def _find_data(
+    table: Table, text: Column, label: Column, extra_cells: str | None
+) -> tuple[list[Row], int, Sequence[int]]:
     """The rows of data, their width, and the numbers of the text and label columns."""
     start = table.find_top([text, label])
     title, rows = table.rows[:start], table.rows[start:]
     top, [(usual, _)] = rows[0], Counter(row.width for row in rows).most_common(1)
     width = max(top.width, min(usual, len(top.cells)))  # the last column may have no name
     run_on = [row for row in rows if width < row.width <= len(top.cells)]
-    regular = [row for row in rows if not width < row.width <= len(top.cells)]
+    regular = [row for row in rows if not width < row.width <= len(top.cells)] if run_on else rows
     table.check_widths(regular, top, width)
     found = text_at, label_at = _find_columns(regular, width, text, label)
     if not (_has_header(regular, text, label, found) if table.header is None else table.header):
         table.check_widths(title + run_on, top, width)
         return table.rows, width, found
 
-    data, labels = table.below(start), {row.cells[label_at] for row in regular[1:]} - {""}
+    data = table.below(start)
+    labels = _keys(regular[1:], label_at) if title else set()
     for row in title:
-        if row.cell(text_at) and row.cell(label_at) in labels:
+        if row.cell(text_at) and label_key(row.cell(label_at)) in labels:
             raise ValueError(f"line {row.line} looks like data, but is above the header")
-    for row in data:
-        if all(row.cells[i].casefold() == top.cells[i].casefold() for i in found):
-            raise ValueError(f"line {row.line} repeats the header on line {top.line}")
-    if run_on and text_at == width - 1:
-        table.doubts.append(
-            f"{len(run_on)} rows, from line {run_on[0].line}, run on into columns with no name; "
-            "those cells are read as the rest of the text"
-        )
-        for row in run_on:
-            row.cells[text_at] = (table.delimiter or " ").join(filter(None, row.cells[text_at:]))
-    else:
+    table.check_not_repeated(start, found)
+    if text_at != width - 1 and extra_cells != "ignore":
         table.check_widths(run_on, top, width)
+    elif run_on and extra_cells is None:
+        raise ValueError(
+            f"line {run_on[0].line} runs on into columns with no name, {run_on[0]}; pass "
+            "extra_cells='join' if such cells are the rest of the text, or extra_cells='ignore'"
+        )
+    for row in run_on if extra_cells == "join" else ():
+        row.cells[text_at] = (table.delimiter or " ").join(row.cells[text_at : row.width])
     return data, width, found
+
+
+def _keys(rows: list[Row], label_at: int) -> set[str]:
+    return set(map(label_key, {row.cells[label_at] for row in rows} - {""}))
 
 
 def _find_columns(rows: list[Row], width: int, text: Column, label: Column) -> tuple[int, int]:
@@ -142,7 +164,7 @@ def _could_be_texts(values: Sequence[str]) -> bool:
 
 
 def _could_be_labels(values: Sequence[str]) -> bool:
-    distinct = set(values)
+    distinct = {value.casefold() for value in values}
     if len(distinct) <= len(values) / 2 or values[0].startswith(FASTTEXT):
         return bool(distinct)
     # In a small file, labels have had little chance to repeat.
@@ -160,10 +182,11 @@ def _has_header(rows: list[Row], text: Column, label: Column, found: tuple[int, 
     )
     if (text_named and label_named) or numbered:
         return True
-    name, labels = top.cells[label_at], {row.cells[label_at] for row in rows[1:]} - {""}
+    name, labels = label_key(top.cells[label_at]), _keys(rows[1:], label_at)
     integers = all(map(INTEGER.fullmatch, labels))
-    single_words = all(top.cells[i].isidentifier() for i in found) and not MISSING.fullmatch(name)
-    if name in labels or name.startswith(FASTTEXT) or (integers and INTEGER.fullmatch(name)):
+    single_words = all(top.cells[i].isidentifier() for i in found) and not is_missing(name)
+    is_marked = top.cells[label_at].startswith(FASTTEXT)
+    if name in labels or is_marked or (integers and INTEGER.fullmatch(name)):
         if not text_named and not label_named:
             return False
     elif text_named or label_named or (labels and integers and single_words):

@@ -1,66 +1,100 @@
-"""From a column's cells to labels."""
+"""The one place where labels are compared, for reading, training and evaluating.
+
+Two spellings are one class if they differ only in case, in white space or underscores, in Unicode
+form, in a final full stop, or as 1, +1 and 1.0 do. Some pairs are as likely to be two classes:
+`a` and `A`, `1` and `01`, `1.1` and `1.10`. Those are refused.
+"""
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias, TypeVar
 
-from fwmatrix.tables import Listed, Row, fold
+from fwmatrix.tables import fold
 
-FASTTEXT = "__label__"
-INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?")
-# What people, R and pandas write for a missing value, and a spreadsheet's errors such as #REF!.
-MISSING = re.compile(r"#?n/?a|<na>|nan|null|none|[-?]|#+|#.+[!?]", re.IGNORECASE)
+Label: TypeAlias = str | int | float  # a bool is an int
+L = TypeVar("L", bound=Label)
 
-
-def read_labels(
-    rows: list[Row], column: int, separator: str | None, bare: bool, doubts: list[str]
-) -> list[Any]:
-    """A label for each row, or a list of them. With `bare`, fastText's mark is dropped."""
-    cells = [row.cells[column] for row in rows]
-    listed = [_split(cell, separator) for cell in cells]
-    several = separator is not None or any(isinstance(c, Listed) for c in cells)
-    several = several or max(map(len, listed)) > 1
-    if bare or several:
-        listed = [[name.removeprefix(FASTTEXT) for name in names] for names in listed]
-    counts = Counter(name for names in listed for name in names)
-    words = [name for name in counts if not _NUMBER.fullmatch(name)]
-    # Among words, "none" or "NA" may well be a class. Among numbers it marks a gap.
-    gaps = set(words if len(words) < len(counts) and all(map(MISSING.fullmatch, words)) else [])
-    for row, names in zip(rows, listed, strict=True):
-        if (gap := gaps.intersection(names)) or not (names or several):
-            cause = f"{min(gap)!r} in place of a label" if gap else "an empty label"
-            raise ValueError(f"line {row.line} has {cause}: {row}")
-    if doubtful := _doubtful_label(counts, rows[-1].cells, listed[-1]):
-        line = next(r.line for r, names in zip(rows, listed, strict=True) if doubtful[0] in names)
-        doubts.append(f"line {line} has the label {doubtful[0]!r}, {doubtful[1]}")
-    numbers = {name: int(name) for name in counts if INTEGER.fullmatch(name)}
-    read = int if len(set(numbers.values())) == len(counts) else str
-    return [list(map(read, names)) if several else read(names[0]) for names in listed]
+_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:[.,]0{0,2}|\.0+)?")  # but 1,000 is not 1
+_PADDED = re.compile(r"(-?)0*([0-9]+?)(?:[.,]([0-9]*?)0*)?")
 
 
-def _split(cell: str, separator: str | None) -> list[str]:
-    if isinstance(cell, Listed):
-        names = cell.items
-    else:
-        names = cell.split(separator) if separator or cell.startswith(FASTTEXT) else [cell]
-    return list(dict.fromkeys(filter(None, map(str.strip, names))))
+def label_key(label: Label) -> str:
+    """What is equal for the spellings of one class.
+
+    >>> label_key(True) == label_key("TRUE"), label_key(1) == label_key("1.0")
+    (True, True)
+    """
+    text = str(label).strip()
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    folded = fold(text)
+    if len(folded) < 2:
+        return folded.upper() if text.isupper() else folded or text
+    return folded.removesuffix(".") if folded[-2].isalnum() else folded
 
 
-def _doubtful_label(
-    counts: Counter[str], last: list[str], own: list[str]
-) -> tuple[str, str] | None:
-    """The first that is probably a slip, and why. `last` is the last row, with its `own` labels."""
-    words = [name for name in counts if not INTEGER.fullmatch(name)]
-    spellings: dict[str, str] = {}
-    for name, count in counts.most_common():
-        usual = spellings.setdefault(fold(name).removesuffix(".0").rstrip("."), name)
-        if usual != name:
-            return name, f"which is kept apart from {usual!r}"
-        if words == [name] and count == 1 and counts.total() > 2:
-            return name, "the only one that is not an integer, so all are returned as strings"
-        if MISSING.fullmatch(name) and fold(name) not in ("none", "-"):
-            return name, "which looks like a missing value, but is kept as a class"
-        if count == 1 and name in own and "total" in map(fold, last):
-            return name, "which looks like a total"
-    return None
+def _likeness(label: Label) -> str:
+    """What is equal for spellings that may be one class."""
+    key = label_key(label).casefold()
+    number = _PADDED.fullmatch(key) if len(key) < 50 else None
+    return f"{number[1]}{number[2]}.{number[3] or ''}" if number else key
+
+
+def usual_spellings(labels: Iterable[L]) -> dict[L, L]:
+    """For each label, the commonest spelling of its class, or of those the first.
+
+    >>> usual_spellings(["Spam", "ham", "spam", "spam"])
+    {'spam': 'spam', 'Spam': 'spam', 'ham': 'ham'}
+
+    Raises:
+        AmbiguousLabels: a ValueError, for two that may be one class or two.
+    """
+    usual: dict[str, L] = {}
+    spellings = {}
+    for label, _ in Counter(labels).most_common():
+        spellings[label] = usual.setdefault(_likeness(label), label)
+        if label_key(label) != label_key(spellings[label]):
+            raise AmbiguousLabels(label, spellings[label])
+    return spellings
+
+
+class AmbiguousLabels(ValueError):
+    """Its `args` are the rarer label and the commoner."""
+
+    def __str__(self) -> str:
+        return (
+            "the labels {!r:.60} and {!r:.60} may be one class or two; spell them alike, or give "
+            "them names that differ more".format(*self.args)
+        )
+
+
+def known_spellings(
+    labels: Iterable[Label], classes: Sequence[Label], *, allow_new: bool = False
+) -> dict[Label, Label]:
+    """For each label, the one of a model's `classes` that it stands for.
+
+    A label that is no class is refused. With `allow_new` it stands for itself, as a test set may
+    have a class that training lacked; but if no label at all is a class, they are still refused.
+
+    >>> known_spellings(["TRUE", "FALSE"], [False, True])
+    {'TRUE': True, 'FALSE': False}
+    """
+    exact = {known: known for known in classes}
+    alike: dict[str, list[Label]] = {}
+    for known in classes:
+        alike.setdefault(_likeness(known), []).append(known)
+    spellings, new = {}, []
+    for label in dict.fromkeys(labels):
+        found = [exact[label]] if label in exact else alike.get(_likeness(label), [])
+        if len(found) > 1:
+            raise ValueError(f"the label {label!r:.60} may be any of the classes {found!r:.200}")
+        if found:
+            spellings[label] = found[0]
+        else:
+            new.append(label)
+    if new and not (allow_new and spellings):
+        raise ValueError(
+            f"the label {new[0]!r:.60} is not among the training labels, {list(classes)!r:.200}"
+        )
+    return spellings | usual_spellings(new)
