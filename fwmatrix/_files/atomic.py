@@ -63,8 +63,6 @@ def replacing_folder(
             folder.mkdir(parents=True, exist_ok=True)
             on_failure.callback(_remove_if_empty, folder)
         _check_writable(folder, folder)
-        for name in first:
-            _check_replaceable(folder / name, folder / name)
         with _workroom(folder, path) as room:
             (draft := room / "new").mkdir()
             yield draft
@@ -72,10 +70,11 @@ def replacing_folder(
             if first[0] not in new:
                 raise ValueError(f"the draft of {folder} lacks {last}")
             new.sort(key=lambda name: name == first[0])
-            for name in new:
-                _check_replaceable(folder / name, folder / name)
-                _finish(draft / name, folder / name, (draft / name).stat().st_mode)
             with _locked(folder, wait=True):  # two saves take turns
+                for name in first + new:
+                    _check_replaceable(folder / name, folder / name)
+                for name in new:
+                    _finish(draft / name, folder / name, (draft / name).stat().st_mode)
                 old = [
                     name for name in dict.fromkeys(first + new) if os.path.lexists(folder / name)
                 ]
