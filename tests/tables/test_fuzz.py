@@ -69,7 +69,7 @@ def damaged(content, generator, keep_length=False):
     return bytes(content)
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*skipped")
+@pytest.mark.filterwarnings("error", "ignore:.*(skipped|created on Python 2)")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_is_read_or_refused(file, name):
     generator, whole = random.Random(name), SAMPLES[name]()
