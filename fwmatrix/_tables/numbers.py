@@ -16,6 +16,7 @@ from fwmatrix._tables.dialect import find_delimiter
 from fwmatrix._tables.lines import Body, Line, describe
 from fwmatrix._tables.notation import Options, check_delimiter, find_notation
 from fwmatrix._tables.source import Source
+from fwmatrix._tables.streams import count_line_feeds
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,2})"?[ \t;,]*$', re.MULTILINE)
@@ -101,7 +102,7 @@ def _read_table(body: Body, reader: RowReader, options: Options) -> tuple[NDArra
     blocks, line = [], body.line
     for block, is_last in body.pieces(_BLOCK):
         blocks.append(reader.read(block, line, (options.skipfooter or 0) if is_last else None))
-        line += block.count("\n") + 1
+        line += count_line_feeds(block.encode(errors="replace")) + 1
     values = np.concatenate(blocks)
     if options.skipfooter is None and (headings or options.skiprows or reader.usecols):
         layout.check_last_row(*body.last_line, values)

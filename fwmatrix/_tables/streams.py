@@ -51,7 +51,7 @@ class _Metered(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         if size < 0:
-            return b"".join(iter(lambda: self.read(1 << 16), b""))
+            return b"".join(iter(lambda: self.read(1 << 20), b""))
         chunk = self._read(size)
         if isinstance(chunk, str):
             chunk = chunk.encode(errors="surrogateescape")
@@ -88,6 +88,11 @@ def opened(file: File, allowance: int = TEXT_ALLOWANCE) -> Iterator[Stream]:
             raise ValueError(f"{name_of(file)}: {error}") from None
 
 
+def count_line_feeds(content: bytes) -> int:
+    """Several times as fast as `content.count`."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+
+
 class _LineMeter:
     """Counts the line feeds in some bytes, and refuses a line as soon as it is too long."""
 
@@ -103,7 +108,7 @@ class _LineMeter:
                     f"line {self.count + 1} is longer than the limit of {self._longest:,} bytes"
                 )
             self._length = len(piece) - 1 - max(ends) if ends else self._length + len(piece)
-            self.count += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+            self.count += count_line_feeds(piece)
 
 
 @contextmanager
