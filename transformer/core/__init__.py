@@ -1,6 +1,6 @@
 """Module and Parameter, and how they are saved."""
 
-from .building import build
+from .building import build, check_whole
 from .checkpoint import Checkpoint, save
 from .checks import as_rows, check_choice, check_precision, check_sizes, given, warn
 from .classes import bare, class_named, name_of

@@ -1,23 +1,24 @@
 """A module, built again from a checkpoint's description of it."""
 
+import pickle
 from collections.abc import Mapping
 
 from fwmatrix import Matrix
 from transformer import migrations
 
 from .arguments import Arguments
-from .checkpoint import Checkpoint, check_shapes, label_of
+from .checkpoint import Checkpoint, check_shapes, describe, label_of
 from .classes import bare, class_named
 from .module import Module, as_dtype
 from .parameter import Packing, Parameter, weights_to_be_loaded
-from .structure import held_by, place
+from .structure import Contents, held_by, place
 from .types import Json
 from .values import NotPlainError, decode, encode
 
 ADVICE = "build the model yourself and call its load_weights"
 
 
-def build(saved: Checkpoint) -> Module:
+def build(saved: Checkpoint, *, is_trial: bool = False) -> Module:
     """A public class is simply given its attributes, parts and weights. A user's constructor is
     called first, and what it makes is kept wherever that agrees with the description."""
     if "model" not in saved.sections:
@@ -44,6 +45,8 @@ def build(saved: Checkpoint) -> Module:
             part = found if isinstance(found, Module) and _agrees(found, entry) else _new(entry)
             keep(name, part, found)
             _restore(part, entry, saved.tensors)
+            if not is_trial:
+                _check_unsaved(part, entry)
             made |= {f"{name}.{key}".removeprefix("."): item for key, item in held_by(part, [])}
     for name, entry in parameters.items():
         found, weights = take(name), saved.weights[name]
@@ -90,6 +93,10 @@ def _restore(part: Module, entry: Json, tensors: Mapping[str, Matrix]) -> None:
     for name, data in entry["attributes"].items():
         if name not in members or encode(members[name]) != data:
             setattr(part, name, decode(data, tensors))
+
+
+def _check_unsaved(part: Module, entry: Json) -> None:
+    members = part._members()
     for name, label in entry["unsaved"].items():
         if label_of(members.get(name)) != label:
             raise ValueError(
@@ -97,3 +104,36 @@ def _restore(part: Module, entry: Json, tensors: Mapping[str, Matrix]) -> None:
                 f"constructor gave it; {ADVICE}"
             )
     migrations.warn_of_lost_state(entry, members)
+
+
+def check_whole(model: Module) -> None:
+    """What is not plain data is not saved, so loading must get it from a constructor again."""
+    saved = describe(model)
+    unsaved = [
+        (name, attribute)
+        for name, entry in saved.sections["model"]["parts"].items()
+        for attribute, label in entry["unsaved"].items()
+        if f"'opaque': {label!r}" not in str(entry["arguments"])  # `load` asks for that one
+    ]
+    try:
+        again = Contents(build(saved, is_trial=True)).modules if unsaved else {}
+    except ValueError:  # as `load` would raise, which leaves `load_weights`
+        return
+    for name, attribute in unsaved:
+        part = Contents(model).modules[name]
+        if _identity(vars(part)[attribute]) != _identity(vars(again[name]).get(attribute)):
+            raise ValueError(
+                f"{type(part).__name__}.{attribute} cannot be saved, and the model would load "
+                "without it. Keep it as plain data, a Matrix or an array; or make it in the "
+                "constructor; or delete it first"
+            )
+
+
+def _identity(value: object) -> object:
+    """What is equal for two functions or objects that act alike."""
+    if code := getattr(getattr(value, "__func__", value), "__code__", None):
+        return code
+    try:
+        return pickle.dumps(value)
+    except Exception:  # a lock or an open file; each kind raises its own
+        return type(value)

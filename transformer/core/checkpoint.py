@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _SECTIONS = "model", "task", "optimizer", "training"
 _NOT_WEIGHTS = "state/", "optimizer/", "training/"  # how the other tensors' names begin
+_ARRAY = re.compile(r'\{"(matrix|array)":')  # as `encode` writes one
 _SYMPTOMS = json.JSONDecodeError, LookupError, TypeError, AttributeError, ArithmeticError
 
 
@@ -114,6 +116,16 @@ def load_weights(module: Module, path: FilePath) -> None:
         present = {name: parameter.stored for name, parameter in module.parameters().items()}
         migrations.complete_weights(saved.sections, saved.weights, present)
         assign(module, saved.weights)
+        assign_arrays(module, saved)
+
+
+def assign_arrays(module: Module, saved: Checkpoint) -> None:
+    """The attributes that hold a Matrix or an array, which count among the weights."""
+    parts = Contents(module).modules
+    for name, entry in saved.sections.get("model", {}).get("parts", {}).items():
+        for attribute, data in entry["attributes"].items() if name in parts else ():
+            if _ARRAY.search(json.dumps(data)):
+                setattr(parts[name], attribute, decode(data, saved.tensors))
 
 
 def assign(module: Module, weights: Mapping[str, Weights]) -> None:

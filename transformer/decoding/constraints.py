@@ -1,9 +1,10 @@
-"""Decoding that can only write JSON which fits a schema, through the `llguidance` library."""
+"""What may be written next: JSON that fits a schema, through `llguidance`, or a first token."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,21 @@ if TYPE_CHECKING:
 # Free white space lets a small model write it for ever, and `lenient` would skip unknown keywords.
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _STYLE |= {"lenient": False, "coerce_one_of": False}
+
+
+class FirstToken:
+    """In each of these `replies`, the first token is one of the `allowed`."""
+
+    def __init__(self, allowed: list[int], size: int, replies: Iterable[int]) -> None:
+        self._waiting, self._free = set(replies), Matrix.zeros(size, dtype="float32")
+        self._first = self._free - math.inf
+        self._first[[i for i in allowed if i < size]] = 0
+
+    def bias(self, number: int) -> Matrix:
+        return self._first if number in self._waiting else self._free
+
+    def take(self, number: int, token: int) -> None:
+        self._waiting.discard(number)
 
 
 class JsonConstraint:

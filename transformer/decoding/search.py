@@ -150,13 +150,21 @@ class Beams:
     """For each prompt, the best log(probability) / length^length_penalty that a beam finds.
 
     The length counts the end token. A hypothesis that has ended keeps its place in the beam, so the
-    beam narrows, and a beam of one is greedy.
+    beam narrows, and a beam of one is greedy. With `prefers_ended`, one that is cut at its limit is
+    kept only if none has ended.
     """
 
-    def __init__(self, limits: list[int], end_id: Ends, size: int, length_penalty: float) -> None:
+    def __init__(
+        self,
+        limits: list[int],
+        end_id: Ends,
+        size: int,
+        length_penalty: float,
+        prefers_ended: bool = False,
+    ) -> None:
         self.outputs: list[list[int]] = [[] for _ in limits]
         self._limits, self._ends = limits, as_ids(end_id)
-        self._size, self._power = size, length_penalty
+        self._size, self._power, self._prefers_ended = size, length_penalty, prefers_ended
         self._places = [size] * len(limits)
         self._best = [-math.inf] * len(limits)
         self._running = [_Hypothesis(number, 0.0, []) for number in range(len(limits))]
@@ -193,17 +201,26 @@ class Beams:
         if token not in self._ends and length < self._limits[number]:
             return False
         self._places[number] -= 1
-        if (score := log_prob / length**self._power) > self._best[number]:
+        score = log_prob / length**self._power
+        if self._prefers_ended and token not in self._ends:
+            score -= 1e9
+        if score > self._best[number]:
             self._best[number] = score
             self.outputs[number] = parent.tokens + [token] * (token not in self._ends)
         return True
 
 
-def likeliest(limits: list[int], end_id: Ends, size: int, length_penalty: float) -> Search:
+def likeliest(
+    limits: list[int], end_id: Ends, size: int, length_penalty: float, prefers_ended: bool = False
+) -> Search:
     """Greedy or beam search."""
     if not 0 <= length_penalty <= 10:
         raise ValueError(f"length_penalty must be from 0 to 10, not {length_penalty}")
-    return Greedy(limits, end_id) if size == 1 else Beams(limits, end_id, size, length_penalty)
+    return (
+        Greedy(limits, end_id)
+        if size == 1
+        else Beams(limits, end_id, size, length_penalty, prefers_ended)
+    )
 
 
 def as_ids(ends: Ends) -> list[int]:

@@ -1,7 +1,7 @@
 """Low-rank adapters (LoRA): tuning a model through a small update to each of its blocks' maps."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import TypeVar, cast
 
@@ -56,10 +56,11 @@ def sharing_weights(model: Same) -> Same:
     return copy.deepcopy(model, {id(stored): stored for stored in kept})
 
 
-def add_adapters(model: Module, rank: int, seed: Generator, *, trains_head: bool) -> None:
-    """Freezes the model, and wraps each Linear of its blocks."""
+def add_adapters(
+    model: Module, rank: int, seed: Generator, trained: Collection[Parameter] = ()
+) -> None:
+    """Freezes all but the `trained`, and wraps each Linear of its blocks."""
     contents = Contents(model)
-    trained = contents.of_heads() if trains_head else set()
     for parameter in contents.parameters.values():
         parameter.trainable = parameter in trained
     blocks = [m for m in contents.modules.values() if isinstance(m, Block)]

@@ -1,10 +1,16 @@
 """From the metadata and tensors of version 1 to those of version 2."""
 
 import ast
+import base64
+import json
+import os
 import re
+import struct
 import warnings
 from collections.abc import Iterable
 from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from fwmatrix import Generator, Matrix
 
@@ -70,16 +76,19 @@ def task_fields(old: Data, weights: Iterable[str], max_seq_len: int | None) -> t
         "is_published": old.get("loaded_as") is not None,
     }
     if "features" in old:
-        fitted["tokenizer"] = {
-            "features": old["features"],
-            "max_words": old.get("max_words", max_seq_len),
-        }
+        hashes = [xxh3_64_intdigest(f.encode("utf-8", "surrogatepass")) for f in old["features"]]
+        packed = base64.b64encode(struct.pack(f"<{len(hashes)}Q", *hashes)).decode()
+        fitted["tokenizer"] = {"hashes": packed, "limit": old.get("max_words", max_seq_len)}
+    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name := str(params.get("pretrained") or "")):
+        fitted["hub_name"] = None if os.path.exists(name) else name
     if "normalizes" in old:
         fitted |= {"normalizes": old["normalizes"], "pools_prompt": old.get("pools_prompt", True)}
     if "start_and_end" in old:
         fitted["start_id"], fitted["end_id"] = old["start_and_end"]
     if "limit" in old:
         fitted["length_ratio"], fitted["length_slack"], fitted["max_seq_len"] = old["limit"]
+        if params["max_seq_len"] == (512 if params.get("pretrained") else 256):  # the defaults
+            params["max_seq_len"] = None
         fitted["single_sentences"] = "one sentence" in old.get("habits", [])
         fitted["only_letters"] = "letters" in old.get("habits", [])
     is_writer = {"start_and_end", "limit"} & old.keys() and not params.get("pretrained")
@@ -102,16 +111,25 @@ def _upgrade_job(sections: Data) -> None:
     job["settings"] = {"task": task and task["class"]} | {
         name: value
         for name, value in settings.items()
-        if name != "recipe"
+        if name not in ("recipe", "pretrained", "max_seq_len")
         and (not name.startswith("model") or type(_parsed(value)) in (int, float))
     }
     if task:  # the defaults that it began with
         job["choices"] = {name: int(settings[name]) for name in ("epochs", "batch_size")}
         job["choices"]["lr"] = dict(keywords["lr"]["keywords"]["dict"])["peak"]
+        job["choices"]["cut_at"] = _old_limit(task["fitted"])
         job["choices"]["recipe"] = settings["optimizer"].lower()
         if not task["params"].get("pretrained"):
             attributes = sections["model"]["parts"][""]["attributes"]
             job["choices"]["max_seq_len"] = attributes.get("max_seq_len")
+
+
+def _old_limit(fitted: Data) -> int:
+    """Where texts were cut by default, which a job must go on doing."""
+    if "subwords" not in (tokenizer := fitted["tokenizer"]):
+        return int(tokenizer["limit"])
+    truncation = json.loads(tokenizer["subwords"])["truncation"] or {}
+    return int(truncation.get("max_length") or fitted.get("max_seq_len", 1024))
 
 
 def _parsed(text: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from transformer.core import IdRows, warn
+from transformer.core import IdRows
 from transformer.layers import check_length, counted, highest_position
 from transformer.text.encoder_tokenizer import TypedIds
 from transformer.training import plain_rows
@@ -91,12 +91,6 @@ def unpadded(row: Row, pad_id: int | None) -> slice:
     return slice(start, stop)
 
 
-def checked_pad_id(pad_id: int | None) -> int | None:
-    if pad_id is not None and not hasattr(pad_id, "__index__"):
-        raise TypeError(f"pad_id must be an integer or None, not {pad_id!r}")
-    return pad_id
-
-
 def check_ids(what: str, values: Sequence[int], limit: int) -> None:
     if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < limit:
         return
@@ -109,14 +103,28 @@ def check_ids(what: str, values: Sequence[int], limit: int) -> None:
             )
 
 
-def warn_if_zero_padded(rows: list[Row]) -> None:
-    """Of rows of one length whose zeros are all at their ends, and are no start or end token."""
-    if len(set(map(len, rows))) != 1:
+class PadId:
+    """A model's `pad_id`. False says that there is none, where None leaves that unsaid."""
+
+    def __get__(self, model: object, owner: type) -> int | None:
+        pad_id = vars(owner if model is None else model).get("pad_id")
+        return None if pad_id is False else pad_id
+
+    def __set__(self, model: object, pad_id: int | None) -> None:
+        if pad_id is not None and not hasattr(pad_id, "__index__"):
+            raise TypeError(f"pad_id must be an integer, False or None, not {pad_id!r}")
+        vars(model)["pad_id"] = pad_id
+
+
+def check_padding(model: object, rows: list[Row]) -> None:
+    """Refuses rows of one length whose zeros are all at their ends, and are no start or end token,
+    unless the model says what they are."""
+    if vars(model).get("pad_id") is not None or len(set(map(len, rows))) != 1:
         return
     inner = [row[unpadded(row, 0)] for row in rows]
     zeros = {len(rows[0]) - len(row) for row in inner}
     if not any(0 in row for row in inner) and (len(zeros) > 1 or max(zeros) > 2):
-        warn(
-            "the rows look padded with zeros, but pad_id is None, so the zeros count as tokens; "
-            "build the model with pad_id=0"
+        raise ValueError(
+            "the rows look padded with zeros, which would count as tokens; build the model with "
+            "pad_id=0, or if 0 is a token, with pad_id=False"
         )

@@ -1,18 +1,15 @@
 """The Transformer as BERT and its relatives use it."""
 
-from collections.abc import Callable, Sequence
 from itertools import accumulate, chain, count, islice, pairwise
 from typing import NamedTuple, cast
 
-from fwmatrix import Matrix, concatenate, nn
-from transformer.core import Module, inference
-from transformer.training import UNSCORED, Column, Model, Prediction, cut_evenly
+from fwmatrix import Matrix
+from transformer.core import Module
+from transformer.training import UNSCORED, Column, Prediction
 
-from .batch import Row, TokenBatch, flatten
+from .batch import TokenBatch, flatten
 from .encoder import Transformer
 from .stack import Stack
-
-TOKENS_AT_ONCE = 1024  # enough to repay reading the weights, and few enough to stay in the caches
 
 
 class Head(NamedTuple):
@@ -54,38 +51,18 @@ class Bert(Transformer):
         self.pooling, self.projection, self.num_classes = head
         self.pooler = None
 
-    def embed(self, rows: Sequence[Row], skipped: int = 0) -> Matrix:
-        """Each row's pooled vector, without dropout. Its first `skipped` tokens are not pooled."""
-
-        def pooled(batch: TokenBatch) -> Matrix:
-            if not skipped or self.pooling is None:
-                return self._pooled(batch)
-            spans = list(pairwise(accumulate(batch.lengths, initial=0)))
-            kept = [range(min(start + skipped, stop - 1), stop) for start, stop in spans]
-            x = self._features(batch).take(list(chain.from_iterable(kept)), axis=0)
-            return cast(Matrix, self.pooling.forward(x, lengths=list(map(len, kept))))
-
-        return self._in_batches(pooled, rows, self.d_model)
-
-    def score(self, rows: Sequence[Row]) -> Matrix:
-        """`logits`, without dropout, and a bounded number of tokens at a time. With no pooling,
-        it has those of all the rows' tokens, in order."""
-        return self._in_batches(self._logits, rows, self.num_classes)
+    def _pooled(self, batch: TokenBatch, skipped: int = 0) -> Matrix:
+        """The first `skipped` tokens of each row are read, but not pooled."""
+        if not skipped or self.pooling is None:
+            return super()._pooled(batch)
+        spans = pairwise(accumulate(batch.lengths, initial=0))
+        kept = [range(min(start + skipped, stop - 1), stop) for start, stop in spans]
+        x = self._features(batch).take(list(chain.from_iterable(kept)), axis=0)
+        return cast(Matrix, self.pooling.forward(x, lengths=list(map(len, kept))))
 
     @property
     def _outputs(self) -> int:
         return self.num_classes
-
-    def _in_batches(
-        self, run: Callable[[TokenBatch], Matrix], rows: Sequence[Row], width: int
-    ) -> Matrix:
-        if not rows:
-            return Matrix.zeros(0, width, dtype=self.dtype)
-        lengths = [max(len(row), 1) for row in rows]
-        batches = cut_evenly(list(range(len(rows))), lengths, -(-sum(lengths) // TOKENS_AT_ONCE))
-        flat = (flatten([rows[i] for i in batch], None, self.pad_id) for batch in batches)
-        with inference():
-            return concatenate(list(map(run, flat)))
 
     def _features(self, batch: TokenBatch) -> Matrix:
         batch = batch.within(self.max_seq_len)
@@ -102,18 +79,3 @@ class Bert(Transformer):
             return super()._prediction(x, y)
         targets, lengths = list(chain.from_iterable(y)), list(map(len, y))
         return Prediction(self._logits(flatten(x)), targets, True, UNSCORED, lengths)
-
-
-class LinearProbe(Model):
-    """An encoder's head, on vectors computed once. Each input begins with its row number."""
-
-    def __init__(self, encoder: Bert, rows: Sequence[Row]) -> None:
-        super().__init__(dtype=encoder.dtype)
-        self._vectors, self._multilabel = encoder.embed(rows), encoder.multilabel
-        self.head = cast(Module, encoder.projection)
-
-    def _prediction(self, x: Column, y: Column) -> Prediction:
-        logits = self.head.forward(self._vectors.take([row[0] for row in x], axis=0))
-        if self._multilabel:
-            return Prediction(nn.sigmoid(logits), y)
-        return Prediction(logits, y, are_logits=True)

@@ -9,7 +9,7 @@ from transformer.core import IdRows, Module, Seed, as_rows, bare, bypassable, ch
 from transformer.layers import Linear, Pooling, watch_attention
 from transformer.training import Column, Model, Objective, Prediction
 
-from .batch import TokenBatch, check_ids, checked_pad_id, flatten, warn_if_zero_padded
+from .batch import PadId, TokenBatch, check_ids, check_padding, flatten, id_lists
 from .fivewin import Call, on_the_same_tape, refuse_own_backward
 from .stack import InStack, Stack, uniform_stack
 
@@ -35,7 +35,7 @@ class Transformer(Model):
     final_norm = InStack[Module | None]()
 
     multilabel = False
-    pad_id: int | None = None
+    pad_id = PadId()
     _last_call: Call | None = None
     _transient = Model._transient | {"_last_call"}
     _has_backward = True
@@ -62,7 +62,7 @@ class Transformer(Model):
         self.num_layers, self.n_heads, self.vocab_size = num_layers, n_heads, vocab_size
         projection = Linear(d_model, self._outputs, bias=bias, dtype=dtype, seed=seed)
         self._assemble(stack, Pooling(dtype=dtype), projection, max_seq_len)
-        self.pad_id, self.vocab, self.shuffler = checked_pad_id(pad_id), vocab, Generator(seed)
+        self.pad_id, self.vocab, self.shuffler = pad_id, vocab, Generator(seed)
         if embeddings is not None:
             self._start_embeddings(embeddings)
 
@@ -176,8 +176,7 @@ class Transformer(Model):
         if objective.loss == "cross_entropy":  # y may be a column
             classes = [c for row in y for c in (row if isinstance(row, list) else [row])]
             check_ids("target", classes, self._outputs)
-        if self.pad_id is None:
-            warn_if_zero_padded(list(x))
+        check_padding(self, id_lists(x, "x"))
 
     def _start_embeddings(self, embeddings: Mapping[Any, MatrixLike]) -> None:
         if not hasattr(embeddings, "items") or self.vocab is None:

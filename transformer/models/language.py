@@ -22,14 +22,14 @@ from transformer.training import UNSCORED, Column, Model, Objective, Prediction
 
 from . import tokens
 from .batch import (
+    PadId,
     Row,
     TokenBatch,
     check_ids,
-    checked_pad_id,
+    check_padding,
     flatten,
     id_lists,
     unpadded,
-    warn_if_zero_padded,
 )
 from .stack import InStack, Stack, uniform_stack
 
@@ -54,6 +54,7 @@ class LanguageModel(Model):
     final_norm = InStack[Module | None]()
 
     projection: Module
+    pad_id = PadId()
     _has_classes = False
 
     def __init__(
@@ -86,7 +87,7 @@ class LanguageModel(Model):
         )
         self.num_layers, self.d_model, self.n_heads = num_layers, d_model, n_heads
         self.vocab_size, self.max_seq_len = vocab_size, max_seq_len
-        self.pad_id, self.shuffler = checked_pad_id(pad_id), Generator(seed)
+        self.pad_id, self.shuffler = pad_id, Generator(seed)
 
     @classmethod
     def from_parts(cls, stack: Stack, projection: Module, max_seq_len: int) -> "LanguageModel":
@@ -199,5 +200,4 @@ class LanguageModel(Model):
         check_ids("id", list(chain.from_iterable(inputs)), self.vocab_size)
         counted = [t for t in chain.from_iterable(targets) if t not in (self.pad_id, UNSCORED)]
         check_ids("target", counted, self.vocab_size)
-        if self.pad_id is None:
-            warn_if_zero_padded(list(x))
+        check_padding(self, id_lists(x, "x"))

@@ -13,14 +13,14 @@ from transformer.training import Column, Model, Objective, Prediction
 
 from . import tokens
 from .batch import (
+    PadId,
     Row,
     TokenBatch,
     check_ids,
-    checked_pad_id,
+    check_padding,
     flatten,
     id_lists,
     unpadded,
-    warn_if_zero_padded,
 )
 
 
@@ -32,6 +32,7 @@ class Seq2Seq(Model):
     target_embedding: Embedding
     projection: Module
     max_seq_len: int | None = None
+    pad_id = PadId()
     _has_classes = False
 
     def __init__(
@@ -40,7 +41,7 @@ class Seq2Seq(Model):
         super().__init__(dtype=dtype)
         check_sizes(src_vocab_size=src_vocab_size, tgt_vocab_size=tgt_vocab_size)
         self.src_vocab_size, self.tgt_vocab_size = src_vocab_size, tgt_vocab_size
-        self.pad_id = checked_pad_id(pad_id)
+        self.pad_id = pad_id
 
     @bypassable
     def forward(self, x: IdRows, y: IdRows) -> Matrix:
@@ -99,6 +100,7 @@ class Seq2Seq(Model):
         length_penalty: float,
         batch_size: int,
         use_cache: bool = True,
+        prefers_ended: bool = False,
     ) -> list[list[int]]:
         check_sizes(beam_size=beam_size, batch_size=batch_size)
         check_ids("start_id", [start_id], self.tgt_vocab_size)
@@ -109,7 +111,9 @@ class Seq2Seq(Model):
         outputs: dict[int, list[int]] = {}
         for first in range(0, len(order), batch_size):
             rows = order[first : first + batch_size]
-            search = likeliest([limits[i] for i in rows], end_id, beam_size, length_penalty)
+            search = likeliest(
+                [limits[i] for i in rows], end_id, beam_size, length_penalty, prefers_ended
+            )
             state = self._start([sources[i] for i in rows], use_cache)
             found = decode(state, [[start_id]] * len(rows), search)
             outputs.update(zip(rows, found, strict=True))
@@ -147,8 +151,8 @@ class Seq2Seq(Model):
             )
         if self.max_seq_len is not None:
             check_length(max(*source.lengths, max(target.lengths) - 1), self.max_seq_len)
-        if self.pad_id is None:
-            warn_if_zero_padded(list(y))
+        for side in _paired(x, y):
+            check_padding(self, side)
 
 
 def _paired(x: IdRows, y: IdRows) -> list[list[Row]]:

@@ -21,8 +21,10 @@ Features = Callable[[TokenBatch], Matrix]
 class TokenModel(Protocol):
     """The last of its inputs is the one that is being predicted from."""
 
-    pad_id: int | None
     projection: Module
+
+    @property
+    def pad_id(self) -> int | None: ...
 
     @property
     def forward(self) -> Callable[..., Matrix]: ...

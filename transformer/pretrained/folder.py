@@ -24,8 +24,8 @@ class Folder:
     def __init__(self, name: str, revision: str | None = None, access: Access | None = None):
         self.name, self.path, self._prefix = name, Path(name).expanduser(), PurePosixPath()
         self.source: Json = {}
-        self._repository = None
-        if not self.path.exists():
+        self._repository, self.is_local = None, self.path.exists()
+        if not self.is_local:
             self._repository = Repository(name, revision, access or Access())
             self.path = self._repository.path
         if self.path.is_file():
@@ -71,7 +71,7 @@ class Folder:
         if file not in self.source and self.has(file, surely=surely):
             try:
                 text = (self.path / file).read_text("utf-8-sig")
-                self.source[file] = text if kind is str else json.loads(text)
+                self.source[file] = text if kind is str else _without_paths(json.loads(text))
             except (ValueError, RecursionError) as error:
                 form = "UTF-8" if kind is str else "JSON"
                 raise ValueError(f"{self.name}: {file} is not valid {form} ({error})") from None
@@ -119,3 +119,14 @@ class Folder:
         if missing := [name for name in names if not self.has(name, surely=True)]:
             raise FileNotFoundError(f"{self.name} has no {missing[0]}, which its index names")
         return [self.path / name for name in names]
+
+
+def _without_paths(settings: object) -> object:
+    """Those of the machine that wrote the checkpoint, which a saved task must not pass on."""
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        k: v
+        for k, v in settings.items()
+        if not k.endswith(("name_or_path", "_file", "_dir")) or k == "tokenizer_name_or_path"
+    }

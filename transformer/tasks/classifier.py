@@ -3,15 +3,15 @@
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import FilePath, Json, Label, check_choice, check_sizes, warn
-from transformer.layers import Linear, Pooling
+from transformer.core import FilePath, Json, Label, Parameter, check_choice, check_sizes, warn
+from transformer.layers import BagEmbedding, Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.models.encoder import Transformer
+from transformer.models.long_texts import WholeTexts
 from transformer.pretrained.encoders import (
     encoder_files,
     load_encoder,
@@ -24,7 +24,8 @@ from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder, sentence_files
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts, as_texts_or_pairs
-from transformer.text.ngrams import NgramTokenizer
+from transformer.text.ngrams import NgramTokenizer, split
+from transformer.text.windows import Encoded, LongText
 from transformer.training import (
     Column,
     Objective,
@@ -37,27 +38,46 @@ from transformer.training import (
 )
 
 from .classifier_methods import FineTuning, FromScratch, LinearProbing, ngram_classifier
-from .estimator import WeightRouting, not_fitted, tags
+from .estimator import WeightRouting, not_fitted
 from .fitted import Fitted
-from .labels import class_weights, every_label, label_array, labelled_examples, margins, numbered
+from .labels import (
+    class_weights,
+    every_label,
+    is_indicator,
+    label_array,
+    labelled_examples,
+    margins,
+    numbered,
+    respelled,
+)
 from .report import Report
 from .task import finite
 from .trainable import TrainableTask
 
-NEW_MAX_SEQ_LEN = 256
+WINDOW = 256  # the words that a new model reads at once
 MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
 
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
-FittedClassifier: TypeAlias = Fitted[Transformer, NgramTokenizer | EncoderTokenizer]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedClassifier(Fitted[Transformer, NgramTokenizer | EncoderTokenizer]):
+    gives_indicator: bool = False  # as its labels were given
+
+    def encode(self, texts: Iterable[object], cut_at: int | None) -> list[Encoded]:
+        """Only a published encoder reads pairs."""
+        if isinstance(self.tokenizer, EncoderTokenizer):
+            return self.tokenizer.encode(as_texts_or_pairs(texts), cut_at)
+        return self.tokenizer.encode(as_texts(texts), cut_at)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
-    It is a scikit-learn classifier. Only the first `max_seq_len` words and punctuation marks of a
-    text are read, and only the `max_features` most frequent words, n-grams and word pairs are
-    kept. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
+    It is a scikit-learn classifier. A long text is read in windows, unless `max_seq_len` says where
+    to cut it. A `fit` learns its texts' `max_features` most frequent words, n-grams and word
+    pairs. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
     `class_weight` is a dict by label, or "balanced" to make rare labels count as much as others.
 
     With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
@@ -70,6 +90,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     >>> classifier.predict(["Great!", "so dull"]).tolist()
     ['+', '-']
     """
+
+    _FITTED, _KIND = FittedClassifier, "classifier"
 
     num_layers: int = 1
     d_model: int = 64
@@ -104,7 +126,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     ) -> "TextClassifier":
         """Train afresh, from the published weights, or with `warm_start` from the present ones.
 
-        Labels are all strings or all integers; for several to a text, give each text a list.
+        Labels are all strings or all integers; for several to a text, give each text a list, or a
+        row of 0 and 1 with a column for each label.
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
 
@@ -117,26 +140,28 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                 raise ValueError(
                     "lora changes the encoder, and freeze_encoder keeps it; choose one"
                 )
-            columns, method = (
-                _weighted_examples(texts, labels, sample_weight),
-                self._method(warm_start),
-            )
+            method, cut_at = self._method(warm_start), job.choose("cut_at", self.max_seq_len, None)
+            labels = labels if hasattr(labels, "__len__") else list(labels)  # type: ignore[assignment]
+            columns = range(_width(labels)) if is_indicator(labels) else None
+            texts, rows, weights = _weighted_examples(texts, labels, sample_weight)
+            rows = respelled(rows)
             # Split first, so that the vocabulary owes nothing to the texts held out.
-            (texts, labels, weights), held_out = hold_out(
-                columns, validation, job.generator, labelled_examples, columns[1]
+            (texts, rows, weights), held_out = hold_out(
+                (texts, rows, weights), validation, job.generator, labelled_examples, rows
             )
-            prepare = partial(
-                self._prepared, texts, labels, method, bool(warm_start), job.generator
-            )
-            start = self._start(job, [*texts, *labels], warm_start, lora, prepare)
-            y = numbered(labels, start.labels, start.model.multilabel, "label")
-            held_y = held_out and numbered(
-                held_out[1], start.labels, start.model.multilabel, "validation label"
-            )
-            part, x = method.trained_part(
-                start.model, _encoded(start, texts + (held_out[0] if held_out else []))
-            )
-            objective, weights = self._objective(start, labels, y, weights, method.margin)
+
+            def prepare(base: FittedClassifier | None) -> FittedClassifier:
+                if not (warm_start and base and base.labels):
+                    base = self._with_new_head(base, rows, columns, method, job.generator)
+                return self._with_words(base, texts)
+
+            start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
+            rows, several = respelled(rows, start.labels), start.model.multilabel
+            y = numbered(rows, start.labels, several, "label")
+            held_y = held_out and numbered(held_out[1], start.labels, several, "validation label")
+            x = start.encode(texts + (held_out[0] if held_out else []), cut_at)
+            part, x = method.trained_part(start.model, x)
+            objective, weights = self._objective(start, rows, y, weights, method.margin)
             batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
             epochs, rate = self._schedule(
                 job, epochs, lora, method.defaults(start.model), batches.count
@@ -157,9 +182,18 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         """An ndarray of the likeliest labels, with `unknown` for each that is below `threshold`.
 
         With several labels, each text gets the list of those that reach `threshold`, 0.5 by
-        default; if that is none, and `unknown` is given, the list holds it.
+        default; if that is none, and `unknown` is given, the list holds it. If it was trained on
+        rows of 0 and 1, it gives an ndarray of those.
         """
-        return self._predict(texts, threshold, unknown)[0]
+        labels = self._predict(texts, threshold, unknown)[0]
+        if not self._value.gives_indicator:
+            return labels
+        if unknown is not None:
+            raise ValueError("rows of 0 and 1 have no place for unknown; a row of zeros says that")
+        columns = self._value.labels
+        return to_numpy([[c in row for c in columns] for row in labels], int).reshape(
+            -1, len(columns)
+        )
 
     def _predict(
         self, texts: Iterable[str], threshold: float | None = None, unknown: object = None
@@ -196,7 +230,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     ) -> float:
         """The share of the texts that get their label, or exactly their set of labels."""
         texts, labels, weights = _weighted_examples(texts, labels, sample_weight)
-        pairs = zip(labels, self._answers(texts, labels), strict=True)
+        pairs = zip(*self._compared(texts, labels), strict=True)
         right = [
             {*true} == {*given} if isinstance(true, list) else true == given
             for true, given in pairs
@@ -207,21 +241,25 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def report(self, texts: Iterable[str], labels: Labels, **options: Any) -> Report:
         """Precision, recall, F1 and the confusion matrix, to print or plot. It takes `predict`'s
         `threshold` and `unknown`."""
-        texts, labels = labelled_examples(texts, labels)
-        predicted = self._answers(texts, labels, **options)
-        return Report(self.classes_.tolist(), labels, predicted)
+        compared = self._compared(*labelled_examples(texts, labels), **options)
+        return Report(self.classes_.tolist(), *compared)
 
     def attention_weights(self, text: str) -> tuple[list[str], list[Matrix]]:
         """The words that were read, and for each layer a (heads, words, words) Matrix."""
         fitted = self._value
-        (row,) = _encoded(fitted, as_texts([text], name="text"))
-        return fitted.tokenizer.words(text), fitted.model.attention_weights(row)
+        (row,) = fitted.encode(as_texts([text], name="text"), self.max_seq_len)
+        if isinstance(row, LongText):
+            raise ValueError("this text is read in several windows; give a part that fits in one")
+        is_ours = isinstance(fitted.tokenizer, NgramTokenizer)
+        words = (
+            split(text, len(row))
+            if is_ours
+            else cast(EncoderTokenizer, fitted.tokenizer).words(row)
+        )
+        return words, fitted.model.attention_weights(row)
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._fitted and self._fitted.labels)
-
-    def __sklearn_tags__(self) -> object:
-        return tags("classifier")
 
     def _with_head(self) -> FittedClassifier:
         if not (fitted := self._value).labels:
@@ -231,23 +269,23 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         """With the columns of `classes_`."""
         fitted = self._with_head()
-        model, rows, labels = fitted.model, _encoded(fitted, texts), fitted.labels
-        probs = (
-            model._probabilities(model.score(rows))
-            if isinstance(model, Bert)
-            else model.predict(rows)
-        )
+        logits = WholeTexts(fitted.model).logits(fitted.encode(texts, self.max_seq_len))
+        probs, labels = fitted.model._probabilities(logits), fitted.labels
         return finite(probs).take(sorted(range(len(labels)), key=labels.__getitem__), axis=1)
 
-    def _answers(self, texts: list[str], labels: list[Any], **options: Any) -> list[Any]:
-        """`predict` as a list, once these labels are known to be comparable with it."""
-        predicted, ours = self.predict(texts, **options), self.classes_.tolist()[0]
-        theirs = next(iter(every_label(labels)), ours)
-        if isinstance(labels[0], list) != isinstance(predicted, list):
-            ours, theirs = [ours] if isinstance(predicted, list) else ours, labels[0]
-        elif isinstance(theirs, str) == isinstance(ours, str):
-            return predicted if isinstance(predicted, list) else list(predicted.tolist())
-        raise TypeError(f"the labels are like {theirs!r}, but it was trained on ones like {ours!r}")
+    def _compared(
+        self, texts: list[str], labels: list[Any], **options: Any
+    ) -> tuple[list[Any], list[Any]]:
+        """The true labels, spelled as the classes are, and the predicted ones."""
+        fitted, is_list = self._with_head(), isinstance(labels[0], list)
+        if is_list != fitted.model.multilabel:
+            ours = fitted.labels[0] if is_list else fitted.labels[:1]
+            raise TypeError(
+                f"the labels are like {labels[0]!r}, but it was trained on ones like {ours!r}"
+            )
+        predicted = self._predict(texts, **options)[0]
+        true = respelled(labels, fitted.labels, allow_new=True)
+        return true, predicted if isinstance(predicted, list) else predicted.tolist()
 
     def _method(self, warm_start: bool | None) -> FromScratch:
         if warm_start and self._fitted is not None:
@@ -261,30 +299,25 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             LinearProbing if self.freeze_encoder else FineTuning if has_encoder else FromScratch
         )()
 
-    def _prepared(
+    def _with_new_head(
         self,
-        texts: list[str],
-        labels: list[Any],
-        method: FromScratch,
-        warm_start: bool,
-        seed: Generator,
         base: FittedClassifier | None,
+        labels: list[Any],
+        columns: range | None,
+        method: FromScratch,
+        seed: Generator,
     ) -> FittedClassifier:
-        """The base as it is, to go on; or with a new head; or with no base, a new model."""
-        if warm_start and base is not None and base.labels:
-            return base
-        classes, several = sorted(set(every_label(labels))), isinstance(labels[0], list)
+        """For these labels, or an indicator's `columns`. With no base, the whole model is new."""
+        classes: list[Label] = sorted(columns or set(every_label(labels)))
+        several = isinstance(labels[0], list)
         if len(classes) < 2 - several:
             cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
             raise ValueError(f"{cause}: a single class leaves no choice")
         if base is None:
-            limit = self.max_seq_len or NEW_MAX_SEQ_LEN
-            tokenizer = NgramTokenizer.learn(as_texts(texts), self.max_features, limit)
-            if not tokenizer.features:
-                raise ValueError("every text is empty, so there is nothing to learn from")
-            sizes = len(tokenizer.features), limit, len(classes)
-            model = ngram_classifier(self.get_params(), *sizes, several, seed)
-            return Fitted(model=model, tokenizer=tokenizer, labels=classes)
+            limit = min(self.max_seq_len or WINDOW, WINDOW)
+            model = ngram_classifier(self.get_params(), WINDOW, len(classes), several, seed)
+            base = FittedClassifier(model=model, tokenizer=NgramTokenizer([], limit))
+            return replace(base, labels=classes, gives_indicator=bool(columns))
         if (self.pooling or method.pooling) == "mean":
             head = Head(
                 Pooling(), Linear(base.model.d_model, len(classes), seed=seed), len(classes)
@@ -294,7 +327,20 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             head = new_head(base.source, TEXTS, len(classes), seed)
         cast(Bert, base.model).set_head(head)
         base.model.multilabel = several
-        return replace(base, labels=classes)
+        return replace(base, labels=classes, gives_indicator=bool(columns))
+
+    def _with_words(self, base: FittedClassifier, texts: list[str]) -> FittedClassifier:
+        """A model of n-grams gets a row of zeros for each new feature of the texts."""
+        if not isinstance(known := base.tokenizer, NgramTokenizer):
+            return base
+        tokenizer = known.extended(as_texts(texts), self.max_features, self.max_seq_len)
+        if not (size := len(tokenizer.hashes)):
+            raise ValueError("every text is empty, so there is nothing to learn from")
+        table, kept = cast(BagEmbedding, base.model.embedding), len(known.hashes)
+        grown = Matrix.zeros(size, base.model.d_model, dtype=table.dtype)
+        grown[:kept] = table.weight.value[:kept]
+        table.weight, base.model.vocab_size = Parameter._holding(grown), size
+        return replace(base, tokenizer=tokenizer)
 
     def _objective(
         self,
@@ -329,7 +375,9 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             )
         model, tokenizer, labels = load_encoder(folder, precision, TEXTS, self.max_seq_len)
         model.multilabel = bool(labels) and problem == MULTI_LABEL
-        return Fitted(model=model, tokenizer=tokenizer, labels=labels, source=folder.source)
+        return FittedClassifier(
+            model=model, tokenizer=tokenizer, labels=labels, source=folder.source
+        )
 
     def _files(self, fitted: FittedClassifier) -> Json:
         model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
@@ -348,13 +396,6 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         return files | sentence_files(model, {}, tokenizer.limit, False, True)
 
 
-def _encoded(fitted: FittedClassifier, texts: Iterable[object]) -> list[Any]:
-    """Only a published encoder reads pairs."""
-    if isinstance(fitted.tokenizer, EncoderTokenizer):
-        return fitted.tokenizer.encode(as_texts_or_pairs(texts))
-    return fitted.tokenizer.encode(as_texts(texts))
-
-
 def _weighted_examples(
     texts: Iterable[str], labels: Labels, weights: Iterable[float] | None
 ) -> tuple[list[str], list[Any], list[float] | None]:
@@ -362,3 +403,7 @@ def _weighted_examples(
     if weights is not None:
         weights = paired_rows(rows, weights, ("labels", "sample_weight"))[1]
     return texts, rows, weights
+
+
+def _width(indicator: Any) -> int:
+    return int(indicator.shape[1]) if hasattr(indicator, "shape") else len(indicator[0])

@@ -1,12 +1,12 @@
 """The ways in which a TextClassifier is trained. It chooses one, and asks that all else."""
 
-from typing import Any, cast
+from typing import Any
 
 from fwmatrix import Generator
 from transformer.core import Contents, Json, Parameter, check_sizes
 from transformer.layers import BagEmbedding, Dropout, EncoderBlock, Linear, PositionalEncoding
-from transformer.models.bert import Bert, LinearProbe
 from transformer.models.encoder import Classifier, Transformer
+from transformer.models.long_texts import LinearProbe, WholeTexts
 from transformer.models.stack import Stack
 from transformer.training import Adam, LinearDecay, Model
 
@@ -32,7 +32,7 @@ class FromScratch:
 
     def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
         """With the rows that it takes."""
-        return model, rows
+        return WholeTexts(model), rows
 
 
 class FineTuning(FromScratch):
@@ -51,7 +51,7 @@ class FineTuning(FromScratch):
         if not any(parameter.trainable for parameter in body):
             for parameter in body:  # which a linear probe froze
                 parameter.trainable = True
-        return model, rows
+        return WholeTexts(model), rows
 
 
 class LinearProbing(FromScratch):
@@ -74,7 +74,7 @@ class LinearProbing(FromScratch):
         for parameter in _body(model):
             parameter.trainable = False
         # The ids stay, so that a checkpoint can tell other texts.
-        return LinearProbe(cast(Bert, model), rows), list(enumerate(rows))
+        return LinearProbe(model, rows), list(enumerate(rows))
 
 
 def _body(model: Transformer) -> set[Parameter]:
@@ -82,14 +82,14 @@ def _body(model: Transformer) -> set[Parameter]:
 
 
 def ngram_classifier(
-    options: Json, features: int, max_seq_len: int, classes: int, multilabel: bool, seed: Generator
+    options: Json, max_seq_len: int, classes: int, multilabel: bool, seed: Generator
 ) -> Classifier:
-    """With a TextClassifier's sizes. Each of its tokens is a bag of feature ids."""
+    """With a TextClassifier's sizes. Its tokens are bags of ids, for which it has no rows yet."""
     d_model, rate = options["d_model"], options["dropout"]
     check_sizes(num_layers=options["num_layers"])
     sizes = d_model, options["n_heads"], options["d_ff"]
     stack = Stack(
-        BagEmbedding(features, d_model, scale=BAG_SCALE),
+        BagEmbedding(1, d_model, scale=BAG_SCALE),
         [EncoderBlock(*sizes, dropout=rate, seed=seed) for _ in range(options["num_layers"])],
         positions=PositionalEncoding(d_model, max_seq_len),
         embedding_dropout=Dropout(rate, seed=seed),

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
-from transformer.core import Seed, as_rows, warn
+from transformer.core import Seed, as_rows
 from transformer.text.chat import Conversation, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
@@ -66,17 +66,20 @@ def text_batches(
 
 
 def conversation_batches(
-    examples: Examples, conversations: list[Conversation], width: int, size: int
+    examples: Examples, conversations: list[Conversation], width: int, size: int, cuts: bool
 ) -> RowBatches:
-    """Only the assistant's tokens are scored."""
+    """Only the assistant's tokens are scored. One of over `width` is refused, unless it `cuts`."""
     rows: Rows = [], []
-    cut = 0
     for number, messages in enumerate(conversations):
         if not (found := examples(messages)):
             raise ValueError(
                 f"conversation {number} (counting from 0) has no reply by the assistant to learn"
             )
-        cut += any(len(ids) > width + 1 for ids, _ in found)
+        if not cuts and (longest := max(len(ids) for ids, _ in found)) > width + 1:
+            raise ValueError(
+                f"conversation {number} (counting from 0) has {longest} tokens, and the model's "
+                f"window holds {width}; shorten it, or give max_seq_len= to cut"
+            )
         for ids, replies in found:
             scored = {place for reply in replies for place in reply if 0 < place <= width}
             if scored:
@@ -85,6 +88,4 @@ def conversation_batches(
                 rows[1].append([ids[i] if i in scored else UNSCORED for i in places])
     if not rows[0]:
         raise ValueError(f"no reply begins within max_seq_len, which is {width} tokens")
-    if cut:
-        warn(f"{cut} of the {len(conversations)} conversations were cut to {width} tokens")
     return RowBatches(*rows, size)

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from fwmatrix import Generator, to_numpy
+from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
 from transformer.core import FilePath, Json, check_sizes
 from transformer.layers import ACTIVATIONS
+from transformer.models.long_texts import WholeTexts
 from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
@@ -30,7 +31,8 @@ class CrossEncoder(EncoderTask):
     """Reads two texts together, such as a query and a passage, and scores how well they go
     together. Make one by `from_pretrained`.
 
-    A pair is cut to `max_seq_len` tokens, the longer text first. The other options are for `fit`.
+    A long passage is read in windows, and gets the best one's score. With `max_seq_len`, a pair is
+    cut to that many tokens instead, the longer text first. The other options are for `fit`.
     """
 
     _HEAD, _PURPOSE = TEXTS, "scoring"
@@ -41,11 +43,7 @@ class CrossEncoder(EncoderTask):
         The checkpoint says what is applied to the logits. By default it is a sigmoid for one score,
         and nothing for several.
         """
-        fitted = self._with_head()
-        scores = finite(fitted.model.score(fitted.tokenizer.encode(as_pairs(pairs))))
-        if function := FUNCTIONS[score_function(fitted.source, len(fitted.labels))]:
-            scores = ACTIVATIONS[function](scores)
-        return to_numpy(scores.reshape(-1) if len(fitted.labels) == 1 else scores)
+        return self._scores(self._logits(pairs))
 
     def rank(
         self, query: str, passages: Iterable[str], top_k: int | None = None
@@ -57,8 +55,11 @@ class CrossEncoder(EncoderTask):
             check_sizes(top_k=top_k)
         if len(self._with_head().labels) > 1:
             raise ValueError(f"rank needs one score for a pair, but this gives {self.labels_}")
-        scores = self.predict([(query, each) for each in as_texts(passages, name="passages")])
-        return sorted(enumerate(scores.tolist()), key=lambda scored: -scored[1])[:top_k]
+        logits = self._logits([(query, each) for each in as_texts(passages, name="passages")])
+        # By the logits, since a sigmoid gives 1.0 for all the large ones.
+        scores, order = self._scores(logits).tolist(), logits.reshape(-1).tolist()
+        best = sorted(range(len(order)), key=order.__getitem__, reverse=True)
+        return [(index, scores[index]) for index in best[:top_k]]
 
     def fit(
         self,
@@ -82,9 +83,25 @@ class CrossEncoder(EncoderTask):
             start = self._start(
                 job, sides[0], warm_start, lora, partial(self._prepared, job.generator)
             )
-            rows = [side and (start.tokenizer.encode(side[0]), side[1]) for side in sides]
-            self._tune(job, start, rows, epochs, lora, Objective("binary_cross_entropy"))
+            cut_at = job.choose("cut_at", self.max_seq_len, None)
+            rows = [side and (start.tokenizer.encode(side[0], cut_at), side[1]) for side in sides]
+            trained, loss = (
+                WholeTexts(start.model, takes_best=True),
+                Objective("binary_cross_entropy"),
+            )
+            self._tune(job, start, trained, rows, epochs, lora, loss)
         return self
+
+    def _logits(self, pairs: Iterable[Pair]) -> Matrix:
+        fitted = self._with_head()
+        rows = fitted.tokenizer.encode(as_pairs(pairs), self.max_seq_len)
+        return finite(WholeTexts(fitted.model, takes_best=len(fitted.labels) == 1).logits(rows))
+
+    def _scores(self, scores: Matrix) -> Array:
+        fitted = self._value
+        if function := FUNCTIONS[score_function(fitted.source, len(fitted.labels))]:
+            scores = ACTIVATIONS[function](scores)
+        return to_numpy(scores.reshape(-1) if len(fitted.labels) == 1 else scores)
 
     def _prepared(self, seed: Generator, base: FittedEncoder | None) -> FittedEncoder:
         base = self._required(base)

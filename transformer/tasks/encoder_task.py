@@ -11,7 +11,7 @@ from transformer.pretrained.encoders import load_encoder, missing_head, new_head
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.training import Adam, Job, LinearDecay, Objective, Plan, RowBatches, Rows
+from transformer.training import Adam, Job, LinearDecay, Model, Objective, Plan, RowBatches, Rows
 
 from .estimator import not_fitted
 from .fitted import Fitted
@@ -63,6 +63,7 @@ class EncoderTask(TrainableTask[FittedEncoder]):
         self,
         job: Job,
         start: FittedEncoder,
+        trained: Model,
         sides: Sequence[Rows | None],
         epochs: int | None,
         lora: int | None,
@@ -77,7 +78,7 @@ class EncoderTask(TrainableTask[FittedEncoder]):
             batches=batches, held_out=held_out, epochs=epochs, shuffler=Generator(job.generator),
             optimizer=tuning_optimizer(rate, epochs * batches.count), objective=objective,
         )  # fmt: skip
-        self._train(job, start, plan)
+        self._train(job, start, plan, trained)
 
     def _check_options(self) -> None:
         super()._check_options()

@@ -3,9 +3,14 @@
 import inspect
 import sys
 from functools import cache
-from typing import Any
+from importlib import import_module
+from typing import Any, ClassVar, TypeVar
 
-from transformer.core import Json
+from fwmatrix import to_numpy
+from fwmatrix.typing import Array
+from transformer.core import Json, check_choice
+
+Same = TypeVar("Same")
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -25,6 +30,8 @@ def not_fitted(message: str) -> NotFittedError:
 class Estimator:
     """A subclass's constructor only stores its keywords, under their own names."""
 
+    _KIND: ClassVar[str] = "supervised"  # or "classifier", "transformer" or "unsupervised"
+
     def get_params(self, deep: bool = True) -> Json:
         """The constructor's keywords, with their present values."""
         return {name: getattr(self, name) for name in self._defaults()}
@@ -35,6 +42,20 @@ class Estimator:
             raise ValueError(
                 f"{type(self).__name__} has no option {min(unknown)!r}; it has {', '.join(known)}"
             )
+
+    def __sklearn_tags__(self) -> object:
+        from sklearn import utils
+
+        kind, is_classifier = self._KIND, self._KIND == "classifier"
+        return utils.Tags(
+            kind if is_classifier else None,
+            utils.TargetTags(
+                required=kind in ("classifier", "supervised"), multi_output=is_classifier
+            ),
+            utils.TransformerTags(preserves_dtype=[]) if kind == "transformer" else None,
+            utils.ClassifierTags(multi_label=True) if is_classifier else None,
+            input_tags=utils.InputTags(two_d_array=False, string=True),
+        )
 
     def __repr__(self) -> str:
         defaults = self._defaults()
@@ -80,14 +101,26 @@ class WeightRouting:
         return self
 
 
-def tags(kind: str | None) -> object:
-    """Of a "classifier", or with None of a transformer, that takes a list of texts."""
-    from sklearn import utils
+class TableOutput:
+    """Lets a transformer give a DataFrame."""
 
-    return utils.Tags(
-        kind,
-        utils.TargetTags(required=kind is not None),
-        transformer_tags=None if kind else utils.TransformerTags(preserves_dtype=[]),
-        classifier_tags=utils.ClassifierTags() if kind else None,
-        input_tags=utils.InputTags(two_d_array=False, string=True),
-    )
+    def set_output(self: Same, *, transform: str | None = None) -> Same:
+        """Let `transform` give a "pandas" or "polars" DataFrame, or the "default" array."""
+        if transform is not None:
+            check_choice("transform", transform, ("default", "pandas", "polars"))
+            vars(self)["_sklearn_output_config"] = {"transform": transform}  # where it looks
+        return self
+
+    def _as_output(self, values: Array, given: object) -> object:
+        sklearn = sys.modules.get("sklearn")
+        usual = sklearn.get_config()["transform_output"] if sklearn else "default"
+        kind = vars(self).get("_sklearn_output_config", {}).get("transform", usual)
+        if kind == "default":
+            return values
+        frame, names = import_module(kind).DataFrame, self._column_names(values.shape[1]).tolist()
+        if kind == "polars":
+            return frame(values, schema=names, orient="row")
+        return frame(values, columns=names, index=given.index if hasattr(given, "iloc") else None)  # type: ignore[attr-defined]
+
+    def _column_names(self, count: int) -> Array:
+        return to_numpy([f"{type(self).__name__.lower()}{i}" for i in range(count)], dtype=object)

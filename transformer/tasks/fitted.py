@@ -28,6 +28,7 @@ class Fitted(Generic[Network, Tokens]):
     history: History = field(default_factory=History)
     labels: list[Label] = field(default_factory=list)  # in the order of the model's outputs
     source: Json = field(default_factory=dict)  # the settings of the checkpoint that it began as
+    hub_name: str | None = None  # that checkpoint's, unless it was a local folder
     is_published: bool = False  # whether it still has that checkpoint's weights
     was_loaded: bool = False  # from a file, and not trained since
 
@@ -44,8 +45,9 @@ class Fitted(Generic[Network, Tokens]):
 def restored_tokenizer(saved: Json, source: Json, model: Model) -> Savable:
     if isinstance(model, Bert):
         return restored_encoder_tokenizer(saved, source)
-    if "features" not in saved:
+    if "hashes" not in saved:
         return SubwordTokenizer.from_json(saved)
-    if len(saved["features"]) != getattr(model, "vocab_size", None):
+    tokenizer = NgramTokenizer.from_json(saved)
+    if len(tokenizer.hashes) != getattr(model, "vocab_size", None):
         raise ValueError("its features do not fit its model")
-    return NgramTokenizer(**saved)
+    return tokenizer

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, cast
 
-from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, warn
-from transformer.models.language import LanguageModel
+from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, given
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
-from transformer.pretrained.tokenizer import chat_template, load_tokenizer
-from transformer.text.chat import ChatTemplate, as_conversation, is_conversation
+from transformer.pretrained.tokenizer import load_tokenizer
+from transformer.text.chat import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training import Batches, Job, Plan, WindowBatches, check_minutes
+from transformer.training import Job, Plan, WindowBatches, check_minutes
 
 from . import corpus, recipes
 from .decoding_defaults import with_checkpoint_defaults
-from .fitted import Fitted
+from .fitted_generator import FittedGenerator
 from .last_turn import LastTurn
-from .replies import Options, Replies
+from .replies import Options, Prompt, Replies
 from .trainable import Defaults, TrainableTask
 
 DEFAULTS = {
@@ -29,45 +27,9 @@ DEFAULTS = {
     "published": Defaults(1e-4, epochs=1, fewest_steps=20),
 }
 WINDOW = 128  # the default max_seq_len
-LONGEST_CONVERSATION = 1024  # and that for conversations
 MOST_EPOCHS = 20  # within a time budget
 PROMPTS_AT_ONCE = 32
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
-
-
-@dataclass(frozen=True, kw_only=True)
-class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
-    start_id: int  # what an empty prompt stands for
-    end_id: int | None  # what follows each text of a list
-
-    @property
-    def ends(self) -> tuple[int, ...]:
-        """Each token that ends a text."""
-        listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
-        return tuple(listed or ([] if self.end_id is None else [self.end_id]))
-
-    @property
-    def template(self) -> ChatTemplate:
-        if (template := chat_template(self.source)) is None:
-            raise ValueError(
-                "this model has no chat template, so it only continues plain text, by generate; "
-                'a model for chat often has "Instruct" in its name'
-            )
-        return template
-
-    def batches(
-        self, data: corpus.Corpus, width: int, size: int, options: Mapping[str, object]
-    ) -> Batches:
-        if corpus.holds_conversations(data):
-            examples = partial(
-                self.template.examples, self.tokenizer, ends=self.ends, options=options
-            )
-            return corpus.conversation_batches(examples, data, width, size)
-        if options:
-            raise ValueError("template_options are for conversations, and this is plain text")
-        if isinstance(data, str):
-            return WindowBatches(corpus.ids_of_text(self.tokenizer, data), width, size)
-        return corpus.text_batches(self.tokenizer, cast(list[str], data), self.end_id, width, size)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -84,6 +46,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
 
     _last_turn: LastTurn | None = field(default=None, init=False)
     _FITTED, _MODEL_OPTIONS = FittedGenerator, ("precision", "pretrained", "revision")
+    _KIND = "unsupervised"
     _CACHES = ("_last_turn",)
     _DECODING = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"
 
@@ -125,18 +88,21 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             check_minutes(minutes)
             data, held = corpus.split(corpus.as_corpus(text, "text"), validation, job.generator)
             is_new = self.pretrained is None
-            longest = LONGEST_CONVERSATION if corpus.holds_conversations(data) else WINDOW
-            width = job.choose("max_seq_len", self.max_seq_len, longest)
+            if corpus.holds_conversations(data):  # which are read whole, unless it says otherwise
+                width = job.choose("cut_at", self.max_seq_len, None)
+            else:
+                width = job.choose("max_seq_len", self.max_seq_len, WINDOW)
             size = job.choose("batch_size", self.batch_size, 8 if is_new else 4)
-            check_sizes(max_seq_len=width, batch_size=size)
+            check_sizes(batch_size=size)
             recipe = recipes.chosen_recipe(job, self.recipe, is_new and lora is None)
-            start = self._start(
-                job, [data], warm_start, lora, lambda base: base or self._new(data, width, job)
-            )
-            layout = min(width, start.model.max_seq_len), size, template_options or {}
-            batches, held_out = (
-                start.batches(data, *layout),
-                None if held is None else start.batches(held, *layout),
+
+            def prepare(base: FittedGenerator | None) -> FittedGenerator:
+                return base.knowing(data) if base else self._new(data, width or WINDOW, job)
+
+            start = self._start(job, [data], warm_start, lora, prepare)
+            batches = start.batches(data, width, size, template_options or {})
+            held_out = (
+                None if held is None else start.batches(held, width, size, template_options or {})
             )
             usual = DEFAULTS[recipe if is_new else "published"]
             usual = usual._replace(epochs=MOST_EPOCHS) if minutes else usual
@@ -157,7 +123,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         if isinstance(prompt, str):
             return "".join(self.stream(prompt, max_new_tokens, **options))
         check_sizes(max_new_tokens=max_new_tokens)
-        prompts = list(map(self._prompt_ids, as_unicode(prompt, name="prompt")))
+        prompts = list(map(self._prompt, as_unicode(prompt, name="prompt")))
         return self._write(prompts, [max_new_tokens] * len(prompts), Options(**options), True)
 
     @with_checkpoint_defaults
@@ -187,15 +153,15 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop,
             repetition_penalty=repetition_penalty, json_schema=json_schema,
         )  # fmt: skip
-        prompts = [self._prompt_ids(_as_string(prompt, "prompt"))]
+        prompts = [self._prompt(_as_string(prompt, "prompt"))]
         replies = self._replies(prompts, [max_new_tokens], options)
-        return replies.streams(self.model._start(1), prompts, runs_on=True)[0]
+        return replies.streams(self.model._start(1), [prompts[0].ids], runs_on=True)[0]
 
     @with_checkpoint_defaults
     def chat(
         self,
         messages: Any,
-        max_new_tokens: int = 512,
+        max_new_tokens: int | None = None,
         *,
         stream: bool = False,
         template_options: Mapping[str, object] | None = None,
@@ -205,9 +171,10 @@ class TextGenerator(TrainableTask[FittedGenerator]):
 
         With `stream` it comes in pieces, and a list of conversations gets a list of replies.
         `template_options` go to the checkpoint's template. The other options are `stream`'s, but
-        it is greedy unless they or the checkpoint ask for sampling.
+        it is greedy unless they or the checkpoint ask for sampling. Without `max_new_tokens`, a
+        reply goes on to its end, or to that of the model's window.
         """
-        check_sizes(max_new_tokens=max_new_tokens)
+        check_sizes(**given(max_new_tokens=max_new_tokens))
         draws = options.get("top_k") is not None or options.get("top_p", 1) != 1
         chosen = Options(temperature=options.pop("temperature", float(draws)), **options)
         is_one = isinstance(messages, str | Mapping) or is_conversation(messages)
@@ -227,10 +194,11 @@ class TextGenerator(TrainableTask[FittedGenerator]):
                     f"the conversation has {len(ids)} tokens, and the model's window of {window} "
                     "must hold the reply too; leave out its older turns"
                 )
-        limits = [min(max_new_tokens, window - len(ids)) for ids in prompts]
+        wanted, whole = max_new_tokens or window, list(map(Prompt, prompts))
+        limits = [min(wanted, window - len(ids)) for ids in prompts]
         if not is_one:
-            return self._write(prompts, limits, chosen, False, max_new_tokens)
-        reply = self._next_turn(self._replies(prompts, limits, chosen), prompts[0], max_new_tokens)
+            return self._write(whole, limits, chosen, False, wanted)
+        reply = self._next_turn(self._replies(whole, limits, chosen), prompts[0], wanted)
         return reply if stream else "".join(reply)
 
     def loss(self, text: str, *, per: str = "character") -> float:
@@ -248,27 +216,18 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         characters = max(len(text) - len(self._value.tokenizer.decode([ids[0]])), 1)
         return mean if per == "token" else mean * (len(ids) - 1) / characters
 
-    def _prompt_ids(self, prompt: str) -> list[int]:
-        tokenizer, limit = self._value.tokenizer, self.model.max_seq_len
-        ids = [*tokenizer.encode_long(prompt, prefixed=True), *tokenizer.suffix_ids] or [
-            self._value.start_id
-        ]
-        if prompt.endswith(" ") and tokenizer.joins_spaces and tokenizer.decode(ids[-1:]) == " ":
-            warn(
-                "the prompt ends in a space, which this model reads as the start of the next "
-                "word's token, so it may go on oddly; leave the space out"
-            )
-        if len(ids) > limit:
-            warn(f"the prompt was cut to its last {limit} tokens")
-        return ids[-limit:]
+    def _prompt(self, text: str) -> Prompt:
+        return self._value.prompt(
+            text, cuts=self.max_seq_len is not None and not self._value.source
+        )
 
-    def _replies(self, prompts: list[list[int]], limits: list[int], options: Options) -> Replies:
+    def _replies(self, prompts: list[Prompt], limits: list[int], options: Options) -> Replies:
         choices = self.model.vocab_size if self._value.source else self._value.tokenizer.writable
         return Replies(self._value.tokenizer, choices, self._value.ends, prompts, limits, options)
 
     def _write(
         self,
-        prompts: list[list[int]],
+        prompts: list[Prompt],
         limits: list[int],
         options: Options,
         runs_on: bool,
@@ -279,7 +238,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             some = slice(first, first + PROMPTS_AT_ONCE)
             replies = self._replies(prompts[some], limits[some], options)
             state = self.model._start(len(prompts[some]))
-            texts += map("".join, replies.streams(state, prompts[some], runs_on))
+            texts += map("".join, replies.streams(state, [p.ids for p in prompts[some]], runs_on))
             replies.warn_if_out_of_room(wanted)
         return texts
 

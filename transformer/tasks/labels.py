@@ -9,21 +9,46 @@ from fwmatrix import Matrix, to_numpy
 from fwmatrix.typing import Array
 from transformer.core import Label
 from transformer.text.inputs import as_texts_or_pairs
+from transformer.text.labels import known_spellings, usual_spellings
 from transformer.training import Column, paired_rows, plain_rows
 
 Examples = tuple[list[str], list[Any]]
 
 
-def labelled_examples(texts: Iterable[object], labels: Any, prefix: str = "") -> Examples:
+def is_indicator(labels: Any) -> bool:
+    """Whether it is scikit-learn's form of several labels: rows of 0 and 1, a column for each."""
+    if len(getattr(labels, "shape", ())) == 2:
+        return bool(labels.shape[1] > 1)
+    if not isinstance(labels, list | tuple) or not labels:
+        return False
+    rows = plain_rows(labels, "labels")
+    widths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
+    return len(widths) == 1 and min(widths) > 1 and all(x in (0, 1) for row in rows for x in row)
+
+
+def _as_rows(labels: Any, name: str) -> Any:
+    """An indicator's rows become lists of their columns' numbers, and a column becomes a list."""
+    has_columns = is_indicator(labels)
+    if len(getattr(labels, "shape", ())) == 2:
+        dense = labels.toarray() if hasattr(labels, "toarray") else labels
+        labels = [row if has_columns else row[0] for row in to_numpy(dense).tolist()]
+    if not has_columns:
+        return labels
+    rows = plain_rows(labels, name)
+    if odd := [x for row in rows for x in row if x not in (0, 1)]:
+        raise ValueError(
+            f"{name} has a column for each label, so it must hold only 0 and 1, not {odd[0]!r:.40}"
+        )
+    return [[column for column, x in enumerate(row) if x] for row in rows]
+
+
+def labelled_examples(texts: Iterable[object], labels: object, prefix: str = "") -> Examples:
     """A label for each text, or for each a list of them."""
     name = f"{prefix}labels"
-    if getattr(labels, "ndim", 1) > 1:
-        raise ValueError(
-            f"{name} has shape {labels.shape}; give one label for each text, or a list of its "
-            "labels, as MultiLabelBinarizer's inverse_transform makes from columns of 0 and 1"
-        )
     names = f"{prefix}texts", name
-    texts, rows = paired_rows(as_texts_or_pairs(texts, name=names[0]), labels, names)
+    texts, rows = paired_rows(
+        as_texts_or_pairs(texts, name=names[0]), _as_rows(labels, name), names
+    )
     several = isinstance(rows[0], list | tuple | set | frozenset)
     first: tuple[int, Label | float] | None = None
 
@@ -55,6 +80,22 @@ def every_label(rows: list[Any]) -> list[Label]:
     return [label for row in rows for label in row] if isinstance(rows[0], list) else rows
 
 
+def respelled(
+    rows: list[Any], classes: Sequence[Label] = (), *, allow_new: bool = False
+) -> list[Any]:
+    """With one spelling for each class: that among a model's `classes`, or else the commonest."""
+    every = every_label(rows)
+    usual: Mapping[Any, object]
+    usual = (
+        known_spellings(every, classes, allow_new=allow_new)
+        if classes and every
+        else usual_spellings(every)
+    )
+    if isinstance(rows[0], list):
+        return [list(dict.fromkeys(map(usual.__getitem__, row))) for row in rows]
+    return [usual[label] for label in rows]
+
+
 def numbered(rows: list[Any], classes: Sequence[Label], several: bool, name: str) -> Column:
     """Class numbers; or for several labels, a Matrix with 1 for each that a text has."""
     number = {label: i for i, label in enumerate(classes)}
@@ -62,8 +103,7 @@ def numbered(rows: list[Any], classes: Sequence[Label], several: bool, name: str
         raise ValueError(
             f"each {name} must be {'a list' if several else 'one label'}, as in training"
         )
-    if unknown := [label for label in every_label(rows) if label not in number]:
-        raise ValueError(f"the {name} {unknown[0]!r} is not among the training labels")
+    rows = respelled(rows, classes)
     if not several:
         return [number[label] for label in rows]
     marks = Matrix.zeros(len(rows), len(classes), dtype="float32")

@@ -2,14 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fwmatrix import Generator
 from transformer.core import Seed, warn
-from transformer.decoding.constraints import JsonConstraint
+from transformer.decoding.constraints import FirstToken, JsonConstraint
 from transformer.decoding.search import Sampling, State, steps, tokens_of
 from transformer.text.inputs import as_unicode
 from transformer.text.stops import until_stop
 from transformer.text.subwords import SubwordTokenizer
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    has_space: bool = False  # after those, which must then begin the first new token
 
 
 @dataclass(kw_only=True)
@@ -42,20 +48,22 @@ class Replies:
         tokenizer: SubwordTokenizer,
         choices: int,
         ends: tuple[int, ...],
-        prompts: list[list[int]],
+        prompts: list[Prompt],
         limits: list[int],
         options: Options,
     ) -> None:
         self._tokenizer, self._limits, self._stops = tokenizer, limits, options.stops
-        self._constraint = None
+        self._spaced = {number for number, prompt in enumerate(prompts) if prompt.has_space}
+        self._json = constraint = None
         if (schema := options.json_schema) is not None:
-            self._constraint = JsonConstraint(
-                schema, tokenizer.backend, choices, ends, len(prompts)
-            )
+            self._json = JsonConstraint(schema, tokenizer.backend, choices, ends, len(prompts))
+            self._spaced = set()  # the JSON begins with a token of its own, after that space
+        elif self._spaced:
+            constraint = FirstToken(tokenizer.word_starts, choices, self._spaced)
         self._search = Sampling(
-            prompts, limits, ends, options.repetition_penalty, options.seed, choices,
-            self._constraint, temperature=options.temperature, top_k=options.top_k,
-            top_p=options.top_p,
+            [prompt.ids for prompt in prompts], limits, ends, options.repetition_penalty,
+            options.seed, choices, self._json or constraint, temperature=options.temperature,
+            top_k=options.top_k, top_p=options.top_p,
         )  # fmt: skip
         self._cut: set[int] = set()  # those that were read to their limit
 
@@ -75,14 +83,17 @@ class Replies:
     def _stream(self, number: int, stepping: Iterator[None], runs_on: bool) -> Iterator[str]:
         def chunks() -> Iterator[str]:
             tokens = tokens_of(number, self._search, stepping)
-            yield from self._tokenizer.decode_as_they_come(tokens, runs_on)
+            pieces = self._tokenizer.decode_as_they_come(tokens, runs_on)
+            if number in self._spaced:  # the prompt already has it
+                yield next(pieces, "").removeprefix(" ")
+            yield from pieces
             if len(self._search.outputs[number]) == self._limits[number]:
                 self._cut.add(number)
 
         yield from until_stop(chunks(), self._stops)
         self._search.drop(number)
-        if self._constraint and number in self._cut and not self._constraint.is_met(number):
-            warn(
+        if self._json and number in self._cut and not self._json.is_met(number):
+            raise ValueError(
                 f"a reply was cut short at the limit of {self._limits[number]} tokens, so its JSON "
                 "is not complete; raise max_new_tokens, or bound the schema's strings and arrays"
             )

@@ -3,12 +3,15 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
 
 from fwmatrix import Matrix, to_numpy
 from fwmatrix.typing import Array
 from transformer.core import Json, check_choice, inference
 from transformer.layers import Pooling
 from transformer.models.bert import Bert
+from transformer.models.long_texts import Windows
 from transformer.pretrained.encoders import encoder_files, load_encoder
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import (
@@ -23,7 +26,7 @@ from transformer.pretrained.sentences import (
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts
 
-from .estimator import tags
+from .estimator import TableOutput
 from .fitted import Fitted
 from .task import Task, finite
 
@@ -35,18 +38,18 @@ class FittedEncoder(Fitted[Bert, EncoderTokenizer]):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SentenceEncoder(Task[FittedEncoder]):
+class SentenceEncoder(Task[FittedEncoder], TableOutput):
     """Gives texts of like meaning vectors that point the same way. Make one by `from_pretrained`.
 
     Options left as None are the checkpoint's: `pooling` ("mean", "sqrtn", "first", "last" or
-    "max"), whether to `normalize` to length 1, and `max_seq_len`, the tokens at which a text is
-    cut. A plain encoder gets the mean, and is not normalised.
+    "max"), and whether to `normalize` to length 1. A plain encoder gets the mean, and is not
+    normalised. A long text is read in windows, unless `max_seq_len` says where to cut it.
 
     It is also a scikit-learn transformer.
     """
 
     _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "pooling")
-    _FITTED = FittedEncoder
+    _FITTED, _KIND = FittedEncoder, "transformer"
     pooling: str | None = None
     normalize: bool | None = None
 
@@ -61,8 +64,10 @@ class SentenceEncoder(Task[FittedEncoder]):
         fitted, prompt, skipped = self._value, self._prompt(prompt, prompt_name), 0
         model, tokenizer = fitted.model, fitted.tokenizer
         if prompt and not fitted.pools_prompt:
-            skipped = len(tokenizer.encode([prompt])[0]) - len(tokenizer.uncut.suffix_ids)
-        vectors = model.embed(tokenizer.encode([prompt + t for t in as_texts(texts)]), skipped)
+            skipped = len(tokenizer.uncut.prefix_ids) + len(tokenizer.uncut.encode([prompt])[0])
+        windows = Windows(tokenizer.encode(as_texts(texts), self.max_seq_len, prompt))
+        takes_best = cast(Pooling, model.pooling).mode == "max"
+        vectors = windows.combined(windows.run(partial(model._pooled, skipped=skipped)), takes_best)
         if model.projection is not None:
             with inference():
                 vectors = model.projection.forward(vectors)
@@ -79,15 +84,16 @@ class SentenceEncoder(Task[FittedEncoder]):
         self._fitted = self._fitted or self._published(self.precision)
         return self
 
-    def transform(self, texts: Iterable[str]) -> Array:
-        """`encode`, as an ndarray."""
-        return to_numpy(self.encode(texts))
+    def transform(self, texts: Iterable[str]) -> Any:
+        """`encode`, as an ndarray, or as the table that `set_output` asks for."""
+        return self._as_output(to_numpy(self.encode(texts)), texts)
 
-    def fit_transform(self, texts: Iterable[str], y: object = None) -> Array:
+    def fit_transform(self, texts: Iterable[str], y: object = None) -> Any:
         return self.fit().transform(texts)
 
-    def __sklearn_tags__(self) -> object:
-        return tags(None)
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """The names of the columns that `transform` gives."""
+        return self._column_names(self.encode([]).shape[1])
 
     def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
         if "pooling" in changed and self.pooling is not None:

@@ -15,6 +15,7 @@ from transformer.core import (
     Module,
     check_precision,
     check_sizes,
+    check_whole,
     checkpoint,
     decode,
     encode,
@@ -31,6 +32,8 @@ from .fitted import Fitted, Savable, restored_tokenizer
 
 Same = TypeVar("Same", bound="Task[Any]")
 Value = TypeVar("Value", bound=Fitted[Model, Savable])
+
+LOCAL_FOLDER = "<a local folder>"  # what a file has for `pretrained`, in place of a path
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -98,6 +101,7 @@ class Task(Estimator, Generic[Value]):
 
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
+        check_whole(self.model)
         checkpoint.save(self.model, path, {"task": self._description(self._value)})
 
     def save_pretrained(self, folder: FilePath) -> None:
@@ -120,17 +124,11 @@ class Task(Estimator, Generic[Value]):
         """To those of its model options that have changed, but for the precision."""
         if "max_seq_len" not in changed:
             return fitted
-        limit = min(self._checked_max_seq_len(fitted), cast(Any, fitted.model).max_seq_len)
-        return replace(fitted, tokenizer=cast(Any, fitted.tokenizer).cut_to(limit))
-
-    def _checked_max_seq_len(self, fitted: Value) -> int:
-        longest = getattr(fitted.model, "max_seq_len", None) or self.max_seq_len or 0
-        if (limit := self.max_seq_len or longest) > longest and not self.pretrained:
-            raise ValueError(
-                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
-                f"it; make a new {type(self).__name__}"
-            )
-        return limit
+        longest = cast(Any, fitted.model).max_seq_len
+        return replace(
+            fitted,
+            tokenizer=cast(Any, fitted.tokenizer).cut_to(min(self.max_seq_len or longest, longest)),
+        )
 
     # Loading
 
@@ -145,8 +143,15 @@ class Task(Estimator, Generic[Value]):
         self._check_options()
         if self.pretrained is None:
             raise ValueError(f"this {type(self).__name__} needs a checkpoint; see from_pretrained")
+        if self.pretrained == LOCAL_FOLDER:
+            raise ValueError(
+                "this needs the folder that the model began as, whose path is not saved; name it "
+                "by set_params(pretrained=folder), or go on from the present weights with "
+                "warm_start=True"
+            )
         folder = Folder(os.fspath(self.pretrained), self.revision, self._access)
-        return replace(self._read(folder, precision), is_published=True)
+        hub_name = None if folder.is_local else self.pretrained
+        return replace(self._read(folder, precision), is_published=True, hub_name=hub_name)
 
     def _with_source(self, fitted: Value) -> Value:
         """The checkpoint is read again if its settings were not kept."""
@@ -167,7 +172,7 @@ class Task(Estimator, Generic[Value]):
         needs_checkpoint = regains_digits or any(
             name in ("pretrained", "revision") or getattr(self, name) is None for name in changed
         )
-        if fitted.is_published and needs_checkpoint and self.pretrained is not None:
+        if fitted.is_published and needs_checkpoint and self.pretrained not in (None, LOCAL_FOLDER):
             return self._published(self.precision)
         if nn.PRECISIONS.index(self.precision) < nn.PRECISIONS.index(precision):
             raise ValueError(
@@ -187,6 +192,8 @@ class Task(Estimator, Generic[Value]):
             params["class_weight"] = dict(params["class_weight"])
         if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
             params.pop("seed", None)
+        if self.pretrained not in (None, fitted.hub_name):
+            params["pretrained"] = LOCAL_FOLDER
         params = {name: encode(value) for name, value in params.items()}
         decode(list(params.values()))  # refuses now what could not be loaded later
         return name_of(type(self)) | {"params": params, "fitted": fitted.to_json()}
@@ -211,7 +218,7 @@ class Task(Estimator, Generic[Value]):
 
     def __sklearn_clone__(self: Same) -> Same:
         clone = type(self)(**copy.deepcopy(self.get_params()))
-        kept = vars(self).keys() & {"_access", "_metadata_request"}
+        kept = vars(self).keys() & {"_access", "_metadata_request", "_sklearn_output_config"}
         vars(clone).update({name: copy.deepcopy(vars(self)[name]) for name in kept})
         return clone
 

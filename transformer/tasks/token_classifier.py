@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from fwmatrix import Generator, Matrix, concatenate, nn
-from transformer.core import FilePath, Json, warn
+from transformer.core import FilePath, Json
+from transformer.models.long_texts import Windows
 from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.family import TOKENS
 from transformer.text.encoder_tokenizer import EncoderTokenizer
@@ -12,16 +13,15 @@ from transformer.text.entities import (
     OUTSIDE,
     Entity,
     Span,
-    Window,
     Word,
     as_spans,
     entities,
     ids_and_words,
     split_tag,
     tags_of,
-    windows,
 )
 from transformer.text.inputs import as_unicode
+from transformer.text.windows import Window, windows
 from transformer.training import UNSCORED, Objective, Rows, hold_out, paired_rows
 
 from .encoder_task import EncoderTask, FittedEncoder, with_new_head
@@ -73,7 +73,7 @@ class TokenClassifier(EncoderTask):
             prepare = partial(self._prepared, labels, bool(warm_start), job.generator)
             start = self._start(job, sides[0], warm_start, lora, prepare)
             rows = [side and _tagged(start, *side) for side in sides]
-            self._tune(job, start, rows, epochs, lora, Objective())
+            self._tune(job, start, start.model, rows, epochs, lora, Objective())
         return self
 
     def score(self, texts: Iterable[str], entities: Iterable[object]) -> float:
@@ -109,7 +109,7 @@ class TokenClassifier(EncoderTask):
 
 def _entities(fitted: FittedEncoder, texts: list[str]) -> Iterator[list[Entity]]:
     read = [_cut(fitted.tokenizer, text) for text in texts]
-    logits = finite(fitted.model.score([row for _, rows in read for _, row in rows]))
+    logits = finite(Windows(row for _, rows in read for _, row in rows).run(fitted.model._logits))
     start = len(fitted.tokenizer.uncut.prefix_ids)  # of a window's own text, among the logits
     for text, (words, rows) in zip(texts, read, strict=True):
         parts = [Matrix.zeros(0, len(fitted.labels), dtype=logits.dtype)]
@@ -133,13 +133,12 @@ def _cut(
 
 def _tagged(fitted: FittedEncoder, texts: list[str], spans: list[list[Span]]) -> Rows:
     """Each word is scored once, at its first token."""
-    x, y, widened = [], [], 0
+    x, y = [], []
     known, skipped = list(map(str, fitted.labels)), len(fitted.tokenizer.uncut.prefix_ids)
-    for text, own_spans in zip(texts, spans, strict=True):
+    for number, (text, own_spans) in enumerate(zip(texts, spans, strict=True)):
         words, rows = _cut(fitted.tokenizer, text)
-        tags, inexact = tags_of(words, own_spans, known)
+        tags = tags_of(words, own_spans, known, number)
         by_token = {word.token: known.index(tag) for word, tag in zip(words, tags, strict=True)}
-        widened += inexact
         for (whole, own), row in rows:
             places = range(whole.start - skipped, whole.start - skipped + len(row))
             if any(place in by_token for place in own):
@@ -147,8 +146,6 @@ def _tagged(fitted: FittedEncoder, texts: list[str], spans: list[list[Span]]) ->
                 y.append([by_token.get(i, UNSCORED) if i in own else UNSCORED for i in places])
     if not x:
         raise ValueError("every text is empty")
-    if widened:
-        warn(f"{widened} entities begin or end inside a word, and were widened to whole words")
     return x, y
 
 

@@ -50,7 +50,8 @@ class TrainableTask(Task[Value]):
         check_sizes(**given(lora=lora))
         if job.is_shared:
             params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
-            job.require(params | {"lora": str(lora), "text data": fingerprint.digest(data)})
+            params |= {"pretrained": fingerprint.digest([params["pretrained"]]), "lora": str(lora)}
+            job.require(params | {"text or label data": fingerprint.digest(data)})
         if job.saved is not None:
             return self._restore(build(job.saved), job.saved.sections["task"]["fitted"])
         base = self._base(warm_start, copy.deepcopy if lora is None else sharing_weights)
@@ -59,9 +60,17 @@ class TrainableTask(Task[Value]):
         for part in Contents(base.model).modules.values() if base else ():
             if isinstance(part, Dropout):
                 vars(part).update(vars(Dropout(self.dropout, seed=job.generator)))
+        earlier = set(base.model.parameters().values() if base else ())
         fitted = prepare(base)
-        if lora is not None:
-            add_adapters(fitted.model, lora, job.generator, trains_head=bool(fitted.labels))
+        if lora is not None:  # a head for labels is trained too, as is whatever is new
+            contents = Contents(fitted.model)
+            trained = set(contents.parameters.values()) - earlier
+            add_adapters(
+                fitted.model,
+                lora,
+                job.generator,
+                trained | (contents.of_heads() if fitted.labels else set()),
+            )
         return fitted
 
     def _base(self, warm_start: bool | None, duplicate: Callable[[Model], Model]) -> Value | None:

@@ -1,18 +1,22 @@
 """From sentences to their translations."""
 
-import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import chain
 
 from fwmatrix import Matrix
-from transformer.core import FilePath, Json, check_choice, check_sizes, require, warn
+from transformer.core import FilePath, Json, check_choice, check_sizes, given, require
 from transformer.models.lstm_seq2seq import LSTMSeq2Seq
 from transformer.models.seq2seq import Seq2Seq
 from transformer.pretrained.families import ENCODER_DECODERS, family_of
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
+from transformer.pretrained.generation import (
+    check_generation,
+    decoding_defaults,
+    load_writer,
+    token_ids,
+    writer_files,
+)
 from transformer.pretrained.tokenizer import cleans_up_spaces, load_tokenizer
 from transformer.text.inputs import as_unicode
 from transformer.text.sentences import (
@@ -21,6 +25,7 @@ from transformer.text.sentences import (
     joined_sentences,
     joined_up,
     only_words,
+    single_spaced,
     split_sentences,
 )
 from transformer.text.subwords import SubwordTokenizer
@@ -32,18 +37,16 @@ from transformer.training import (
     Rows,
     check_minutes,
     hold_out,
-    pick,
 )
 
 from . import recipes
 from .decoding_defaults import with_checkpoint_defaults
-from .fitted import Fitted
+from .fitted_translator import LONGEST, FittedTranslator
 from .trainable import Defaults, TrainableTask
 
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
-ROWS_AT_ONCE = 256  # of beams, in decoding
 WIDTHS = {"transformer": 160, "lstm": 256}
 # A small set gets the fewest steps by more epochs and smaller batches.
 DEFAULTS = {
@@ -53,48 +56,14 @@ DEFAULTS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
-    max_seq_len: int
-    # A translation may have length_ratio * len(source) + length_slack tokens.
-    length_ratio: float = 0.0
-    length_slack: float = 0.0
-    # Whether nine in ten of its sources were so. It knows nothing of texts that are otherwise.
-    single_sentences: bool = False
-    only_letters: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.source and self.tokenizer.size + 2 != self.model.tgt_vocab_size:
-            raise ValueError("its tokenizer does not fit its model")
-
-    @property
-    def start_and_ends(self) -> tuple[int, list[int]]:
-        """The checkpoint's ids. A new model's follow the vocabulary, so no text can spell them."""
-        source, size = self.source, self.tokenizer.size
-        if not source:
-            return size, [size + 1]
-        starts = (token_ids(source, role, size, None) for role in ("decoder_start", "bos"))
-        return next(filter(None, starts), [0])[0], token_ids(source, "eos", size, 1)
-
-    def allowing_for(self, x: list[list[int]], y: list[list[int]]) -> "FittedTranslator":
-        """With room for each of these targets, and for what it could translate before."""
-        ratio = 2 * sum(map(len, y)) / sum(map(len, x))
-        slack = max(10, *(len(b) - ratio * len(a) for a, b in zip(x, y, strict=True)))
-        return replace(
-            self,
-            length_ratio=max(ratio, self.length_ratio),
-            length_slack=max(slack, self.length_slack),
-        )
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class Translator(TrainableTask[FittedTranslator]):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
-    Both languages share `vocab_size` subwords, which keep case, accents and punctuation. A sentence
-    may have `max_seq_len` of them. `d_model` and `lr` default to what suits the architecture;
-    `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is the optimiser:
-    "muon", which is the default for a new transformer, or "adam".
+    Both languages share `vocab_size` subwords, which keep case, accents and punctuation. Pairs
+    of more than any `max_seq_len` are left out. `d_model` and `lr` default to what suits the
+    architecture; `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is the
+    optimiser: "muon", which is the default for a new transformer, or "adam".
 
     With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
     fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
@@ -110,16 +79,9 @@ class Translator(TrainableTask[FittedTranslator]):
     n_heads: int = 4
     d_ff: int | None = None
     dropout: float = 0.05
-    max_seq_len: int = 256
     batch_tokens: int = 2500
     label_smoothing: float = 0.1
     recipe: str | None = None
-
-    @classmethod
-    def from_pretrained(cls, name: FilePath, **options: Any) -> "Translator":
-        """As for the other tasks. `max_seq_len` is 512 by default, as T5 was trained."""
-        options.setdefault("max_seq_len", 512)
-        return super().from_pretrained(name, **options)
 
     def fit(
         self,
@@ -145,24 +107,23 @@ class Translator(TrainableTask[FittedTranslator]):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             check_minutes(minutes)
+            is_new, cut_at = self.pretrained is None, job.choose("cut_at", self.max_seq_len, None)
             pairs = _pairs(sources, targets)
             if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
                 validation = min(0.02, 1000 / len(pairs[0]))
             pairs, held = hold_out(
                 pairs, None if validation == 0 else validation, job.generator, _pairs
             )
-            is_new = self.pretrained is None
             suits_muon = is_new and lora is None and self.architecture == "transformer"
             recipe = recipes.chosen_recipe(job, self.recipe, suits_muon)
             start = self._start(
                 job, pairs, warm_start, lora, lambda base: base or self._new(pairs, job)
             )
-            (x, y), held_out = self._encoded(start, pairs), held and self._encoded(start, held)
+            x, y = start.examples(pairs, cut_at)
+            held_out = held and start.examples(held, cut_at)
             tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
-            batches, usual = (
-                RowBatches(x, y, 1, tokens),
-                DEFAULTS[recipe if is_new else "published"],
-            )
+            batches = RowBatches(x, y, 1, tokens)
+            usual = DEFAULTS[recipe if is_new else "published"]
             usual = usual._replace(epochs=MOST_EPOCHS) if minutes else usual
             epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
             plan = Plan(
@@ -189,48 +150,47 @@ class Translator(TrainableTask[FittedTranslator]):
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
         If it was trained on single sentences, it translates a sentence at a time; and if on words,
-        it gives back what has no letters. A translation is cut, with a warning, at
-        `max_new_tokens`, which by default allows for the source's length.
+        it gives back what has no letters. A translation is cut only at `max_new_tokens`; without
+        that, one that never ends is an error.
         """
+        translations, endless = self._translated(texts, beam_size, length_penalty, max_new_tokens)
+        if endless:
+            raise ValueError(
+                f"the translation of row {endless[0]} (counting from 0) does not end, as the model "
+                "repeats itself or runs out of room; give max_new_tokens= to cut it"
+            )
+        return translations
+
+    def _translated(
+        self, texts: Iterable[str], beam_size: int, length_penalty: float, most: int | None
+    ) -> tuple[list[str], list[int]]:
+        """With the rows whose translation does not end."""
         fitted = self._value
         tokenizer, longest = fitted.tokenizer, fitted.max_seq_len
-        check_sizes(
-            beam_size=beam_size, max_new_tokens=1 if max_new_tokens is None else max_new_tokens
-        )
+        check_sizes(beam_size=beam_size, **given(max_new_tokens=most))
+        listed = as_unicode(texts)
+        tokenizer.check_known([text[: 100 * longest] for text in listed], "texts")
         split = split_sentences if fitted.single_sentences else lambda text: [text]
-        parts = [split(_tidy(text)) for text in as_unicode(texts)]
+        parts = [split(fitted.tidied(text)) for text in listed]
         places = [
             (row, place)
             for row, sentences in enumerate(parts)
             for place, text in enumerate(sentences)
             if has_letters(text) or (text and not fitted.only_letters)
         ]
-        read = [parts[row][place][: 100 * longest] for row, place in places]
-        sources = tokenizer.encode(read, special_tokens=True)
-        for (row, _), ids in zip(places, sources, strict=True):
-            if len(ids) > longest:
+        read = [parts[row][place] for row, place in places]
+        sources = tokenizer.encode([text[: 100 * longest] for text in read], special_tokens=True)
+        for (row, _), text, ids in zip(places, read, sources, strict=True):
+            if len(ids) > longest or len(text) > 100 * longest:
                 raise ValueError(
                     f"row {row} (counting from 0) has {len(ids)} subwords, but max_seq_len is "
                     f"{longest}; translate it a sentence at a time"
                 )
-        usual = (fitted.length_ratio * len(ids) + fitted.length_slack for ids in sources)
-        limits = [max_new_tokens or int(min(limit, longest)) for limit in usual]
-        start, ends = fitted.start_and_ends
-        outputs = fitted.model._generate(
-            sources, limits, start, ends, beam_size, length_penalty,
-            batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
-        )  # fmt: skip
-        cut = []
-        for (row, place), ids, limit in zip(places, outputs, limits, strict=True):
-            text = tokenizer.decode(ids).strip()
+        outputs, endless = fitted.write(sources, most, beam_size, length_penalty)
+        for (row, place), ids in zip(places, outputs, strict=True):
+            text = tokenizer.decode(ids) if fitted.source else tokenizer.decode(ids).strip()
             parts[row][place] = joined_up(text) if cleans_up_spaces(fitted.source) else text
-            cut += [row] * (len(ids) == limit)
-        if cut:
-            warn(
-                f"{len(cut)} of the translations did not end, and were cut; the first is row "
-                f"{cut[0]} (counting from 0)"
-            )
-        return list(map(joined_sentences, parts))
+        return list(map(joined_sentences, parts)), [places[i][0] for i in endless]
 
     def score(
         self,
@@ -246,7 +206,10 @@ class Translator(TrainableTask[FittedTranslator]):
         """
         sacrebleu = require("sacrebleu")
         sources, targets = _pairs(sources, targets)
-        sides = [self.translate(sources, beam_size=beam_size), targets]
+        # One that never ends counts for what it has written at the usual length.
+        usual = decoding_defaults(self._value.source)
+        search = beam_size, usual.get("length_penalty", 1.0), usual.get("max_new_tokens")
+        sides = [self._translated(sources, *search)[0], list(map(single_spaced, targets))]
         if words_only:
             sides = [list(map(only_words, side)) for side in sides]
         tokenize = bleu_tokenizer(targets) or ("none" if words_only else None)
@@ -260,7 +223,7 @@ class Translator(TrainableTask[FittedTranslator]):
         if not translation:
             raise ValueError("the translation is empty, so nothing was attended to")
         tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
-        source, read = tokenizer.words(_tidy(text))
+        source, read = tokenizer.words(self._value.tidied(text))
         target, written = tokenizer.words(translation)
         source += tokenizer.suffix_ids
         weights = self.model.attention_weights(source, [start, *target[:-1]])[-1].mean(axis=0)
@@ -281,7 +244,9 @@ class Translator(TrainableTask[FittedTranslator]):
         return weights.plot(path, row_labels=written, col_labels=read, annotate=False, vmin=0)
 
     def _new(self, pairs: Rows, job: Job) -> FittedTranslator:
-        tokenizer = SubwordTokenizer.learn(pairs[0] + pairs[1], self.vocab_size, spaced=True)
+        tokenizer = SubwordTokenizer.learn(
+            map(single_spaced, chain(*pairs)), self.vocab_size, spaced=True
+        )
         ids, seed = tokenizer.size + 2, job.generator
         d_model = WIDTHS[self.architecture] if self.d_model is None else self.d_model
         if self.architecture == "lstm":
@@ -292,27 +257,14 @@ class Translator(TrainableTask[FittedTranslator]):
         else:
             sizes = self.num_layers, d_model, self.n_heads, self.d_ff
             model = recipes.Architecture(*sizes, self.dropout, seed).translator(
-                ids, self.max_seq_len
+                ids, max(self.max_seq_len or 0, LONGEST)
             )
-        sample = pairs[0][:: len(pairs[0]) // 5000 + 1]
+        sample = list(map(single_spaced, pairs[0][:: len(pairs[0]) // 5000 + 1]))
         return FittedTranslator(
-            model=model, tokenizer=tokenizer, max_seq_len=self.max_seq_len,
+            model=model, tokenizer=tokenizer, max_seq_len=self.max_seq_len or 256,
             single_sentences=sum(len(split_sentences(s)) == 1 for s in sample) >= 0.9 * len(sample),
             only_letters=sum(map(has_letters, sample)) >= 0.9 * len(sample),
         )  # fmt: skip
-
-    def _encoded(self, fitted: FittedTranslator, pairs: Rows) -> Rows:
-        start, (end, *_) = fitted.start_and_ends
-        x = fitted.tokenizer.encode(pairs[0], special_tokens=True)
-        y = [[start, *ids, end] for ids in fitted.tokenizer.encode(pairs[1])]
-        kept = [i for i in range(len(x)) if max(len(x[i]), len(y[i]) - 1) <= self.max_seq_len]
-        cause = f"longer than max_seq_len, which is {self.max_seq_len} subwords"
-        if not kept:
-            raise ValueError(f"every pair is {cause}")
-        if len(kept) < len(x):
-            warn(f"{len(x) - len(kept)} pairs are left out: they are {cause}")
-        rows: Rows = pick((x, y), kept)
-        return rows
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -320,7 +272,12 @@ class Translator(TrainableTask[FittedTranslator]):
         check_choice("architecture", self.architecture, WIDTHS)
 
     def _adapted(self, fitted: FittedTranslator, changed: set[str]) -> FittedTranslator:
-        return replace(fitted, max_seq_len=self._checked_max_seq_len(fitted))
+        limit = self.max_seq_len or fitted.max_seq_len
+        if limit > (longest := fitted.model.max_seq_len or limit):
+            raise ValueError(
+                f"max_seq_len cannot be above {longest} for this model; make a new one"
+            )
+        return replace(fitted, max_seq_len=limit)
 
     def _read(self, folder: Folder, precision: str) -> FittedTranslator:
         family = family_of(folder, ENCODER_DECODERS)
@@ -330,23 +287,16 @@ class Translator(TrainableTask[FittedTranslator]):
             raise ValueError(f"{folder.name} has no eos_token_id among its tokens")
         return FittedTranslator(
             model=load_writer(folder, family, precision), tokenizer=tokenizer, source=folder.source,
-            max_seq_len=self.max_seq_len, length_slack=family.max_seq_len,
+            max_seq_len=self.max_seq_len or 512, length_slack=family.max_seq_len,
         )  # fmt: skip
 
     def _files(self, fitted: FittedTranslator) -> Json:
         return writer_files(fitted.model, fitted.tokenizer, fitted.source)
 
 
-def _tidy(text: str) -> str:
-    return re.sub(r"[ \t\r\n]+", " ", text).strip()
-
-
 def _pairs(sources: Iterable[str], targets: Iterable[str], prefix: str = "") -> Rows:
     names = f"{prefix}sources", f"{prefix}targets"
-    x, y = (
-        list(map(_tidy, as_unicode(side, name=name)))
-        for side, name in zip((sources, targets), names, strict=True)
-    )
+    x, y = as_unicode(sources, name=names[0]), as_unicode(targets, name=names[1])
     if len(x) != len(y):
         raise ValueError(
             f"there are {len(x)} {names[0]} but {len(y)} {names[1]}, so row {min(len(x), len(y))} "
@@ -355,6 +305,6 @@ def _pairs(sources: Iterable[str], targets: Iterable[str], prefix: str = "") -> 
     if not x:
         raise ValueError(f"there are no {names[0]}")
     for side, name in zip((x, y), names, strict=True):
-        if "" in side:
-            raise ValueError(f"row {side.index('')} of the {name} (counting from 0) is empty")
+        if empty := [row for row, text in enumerate(side) if not text.strip()]:
+            raise ValueError(f"row {empty[0]} of the {name} (counting from 0) is empty")
     return x, y

@@ -13,6 +13,7 @@ from .subwords import SubwordTokenizer
 
 OUTSIDE = "O"
 _TAG = re.compile(r"(?:([BIESLU])-)?(.*)", re.DOTALL)  # begins, inside, ends, single, last, unit
+_EMPTY_LINE = re.compile(r"\n[^\S\n]*\n|\r\r|\u2029")
 
 
 class Word(NamedTuple):
@@ -35,14 +36,16 @@ class Entity(TypedDict):
     score: float
 
 
-class Window(NamedTuple):
-    read: range  # of a text's tokens
-    own: range  # those that are nearer to its middle than to another window's
-
-
 def ids_and_words(tokenizer: SubwordTokenizer, text: str) -> tuple[list[int], list[Word]]:
     """The tokenizer's words, which are also cut at punctuation, and in a script without spaces."""
     encoding = tokenizer.backend.encode(text, add_special_tokens=False)
+    if tokenizer.unknown_id in encoding.ids:  # a name with an emoji on it is one unknown word
+        letters = list(text)
+        for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token == tokenizer.unknown_id and any(map(str.isalnum, text[start:end])):
+                letters[start:end] = (" " if _is_ornament(c) else c for c in text[start:end])
+        text = "".join(letters)
+        encoding = tokenizer.backend.encode(text, add_special_tokens=False)
     words: list[Word] = []
     previous = None
     tokens = zip(encoding.word_ids, encoding.offsets, strict=True)
@@ -60,28 +63,18 @@ def ids_and_words(tokenizer: SubwordTokenizer, text: str) -> tuple[list[int], li
     return encoding.ids, [word for word in words if word.start < word.end]
 
 
-def windows(count: int, width: int) -> list[Window]:
-    """Over that many tokens. Each overlaps the one before by a quarter, or the last by more."""
-    if count <= width:
-        return [Window(range(count), range(count))] if count else []
-    starts = [*range(0, count - width, width - width // 4), count - width]
-    borders = [0, *((first + width + second) // 2 for first, second in pairwise(starts)), count]
-    return [
-        Window(range(start, start + width), range(*own))
-        for start, own in zip(starts, pairwise(borders), strict=True)
-    ]
-
-
 def entities(
     text: str, words: list[Word], tags: Iterable[str], scores: Iterable[float]
 ) -> list[Entity]:
-    """Neighbours with one label are joined, unless a tag says that an entity begins or ends."""
+    """Neighbours with one label are joined, unless a tag says that an entity begins or ends, or
+    an empty line stands between them."""
     groups: list[tuple[str, list[Word], list[float]]] = []
     open_label = None
     for word, tag, score in zip(words, tags, scores, strict=True):
         place, label = split_tag(tag)
         if tag != OUTSIDE:
-            if label != open_label or place in ("B", "S", "U"):
+            is_apart = groups and _EMPTY_LINE.search(text, groups[-1][1][-1].end, word.start)
+            if label != open_label or place in ("B", "S", "U") or is_apart:
                 groups.append((label, [], []))
             groups[-1][1].append(word)
             groups[-1][2].append(score)
@@ -104,20 +97,24 @@ def split_tag(tag: str) -> tuple[str, str]:
     return place, label
 
 
-def tags_of(words: list[Word], spans: list[Span], known: Sequence[str]) -> tuple[list[str], int]:
-    """Each word's, in the scheme of the `known` tags; and how many spans begin or end in a word."""
-    tags, widened = [OUTSIDE] * len(words), 0
+def tags_of(words: list[Word], spans: list[Span], known: Sequence[str], row: int) -> list[str]:
+    """Each word's, in the scheme of the `known` tags."""
+    tags = [OUTSIDE] * len(words)
     starts, ends = [word.start for word in words], [word.end for word in words]
     for span in spans:
         first, stop = bisect_right(ends, span.start), bisect_left(starts, span.end)
-        widened += first < stop and (starts[first] < span.start or ends[stop - 1] > span.end)
+        if first >= stop or starts[first] < span.start or ends[stop - 1] > span.end:
+            raise ValueError(
+                f"{tuple(span)}, in row {row} (counting from 0), is not made of whole words, and "
+                "only words are tagged; correct its offsets"
+            )
         for i in range(first, stop):
             places = "SU" * (stop - first == 1) + "B" * (i == first) + "EL" * (i == stop - 1) + "I"
             spellings = [*(f"{place}-{span.label}" for place in places), span.label]
             if not (usable := [tag for tag in spellings if tag in known]):
                 raise ValueError(f"the model has no tag for the label {span.label!r}")
             tags[i] = usable[0]
-    return tags, widened
+    return tags
 
 
 def as_spans(given: object, text: str, row: int) -> list[Span]:
@@ -135,6 +132,14 @@ def as_spans(given: object, text: str, row: int) -> list[Span]:
         span = Span(int(parts[0]), int(parts[1]), parts[2])
         if not 0 <= span.start < span.end <= len(text):
             raise ValueError(f"{where} has {len(text)} characters, and {each!r:.80} is not in them")
+        if (
+            isinstance(each, Mapping)
+            and each.get("text", found := text[span.start : span.end]) != found
+        ):
+            raise ValueError(
+                f"{where} has the entity {each['text']!r:.60}, but its offsets give {found!r:.60}; "
+                "count them in Python's characters, and not in UTF-16 or in bytes"
+            )
         spans.append(span)
     for first, second in pairwise(sorted(spans)):
         if first.end > second.start:
@@ -148,3 +153,8 @@ def _breaks(text: str, at: int) -> bool:
     if unicodedata.category(after).startswith("M"):  # an accent or a vowel sign
         return False
     return any(unicodedata.category(c)[0] in "PS" or is_unspaced(c) for c in (before, after))
+
+
+def _is_ornament(character: str) -> bool:
+    """An emoji or another symbol, or what joins or varies one."""
+    return unicodedata.category(character) in ("So", "Sk", "Cf") or character == "\ufe0f"

@@ -1,79 +1,93 @@
 """Text as tokens that are each a bag of features, so a rare word borrows from its relatives."""
 
+import base64
 import re
+import struct
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
+
+from xxhash import xxh3_64_intdigest
 
 from transformer.core import Json
 
 from .inputs import normalized
+from .windows import Encoded, in_windows
 
 NGRAM_SIZES = (3, 4, 5)
 LONGEST_WORD = 40  # characters; a longer run, as in Thai or a URL, is cut into several
 # Chinese and Japanese have no spaces, and one character there says about as much as a word.
 IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 
-Bag = tuple[int, ...]
-
 
 class NgramTokenizer:
     """Numbers the features of words: the word, its character n-grams, and its pair with the last.
 
     "not good" gives "<not>", "<no", "not", "ot>", ... for its first token, and "<good>", "<go",
-    ..., "not good" for its second. Features that are not in `features` are left out.
+    ..., "not good" for its second. It knows a feature only by its hash, so it holds no text, and
+    leaves out those that it does not know. A row has at most `limit` words.
     """
 
-    def __init__(self, features: list[str], max_words: int) -> None:
-        self.features, self.max_words = features, max_words
-        self._ids = {feature: i for i, feature in enumerate(features)}
+    def __init__(self, hashes: Sequence[int], limit: int) -> None:
+        self.hashes, self.limit = hashes, limit
+        self._ids = {hashed: i for i, hashed in enumerate(hashes)}
 
     @classmethod
-    def learn(cls, texts: Iterable[str], max_features: int, max_words: int) -> "NgramTokenizer":
-        """Keep the most frequent features of the first `max_words` words of each text."""
+    def from_json(cls, saved: Json) -> "NgramTokenizer":
+        packed = base64.b64decode(saved["hashes"])
+        if len(packed) % 8:
+            raise ValueError("its features are cut off")
+        return cls(struct.unpack(f"<{len(packed) // 8}Q", packed), saved["limit"])
+
+    def to_json(self) -> Json:
+        packed = struct.pack(f"<{len(self.hashes)}Q", *self.hashes)
+        return {"hashes": base64.b64encode(packed).decode(), "limit": self.limit}
+
+    def extended(self, texts: Iterable[str], most: int, cut_at: int | None) -> "NgramTokenizer":
+        """With the new ones among the `most` frequent features of these texts, after its own."""
         words: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         for text in texts:
-            tokens = split(text, max_words)
+            tokens = split(text, cut_at)
             words.update(tokens)
             counts.update(_pairs(tokens))
-            if len(counts) > 4 * max_features:  # most pairs come once, and would fill the memory
-                counts = Counter(dict(counts.most_common(2 * max_features)))
-        for word, count in words.most_common(max_features):
+            if len(counts) > 4 * most:  # most pairs come once, and would fill the memory
+                counts = Counter(dict(counts.most_common(2 * most)))
+        for word, count in words.most_common(most):
             for feature in _word_features(word):
                 counts[feature] += count
-        return cls([feature for feature, _ in counts.most_common(max_features)], max_words)
+        new = {_hash(feature) for feature, _ in counts.most_common(most)} - self._ids.keys()
+        return NgramTokenizer([*self.hashes, *sorted(new)], self.limit)  # in no order of the texts'
 
-    def to_json(self) -> Json:
-        return {"features": self.features, "max_words": self.max_words}
+    def cut_to(self, limit: int) -> "NgramTokenizer":
+        return NgramTokenizer(self.hashes, limit)
 
-    def cut_to(self, max_words: int) -> "NgramTokenizer":
-        return NgramTokenizer(self.features, max_words)
-
-    def words(self, text: str) -> list[str]:
-        return split(text, self.max_words)
-
-    def encode(self, texts: Iterable[str]) -> list[list[Bag]]:
-        """A bag of ids for each of the first `max_words` words of each text."""
-        ids = self._ids
+    def encode(self, texts: Iterable[str], cut_at: int | None) -> list[Encoded]:
+        """A bag of ids for each word, or for each of the first `cut_at`."""
+        id_of = self._ids.get
 
         # Equal bags are one object, so a token costs no more memory than a pointer.
         @cache
-        def bag(word: str, pair_id: int | None) -> Bag:
+        def bag(word: str, pair_id: int | None) -> tuple[int, ...]:
             if pair_id is not None:
                 return (*bag(word, None), pair_id)
-            return tuple(ids[feature] for feature in _word_features(word) if feature in ids)
+            return tuple(i for i in map(id_of, map(_hash, _word_features(word))) if i is not None)
 
-        rows = (split(text, self.max_words) for text in texts)
-        return [list(map(bag, words, map(ids.get, _pairs(words)))) for words in rows]
+        rows = (split(text, cut_at) for text in texts)
+        bags = (list(map(bag, words, map(id_of, map(_hash, _pairs(words))))) for words in rows)
+        return [row if len(row) <= self.limit else in_windows(row, self.limit) for row in bags]
 
 
-def split(text: str, limit: int) -> list[str]:
+def split(text: str, limit: int | None = None) -> list[str]:
     """The first words and punctuation marks, without case or differences of Unicode form."""
-    folded = normalized("NFKC", text[: limit * 1000]).casefold().replace("’", "'")
+    folded = normalized("NFKC", text[: limit and limit * 1000]).casefold().replace("’", "'")
     return [match[0] for match in islice(_token_pattern().finditer(folded), limit)]
+
+
+def _hash(feature: str) -> int:
+    return xxh3_64_intdigest(feature.encode("utf-8", "surrogatepass"))
 
 
 @cache

@@ -30,6 +30,10 @@ def joined_sentences(sentences: list[str]) -> str:
     return "".join(spaced).removesuffix(" ")
 
 
+def single_spaced(text: str) -> str:
+    return re.sub(r"[ \t\r\n]+", " ", text).strip()
+
+
 def has_letters(text: str) -> bool:
     return any(map(str.isalpha, text))
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, cast
 
 from transformer.core import Json, require
@@ -46,6 +47,42 @@ class SubwordTokenizer:
         own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
         return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else (encoding.ids, [])
 
+    def template(self, texts: int) -> list[tuple[int | None, int, int]]:
+        """What a row of one text or of two is made of, as (side, id, type). A special token's side
+        is None, and a whole text stands as one entry."""
+        encoding = self.backend.encode("a", "a" if texts == 2 else None)
+        entries = zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True)
+        runs = (list(run) for _, run in groupby(entries, key=lambda entry: entry[0]))
+        return [entry for run in runs for entry in (run if run[0][0] is None else run[:1])]
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        model = self.backend.model
+        if isinstance(model, require("tokenizers").models.Unigram):  # which does not tell
+            return cast("int | None", json.loads(self.backend.to_str())["model"]["unk_id"])
+        return self.backend.token_to_id(getattr(model, "unk_token", None) or "")
+
+    def check_known(self, texts: Sequence[str], name: str) -> None:
+        """A model that writes would lose each character for which it has no token."""
+        if self.unknown_id is None:
+            return
+        for row, ids in enumerate(self.encode(list(texts))):
+            if self.unknown_id in ids:
+                encoding = self.backend.encode(texts[row], add_special_tokens=False)
+                start, end = encoding.offsets[encoding.ids.index(self.unknown_id)]
+                raise ValueError(
+                    f"row {row} of the {name} (counting from 0) has {texts[row][start:end]!r:.40}, "
+                    "for which this model has no token, so it would be lost; replace it, or choose "
+                    "a model that has"
+                )
+
+    @cached_property
+    def word_starts(self) -> list[int]:
+        """The tokens that begin with a space."""
+        texts = self.backend.decode_batch([[*self._letter, i] for i in range(self.size)])
+        skipped = len(self.decode(self._letter))
+        return [i for i, text in enumerate(texts) if text.startswith(" ", skipped)]
+
     @property
     def prefix_ids(self) -> list[int]:
         return self._special_ids[0]
@@ -76,10 +113,10 @@ class SubwordTokenizer:
         return cls(tokenizer)
 
     @classmethod
-    def of_characters(cls, text: str) -> SubwordTokenizer:
-        """A piece for each character of the text. Any other is spelled in its bytes."""
+    def of_characters(cls, text: str, also: Iterable[str] = ()) -> SubwordTokenizer:
+        """A piece for each of these characters. Any other is spelled in its bytes."""
         library = require("tokenizers")
-        characters = sorted(set(normalized("NFC", text)))
+        characters = sorted({*normalized("NFC", text), *also})
         names = [*characters, *(f"<0x{byte:02X}>" for byte in range(BYTES))]
         model = library.models.BPE(
             {name: i for i, name in enumerate(names)}, [], byte_fallback=True
@@ -119,17 +156,19 @@ class SubwordTokenizer:
         """The text, a whole number of characters at a time.
 
         A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
-        decoded after a letter, which is then taken off.
+        decoded after a letter.
         """
-        before, pending, text = self._letter if runs_on else [], [], ""
+        stream = require("tokenizers.decoders").DecodeStream(self._letter * runs_on, True)
+        pending: list[int] = []
         for each in ids:
             pending.append(each)
-            text = self.decode(before + pending)[len(self.decode(before)) :]
-            if text and not text.endswith(_BROKEN):
+            if text := stream.step(self.backend, each):
+                pending.clear()
                 yield text
-                before, pending, text = self._letter, [], ""
-        if text := text.rstrip(_BROKEN):
-            yield text
+        # It holds back all that ends in half of a character.
+        rest = self.decode(self._letter + pending)[len(self.decode(self._letter)) :]
+        if rest := rest.rstrip(_BROKEN):
+            yield rest
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""

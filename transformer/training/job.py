@@ -111,7 +111,7 @@ class Job:
 def _differences(theirs: Json, ours: Json) -> str:
     names = [name for name in ours if name in theirs and theirs[name] != ours[name]]
     shown = [
-        f"the {name} differs" if name.endswith(("data", "structure"))
+        f"the {name} differs" if name.endswith(("data", "structure", "pretrained"))
         else f"{name} is {theirs[name]!s:.80} there and {ours[name]!s:.80} here"
         for name in names[:3]
     ]  # fmt: skip

@@ -220,6 +220,7 @@ class Loop:
     def _restore(self, saved: checkpoint.Checkpoint) -> None:
         state = saved.sections["training"]
         checkpoint.assign(self._whole, saved.weights)
+        checkpoint.assign_arrays(self._whole, saved)
         self._plan.optimizer._import(self._whole, saved)
         self._earlier_steps = state["earlier_steps"]
         vars(self._place).update(state["place"])

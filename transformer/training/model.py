@@ -13,6 +13,7 @@ from transformer.core import (
     NotPlainError,
     Seed,
     check_sizes,
+    check_whole,
     decode,
     inference,
     save,
@@ -163,6 +164,7 @@ class Model(Module):
 
         With an `optimizer`, `load(path, optimizer=True)` gives both, to go on with the same bits.
         """
+        check_whole(self)
         if optimizer is None:
             save(self, path)
             return

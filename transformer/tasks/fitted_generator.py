@@ -1,0 +1,101 @@
+"""What a TextGenerator has learned or loaded, and how that turns texts into ids."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+from fwmatrix import asmatrix
+from transformer.core import (
+    Parameter,
+)
+from transformer.models.language import LanguageModel
+from transformer.pretrained.generation import token_ids
+from transformer.pretrained.tokenizer import chat_template
+from transformer.text.chat import ChatTemplate
+from transformer.text.subwords import SubwordTokenizer
+from transformer.training import Batches, WindowBatches
+
+from . import corpus
+from .fitted import Fitted
+from .replies import Prompt
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
+    start_id: int  # what an empty prompt stands for
+    end_id: int | None  # what follows each text of a list
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """Each token that ends a text."""
+        listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
+        return tuple(listed or ([] if self.end_id is None else [self.end_id]))
+
+    @property
+    def template(self) -> ChatTemplate:
+        if (template := chat_template(self.source)) is None:
+            raise ValueError(
+                "this model has no chat template, so it only continues plain text, by generate; "
+                'a model for chat often has "Instruct" in its name'
+            )
+        return template
+
+    def knowing(self, data: corpus.Corpus) -> "FittedGenerator":
+        """A model of characters gains those that it lacks. It is changed, so it must be a copy."""
+        old, model = self.tokenizer, self.model
+        if self.source or old.writable == old.size or corpus.holds_conversations(data):
+            return self
+        known = old.backend.get_vocab()
+        characters = [token for token, i in known.items() if i < old.writable]
+        tokenizer = SubwordTokenizer.of_characters("".join(cast(Iterable[str], data)), characters)
+        if tokenizer.size == old.size:
+            return self
+        # A new character starts as the first of the bytes that spelled it.
+        names = [tokenizer.backend.id_to_token(i) or "" for i in range(tokenizer.size)]
+        ids = [known[n] if n in known else known[f"<0x{n.encode()[0]:02X}>"] for n in names]
+        for part, axis in ((model.embedding, 0), (model.projection, -1)):
+            for name, parameter in part.parameters().items():
+                setattr(part, name, Parameter(asmatrix(parameter.stored).take(ids, axis=axis)))
+        model.vocab_size = tokenizer.size
+        return replace(
+            self,
+            tokenizer=tokenizer,
+            start_id=names.index(old.backend.id_to_token(self.start_id) or ""),
+        )
+
+    def prompt(self, text: str, cuts: bool) -> Prompt:
+        """A last space is held back where it belongs to the next word's token."""
+        tokenizer, limit = self.tokenizer, self.model.max_seq_len
+        tokenizer.check_known([text], "prompt")
+        ids = [*tokenizer.encode_long(text, prefixed=True), *tokenizer.suffix_ids]
+        has_space = tokenizer.joins_spaces and text.endswith(" ") and text[-2:-1] not in " "
+        if has_space := has_space and "".join(tokenizer.decode_as_they_come(ids[-1:])) == " ":
+            ids.pop()
+        if len(ids) > limit and not cuts:
+            raise ValueError(
+                f"a prompt has {len(ids)} tokens, and the model's window holds {limit}; give only "
+                "its end, or train with max_seq_len=, which cuts a prompt to that"
+            )
+        return Prompt(ids[-limit:] or [self.start_id], has_space)
+
+    def batches(
+        self, data: corpus.Corpus, width: int | None, size: int, options: Mapping[str, object]
+    ) -> Batches:
+        cuts, width = (
+            width is not None,
+            min(width or self.model.max_seq_len, self.model.max_seq_len),
+        )
+        if corpus.holds_conversations(data):
+            examples = partial(
+                self.template.examples, self.tokenizer, ends=self.ends, options=options
+            )
+            return corpus.conversation_batches(examples, data, width, size, cuts)
+        if options:
+            raise ValueError("template_options are for conversations, and this is plain text")
+        self.tokenizer.check_known(
+            [data] if isinstance(data, str) else cast(list[str], data), "text"
+        )
+        if isinstance(data, str):
+            return WindowBatches(corpus.ids_of_text(self.tokenizer, data), width, size)
+        return corpus.text_batches(self.tokenizer, cast(list[str], data), self.end_id, width, size)

@@ -1,0 +1,102 @@
+"""What a Translator has learned or loaded, and how that reads and writes sentences."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+from transformer.models.seq2seq import Seq2Seq
+from transformer.pretrained.generation import (
+    token_ids,
+)
+from transformer.text.sentences import (
+    single_spaced,
+)
+from transformer.text.subwords import SubwordTokenizer
+from transformer.training import (
+    Rows,
+    pick,
+)
+
+from .fitted import Fitted
+
+LONGEST = 4096  # subwords in a sentence; time grows as their square
+ROWS_AT_ONCE = 256  # of beams, in decoding
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
+    max_seq_len: int  # the most subwords that it reads or writes
+    # A translation may have length_ratio * len(source) + length_slack tokens.
+    length_ratio: float = 0.0
+    length_slack: float = 0.0
+    # Whether nine in ten of its sources were so. It knows nothing of texts that are otherwise.
+    single_sentences: bool = False
+    only_letters: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.source and self.tokenizer.size + 2 != self.model.tgt_vocab_size:
+            raise ValueError("its tokenizer does not fit its model")
+
+    @property
+    def start_and_ends(self) -> tuple[int, list[int]]:
+        """The checkpoint's ids. A new model's follow the vocabulary, so no text can spell them."""
+        source, size = self.source, self.tokenizer.size
+        if not source:
+            return size, [size + 1]
+        starts = (token_ids(source, role, size, None) for role in ("decoder_start", "bos"))
+        return next(filter(None, starts), [0])[0], token_ids(source, "eos", size, 1)
+
+    def tidied(self, text: str) -> str:
+        """A published model's tokenizer says for itself what white space matters."""
+        return text if self.source and text.strip() else single_spaced(text)
+
+    def examples(self, pairs: Rows, cut_at: int | None) -> Rows:
+        """The ids of each source, and of its target from the start id to the end id."""
+        sources, targets = (list(map(self.tidied, side)) for side in pairs)
+        self.tokenizer.check_known(sources, "sources")
+        self.tokenizer.check_known(targets, "targets")
+        start, (end, *_) = self.start_and_ends
+        x = self.tokenizer.encode(sources, special_tokens=True)
+        y = [[start, *ids, end] for ids in self.tokenizer.encode(targets)]
+        lengths = [max(len(source), len(target) - 1) for source, target in zip(x, y, strict=True)]
+        kept = [i for i, length in enumerate(lengths) if length <= (cut_at or length)]
+        if not kept:
+            raise ValueError(f"every pair is longer than max_seq_len, which is {cut_at} subwords")
+        longest = max(kept, key=lengths.__getitem__)
+        if lengths[longest] > (most := min(self.model.max_seq_len or LONGEST, cut_at or LONGEST)):
+            raise ValueError(
+                f"the pair that begins {sources[longest]!r:.40} has {lengths[longest]} subwords, "
+                f"and this model takes {most}; split it, or give max_seq_len= to leave it out"
+            )
+        rows: Rows = pick((x, y), kept)
+        return rows
+
+    def write(
+        self, sources: list[list[int]], most: int | None, beam_size: int, length_penalty: float
+    ) -> tuple[list[list[int]], list[int]]:
+        """Each translation's ids, and the numbers of those that do not end, but at the `most`."""
+        start, ends = self.start_and_ends
+        search = partial(
+            self.model._generate, start_id=start, end_id=ends, beam_size=beam_size,
+            length_penalty=length_penalty, batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
+        )  # fmt: skip
+        longest = min(most or self.max_seq_len, self.model.max_seq_len or math.inf)
+        # A search that knows the usual length ends far sooner. The few that reach it run again.
+        usual = (most or self.length_ratio * len(ids) + self.length_slack for ids in sources)
+        outputs = search(sources, limits := [int(min(limit, longest)) for limit in usual])
+        cut = [i for i, ids in enumerate(outputs) if len(ids) == limits[i] != most]
+        again = search([sources[i] for i in cut], [int(longest)] * len(cut), prefers_ended=True)
+        for i, ids in zip(cut, again, strict=True):
+            outputs[i] = ids if len(ids) < longest else outputs[i]
+        return outputs, [i for i, ids in zip(cut, again, strict=True) if len(ids) == longest]
+
+    def allowing_for(self, x: list[list[int]], y: list[list[int]]) -> "FittedTranslator":
+        """With room for each of these targets, and for what it could translate before."""
+        ratio = 2 * sum(map(len, y)) / sum(map(len, x))
+        slack = max(10, *(len(b) - ratio * len(a) for a, b in zip(x, y, strict=True)))
+        return replace(
+            self,
+            max_seq_len=max(self.max_seq_len, *map(len, x), max(map(len, y)) - 1),
+            length_ratio=max(ratio, self.length_ratio),
+            length_slack=max(slack, self.length_slack),
+        )
