@@ -94,19 +94,12 @@ def test_older_files_and_names(publish, check_embeddings, lower_case):
     check_embeddings(folder, peer)
 
 
-def test_a_long_text_is_cut_with_one_warning_and_keeps_its_special_tokens(
-    publish, check_embeddings
-):
+def test_max_seq_len_cuts_a_text_and_keeps_its_special_tokens(publish, check_embeddings):
     folder, peer = publish("BertModel")
     encoder = SentenceEncoder.from_pretrained(folder, max_seq_len=5)
-    with pytest.warns(UserWarning, match="3 of the 4 texts were cut to 5 tokens") as caught:
-        check_embeddings(folder, peer, encoder, truncation=True, max_length=5)
-    assert len(caught) == 1
-    with pytest.warns(UserWarning, match="cut to 32 tokens"):
-        SentenceEncoder.from_pretrained(folder, max_seq_len=99).encode(["cat " * 99])
+    check_embeddings(folder, peer, encoder, truncation=True, max_length=5)
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max", "mean_sqrt_len_tokens", "lasttoken"])
 def test_a_sentence_models_pooling_normalisation_and_limit(publish, resave, recorded, pooling):
     folder, _ = publish("BertModel")
@@ -119,7 +112,10 @@ def test_a_sentence_models_pooling_normalisation_and_limit(publish, resave, reco
 
     resave(folder, save, ST)
     expected = recorded(lambda: st.SentenceTransformer(str(folder)).encode(TEXTS), ATOL, ST)
-    assert_close(SentenceEncoder.from_pretrained(folder).encode(TEXTS), expected, atol=ATOL)
+    cut = SentenceEncoder.from_pretrained(folder, max_seq_len=9)
+    assert_close(cut.encode(TEXTS), expected, atol=ATOL)
+    whole = SentenceEncoder.from_pretrained(folder).encode(TEXTS)
+    assert [whole[i].allclose(expected[i], atol=ATOL) for i in range(3)] == [True, True, False]
 
 
 @pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])
@@ -143,7 +139,7 @@ def test_a_head_for_tokens(publish, recorded, family):
     folder, peer = publish(f"{family}ForTokenClassification", id2label=tags)
     ids = recorded(lambda: peer.ids(TEXTS[0]).tolist())
     expected = recorded(lambda: peer.model(peer.ids(TEXTS[0])).logits[0], ATOL)
-    assert_close(TokenClassifier.from_pretrained(folder).model.score(ids), expected, atol=ATOL)
+    assert_close(TokenClassifier.from_pretrained(folder).model.logits(ids), expected, atol=ATOL)
 
 
 def test_a_classifiers_attention(publish):

@@ -2,12 +2,10 @@ import pickle
 
 import pytest
 from checkpoints import hf
-from hypothesis import given
-from hypothesis import strategies as st
 
 import transformer
 from transformer import TokenClassifier
-from transformer.text.entities import Span, Word, entities, tags_of, windows
+from transformer.text.entities import Span, Word, entities, tags_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -64,7 +62,7 @@ def test_transformers_reopens_a_tuned_tagger(publish, reopen, family):
     _, peer = reopen(tagger.fit(TEXTS, SPANS), "AutoModelForTokenClassification")
     assert peer.model.config.id2label == dict(enumerate(["O", "B-ART", "I-ART", "B-PET", "I-PET"]))
     ids = peer.ids(TEXTS[0])
-    assert abs(tagger.model.score(ids.tolist()) - peer.model(ids).logits[0].numpy()).max() < 5e-5
+    assert abs(tagger.model.logits(ids.tolist()) - peer.model(ids).logits[0].numpy()).max() < 5e-5
 
 
 def test_a_long_text_is_read_to_its_end(publish):
@@ -81,8 +79,7 @@ def test_a_head_that_knows_the_labels_is_kept(publish):
     tagger = TokenClassifier.from_pretrained(
         publish("BertForTokenClassification", id2label=TAGS)[0], **FAST
     )
-    with pytest.warns(UserWarning, match="1 entities begin or end inside a word"):
-        tagger.fit(TEXTS[:1], [[(5, 7, "PET")]], epochs=1)
+    tagger.fit(TEXTS[:1], [[(4, 7, "pet")]], epochs=1)
     assert tagger.labels_ == list(TAGS.values())
     with pytest.raises(ValueError, match="no tag for 'CITY'"):
         tagger.fit(TEXTS[:1], [[(4, 7, "CITY")]], warm_start=True)
@@ -93,6 +90,8 @@ def test_a_head_that_knows_the_labels_is_kept(publish):
     [
         ([(4, 99, "PET")], "has 22 characters"),
         ([(4, 11, "PET"), (8, 11, "ART")], "overlap"),
+        ([(5, 7, "PET")], "not made of whole words"),
+        ([(4, 7, "A"), (15, 18, "a")], "one class or two"),
         (["PET"], r"\(start, end, label\)"),
         ([], "no text has an entity"),
     ],
@@ -102,14 +101,41 @@ def test_bad_spans(publish, marked, message):
         TokenClassifier.from_pretrained(publish("BertModel")[0]).fit(TEXTS[:1], [marked])
 
 
-@given(st.integers(0, 200), st.integers(1, 40))
-def test_each_token_is_owned_by_one_window_that_reads_it(count, width):
-    cuts = windows(count, width)
-    assert [token for cut in cuts for token in cut.own] == list(range(count))
-    for read, own in cuts:
-        assert len(read) == min(width, count)
-        assert own.start == 0 or own.start - read.start >= width // 8
-        assert own.stop == count or read.stop - own.stop >= width // 8
+def test_offsets_that_were_counted_in_utf16_are_refused(publish):
+    tagger, text = TokenClassifier.from_pretrained(publish("BertModel")[0], **FAST), "🐈🐈 a b c"
+    entity = {"text": "a", "label": "PET", "start": 5, "end": 6}
+    with pytest.raises(ValueError, match=r"'a', but its offsets give 'b'.*UTF-16"):
+        tagger.fit([text], [[entity]])
+    tagger.fit([text], [[entity | {"start": 3, "end": 4}]], epochs=1)
+
+
+def tagging_everything(folder):
+    tagger = TokenClassifier.from_pretrained(folder)
+    tagger.model.parameters()["projection.bias"].value[2] = 100  # I-PET
+    return tagger
+
+
+@pytest.mark.parametrize(
+    ("gap", "count"), [("\n", 1), ("\r\n", 1), ("\n\n", 2), ("\r\n \r\n", 2), ("\r\r", 2)]
+)
+def test_an_empty_line_ends_an_entity(publish, gap, count):
+    tagger = tagging_everything(publish("BertForTokenClassification", id2label=TAGS)[0])
+    assert len(tagger.predict([f"cat{gap}dog"])[0]) == count
+
+
+@pytest.mark.parametrize("emoji", ["🎉", "❤️", "👩🏽\u200d🚀", "\U0001fa77", "₿"])
+def test_an_emoji_is_no_part_of_the_word_before_it(publish, emoji):
+    tagger = tagging_everything(publish("BertForTokenClassification", id2label=TAGS)[0])
+    (plain,), (found,) = tagger.predict(["Lisbon", f"Lisbon{emoji}"])
+    assert found == pytest.approx(plain)
+
+
+def test_the_spellings_of_a_label_are_one_class(publish):
+    tagger = TokenClassifier.from_pretrained(publish("BertModel")[0], **FAST)
+    lower = [[(start, end, label.lower()) for start, end, label in own] for own in SPANS]
+    tagger.fit(TEXTS * 2, SPANS + SPANS[:1] + lower[1:3] + [[]], validation=(TEXTS[:1], lower[:1]))
+    assert tagger.labels_ == ["O", "B-ART", "I-ART", "B-PET", "I-PET"]
+    assert tagger.score(TEXTS, lower) == 1
 
 
 @pytest.mark.parametrize(
@@ -118,6 +144,6 @@ def test_each_token_is_owned_by_one_window_that_reads_it(count, width):
 )
 def test_tagging_schemes(places, expected):
     words, marked = [Word(2 * i, 2 * i + 1, i) for i in range(4)], [(0, 1, "X"), (2, 7, "X")]
-    tags, _ = tags_of(words, [Span(*each) for each in marked], [f"{p}-X" for p in places])
+    tags = tags_of(words, [Span(*each) for each in marked], [f"{p}-X" for p in places], 0)
     assert tags == [f"{place}-X" for place in expected.split()]
     assert spans([entities("a b c d", words, tags, [1] * 4)]) == [marked]

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from functools import partial
 
 import pytest
 from checkpoints import ST, hf, st, torch
@@ -12,8 +13,6 @@ from tokenizers import Tokenizer
 import transformer
 from fwmatrix.testing import assert_close
 from transformer import CrossEncoder, SentenceEncoder, TextClassifier
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
 
 PAIRS = [
     ("the cat", "a good film"),
@@ -61,11 +60,13 @@ def test_what_sentence_transformers_saves_of_one(publish, resave, recorded, tmp_
 
     resave(folder, save, ST)
     expected = recorded(lambda: st.CrossEncoder(str(folder)).predict(PAIRS), ATOL, ST)
-    ours = CrossEncoder.from_pretrained(folder)
+    short = CrossEncoder.from_pretrained(folder).predict(PAIRS[::3])
+    assert_close(short, expected[::3], atol=ATOL)
+    ours = CrossEncoder.from_pretrained(folder, max_seq_len=11)
     ours.save(tmp_path / "file")
     ours.save_pretrained(tmp_path / "ours")
     twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(ours))
-    read = CrossEncoder.from_pretrained if reader == "ours" else st.CrossEncoder
+    read = partial(CrossEncoder.from_pretrained, max_seq_len=11) if reader == "ours" else st.CrossEncoder
     for each in (ours, *twins, read(str(tmp_path / "ours"))):
         assert_close(each.predict(PAIRS), expected, atol=ATOL)
 

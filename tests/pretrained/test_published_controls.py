@@ -91,7 +91,6 @@ def test_set_params_that_cannot_read_its_checkpoint_changes_nothing(publish, tmp
     assert encoder.get_params() == params
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
 def test_options_set_after_loading_are_applied(publish, tmp_path):
     folder, options = publish("BertModel")[0], {"max_seq_len": 3, "pooling": "first"}
     encoder, plain = (SentenceEncoder.from_pretrained(folder) for _ in range(2))
@@ -105,13 +104,13 @@ def test_options_set_after_loading_are_applied(publish, tmp_path):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
+def test_only_the_needed_part_of_a_text_that_is_cut_is_read(publish, edit_json, side):
     folder = publish("BertModel")[0]
     edit_json(folder / "tokenizer_config.json", truncation_side=side)
-    encoder, words = SentenceEncoder.from_pretrained(folder), "the cat sat, good dog ran. "
+    encoder = SentenceEncoder.from_pretrained(folder, max_seq_len=32)
+    words = "the cat sat, good dog ran. "
     texts = [words * 10, words * 800_000, (words + " " * 300) * 10]
-    with pytest.warns(UserWarning, match="3 of the 3 texts were cut"):
-        vectors = encoder.encode(texts)
+    vectors = encoder.encode(texts)
     assert vectors[0].allclose(vectors[1], atol=1e-5) and vectors[0].allclose(vectors[2], atol=1e-5)
     for endless in (texts[1], "a" + "\u0301" * 100_000):
         assert len(encoder._value.tokenizer._needed(endless)) <= 32_000

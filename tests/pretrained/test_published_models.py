@@ -35,10 +35,9 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
 def test_minilm():
     peer = pytest.importorskip("sentence_transformers").SentenceTransformer(MINILM)
-    ours = np.asarray(SentenceEncoder.from_pretrained(MINILM).encode(SENTENCES))
+    ours = np.asarray(SentenceEncoder.from_pretrained(MINILM, max_seq_len=256).encode(SENTENCES))
     assert_close(np.linalg.norm(ours, axis=1), np.ones(len(SENTENCES)), atol=1e-6)
     assert (ours * peer.encode(SENTENCES)).sum(1).min() >= 0.99999
 
@@ -70,7 +69,6 @@ def test_distilgpt2(hf):
         assert generator.generate(prompt, 30, temperature=0) == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
 def test_minilm_in_int8():
     exact, rounded = (
         np.asarray(SentenceEncoder.from_pretrained(MINILM, precision=precision).encode(SENTENCES))

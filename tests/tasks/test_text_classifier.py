@@ -1,8 +1,11 @@
+import copy
 import os
 import pickle
 import random
+import re
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,7 +66,7 @@ def test_empty_and_unknown_texts_get_a_prediction(classifier):
     assert classifier.predict_proba([]).shape == (0, 3)
 
 
-def test_a_long_text_is_cut(classifier):
+def test_max_seq_len_cuts_a_text(classifier):
     start = "suppe " * 20
     assert np.array_equal(
         classifier.predict_proba([start]), classifier.predict_proba([start + "koffer " * 10_000])
@@ -91,9 +94,47 @@ def test_splitting(text, words):
 
 def test_the_vocabulary_keeps_the_most_frequent_features():
     texts = [f"the w{i}" for i in range(500)]
-    vocabulary = NgramTokenizer.learn(texts, 7, 10)
-    assert set(vocabulary.features) == {" the", "<the>", "<th", "the", "he>", "<the", "the>"}
-    assert sorted(vocabulary.encode(["the x"])[0][0]) == list(range(7))
+    vocabulary = NgramTokenizer([], 10).extended(texts, 7, None)
+    assert len(vocabulary.hashes) == 7
+    the, rare = vocabulary.encode(["the w1"], None)[0]
+    assert (sorted(the), rare) == (list(range(7)), ())
+
+
+@pytest.mark.parametrize("held_out", [None, (["another secret phrase"], [1])])
+def test_nothing_that_is_saved_holds_a_word_of_the_texts(tmp_path, held_out):
+    texts = ["my password is hunter2", "zanzibar quokka"]
+    model = TextClassifier(seed=0, verbose=False, epochs=2)
+    model.fit(texts, [0, 1], validation=held_out, checkpoint=tmp_path / "job")
+    model.save(tmp_path / "model")
+    for saved in [pickle.dumps(model), *(path.read_bytes() for path in tmp_path.iterdir())]:
+        assert not re.search(rb"passw|sword|hunte|nter2|zanzi|quokk|secret|phrase", saved)
+
+
+def test_the_features_are_saved_in_no_order_of_the_texts():
+    texts = ["my password is hunter2", "zanzibar quokka"]
+    first, second = (fitted(each, [0, 1], epochs=1) for each in (texts, texts[::-1]))
+    assert first._value.tokenizer.to_json() == second._value.tokenizer.to_json()
+
+
+def test_a_released_file_loses_its_words_when_it_is_saved_again(tmp_path):
+    old = Path(__file__).parents[1] / "migrations/e330458/text_classifier.safetensors"
+    words = set(re.findall(rb"<[a-z]{4,}>", old.read_bytes()))
+    transformer.load(old).save(tmp_path / "model")
+    assert words
+    assert not [word for word in words if word in (tmp_path / "model").read_bytes()]
+
+
+@pytest.mark.parametrize(("precision", "lora"), [("float32", None), ("int8", None), ("float32", 2)])
+def test_a_warm_start_learns_new_words(tmp_path, precision, lora):
+    old, new = ["one two", "three four"], ["42 usd", "qwx zzz"]
+    model = fitted(old, ["a", "b"], precision=precision)
+    before, earlier = model.predict_proba(old), copy.copy(model)
+    for labels in (["a", "b"], ["b", "a"]):
+        twin = copy.copy(model).fit(new, labels, warm_start=True, lora=lora)
+        twin.save(tmp_path / "model")
+        assert transformer.load(tmp_path / "model").predict(new).tolist() == labels
+        assert twin.predict(old).tolist() == ["a", "b"]
+    assert np.array_equal(earlier.predict_proba(old), before)
 
 
 def test_the_bag_embedding():
@@ -207,7 +248,7 @@ def test_other_mistakes(classifier, tmp_path):
             call(TextClassifier())
     with pytest.raises(TypeError, match="single string"):
         classifier.predict("suppe")
-    with pytest.raises(TypeError, match="trained on ones like"):
+    with pytest.raises(ValueError, match="0 is not among the training labels"):
         classifier.score(["suppe"], [0])
     with pytest.raises(ValueError, match="no option 'depth'"):
         TextClassifier().set_params(depth=2)

@@ -144,14 +144,16 @@ def test_warm_start_keeps_the_classes(router):
         twin.fit(["buy"], ["sales"], warm_start=True)
 
 
-def test_options_changed_after_training_are_applied_or_refused(router, tmp_path):
+def test_options_changed_after_training_are_applied(router, tmp_path):
     twin = pickle.loads(pickle.dumps(router)).set_params(max_seq_len=1, precision="int8")
     twin.save(tmp_path / "cut.safetensors")
     for each in (twin, transformer.load(tmp_path / "cut.safetensors")):
         assert each.predict(["crash refund refund"]).tolist() == ["bug"]
         assert each.model.blocks[0].attention.qkv.weight.stored.precision == "int8"
-    with pytest.raises(ValueError, match="max_seq_len was 256"):
-        twin.set_params(max_seq_len=999)
+    text = "now " * 300 + "refund " * 600
+    assert twin.set_params(max_seq_len=999).predict([text]).tolist() == ["billing"]
+    cut = twin.set_params(max_seq_len=300).predict_proba([text, "now " * 300])
+    assert cut[0].tolist() == cut[1].tolist()
 
 
 def weights_of(task):
@@ -260,12 +262,12 @@ def test_nan_is_never_class_zero():
     ("call", "message"),
     [
         (lambda c: c.fit(["a", "b"], [["x"], "y"]), "row 1"),
-        (lambda c: c.fit(["a", "b"], np.eye(2, dtype=int)), "inverse_transform"),
-        (lambda c: c.fit(["a", "b"], [[0, 1, 0], [1, 0, 0]]), "once"),
+        (lambda c: c.fit(["a", "b"], 2 * np.eye(2)), "rows of 0 and 1.* row 0"),
+        (lambda c: c.fit(["a", "b"], [[0, 2, 0], [1, 0]]), "once"),
         (lambda c: c.fit(["a", "b"], [[], []]), "no text has a label"),
         (lambda c: c.fit(["a", "b"], [0, 1], [1]), "sample_weight has 1"),
         (lambda c: c.fit(["a", "b"], [0, 1], [1, np.nan]), "finite"),
-        (lambda c: c.set_params(class_weight={"0": 2}).fit(["a", "b"], [0, 1]), "'0'"),
+        (lambda c: c.set_params(class_weight={"x": 2}).fit(["a", "b"], [0, 1]), "'x'"),
         (lambda c: c.set_params(class_weight="auto").fit(["a", "b"], [0, 1]), "balanced"),
         (lambda c: c.predict(["a"], threshold=80), "from 0 to 1"),
         (lambda c: c.predict(["a"], unknown="triage"), "give threshold"),

@@ -1,17 +1,16 @@
 """From texts to labels."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import FilePath, Json, Label, Parameter, check_choice, check_sizes, warn
-from transformer.layers import BagEmbedding, Linear, Pooling
+from transformer.core import FilePath, Json, Label, check_choice, check_sizes, warn
+from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
-from transformer.models.encoder import Transformer
-from transformer.models.long_texts import WholeTexts
 from transformer.pretrained.encoders import (
     encoder_files,
     load_encoder,
@@ -23,9 +22,7 @@ from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder, sentence_files
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.inputs import as_texts, as_texts_or_pairs
-from transformer.text.ngrams import NgramTokenizer, split
-from transformer.text.windows import Encoded, LongText
+from transformer.text.ngrams import NgramTokenizer
 from transformer.training import (
     Column,
     Objective,
@@ -39,11 +36,11 @@ from transformer.training import (
 
 from .classifier_methods import FineTuning, FromScratch, LinearProbing, ngram_classifier
 from .estimator import WeightRouting, not_fitted
-from .fitted import Fitted
+from .fitted_classifier import FittedClassifier
 from .labels import (
     class_weights,
     every_label,
-    is_indicator,
+    indicator_width,
     label_array,
     labelled_examples,
     margins,
@@ -51,24 +48,12 @@ from .labels import (
     respelled,
 )
 from .report import Report
-from .task import finite
 from .trainable import TrainableTask
 
 WINDOW = 256  # the words that a new model reads at once
 MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
 
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class FittedClassifier(Fitted[Transformer, NgramTokenizer | EncoderTokenizer]):
-    gives_indicator: bool = False  # as its labels were given
-
-    def encode(self, texts: Iterable[object], cut_at: int | None) -> list[Encoded]:
-        """Only a published encoder reads pairs."""
-        if isinstance(self.tokenizer, EncoderTokenizer):
-            return self.tokenizer.encode(as_texts_or_pairs(texts), cut_at)
-        return self.tokenizer.encode(as_texts(texts), cut_at)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -141,19 +126,21 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                     "lora changes the encoder, and freeze_encoder keeps it; choose one"
                 )
             method, cut_at = self._method(warm_start), job.choose("cut_at", self.max_seq_len, None)
-            labels = labels if hasattr(labels, "__len__") else list(labels)  # type: ignore[assignment]
-            columns = range(_width(labels)) if is_indicator(labels) else None
-            texts, rows, weights = _weighted_examples(texts, labels, sample_weight)
-            rows = respelled(rows)
+            kept = self._fitted if warm_start and self.__sklearn_is_fitted__() else None
+            labels = list(labels) if isinstance(labels, Iterator) else labels
+            columns = kept.columns if kept else indicator_width(labels)
+            texts, rows, weights = _weighted_examples(texts, labels, sample_weight, columns)
+            rows = respelled(rows, kept.labels if kept else ())
             # Split first, so that the vocabulary owes nothing to the texts held out.
+            read = partial(labelled_examples, columns=columns)
             (texts, rows, weights), held_out = hold_out(
-                (texts, rows, weights), validation, job.generator, labelled_examples, rows
+                (texts, rows, weights), validation, job.generator, read, rows
             )
 
             def prepare(base: FittedClassifier | None) -> FittedClassifier:
                 if not (warm_start and base and base.labels):
                     base = self._with_new_head(base, rows, columns, method, job.generator)
-                return self._with_words(base, texts)
+                return base.with_words(texts, self.max_features, cut_at)
 
             start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
             rows, several = respelled(rows, start.labels), start.model.multilabel
@@ -186,14 +173,12 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         rows of 0 and 1, it gives an ndarray of those.
         """
         labels = self._predict(texts, threshold, unknown)[0]
-        if not self._value.gives_indicator:
+        if not (columns := self._value.columns):
             return labels
         if unknown is not None:
             raise ValueError("rows of 0 and 1 have no place for unknown; a row of zeros says that")
-        columns = self._value.labels
-        return to_numpy([[c in row for c in columns] for row in labels], int).reshape(
-            -1, len(columns)
-        )
+        marks = [[column in row for column in range(columns)] for row in labels]
+        return to_numpy(marks, int).reshape(-1, columns)
 
     def _predict(
         self, texts: Iterable[str], threshold: float | None = None, unknown: object = None
@@ -229,7 +214,9 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         sample_weight: Iterable[float] | None = None,
     ) -> float:
         """The share of the texts that get their label, or exactly their set of labels."""
-        texts, labels, weights = _weighted_examples(texts, labels, sample_weight)
+        texts, labels, weights = _weighted_examples(
+            texts, labels, sample_weight, self._with_head().columns
+        )
         pairs = zip(*self._compared(texts, labels), strict=True)
         right = [
             {*true} == {*given} if isinstance(true, list) else true == given
@@ -241,22 +228,12 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def report(self, texts: Iterable[str], labels: Labels, **options: Any) -> Report:
         """Precision, recall, F1 and the confusion matrix, to print or plot. It takes `predict`'s
         `threshold` and `unknown`."""
-        compared = self._compared(*labelled_examples(texts, labels), **options)
-        return Report(self.classes_.tolist(), *compared)
+        examples = labelled_examples(texts, labels, columns=self._with_head().columns)
+        return Report(self.classes_.tolist(), *self._compared(*examples, **options))
 
     def attention_weights(self, text: str) -> tuple[list[str], list[Matrix]]:
         """The words that were read, and for each layer a (heads, words, words) Matrix."""
-        fitted = self._value
-        (row,) = fitted.encode(as_texts([text], name="text"), self.max_seq_len)
-        if isinstance(row, LongText):
-            raise ValueError("this text is read in several windows; give a part that fits in one")
-        is_ours = isinstance(fitted.tokenizer, NgramTokenizer)
-        words = (
-            split(text, len(row))
-            if is_ours
-            else cast(EncoderTokenizer, fitted.tokenizer).words(row)
-        )
-        return words, fitted.model.attention_weights(row)
+        return self._value.attention_weights(text, self.max_seq_len)
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._fitted and self._fitted.labels)
@@ -268,10 +245,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
 
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         """With the columns of `classes_`."""
-        fitted = self._with_head()
-        logits = WholeTexts(fitted.model).logits(fitted.encode(texts, self.max_seq_len))
-        probs, labels = fitted.model._probabilities(logits), fitted.labels
-        return finite(probs).take(sorted(range(len(labels)), key=labels.__getitem__), axis=1)
+        return self._with_head().probabilities(texts, self.max_seq_len)
 
     def _compared(
         self, texts: list[str], labels: list[Any], **options: Any
@@ -284,7 +258,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                 f"the labels are like {labels[0]!r}, but it was trained on ones like {ours!r}"
             )
         predicted = self._predict(texts, **options)[0]
-        true = respelled(labels, fitted.labels, allow_new=True)
+        fallback = [] if options.get("unknown") is None else [options["unknown"]]
+        true = respelled(labels, [*fitted.labels, *fallback], allow_new=True)
         return true, predicted if isinstance(predicted, list) else predicted.tolist()
 
     def _method(self, warm_start: bool | None) -> FromScratch:
@@ -303,12 +278,12 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         self,
         base: FittedClassifier | None,
         labels: list[Any],
-        columns: range | None,
+        columns: int,
         method: FromScratch,
         seed: Generator,
     ) -> FittedClassifier:
         """For these labels, or an indicator's `columns`. With no base, the whole model is new."""
-        classes: list[Label] = sorted(columns or set(every_label(labels)))
+        classes: list[Label] = sorted(range(columns) or set(every_label(labels)))
         several = isinstance(labels[0], list)
         if len(classes) < 2 - several:
             cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
@@ -317,7 +292,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             limit = min(self.max_seq_len or WINDOW, WINDOW)
             model = ngram_classifier(self.get_params(), WINDOW, len(classes), several, seed)
             base = FittedClassifier(model=model, tokenizer=NgramTokenizer([], limit))
-            return replace(base, labels=classes, gives_indicator=bool(columns))
+            return replace(base, labels=classes, columns=columns)
         if (self.pooling or method.pooling) == "mean":
             head = Head(
                 Pooling(), Linear(base.model.d_model, len(classes), seed=seed), len(classes)
@@ -327,20 +302,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             head = new_head(base.source, TEXTS, len(classes), seed)
         cast(Bert, base.model).set_head(head)
         base.model.multilabel = several
-        return replace(base, labels=classes, gives_indicator=bool(columns))
-
-    def _with_words(self, base: FittedClassifier, texts: list[str]) -> FittedClassifier:
-        """A model of n-grams gets a row of zeros for each new feature of the texts."""
-        if not isinstance(known := base.tokenizer, NgramTokenizer):
-            return base
-        tokenizer = known.extended(as_texts(texts), self.max_features, self.max_seq_len)
-        if not (size := len(tokenizer.hashes)):
-            raise ValueError("every text is empty, so there is nothing to learn from")
-        table, kept = cast(BagEmbedding, base.model.embedding), len(known.hashes)
-        grown = Matrix.zeros(size, base.model.d_model, dtype=table.dtype)
-        grown[:kept] = table.weight.value[:kept]
-        table.weight, base.model.vocab_size = Parameter._holding(grown), size
-        return replace(base, tokenizer=tokenizer)
+        return replace(base, labels=classes, columns=columns)
 
     def _objective(
         self,
@@ -397,13 +359,9 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
 
 
 def _weighted_examples(
-    texts: Iterable[str], labels: Labels, weights: Iterable[float] | None
+    texts: Iterable[str], labels: Labels, weights: Iterable[float] | None, columns: int
 ) -> tuple[list[str], list[Any], list[float] | None]:
-    texts, rows = labelled_examples(texts, labels)
+    texts, rows = labelled_examples(texts, labels, columns=columns)
     if weights is not None:
         weights = paired_rows(rows, weights, ("labels", "sample_weight"))[1]
     return texts, rows, weights
-
-
-def _width(indicator: Any) -> int:
-    return int(indicator.shape[1]) if hasattr(indicator, "shape") else len(indicator[0])

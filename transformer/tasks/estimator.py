@@ -49,9 +49,7 @@ class Estimator:
         kind, is_classifier = self._KIND, self._KIND == "classifier"
         return utils.Tags(
             kind if is_classifier else None,
-            utils.TargetTags(
-                required=kind in ("classifier", "supervised"), multi_output=is_classifier
-            ),
+            utils.TargetTags(required=kind in ("classifier", "supervised")),
             utils.TransformerTags(preserves_dtype=[]) if kind == "transformer" else None,
             utils.ClassifierTags(multi_label=True) if is_classifier else None,
             input_tags=utils.InputTags(two_d_array=False, string=True),

@@ -15,39 +15,52 @@ from transformer.training import Column, paired_rows, plain_rows
 Examples = tuple[list[str], list[Any]]
 
 
-def is_indicator(labels: Any) -> bool:
-    """Whether it is scikit-learn's form of several labels: rows of 0 and 1, a column for each."""
-    if len(getattr(labels, "shape", ())) == 2:
-        return bool(labels.shape[1] > 1)
-    if not isinstance(labels, list | tuple) or not labels:
-        return False
+def indicator_width(labels: Any) -> int:
+    """The columns of scikit-learn's form of several labels, which is rows of 0 and 1; or else 0."""
+    if _is_table(labels):
+        return int(labels.shape[1]) if labels.shape[1] > 1 else 0
     rows = plain_rows(labels, "labels")
     widths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
-    return len(widths) == 1 and min(widths) > 1 and all(x in (0, 1) for row in rows for x in row)
+    is_even = len(widths) == 1 and min(widths) > 1
+    return min(widths) if is_even and all(x in (0, 1) for row in rows for x in row) else 0
 
 
-def _as_rows(labels: Any, name: str) -> Any:
-    """An indicator's rows become lists of their columns' numbers, and a column becomes a list."""
-    has_columns = is_indicator(labels)
-    if len(getattr(labels, "shape", ())) == 2:
-        dense = labels.toarray() if hasattr(labels, "toarray") else labels
-        labels = [row if has_columns else row[0] for row in to_numpy(dense).tolist()]
-    if not has_columns:
+def _is_table(labels: object) -> bool:
+    return len(getattr(labels, "shape", ())) == 2
+
+
+def _as_rows(labels: Any, columns: int, name: str) -> Any:
+    """An indicator's rows become lists of their columns' numbers, and one column becomes a list."""
+    if _is_table(labels):
+        if not columns and labels.shape[1] != 1:
+            raise ValueError(
+                f"{name} is a table of {labels.shape[1]} columns, but the training labels were "
+                "not rows of 0 and 1; give them in the same form"
+            )
+        table = to_numpy(labels.toarray() if hasattr(labels, "toarray") else labels)
+        labels = table if columns else table[:, 0]
+    if not columns:
         return labels
     rows = plain_rows(labels, name)
-    if odd := [x for row in rows for x in row if x not in (0, 1)]:
-        raise ValueError(
-            f"{name} has a column for each label, so it must hold only 0 and 1, not {odd[0]!r:.40}"
-        )
+    for number, row in enumerate(rows):
+        is_full = isinstance(row, list | tuple) and len(row) == columns
+        if not is_full or not all(x in (0, 1) for x in row):
+            raise ValueError(
+                f"{name} must be rows of 0 and 1, with a column for each of the {columns} labels, "
+                f"but row {number} (counting from 0) is {row!r:.60}"
+            )
     return [[column for column, x in enumerate(row) if x] for row in rows]
 
 
-def labelled_examples(texts: Iterable[object], labels: object, prefix: str = "") -> Examples:
-    """A label for each text, or for each a list of them."""
+def labelled_examples(
+    texts: Iterable[object], labels: object, prefix: str = "", *, columns: int = 0
+) -> Examples:
+    """A label for each text, or for each a list of them. With `columns`, they are given as rows of
+    that many 0s and 1s."""
     name = f"{prefix}labels"
     names = f"{prefix}texts", name
     texts, rows = paired_rows(
-        as_texts_or_pairs(texts, name=names[0]), _as_rows(labels, name), names
+        as_texts_or_pairs(texts, name=names[0]), _as_rows(labels, columns, name), names
     )
     several = isinstance(rows[0], list | tuple | set | frozenset)
     first: tuple[int, Label | float] | None = None
@@ -81,16 +94,14 @@ def every_label(rows: list[Any]) -> list[Label]:
 
 
 def respelled(
-    rows: list[Any], classes: Sequence[Label] = (), *, allow_new: bool = False
+    rows: list[Any], classes: Sequence[Label] = (), *, allow_new: bool = False, name: str = "label"
 ) -> list[Any]:
     """With one spelling for each class: that among a model's `classes`, or else the commonest."""
     every = every_label(rows)
-    usual: Mapping[Any, object]
-    usual = (
-        known_spellings(every, classes, allow_new=allow_new)
-        if classes and every
-        else usual_spellings(every)
-    )
+    if classes:
+        usual = known_spellings(every, classes, allow_new=allow_new, name=name)
+    else:
+        usual = usual_spellings(every)
     if isinstance(rows[0], list):
         return [list(dict.fromkeys(map(usual.__getitem__, row))) for row in rows]
     return [usual[label] for label in rows]
@@ -103,7 +114,7 @@ def numbered(rows: list[Any], classes: Sequence[Label], several: bool, name: str
         raise ValueError(
             f"each {name} must be {'a list' if several else 'one label'}, as in training"
         )
-    rows = respelled(rows, classes)
+    rows = respelled(rows, classes, name=name)
     if not several:
         return [number[label] for label in rows]
     marks = Matrix.zeros(len(rows), len(classes), dtype="float32")
@@ -124,12 +135,16 @@ def class_weights(choice: object, rows: list[Any], classes: Sequence[Label]) -> 
         return [len(rows) / len(counts) / counts[c] if counts[c] else 1 for c in classes]
     if not isinstance(choice, Mapping):
         raise ValueError(f'class_weight must be "balanced" or a dict by label, not {choice!r:.60}')
+    spellings = known_spellings(choice, classes, allow_new=True, name="class_weight label")
+    weights = {spellings[label]: weight for label, weight in choice.items()}
+    if len(weights) < len(choice):
+        raise ValueError(f"class_weight spells one label in two ways: {list(choice)!r:.200}")
     # A fold of a cross-validation may lack a class, but a misspelt one leaves another without.
-    if (unknown := choice.keys() - classes) and set(classes) - choice.keys():
+    if (unknown := weights.keys() - classes) and set(classes) - weights.keys():
         raise ValueError(f"class_weight has {unknown.pop()!r}, which is not among the labels")
-    if not all(0 <= weight < float("inf") for weight in choice.values()):
+    if not all(0 <= weight < float("inf") for weight in weights.values()):
         raise ValueError("each weight must be at least 0 and finite")
-    return [choice.get(c, 1) for c in classes]
+    return [weights.get(c, 1) for c in classes]
 
 
 def margins(y: list[int], weights: list[float], count: int, strength: float) -> list[float]:

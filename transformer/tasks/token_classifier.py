@@ -1,6 +1,6 @@
 """From texts to the entities that they name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from fwmatrix import Generator, Matrix, concatenate, nn
@@ -21,6 +21,7 @@ from transformer.text.entities import (
     tags_of,
 )
 from transformer.text.inputs import as_unicode
+from transformer.text.labels import Label, known_spellings, label_key, usual_spellings
 from transformer.text.windows import Window, windows
 from transformer.training import UNSCORED, Objective, Rows, hold_out, paired_rows
 
@@ -69,17 +70,22 @@ class TokenClassifier(EncoderTask):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             sides = hold_out(_annotated(texts, entities), validation, job.generator, _annotated)
-            labels = {span.label for side in sides if side for row in side[1] for span in row}
+            labels = [span.label for side in sides if side for row in side[1] for span in row]
             prepare = partial(self._prepared, labels, bool(warm_start), job.generator)
             start = self._start(job, sides[0], warm_start, lora, prepare)
-            rows = [side and _tagged(start, *side) for side in sides]
+            spellings = known_spellings(labels, _classes(start))
+            rows = [
+                side and _tagged(start, side[0], _respelled(side[1], spellings)) for side in sides
+            ]
             self._tune(job, start, start.model, rows, epochs, lora, Objective())
         return self
 
     def score(self, texts: Iterable[str], entities: Iterable[object]) -> float:
         """F1 over the entities. One is right if its start, end and label all are."""
         listed, spans = _annotated(texts, entities)
-        true = {(row, span) for row, own in enumerate(spans) for span in own}
+        labels = [span.label for own in spans for span in own]
+        spellings = known_spellings(labels, _classes(self._with_head()), allow_new=True)
+        true = {(row, span) for row, own in enumerate(_respelled(spans, spellings)) for span in own}
         found = {
             (row, Span(each["start"], each["end"], each["label"]))
             for row, own in enumerate(self.predict(listed))
@@ -88,23 +94,35 @@ class TokenClassifier(EncoderTask):
         return 2 * len(true & found) / (len(true) + len(found)) if true or found else 1.0
 
     def _prepared(
-        self, labels: set[str], warm_start: bool, seed: Generator, base: FittedEncoder | None
+        self, labels: list[str], warm_start: bool, seed: Generator, base: FittedEncoder | None
     ) -> FittedEncoder:
         base = self._required(base)
-        known = {split_tag(str(tag))[1] for tag in base.labels}
-        if not (missing := (labels | {OUTSIDE}) - known):
+        known = set(map(label_key, _classes(base)))
+        missing = {label for label in labels if label_key(label) not in known}
+        if not missing and OUTSIDE in base.labels:
             return base
-        if warm_start and known:
+        if warm_start and base.labels:
             raise ValueError(
-                f"warm_start keeps the head, which has no tag for {min(missing)!r}; fit without it"
+                f"warm_start keeps the head, which has no tag for {min(missing or [OUTSIDE])!r}; "
+                "fit without it"
             )
         if not labels:
             raise ValueError("no text has an entity, so there is nothing to learn")
-        tags = [f"{place}-{label}" for label in sorted(labels) for place in "BI"]
+        classes = sorted(set(usual_spellings(labels).values()))
+        tags = [f"{place}-{label}" for label in classes for place in "BI"]
         return with_new_head(base, TOKENS, [OUTSIDE, *tags], seed)
 
     def _files(self, fitted: FittedEncoder) -> Json:
         return encoder_files(fitted.model, fitted.tokenizer, fitted.source, TOKENS, fitted.labels)
+
+
+def _classes(fitted: FittedEncoder) -> list[str]:
+    """The labels that its tags stand for."""
+    return sorted({split_tag(str(tag))[1] for tag in fitted.labels if tag != OUTSIDE})
+
+
+def _respelled(spans: list[list[Span]], spellings: Mapping[Label, Label]) -> list[list[Span]]:
+    return [[span._replace(label=str(spellings[span.label])) for span in own] for own in spans]
 
 
 def _entities(fitted: FittedEncoder, texts: list[str]) -> Iterator[list[Entity]]:

@@ -13,7 +13,7 @@ from .subwords import SubwordTokenizer
 
 OUTSIDE = "O"
 _TAG = re.compile(r"(?:([BIESLU])-)?(.*)", re.DOTALL)  # begins, inside, ends, single, last, unit
-_EMPTY_LINE = re.compile(r"\n[^\S\n]*\n|\r\r|\u2029")
+_EMPTY_LINE = re.compile(r"\n[^\S\n]*\n|\r[^\S\r\n]*\r|\u2029")
 
 
 class Word(NamedTuple):
@@ -132,10 +132,8 @@ def as_spans(given: object, text: str, row: int) -> list[Span]:
         span = Span(int(parts[0]), int(parts[1]), parts[2])
         if not 0 <= span.start < span.end <= len(text):
             raise ValueError(f"{where} has {len(text)} characters, and {each!r:.80} is not in them")
-        if (
-            isinstance(each, Mapping)
-            and each.get("text", found := text[span.start : span.end]) != found
-        ):
+        found = text[span.start : span.end]
+        if isinstance(each, Mapping) and each.get("text", found) != found:
             raise ValueError(
                 f"{where} has the entity {each['text']!r:.60}, but its offsets give {found!r:.60}; "
                 "count them in Python's characters, and not in UTF-16 or in bytes"
@@ -156,5 +154,6 @@ def _breaks(text: str, at: int) -> bool:
 
 
 def _is_ornament(character: str) -> bool:
-    """An emoji or another symbol, or what joins or varies one."""
-    return unicodedata.category(character) in ("So", "Sk", "Cf") or character == "\ufe0f"
+    """An emoji or another symbol, or what joins or varies one. The newest are unassigned here."""
+    category = unicodedata.category(character)
+    return category[0] == "S" or category in ("Cf", "Cn") or character == "\ufe0f"

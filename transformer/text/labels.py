@@ -70,7 +70,11 @@ class AmbiguousLabels(ValueError):
 
 
 def known_spellings(
-    labels: Iterable[Label], classes: Sequence[Label], *, allow_new: bool = False
+    labels: Iterable[Label],
+    classes: Sequence[Label],
+    *,
+    allow_new: bool = False,
+    name: str = "label",
 ) -> dict[Label, Label]:
     """For each label, the one of a model's `classes` that it stands for.
 
@@ -95,6 +99,6 @@ def known_spellings(
             new.append(label)
     if new and not (allow_new and spellings):
         raise ValueError(
-            f"the label {new[0]!r:.60} is not among the training labels, {list(classes)!r:.200}"
+            f"the {name} {new[0]!r:.60} is not among the training labels, {list(classes)!r:.200}"
         )
     return spellings | usual_spellings(new)
