@@ -66,7 +66,11 @@ def test_what_sentence_transformers_saves_of_one(publish, resave, recorded, tmp_
     ours.save(tmp_path / "file")
     ours.save_pretrained(tmp_path / "ours")
     twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(ours))
-    read = partial(CrossEncoder.from_pretrained, max_seq_len=11) if reader == "ours" else st.CrossEncoder
+    read = (
+        partial(CrossEncoder.from_pretrained, max_seq_len=11)
+        if reader == "ours"
+        else st.CrossEncoder
+    )
     for each in (ours, *twins, read(str(tmp_path / "ours"))):
         assert_close(each.predict(PAIRS), expected, atol=ATOL)
 

@@ -73,6 +73,32 @@ def test_max_seq_len_cuts_a_text(classifier):
     )
 
 
+def long_texts(count, seed, clue):
+    """Of 300 varied words and then a clue, or of words that each lean a little to the label."""
+    draw, labels = random.Random(seed), [row % 2 for row in range(count)]
+
+    def words(label):
+        leaning = [1 + (not clue and word % 2 == label) for word in range(2000)]
+        return " ".join(f"w{word}" for word in draw.choices(range(2000), leaning, k=300))
+
+    return [words(label) + [" refund", " password"][label] * clue for label in labels], labels
+
+
+@pytest.mark.parametrize("clue", [True, False])
+def test_long_texts_are_learned_from_one_clue_or_from_all_their_words(clue):
+    model = fitted(*long_texts(40, 0, clue), d_model=32, batch_size=8, epochs=10)
+    assert bool(model._value.span) == clue
+    assert model.score(*long_texts(40, 1, clue)) >= 0.95
+    with pytest.raises(ValueError, match="2 windows"):
+        model.attention_weights("w1 " * 300)
+
+
+def test_the_pooling_is_the_mean_if_it_is_asked_for_or_nothing_is_read_in_windows():
+    texts, labels = long_texts(20, 0, True)
+    assert not fitted(texts, labels, epochs=1, pooling="mean")._value.span
+    assert not fitted([text[-200:] for text in texts], labels, epochs=1)._value.span
+
+
 def test_case_and_unicode_form_do_not_matter(classifier):
     rows = classifier.predict_proba(["gemüse", unicodedata.normalize("NFD", "GEMÜSE")])
     np.testing.assert_allclose(rows[0], rows[1], rtol=1e-5)

@@ -1,16 +1,16 @@
 """Running and training an encoder on whole texts, of which a long one is several windows.
 
-A text's vector is the mean of its windows', by their shares of it. Time is linear in its length,
-and only a bounded number of tokens is in memory at once.
+Time is linear in a text's length, and the encoder works on a bounded number of tokens at once.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, pairwise, repeat
 from typing import cast
 
-from fwmatrix import Matrix, Tape, concatenate, nn
+from fwmatrix import Matrix, Tape, concatenate, detach, nn
 from transformer.core import Contents, Module, Parameter, inference
 from transformer.layers import Dropout, Pooling
-from transformer.text.windows import Encoded, LongText
+from transformer.text.windows import Encoded, LongText, Row
 from transformer.training import Column, Model, Objective, Prediction, cut_evenly
 
 from .batch import TokenBatch, flatten
@@ -18,26 +18,27 @@ from .encoder import Transformer
 
 TOKENS_AT_ONCE = 1024  # enough to repay reading the weights, and few enough to stay in the caches
 FEATURES_ON_TAPE = 1 << 23  # tokens x d_model x blocks, whose activations take about 0.5 GB
+SHARPNESS = 4.0  # a logit that leads by 2 outweighs 3,000 others
 
 
 class Windows:
     """Those of some texts, in order."""
 
     def __init__(self, texts: Iterable[Encoded]) -> None:
-        each = [text if isinstance(text, LongText) else LongText([text], [1.0]) for text in texts]
-        self.rows = [row for text in each for row in text.rows]
-        self._shares = [share for text in each for share in text.shares]
-        self._counts = [len(text.rows) for text in each]
-        self.has_long_text = len(self.rows) > len(each)
+        self.rows: list[Row] = []
+        self.counts: list[int] = []
+        self._shares: list[float] = []
+        for text in texts:
+            rows, shares = (text.rows, text.shares) if isinstance(text, LongText) else ([text], [1])
+            self.rows += rows
+            self._shares += shares
+            self.counts.append(len(rows))
 
     def batches(self, tokens: int) -> Iterator[TokenBatch]:
         """Of about that many tokens each."""
         lengths = [max(len(row), 1) for row in self.rows]
-        runs = (
-            cut_evenly(list(range(len(lengths))), lengths, -(-sum(lengths) // tokens))
-            if lengths
-            else [[]]
-        )
+        count = -(-sum(lengths) // tokens)
+        runs = cut_evenly(list(range(len(lengths))), lengths, count) if count else [[]]
         return (flatten([self.rows[i] for i in run]) for run in runs)
 
     def run(self, function: Callable[[TokenBatch], Matrix]) -> Matrix:
@@ -47,33 +48,59 @@ class Windows:
 
     def combined(self, x: Matrix, takes_best: bool = False) -> Matrix:
         """From a row for each window to one for each text: their mean, or each column's highest."""
-        if not self.has_long_text:
+        if len(self.rows) == len(self.counts):
             return x
         if takes_best:
-            return Pooling("max", dtype=x.dtype).forward(x, lengths=self._counts)
+            return Pooling("max", dtype=x.dtype).forward(x, lengths=self.counts)
         weighted = x.hadamard(Matrix(self._shares, x.dtype).reshape(-1, 1))
-        return nn.embedding(weighted, range(len(x)), lengths=self._counts, combiner="sum")
+        return nn.embedding(weighted, range(len(x)), lengths=self.counts, combiner="sum")
 
 
 class WholeTexts(Model):
-    """An encoder and its head, on texts of any length. With `takes_best`, a text has the logits of
-    its best window, as a passage is relevant if any part of it is."""
+    """An encoder and its head, on texts of any length. A text has the mean of its windows' logits,
+    or with `takes_best` their highest, as a passage is relevant if any part of it is.
 
-    def __init__(self, encoder: Transformer, *, takes_best: bool = False) -> None:
+    With a `span`, the head reads the mean of each run of that many tokens, and a text has the soft
+    maximum of all those logits. One clue can then outweigh a thousand words.
+    """
+
+    def __init__(self, encoder: Transformer, *, takes_best: bool = False, span: int = 0) -> None:
         super().__init__(dtype=encoder.dtype)
-        self.encoder, self.takes_best = encoder, takes_best
+        self.encoder, self.takes_best, self.span = encoder, takes_best, span
 
     def logits(self, texts: Iterable[Encoded]) -> Matrix:
         """Without dropout."""
         windows = Windows(texts)
-        with inference():
-            return self._logits(windows, windows.run(self.encoder._pooled))
+        return self._of_texts(windows, windows.run(self._read))
 
-    def _logits(self, windows: Windows, vectors: Matrix) -> Matrix:
-        head = cast(Module, self.encoder.projection)
-        if self.takes_best:
-            return windows.combined(head.forward(vectors), takes_best=True)
-        return cast(Matrix, head.forward(windows.combined(vectors)))
+    def _spans(self, length: int) -> list[int]:
+        """The lengths of the parts of a window that each get a vector."""
+        if not self.span or not length:
+            return [length]
+        return [self.span] * ((length - 1) // self.span) + [(length - 1) % self.span + 1]
+
+    def _vectors(self, batch: TokenBatch) -> Matrix:
+        if not self.span:
+            return self.encoder._pooled(batch)
+        lengths = list(chain.from_iterable(map(self._spans, batch.lengths)))
+        return nn.mean_pool(self.encoder._features(batch), lengths=lengths)
+
+    def _of_windows(self, vectors: Matrix, lengths: Iterable[int]) -> Matrix:
+        logits: Matrix = cast(Module, self.encoder.projection).forward(vectors)
+        if not self.span:
+            return logits
+        if not self.encoder.multilabel:  # what is added to every class is no evidence
+            logits = logits - logits.mean(axis=1, keepdims=True)
+        return soft_maximum(logits, [len(self._spans(length)) for length in lengths])
+
+    def _read(self, batch: TokenBatch) -> Matrix:
+        """Each window's logits."""
+        return self._of_windows(self._vectors(batch), batch.lengths)
+
+    def _of_texts(self, windows: Windows, logits: Matrix) -> Matrix:
+        if self.span:
+            return soft_maximum(logits, windows.counts)
+        return windows.combined(logits, self.takes_best)
 
     def _scored(self, logits: Matrix, y: Column) -> Prediction:
         if self.encoder.multilabel:
@@ -84,46 +111,65 @@ class WholeTexts(Model):
         if not self.training:
             return self._scored(self.logits(x), y)
         windows = Windows(x)
-        return self._scored(self._logits(windows, self.encoder._pooled(flatten(windows.rows))), y)
+        return self._scored(self._of_texts(windows, self._read(flatten(windows.rows))), y)
 
     def _add_gradients(
         self, x: Column, y: Column, objective: Objective, weights: list[float] | None = None
     ) -> tuple[Prediction, float]:
-        """Where the windows are too many for one tape, they are read twice: for the vectors, and
+        """Where the windows are too many for one tape, they are read twice: for their logits, and
         once the gradient of those is known, a few at a time with the same dropout."""
-        windows, encoder = Windows(x), self.encoder
-        most = max(FEATURES_ON_TAPE // (encoder.d_model * max(len(encoder.blocks), 1)), 1)
-        if not windows.has_long_text or sum(map(len, windows.rows)) <= most:
+        if LongText not in map(type, x):
             return super()._add_gradients(x, y, objective, weights)
-        batches, parts = list(windows.batches(most)), Contents(encoder).modules.values()
+        windows, encoder = Windows(x), self.encoder
+        batches = list(windows.batches(FEATURES_ON_TAPE // encoder.d_model // len(encoder.blocks)))
+        if len(batches) == 1:
+            return super()._add_gradients(x, y, objective, weights)
+        parts = Contents(encoder).modules.values()
         drawn = [(p.generator, p.generator.state) for p in parts if isinstance(p, Dropout)]
-        vectors = Parameter(concatenate(list(map(encoder._pooled, batches))))
-        with Tape() as tape:
-            prediction = self._scored(self._logits(windows, vectors.value), y)
-            loss = objective(prediction, weights)
-        tape.backward(loss)
+        given = _GivenLogits(self, windows, concatenate(list(map(self._read, batches))))
+        result = given._add_gradients(x, y, objective, weights)
         for generator, state in drawn:
             generator.state = state
         done = 0
         for batch in batches:
             with Tape() as tape:
-                pooled = encoder._pooled(batch)
-            if tape.follows(pooled):
-                tape.backward(pooled, vectors.grad[done : done + len(pooled)])
-            done += len(pooled)
-        return prediction, float(loss)
+                logits = self._read(batch)
+            tape.backward(logits, given.logits.grad[done : done + len(logits)])
+            done += len(logits)
+        return result
+
+
+class _GivenLogits(Model):
+    """What follows the windows' logits, which are its only weights."""
+
+    def __init__(self, whole: WholeTexts, windows: Windows, logits: Matrix) -> None:
+        super().__init__(dtype=logits.dtype)
+        self.logits = Parameter(logits)
+        self._predict = lambda y: whole._scored(whole._of_texts(windows, self.logits.value), y)
+
+    def _prediction(self, x: Column, y: Column) -> Prediction:
+        return cast(Prediction, self._predict(y))
 
 
 class LinearProbe(WholeTexts):
-    """Trains only the head, on vectors computed once. Each input begins with its row number."""
+    """Trains only the head, on vectors computed once. An input is (its row number, its text)."""
 
-    def __init__(self, encoder: Transformer, texts: Iterable[Encoded]) -> None:
-        super().__init__(encoder)
-        windows = Windows(texts)
-        self._vectors = windows.combined(windows.run(encoder._pooled))
+    def __init__(self, encoder: Transformer, texts: list[Encoded], *, span: int = 0) -> None:
+        super().__init__(encoder, span=span)
+        self._known = Windows(texts).run(self._vectors)
+        counts = (sum(len(self._spans(len(row))) for row in Windows([t]).rows) for t in texts)
+        self._places = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
     def _prediction(self, x: Column, y: Column) -> Prediction:
-        vectors = self._vectors.take([row[0] for row in x], axis=0)
-        return self._scored(cast(Module, self.encoder.projection).forward(vectors), y)
+        windows = Windows(text for _, text in x)
+        vectors = self._known.take([i for number, _ in x for i in self._places[number]], axis=0)
+        logits = self._of_windows(vectors, map(len, windows.rows))
+        return self._scored(self._of_texts(windows, logits), y)
 
-    _add_gradients = Model._add_gradients
+
+def soft_maximum(x: Matrix, counts: list[int]) -> Matrix:
+    """log(mean(exp(SHARPNESS x))) / SHARPNESS, over each run of that many rows."""
+    top = Pooling("max", dtype=x.dtype).forward(detach(x), lengths=counts)
+    owners = list(chain.from_iterable(map(repeat, range(len(counts)), counts)))
+    raised = (SHARPNESS * (x - top.take(owners, axis=0))).exp()
+    return top + nn.mean_pool(raised, lengths=counts).log() / SHARPNESS

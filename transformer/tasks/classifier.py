@@ -21,6 +21,7 @@ from transformer.pretrained.encoders import (
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder, sentence_files
+from transformer.text.clues import turn_on_clues
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.ngrams import NgramTokenizer
 from transformer.training import (
@@ -61,14 +62,15 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
     It is a scikit-learn classifier. A long text is read in windows, unless `max_seq_len` says where
-    to cut it. A `fit` learns its texts' `max_features` most frequent words, n-grams and word
-    pairs. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
+    to cut it. Its `pooling` is the "mean" of the words, or their "peak" if `fit` finds that long
+    texts turn on one clue each. A `fit` learns its texts' `max_features` most frequent words,
+    n-grams and word pairs. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
     `class_weight` is a dict by label, or "balanced" to make rare labels count as much as others.
 
     With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
     head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
-    default for each of these cases: the head's `pooling` is the "first" token, as in
-    `transformers`, or over a frozen encoder the "mean". Such a model also reads pairs of texts.
+    default for each of these cases: in place of the mean, a tuned encoder's head reads the "first"
+    token, as in `transformers`. Such a model also reads pairs of texts.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
@@ -139,7 +141,9 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
 
             def prepare(base: FittedClassifier | None) -> FittedClassifier:
                 if not (warm_start and base and base.labels):
-                    base = self._with_new_head(base, rows, columns, method, job.generator)
+                    pooling = self._pooling(texts, rows, cut_at) or method.pooling
+                    base = self._with_new_head(base, rows, columns, pooling, job.generator)
+                    base = replace(base, span=method.span if pooling == "peak" else 0)
                 return base.with_words(texts, self.max_features, cut_at)
 
             start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
@@ -147,8 +151,11 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             y = numbered(rows, start.labels, several, "label")
             held_y = held_out and numbered(held_out[1], start.labels, several, "validation label")
             x = start.encode(texts + (held_out[0] if held_out else []), cut_at)
-            part, x = method.trained_part(start.model, x)
+            part, x = method.trained_part(start.model, x, start.span)
             objective, weights = self._objective(start, rows, y, weights, method.margin)
+            if job.saved is None and not kept:
+                data = x[: len(y)], y, weights
+                method.start_head(start.model, start.span, data, objective)
             batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
             epochs, rate = self._schedule(
                 job, epochs, lora, method.defaults(start.model), batches.count
@@ -238,6 +245,15 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._fitted and self._fitted.labels)
 
+    def save_pretrained(self, folder: FilePath) -> None:
+        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open."""
+        if self._value.span and self._value.source:
+            raise ValueError(
+                'a checkpoint has no place for pooling="peak", with which this was trained; use '
+                'save, or fit again with pooling="first"'
+            )
+        super().save_pretrained(folder)
+
     def _with_head(self) -> FittedClassifier:
         if not (fitted := self._value).labels:
             raise not_fitted(missing_head(self.pretrained, fitted.source, "classification"))
@@ -267,19 +283,27 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             has_encoder = isinstance(self._fitted.model, Bert)
         else:
             has_encoder = self.pretrained is not None
-        for name in ("freeze_encoder", "pooling"):
-            if getattr(self, name) and not has_encoder:
-                raise ValueError(f"{name} is for a published encoder; see from_pretrained")
+        if not has_encoder and (self.freeze_encoder or self.pooling == "first"):
+            name = "freeze_encoder" if self.freeze_encoder else 'pooling="first"'
+            raise ValueError(f"{name} is for a published encoder; see from_pretrained")
         return (
             LinearProbing if self.freeze_encoder else FineTuning if has_encoder else FromScratch
         )()
+
+    def _pooling(self, texts: list[Any], labels: list[Any], cut_at: int | None) -> str | None:
+        """The one that was asked for, or that long texts call for."""
+        if self.pooling or cut_at:
+            return self.pooling
+        joined = [text if isinstance(text, str) else " ".join(text) for text in texts]
+        listed = [own if isinstance(own, list) else [own] for own in labels]
+        return "peak" if turn_on_clues(joined, listed, WINDOW) else None
 
     def _with_new_head(
         self,
         base: FittedClassifier | None,
         labels: list[Any],
         columns: int,
-        method: FromScratch,
+        pooling: str,
         seed: Generator,
     ) -> FittedClassifier:
         """For these labels, or an indicator's `columns`. With no base, the whole model is new."""
@@ -293,7 +317,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             model = ngram_classifier(self.get_params(), WINDOW, len(classes), several, seed)
             base = FittedClassifier(model=model, tokenizer=NgramTokenizer([], limit))
             return replace(base, labels=classes, columns=columns)
-        if (self.pooling or method.pooling) == "mean":
+        if pooling != "first":
             head = Head(
                 Pooling(), Linear(base.model.d_model, len(classes), seed=seed), len(classes)
             )
@@ -324,7 +348,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def _check_options(self) -> None:
         super()._check_options()
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
-        check_choice("pooling", self.pooling or "mean", ("first", "mean"))
+        check_choice("pooling", self.pooling or "mean", ("first", "mean", "peak"))
 
     def _read(self, folder: Folder, precision: str) -> FittedClassifier:
         folder = encoder_folder(folder)

@@ -1,14 +1,16 @@
 """The ways in which a TextClassifier is trained. It chooses one, and asks that all else."""
 
-from typing import Any
+from itertools import chain, count, islice
+from typing import Any, cast
 
 from fwmatrix import Generator
-from transformer.core import Contents, Json, Parameter, check_sizes
+from transformer.core import Contents, Json, Module, Parameter, check_sizes
 from transformer.layers import BagEmbedding, Dropout, EncoderBlock, Linear, PositionalEncoding
 from transformer.models.encoder import Classifier, Transformer
 from transformer.models.long_texts import LinearProbe, WholeTexts
 from transformer.models.stack import Stack
-from transformer.training import Adam, LinearDecay, Model
+from transformer.training import Adam, LinearDecay, Model, Objective, RowBatches
+from transformer.training.data import Batch
 
 from .encoder_task import tuning_optimizer, tuning_rate
 from .trainable import Defaults
@@ -22,6 +24,7 @@ class FromScratch:
 
     margin = 0.5  # see `labels.margins`
     pooling = "mean"  # of a new head, by default
+    span = 1  # the tokens that a head for peaks reads at once
 
     def defaults(self, model: Transformer) -> Defaults:
         return Defaults(1e-3, epochs=3, fewest_steps=150)
@@ -30,15 +33,20 @@ class FromScratch:
         """A rare feature's momentum would be long stale."""
         return Adam(LinearDecay(rate, steps, warmup_steps=steps // 10), beta1=0.0)
 
-    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+    def trained_part(
+        self, model: Transformer, rows: list[Any], span: int
+    ) -> tuple[Model, list[Any]]:
         """With the rows that it takes."""
-        return WholeTexts(model), rows
+        return WholeTexts(model, span=span), rows
+
+    def start_head(self, model: Transformer, span: int, data: Batch, objective: Objective) -> None:
+        """Give a new head its first weights, if random ones will not do."""
 
 
 class FineTuning(FromScratch):
     """All of a published encoder, under a new head."""
 
-    pooling = "first"
+    pooling, span = "first", 8
 
     def defaults(self, model: Transformer) -> Defaults:
         return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=60)
@@ -46,18 +54,35 @@ class FineTuning(FromScratch):
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         return tuning_optimizer(rate, steps)
 
-    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+    def trained_part(
+        self, model: Transformer, rows: list[Any], span: int
+    ) -> tuple[Model, list[Any]]:
         body = _body(model)
         if not any(parameter.trainable for parameter in body):
             for parameter in body:  # which a linear probe froze
                 parameter.trainable = True
-        return WholeTexts(model), rows
+        return WholeTexts(model, span=span), rows
+
+    def start_head(self, model: Transformer, span: int, data: Batch, objective: Objective) -> None:
+        """A head for peaks is first trained alone. At an encoder's rate it would stay random, and
+        so would the spans that the encoder learned from."""
+        if not span:
+            return
+        (x, y, weights), method, head = data, LinearProbing(), cast(Module, model.projection)
+        probe, usual = LinearProbe(model, list(x), span=span), method.defaults(model)
+        batches = RowBatches(list(enumerate(x)), y, 32, weights=weights)
+        optimizer = method.optimizer(usual.lr, usual.fewest_steps, weights)
+        epochs = chain.from_iterable(batches.epoch(Generator(epoch)) for epoch in count())
+        for rows, targets, own_weights in islice(epochs, usual.fewest_steps):
+            probe._add_gradients(rows, targets, objective, own_weights)
+            optimizer.step(head)
+            head.zero_grad()
 
 
 class LinearProbing(FromScratch):
     """Only a head, on a frozen encoder's vectors, which are computed once."""
 
-    margin = 0.25
+    margin, span = 0.25, 8
 
     def defaults(self, model: Transformer) -> Defaults:
         return Defaults(1e-2, epochs=10, fewest_steps=500)
@@ -70,11 +95,13 @@ class LinearProbing(FromScratch):
             optimizer.weight_decay += min(400 * max(added_variance, 0), 3)
         return optimizer
 
-    def trained_part(self, model: Transformer, rows: list[Any]) -> tuple[Model, list[Any]]:
+    def trained_part(
+        self, model: Transformer, rows: list[Any], span: int
+    ) -> tuple[Model, list[Any]]:
         for parameter in _body(model):
             parameter.trainable = False
         # The ids stay, so that a checkpoint can tell other texts.
-        return LinearProbe(model, rows), list(enumerate(rows))
+        return LinearProbe(model, rows, span=span), list(enumerate(rows))
 
 
 def _body(model: Transformer) -> set[Parameter]:

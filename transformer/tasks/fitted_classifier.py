@@ -21,6 +21,7 @@ from .task import finite
 @dataclass(frozen=True, kw_only=True)
 class FittedClassifier(Fitted[Transformer, NgramTokenizer | EncoderTokenizer]):
     columns: int = 0  # of the rows of 0 and 1 that it takes and gives, if its labels were those
+    span: int = 0  # see `WholeTexts`; it is 0 unless the pooling is "peak"
 
     def encode(self, texts: Iterable[object], cut_at: int | None) -> list[Encoded]:
         """Only a published encoder reads pairs."""
@@ -30,7 +31,7 @@ class FittedClassifier(Fitted[Transformer, NgramTokenizer | EncoderTokenizer]):
 
     def probabilities(self, texts: Iterable[object], cut_at: int | None) -> Matrix:
         """A column for each label, in sorted order."""
-        logits = WholeTexts(self.model).logits(self.encode(texts, cut_at))
+        logits = WholeTexts(self.model, span=self.span).logits(self.encode(texts, cut_at))
         order = sorted(range(len(self.labels)), key=self.labels.__getitem__)
         return finite(self.model._probabilities(logits)).take(order, axis=1)
 

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 BYTES = 256
 _BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
+_PART = 100  # the fewest characters in a part of a long text
+# Where a text might be parted, and an example: after a line, and between two words.
+_SEAMS = {r"(?<=\S\n)(?=\S)": ("a\n", "b"), r"(?<=\w)(?= \w)": ("a", " b")}
 
 
 class SubwordTokenizer:
@@ -137,16 +140,20 @@ class SubwordTokenizer:
         return [encoding.ids for encoding in encodings(self.backend, texts, special_tokens)]
 
     def encode_long(self, text: str, *, prefixed: bool = False) -> Sequence[int]:
-        """The same ids for a book, in little memory: by lines, where that makes no difference.
+        """The same ids for a book, in little memory: in parts, where that makes no difference.
 
         If they are `prefixed`, they follow the `prefix_ids`.
         """
-        whole, first, second = self.encode(["a\nb", "a\n", "b"])
-        parts = re.split(r"(?<=\S\n)(?=\S)", text) if whole == first + second else [text]
+        seams = [seam for seam, sides in _SEAMS.items() if self._is_seamless(sides)]
+        parts = re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
         ids = array("i", self.prefix_ids if prefixed else [])
         for encoding in encodings(self.backend, parts, False):
             ids.extend(encoding.ids)
         return ids
+
+    def _is_seamless(self, sides: tuple[str, str]) -> bool:
+        whole, first, second = self.encode(["".join(sides), *sides])
+        return whole == first + second
 
     def decode(self, ids: list[int]) -> str:
         """Ids beyond the vocabulary are left out."""
