@@ -59,7 +59,7 @@ ROWS = {  # the texts, how many to train on, and the options
     "scratch": (with_clues, 100, {}),
     "mean": (with_clues, 100, {"pooling": "mean"}),
     "frozen": (with_clues, 100, {"pretrained": MINILM, "freeze_encoder": True}),
-    "tuned": (with_clues, 100, {"pretrained": MINILM, "batch_size": 8, "epochs": 1}),
+    "tuned": (with_clues, 64, {"pretrained": MINILM, "batch_size": 8, "epochs": 1}),
     "reviews": (reviews, 100, {}),
 }
 

@@ -63,7 +63,7 @@ def test_a_long_text_has_the_tokens_that_it_would_have_in_one_piece(publish, fam
     uncut = SentenceEncoder.from_pretrained(publish(f"{family}Model")[0])._value.tokenizer.uncut
     pieces = [*WORDS, " ", " ", " ", "\n", "é", ".", "猫"]
     text = "".join(random.Random(0).choices(pieces, k=20_000))
-    assert list(uncut.encode_long(text)) == uncut.encode([text])[0]
+    assert list(uncut.encode_long(text, by_words=True)) == uncut.encode([text])[0]
 
 
 def test_a_passage_has_its_best_windows_score(ranker):

@@ -118,7 +118,7 @@ class EncoderTokenizer:
 
     def _windowed(self, texts: Sequence[str], prompt: str, cut_at: int | None, row: int) -> Encoded:
         """The longer of a pair is read in windows, each beside the whole of the other."""
-        sides = [self.uncut.encode_long(text) for text in texts]
+        sides = [self.uncut.encode_long(text, by_words=True) for text in texts]
         longer = max(range(len(sides)), key=lambda side: len(sides[side]))
         start = shared_length(self.uncut.encode([prompt])[0], sides[longer])
         template = self.uncut.template(len(sides))

@@ -5,9 +5,10 @@ import re
 import struct
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
+from operator import itemgetter
 
 from xxhash import xxh3_64_intdigest
 
@@ -57,8 +58,9 @@ class NgramTokenizer:
                 counts = Counter(dict(counts.most_common(2 * most)))
         for word, count in words.most_common(most):
             for feature in _word_features(word):
-                counts[feature] += count
-        new = {_hash(feature) for feature, _ in counts.most_common(most)} - self._ids.keys()
+                counts[feature] = counts.get(feature, 0) + count
+        kept = counts if len(counts) <= most else dict(counts.most_common(most))
+        new = set(_hashes(kept)).difference(self._ids)
         return NgramTokenizer([*self.hashes, *sorted(new)], self.limit)  # in no order of the texts'
 
     def cut_to(self, limit: int) -> "NgramTokenizer":
@@ -73,34 +75,46 @@ class NgramTokenizer:
         def bag(word: str, pair_id: int | None) -> tuple[int, ...]:
             if pair_id is not None:
                 return (*bag(word, None), pair_id)
-            return tuple(i for i in map(id_of, map(_hash, _word_features(word))) if i is not None)
+            return tuple([i for i in map(id_of, _hashes(_word_features(word))) if i is not None])
 
         rows = (split(text, cut_at) for text in texts)
-        bags = (list(map(bag, words, map(id_of, map(_hash, _pairs(words))))) for words in rows)
+        bags = (list(map(bag, words, map(id_of, _hashes(_pairs(words))))) for words in rows)
         return [row if len(row) <= self.limit else in_windows(row, self.limit) for row in bags]
 
 
 def split(text: str, limit: int | None = None) -> list[str]:
-    """The first words and punctuation marks, without case or differences of Unicode form."""
+    """Its words and punctuation marks, or the first, without case or Unicode form."""
     folded = normalized("NFKC", text[: limit and limit * 1000]).casefold().replace("’", "'")
-    return [match[0] for match in islice(_token_pattern().finditer(folded), limit)]
+    pattern = _token_pattern(folded.isascii())
+    if limit is None:
+        return pattern.findall(folded)
+    return [match[0] for match in islice(pattern.finditer(folded), limit)]
 
 
-def _hash(feature: str) -> int:
-    return xxh3_64_intdigest(feature.encode("utf-8", "surrogatepass"))
+def _hashes(features: Iterable[str]) -> Iterator[int]:
+    encoded = map(str.encode, features, repeat("utf-8"), repeat("surrogatepass"))
+    return map(xxh3_64_intdigest, encoded)
 
 
 @cache
-def _token_pattern() -> re.Pattern[str]:
+def _token_pattern(is_ascii: bool) -> re.Pattern[str]:
     # \w leaves out combining marks, such as the vowels of Indian scripts.
-    marks = "".join(c for c in map(chr, range(0x3000)) if unicodedata.category(c)[0] == "M")
-    return re.compile(rf"(?:[^\W{IDEOGRAPHS}]|[{marks}]){{1,{LONGEST_WORD}}}|\S")
+    marks = (c for c in map(chr, range(0x3000)) if unicodedata.category(c)[0] == "M")
+    letter = r"\w" if is_ascii else rf"(?:[^\W{IDEOGRAPHS}]|[{''.join(marks)}])"
+    return re.compile(rf"{letter}{{1,{LONGEST_WORD}}}|\S")
 
 
-def _word_features(word: str) -> list[str]:
+def _word_features(word: str) -> tuple[str, ...]:
     whole = f"<{word}>"
-    sizes = [size for size in NGRAM_SIZES if size < len(whole)]
-    return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
+    return (whole,) if len(word) == 1 else _with_ngrams(len(whole))(whole)
+
+
+@cache
+def _with_ngrams(length: int) -> Callable[[str], tuple[str, ...]]:
+    """What gives a text of that length, and then its n-grams, in one call."""
+    sizes = [size for size in NGRAM_SIZES if size < length]
+    ngrams = [slice(i, i + size) for size in sizes for i in range(length - size + 1)]
+    return itemgetter(slice(None), *ngrams)
 
 
 def _pairs(words: list[str]) -> Iterator[str]:

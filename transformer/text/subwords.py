@@ -21,8 +21,9 @@ BYTES = 256
 _BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
 _PART = 100  # the fewest characters in a part of a long text
-# Where a text might be parted, and an example: after a line, and between two words.
-_SEAMS = {r"(?<=\S\n)(?=\S)": ("a\n", "b"), r"(?<=\w)(?= \w)": ("a", " b")}
+# Where a text might be parted, and an example of the two sides.
+_AFTER_LINE = r"(?<=\S\n)(?=\S)", ("a\n", "b")
+_BETWEEN_WORDS = r"(?<=\w)(?= \w)", ("a", " b")
 
 
 class SubwordTokenizer:
@@ -139,12 +140,16 @@ class SubwordTokenizer:
     def encode(self, texts: list[str], *, special_tokens: bool = False) -> list[list[int]]:
         return [encoding.ids for encoding in encodings(self.backend, texts, special_tokens)]
 
-    def encode_long(self, text: str, *, prefixed: bool = False) -> Sequence[int]:
+    def encode_long(
+        self, text: str, *, prefixed: bool = False, by_words: bool = False
+    ) -> Sequence[int]:
         """The same ids for a book, in little memory: in parts, where that makes no difference.
 
-        If they are `prefixed`, they follow the `prefix_ids`.
+        If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`, which
+        says that no token spans two words.
         """
-        seams = [seam for seam, sides in _SEAMS.items() if self._is_seamless(sides)]
+        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
+        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
         parts = re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
         ids = array("i", self.prefix_ids if prefixed else [])
         for encoding in encodings(self.backend, parts, False):
