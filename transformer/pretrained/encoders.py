@@ -1,10 +1,10 @@
 """An encoder checkpoint with its tokenizer and its head, in both directions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fwmatrix import Matrix
-from transformer.core import Json, Label, Seed, check_sizes
+from transformer.core import Json, Label, Seed, check_sizes, warn
 from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.text.encoder_tokenizer import EncoderTokenizer
@@ -13,9 +13,12 @@ from .families import ENCODERS, family_in, family_of
 from .family import TEXTS, TOKENS
 from .folder import WEIGHTS, Folder
 from .reading import TensorFiles, load_model
-from .sentences import ENCODER, GENERAL
+from .sentences import ENCODER, GENERAL, MODULES, load_dense, read_sentence_settings, sentence_files
 from .tokenizer import load_encoder_tokenizer, tokenizer_files
 from .writing import configured, weights_of
+
+MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
+_OWN = "fwmatrix"  # our key in config.json
 
 
 class Encoder(NamedTuple):
@@ -29,27 +32,59 @@ def load_encoder(
 ) -> Encoder:
     family, labels = family_of(folder, ENCODERS), read_labels(folder, head)
     tokenizer = load_encoder_tokenizer(folder, family, limit, lower_case=lower_case)
+    is_on_mean = _is_on_mean(folder, head)
 
     def build(files: TensorFiles) -> Bert:
-        if head and labels:
+        if head and labels and not is_on_mean:
             return family.build(family.new_head(head, len(labels), seed=0), None)
         has_pooler = "pooler" in family.names and files.find("pooler.dense.weight")
         pooler = Linear(family.d_model, family.d_model) if has_pooler else None
         return family.build(Head(Pooling()), pooler)
 
-    return Encoder(load_model(folder, family, precision, build), tokenizer, labels)
+    model = load_model(folder, family, precision, build)
+    if is_on_mean:
+        model.set_head(_head_on_mean(folder, family.d_model, len(labels)))
+    return Encoder(model, tokenizer, labels)
 
 
 def read_labels(folder: Folder, head: str | None) -> list[Label]:
     config = folder.config
-    if head is None or head not in str(config.get("architectures")):
+    if head is None or not (head in _classes(config) or _is_on_mean(folder, head)):
         return []
     if not (names := config.get("id2label")):
         check_sizes(num_labels=(count := config.get("num_labels", 2)))
         names = {str(i): f"LABEL_{i}" for i in range(count)}
     if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
         raise ValueError(f"{folder.name}: id2label must number its labels from 0")
-    return [names[str(i)] for i in range(len(names))]
+    labels = [names[str(i)] for i in range(len(names))]
+    typed = own_settings(config).get("labels")
+    is_current = isinstance(typed, list) and list(map(str, typed)) == labels
+    return cast(list[Label], typed) if is_current else labels
+
+
+def own_settings(config: Json) -> Json:
+    """What `transformers` has no key for."""
+    return own if isinstance(own := config.get(_OWN), dict) else {}
+
+
+def _is_on_mean(folder: Folder, head: str | None) -> bool:
+    """Whether it is a sentence model that gives a classifier's logits; see `classifier_files`."""
+    config = folder.config
+    is_bare = "For" not in _classes(config)
+    return head == TEXTS and is_bare and own_settings(config).get("pooling") == "mean"
+
+
+def _head_on_mean(folder: Folder, width: int, count: int) -> Head:
+    dense = load_dense(read_sentence_settings(folder).dense, width)
+    folder.source.pop(MODULES, None)
+    layers = dense.layers if dense else []
+    if len(layers) != 1 or cast(Linear, layers[0]).weight.shape[1] != count:
+        raise ValueError(f"{folder.name} has no Dense module with an output for each of its labels")
+    return Head(Pooling(), layers[0], count)
+
+
+def _classes(config: Json) -> str:
+    return str(config.get("architectures"))
 
 
 def missing_head(name: str | None, source: Json, wanted: str) -> str:
@@ -87,7 +122,27 @@ def encoder_files(
         types = Matrix.zeros(family.token_types, width, dtype="float32")
         spare[f"{prefix}{family.names['types']}.weight"] = types
     names = list(map(str, labels))
-    settings = {"id2label": dict(enumerate(names)) or None, "problem_type": None} | settings
+    usual = {"id2label": dict(enumerate(names)) or None, "problem_type": None, _OWN: None}
+    settings = usual | settings
     settings["label2id"] = {name: i for i, name in enumerate(names)} or None
     files = configured(source, family.architecture + (head or "Model"), **settings)
     return files | tokenizer_files(tokenizer.backend, source) | {WEIGHTS: spare | weights}
+
+
+def classifier_files(
+    model: Bert, tokenizer: EncoderTokenizer, source: Json, labels: list[Label], indicator: bool
+) -> Json:
+    """`indicator` says that its labels are given as rows of 0 and 1."""
+    own: Json = {} if all(isinstance(label, str) for label in labels) else {"labels": labels}
+    own |= {"indicator": True} if indicator else {}
+    settings: Json = {"problem_type": MULTI_LABEL if model.multilabel else None, _OWN: own or None}
+    if not labels or cast(Pooling, model.pooling).mode == "first":
+        return encoder_files(model, tokenizer, source, TEXTS, labels, **settings)
+    warn(
+        "transformers has no head for the mean of the tokens. TextClassifier opens this folder, "
+        "and so does sentence-transformers, whose encode gives the logits. For a classifier that "
+        'transformers opens, fit with pooling="first"'
+    )
+    settings |= {"id2label": dict(enumerate(map(str, labels))), _OWN: own | {"pooling": "mean"}}
+    files = encoder_files(model, tokenizer, source, **settings)
+    return files | sentence_files(model, {}, tokenizer.limit, False, True)

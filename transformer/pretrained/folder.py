@@ -57,7 +57,7 @@ class Folder:
         """
         name = str(self._prefix / self._inside(file))
         if self._repository:
-            self._repository.fetch(name)
+            self._repository.fetch(name, insist=surely)
             if surely and name in self._repository.doubtful:
                 raise OSError(
                     f"{self.name}: the cache has no {file}, and the hub cannot be asked for it. "
@@ -66,12 +66,21 @@ class Folder:
                 )
         return (self.path / file).is_file()
 
+    def files_in(self, folder: str, suffix: str, usual: str) -> list[str]:
+        """The names of those with that suffix. A hub that gives no list is asked for `usual`."""
+        if self._repository:
+            listed = self._repository.listing(str(self._prefix / folder))
+            for name in [usual] if listed is None else listed:
+                if name.endswith(suffix):
+                    self.has(f"{folder}/{name}")
+        return sorted(f"{folder}/{path.name}" for path in (self.path / folder).glob(f"*{suffix}"))
+
     def settings(self, file: str, kind: type = dict, *, surely: bool = False) -> Any:
         """A JSON file's contents, or with `str` a text file's. They are empty if it is missing."""
         if file not in self.source and self.has(file, surely=surely):
             try:
                 text = (self.path / file).read_text("utf-8-sig")
-                self.source[file] = text if kind is str else _without_paths(json.loads(text))
+                self.source[file] = text if kind is str else json.loads(text)
             except (ValueError, RecursionError) as error:
                 form = "UTF-8" if kind is str else "JSON"
                 raise ValueError(f"{self.name}: {file} is not valid {form} ({error})") from None
@@ -121,12 +130,15 @@ class Folder:
         return [self.path / name for name in names]
 
 
-def _without_paths(settings: object) -> object:
-    """Those of the machine that wrote the checkpoint, which a saved task must not pass on."""
-    if not isinstance(settings, dict):
-        return settings
+def without_paths(files: Json) -> Json:
+    """Settings name the folders of whoever wrote them, which nothing that we save passes on."""
+
+    def is_path(key: object, value: object) -> bool:
+        return isinstance(value, str) and str(key).endswith(("_path", "_file", "_dir"))
+
     return {
-        k: v
-        for k, v in settings.items()
-        if not k.endswith(("name_or_path", "_file", "_dir")) or k == "tokenizer_name_or_path"
+        name: {key: value for key, value in file.items() if not is_path(key, value)}
+        if isinstance(file, dict)
+        else file
+        for name, file in files.items()
     }

@@ -3,9 +3,11 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from transformer.core import FilePath, require
+
+PATIENCE = 3  # seconds to wait for the hub's answer about a model that is cached
 
 
 @dataclass(frozen=True)
@@ -20,52 +22,86 @@ class Access:
 class Repository:
     """One commit of a model on the hub. `path` is its folder in the cache.
 
-    With no network, a file that was never asked for counts as absent, as it does for
-    `transformers`, if the weights are cached. `doubtful` lists those files.
+    The client tries a file that is not cached six times, and a checkpoint lacks several. So once
+    the weights are cached, a single request comes first, and if that fails there are no more. A
+    file that was never asked for then counts as absent, as it does for `transformers`. `doubtful`
+    lists those files.
     """
 
     def __init__(self, name: str, revision: str | None, access: Access) -> None:
         if name.startswith((".", "~")) or os.path.isabs(name) or name.count("/") > 1:
             raise FileNotFoundError(f"there is no folder {name}")
         self._name, self._revision, self._access = name, revision, access
+        self._is_down = access.local_files_only
         self._asked: set[str] = set()
         self.doubtful: set[str] = set()
-        try:
-            first = self._download("config.json") or self._download("modules.json")
-        except ConnectionError:
-            cached = self._cached("modules.json")  # whose model may be in a folder of its own
-            if not isinstance(cached, str):
-                raise
-            first = cached
+        # A sentence model's encoder may be in a folder of its own.
+        firsts = map(self._cached, ("config.json", "modules.json"))
+        first = next((Path(path) for path in firsts if isinstance(path, str)), None)
+        if not (first and _has_weights(first.parent)) or self._answers(first.name):
+            try:
+                found = self._download("config.json") or self._download("modules.json")
+                first = Path(found) if found else None
+            except ConnectionError:
+                if first is None:
+                    raise
         if first is None:
             raise FileNotFoundError(
                 f"{name} has no config.json, or the hub has no such model; check the spelling"
             )
-        self.path = Path(first).parent
+        self.path = first.parent
         self._revision = self.path.name  # the commit, so that a push cannot mix two of them
 
-    def fetch(self, file: str) -> None:
-        """Bring the file into `path`, if the repository has it."""
+    def fetch(self, file: str, *, insist: bool) -> None:
+        """Bring the file into `path`, if the repository has it. `insist` waits for a slow hub."""
         if file in self._asked or self._cached(file) is not None:
             return
         # The cache remembers the hub's 404, but not a mirror's.
         absence = self.path.parents[1] / ".not_served" / self.path.name / file
-        try:
-            if self._download(file) is None:
-                with suppress(OSError):  # a cache may be read-only
-                    absence.parent.mkdir(parents=True, exist_ok=True)
-                    absence.touch()
-        except ConnectionError:
-            if not absence.exists():
-                if not any(self.path.rglob("*.safetensors")):
-                    raise
-                self.doubtful.add(file)
+        is_needed = not absence.exists() and (insist or not _has_weights(self.path))
         self._asked.add(file)
+        try:
+            if is_needed or self._answers(file):
+                if self._download(file) is None:
+                    with suppress(OSError):  # a cache may be read-only
+                        absence.parent.mkdir(parents=True, exist_ok=True)
+                        absence.touch()
+                return
+        except ConnectionError:
+            if is_needed and not _has_weights(self.path):
+                raise
+        if not absence.exists():
+            self.doubtful.add(file)
+
+    def listing(self, folder: str) -> list[str] | None:
+        """The names in one of its folders, or None if the hub does not tell."""
+        if self._is_down:
+            return None
+        api = require("huggingface_hub").HfApi(token=self._access.token)
+        try:
+            entries = api.list_repo_tree(self._name, folder, revision=self._revision)
+            return [PurePosixPath(entry.path).name for entry in entries]
+        except Exception as error:  # as in `_download`
+            is_absent = isinstance(error, require("huggingface_hub.errors").EntryNotFoundError)
+            return [] if is_absent else None
+
+    def _answers(self, file: str) -> bool:
+        """Whether the hub promptly says anything of the file, if only that there is none."""
+        if not self._is_down:
+            hub = require("huggingface_hub")
+            url = hub.hf_hub_url(self._name, file, revision=self._revision)
+            try:
+                hub.get_hf_file_metadata(url, token=self._access.token, timeout=PATIENCE)
+            except Exception as error:  # as in `_download`
+                self._is_down = not _has_status(error, 401, 403, 404)
+        return not self._is_down
 
     def _cached(self, file: str) -> object:
         """Its path; or a mark that the hub has no such file; or None."""
         look_up = require("huggingface_hub").try_to_load_from_cache
-        return look_up(self._name, file, cache_dir=self._access.cache_dir, revision=self._revision)
+        with suppress(ValueError):  # of a name that `_download` will refuse
+            return look_up(self._name, file, self._access.cache_dir, self._revision)
+        return None
 
     def _download(self, file: str) -> str | None:
         """Its path, or None if there is no such file. A ConnectionError means no answer at all."""
@@ -81,7 +117,7 @@ class Repository:
         except errors.RevisionNotFoundError as error:
             raise FileNotFoundError(f"{self._name} has no revision {self._revision}") from error
         except Exception as error:  # each version of the client has its own for a cut connection
-            if _is_not_found(error):
+            if _has_status(error, 404):
                 return None
             kind = ConnectionError if isinstance(error, errors.LocalEntryNotFoundError) else OSError
             raise kind(
@@ -90,8 +126,12 @@ class Repository:
             ) from error
 
 
-def _is_not_found(error: BaseException | None) -> bool:
+def _has_weights(snapshot: Path) -> bool:
+    return any(snapshot.rglob("*.safetensors"))
+
+
+def _has_status(error: BaseException | None, *codes: int) -> bool:
     """A mirror's 404 lacks the hub's headers, so it comes as the cause of a network error."""
-    while error and getattr(getattr(error, "response", None), "status_code", None) != 404:
+    while error and getattr(getattr(error, "response", None), "status_code", None) not in codes:
         error = error.__cause__
     return error is not None

@@ -4,6 +4,7 @@ that on casing, spaces and special tokens, as they do in `transformers`."""
 from __future__ import annotations
 
 import json
+from pathlib import PurePosixPath
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,13 +14,13 @@ from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.subwords import SubwordTokenizer, parsed
 
 from .families import FAMILIES, family_in
-from .family import Family
+from .family import Family, WriterFamily
 from .folder import Folder
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-CONFIG = "tokenizer_config.json"
+CONFIG, TEMPLATES = "tokenizer_config.json", "additional_chat_templates"
 
 
 class _Class(NamedTuple):
@@ -61,6 +62,9 @@ def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
         folder.settings("special_tokens_map.json")
         folder.settings("added_tokens.json")
     folder.settings("chat_template.jinja", str)
+    if isinstance(family, WriterFamily):
+        for name in folder.files_in(TEMPLATES, ".jinja", usual="tool_use.jinja"):
+            folder.settings(name, str)
     config, kind = _config(folder.source), _class_name(folder.source, family)
     folder.checked(config).require(
         {"auto_map": None, "split_special_tokens": False, "never_split": None}
@@ -121,7 +125,9 @@ def cleans_up_spaces(source: Json) -> bool:
 
 def chat_template(source: Json) -> ChatTemplate | None:
     config = _config(source)
-    if not (found := source.get("chat_template.jinja") or config.get("chat_template")):
+    files = {PurePosixPath(n).stem: text for n, text in source.items() if n.startswith(TEMPLATES)}
+    files |= {"default": text} if (text := source.get("chat_template.jinja")) else {}
+    if not (found := files or config.get("chat_template")):
         return None
     named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
     tokens = _special_tokens(config, _class_name(source, family_in(source, FAMILIES)))

@@ -7,21 +7,23 @@ from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import FilePath, Json, Label, Parameter, check_choice, check_sizes, warn
+from transformer.core import FilePath, Json, Label, Parameter, check_choice, check_sizes
 from transformer.layers import BagEmbedding, Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.models.encoder import Transformer
 from transformer.models.long_texts import WholeTexts
 from transformer.pretrained.encoders import (
-    encoder_files,
+    MULTI_LABEL,
+    classifier_files,
     load_encoder,
     missing_head,
     new_head,
+    own_settings,
     read_labels,
 )
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import encoder_folder, sentence_files
+from transformer.pretrained.sentences import encoder_folder
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.inputs import as_texts, as_texts_or_pairs
 from transformer.text.ngrams import NgramTokenizer, split
@@ -55,7 +57,6 @@ from .task import finite
 from .trainable import TrainableTask
 
 WINDOW = 256  # the words that a new model reads at once
-MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
 
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
 
@@ -376,24 +377,14 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         model, tokenizer, labels = load_encoder(folder, precision, TEXTS, self.max_seq_len)
         model.multilabel = bool(labels) and problem == MULTI_LABEL
         return FittedClassifier(
-            model=model, tokenizer=tokenizer, labels=labels, source=folder.source
-        )
+            model=model, tokenizer=tokenizer, labels=labels, source=folder.source,
+            gives_indicator=model.multilabel and "indicator" in own_settings(folder.config),
+        )  # fmt: skip
 
     def _files(self, fitted: FittedClassifier) -> Json:
         model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
-        if not fitted.labels or cast(Pooling, model.pooling).mode == "first":
-            problem = MULTI_LABEL if model.multilabel else None
-            return encoder_files(
-                model, tokenizer, fitted.source, TEXTS, fitted.labels, problem_type=problem
-            )
-        warn(
-            "transformers has no head for the mean of the tokens, so this folder is for "
-            "sentence-transformers, whose encode gives the logits. For a classifier that "
-            'transformers opens, fit with pooling="first"'
-        )
-        id2label = dict(enumerate(map(str, fitted.labels)))
-        files = encoder_files(model, tokenizer, fitted.source, id2label=id2label)
-        return files | sentence_files(model, {}, tokenizer.limit, False, True)
+        labels, indicator = fitted.labels, fitted.gives_indicator
+        return classifier_files(model, tokenizer, fitted.source, labels, indicator)
 
 
 def _weighted_examples(

@@ -5,6 +5,7 @@ from typing import Generic, Protocol, TypeVar
 
 from transformer.core import Json, Label
 from transformer.models.bert import Bert
+from transformer.pretrained.folder import without_paths
 from transformer.pretrained.tokenizer import restored_encoder_tokenizer
 from transformer.text.ngrams import NgramTokenizer
 from transformer.text.subwords import SubwordTokenizer
@@ -39,6 +40,7 @@ class Fitted(Generic[Network, Tokens]):
     def to_json(self) -> Json:
         """All but the model."""
         own = {name: value for name, value in vars(self).items() if name != "model"}
+        own["source"] = without_paths(self.source)
         return own | {"tokenizer": self.tokenizer.to_json(), "history": vars(self.history)}
 
 

@@ -96,7 +96,9 @@ class SentenceEncoder(Task[FittedEncoder], TableOutput):
         return self._column_names(self.encode([]).shape[1])
 
     def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
-        if "pooling" in changed and self.pooling is not None:
+        if "pooling" in changed:
+            if self.pooling is None:
+                raise ValueError("pooling=None is the checkpoint's own; name that by pretrained=")
             fitted = replace(fitted, model=copy.deepcopy(fitted.model))
             fitted.model.pooling = Pooling(self.pooling)
         return super()._adapted(fitted, changed)

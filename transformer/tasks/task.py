@@ -24,7 +24,7 @@ from transformer.core import (
 )
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.hub import Access
-from transformer.pretrained.writing import write_folder
+from transformer.pretrained.saving import write_folder
 from transformer.training import History, Model
 
 from .estimator import Estimator, not_fitted
@@ -105,8 +105,15 @@ class Task(Estimator, Generic[Value]):
         checkpoint.save(self.model, path, {"task": self._description(self._value)})
 
     def save_pretrained(self, folder: FilePath) -> None:
-        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open."""
-        write_folder(folder, self._files(self._with_source(self._value)))
+        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open.
+
+        It replaces an older checkpoint as a whole, unless that has more digits than this model.
+        """
+        check_whole(self.model)
+        weights = (parameter.stored for parameter in self.model.parameters().values())
+        held = {self.precision, *(getattr(each, "precision", None) for each in weights)}
+        coarsest = next(name for name in reversed(nn.PRECISIONS) if name in held)
+        write_folder(folder, self._files(self._with_source(self._value)), coarsest)
 
     # What each task says for itself.
 
@@ -192,11 +199,13 @@ class Task(Estimator, Generic[Value]):
             params["class_weight"] = dict(params["class_weight"])
         if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
             params.pop("seed", None)
-        if self.pretrained not in (None, fitted.hub_name):
-            params["pretrained"] = LOCAL_FOLDER
+        params["pretrained"] = self._saved_name(fitted)
         params = {name: encode(value) for name, value in params.items()}
         decode(list(params.values()))  # refuses now what could not be loaded later
         return name_of(type(self)) | {"params": params, "fitted": fitted.to_json()}
+
+    def _saved_name(self, fitted: Value) -> str | None:
+        return self.pretrained if self.pretrained in (None, fitted.hub_name) else LOCAL_FOLDER
 
     def _restore(self, model: Module, saved: Json) -> Value:
         if not isinstance(model, Model):
@@ -222,17 +231,24 @@ class Task(Estimator, Generic[Value]):
         vars(clone).update({name: copy.deepcopy(vars(self)[name]) for name in kept})
         return clone
 
-    def __deepcopy__(self: Same, memo: dict[int, object]) -> Same:
+    def __copy__(self: Same) -> Same:
         duplicate = object.__new__(type(self))
-        kept = {name: value for name, value in vars(self).items() if name not in self._CACHES}
-        vars(duplicate).update(copy.deepcopy(kept, memo))
+        vars(duplicate).update({n: each for n, each in vars(self).items() if n not in self._CACHES})
+        return duplicate
+
+    def __deepcopy__(self: Same, memo: dict[int, object]) -> Same:
+        duplicate = copy.copy(self)
+        vars(duplicate).update(copy.deepcopy(vars(duplicate), memo))
         return duplicate
 
     def __getstate__(self) -> Json:
+        """Only a task with no model keeps its paths: a worker process has yet to load it."""
         hidden, fitted = ("_fitted", "_access", *self._CACHES), self._fitted
         state: Json = {"attributes": {n: each for n, each in vars(self).items() if n not in hidden}}
-        state["access"] = self._access.cache_dir, self._access.local_files_only
-        state |= {"model": fitted.model, "fitted": fitted.to_json()} if fitted else {}
+        state["access"] = None if fitted else self._access.cache_dir, self._access.local_files_only
+        if fitted:
+            state["attributes"]["pretrained"] = self._saved_name(fitted)
+            state |= {"model": fitted.model, "fitted": fitted.to_json()}
         return migrations.stamped(state)
 
     def __setstate__(self, state: Json) -> None:

@@ -1,7 +1,6 @@
 """One call of `fit`: its seed, its checkpoint, and the processes that share it."""
 
 import errno
-import glob
 import os
 import shutil
 import time
@@ -93,11 +92,8 @@ class Job:
     def _read(self) -> checkpoint.Checkpoint | None:
         if self.path is None:
             return None
-        target = self.path.resolve()
-        if not target.parent.is_dir():
+        if not self.path.resolve().parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "there is no such folder", os.fspath(self.path))
-        for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.{'?' * 12}.tmp"):
-            shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
         if not self.path.exists():
             return None
         with checkpoint.opened(self.path) as saved:
