@@ -24,13 +24,25 @@ print(SentenceEncoder.from_pretrained("some/model", {options}).encode(["the cat"
 def fetch(tmp_path):
     """Runs PROGRAM against a mirror of a folder: (the process, the files that it asked for)."""
 
-    def fetch(folder, options="", **environment):
-        asked = []
+    def fetch(folder, options="", program=PROGRAM, **environment):
+        asked, finished = [], threading.Event()
 
         class Mirror(BaseHTTPRequestHandler):
             def do_HEAD(self):
                 name = self.path.partition("/some/model/resolve/")[2].partition("/")[2]
                 asked.extend([name] * bool(name))
+                if (folder / "down").exists():
+                    self.send_error(503)
+                    return b""
+                if (folder / "hung").exists():
+                    finished.wait()
+                    return b""
+                if "/tree/" in self.path and (folder / "lists").exists():
+                    files = (f.relative_to(folder) for f in folder.glob("*/*.jinja"))
+                    listed = [{"type": "file", "path": str(f), "size": 1, "oid": ""} for f in files]
+                    self.send_response(200)
+                    self.end_headers()
+                    return json.dumps(listed).encode()
                 if (folder / "private").exists() and self.headers["Authorization"] != "Bearer key":
                     self.send_error(401)
                     return b""
@@ -54,10 +66,11 @@ def fetch(tmp_path):
             environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
             environment |= {"HF_HOME": str(tmp_path / "cache")}
             environment |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-            command = [sys.executable, "-c", PROGRAM.format(options=options)]
+            command = [sys.executable, "-c", program.format(options=options)]
             run = subprocess.run(
-                command, env=os.environ | environment, capture_output=True, text=True
+                command, env=os.environ | environment, capture_output=True, text=True, timeout=200
             )
+            finished.set()
             server.shutdown()
         return run, asked
 
@@ -124,3 +137,26 @@ def test_a_partial_cache_is_refused_offline(publish, fetch, tmp_path, lost):
     (cached / "config.json" if cached.is_dir() else cached).unlink()
     run, _ = fetch(tmp_path / "hub", HF_HUB_OFFLINE="1")
     assert (run.stdout, "the cache has no" in run.stderr) == ("", True)
+
+
+def test_a_cached_model_asks_a_mirror_that_is_down_only_once(publish, fetch):
+    folder, _ = publish("BertModel")
+    first, _ = fetch(folder)
+    assert first.stdout.startswith("[["), first.stderr
+    for state in ("down", "hung"):
+        (folder / state).touch()
+        run, asked = fetch(folder)
+        assert (run.stdout, asked) == (first.stdout, ["config.json"]), run.stderr
+        (folder / state).unlink()
+
+
+@pytest.mark.parametrize(("lists", "name"), [(True, "poem"), (False, "tool_use")])
+def test_further_chat_templates_are_fetched(publish, fetch, tmp_path, lists, name):
+    folder, _ = publish("LlamaForCausalLM")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / (template := f"additional_chat_templates/{name}.jinja")).write_text("the cat")
+    if lists:
+        (folder / "lists").touch()
+    program = "import transformer as t; t.TextGenerator.from_pretrained('some/model')"
+    run, _ = fetch(folder, repr(str(tmp_path / "out")), program + ".save_pretrained({options})")
+    assert (tmp_path / "out" / template).read_text() == "the cat", run.stderr

@@ -1,7 +1,5 @@
 """The families that write text, against `transformers`, and handed back to it."""
 
-import json
-
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -190,15 +188,6 @@ def test_t5_both_ways(publish, recorded, tmp_path, options):
         check_translator(each, answers)
     read, written, weights = translator.attention_weights("the cat")
     assert (read, weights.shape) == (["the", "cat"], (len(written), 2))
-
-
-def test_a_folder_of_another_checkpoint_is_not_mixed_into(publish, tmp_path):
-    generator = TextGenerator.from_pretrained(publish("GPT2LMHeadModel")[0])
-    generator.save_pretrained(tmp_path / "out")
-    generator.save_pretrained(tmp_path / "out")
-    (tmp_path / "out" / "added_tokens.json").write_text(json.dumps({"cat": 7}))
-    with pytest.raises(FileExistsError, match=r"added_tokens\.json of another checkpoint"):
-        generator.save_pretrained(tmp_path / "out")
 
 
 def test_only_a_published_model_is_handed_back(publish, tmp_path):

@@ -21,7 +21,7 @@ class BagEmbedding(Module):
         super().__init__(dtype=dtype)
         check_sizes(vocab_size=vocab_size, d_model=d_model)
         self.scale = scale
-        self.weight = Parameter(Matrix.zeros(vocab_size, d_model, dtype=dtype))
+        self.weight = Parameter._drawn(Matrix.zeros, vocab_size, d_model, dtype=dtype)
 
     def forward(self, bags: Sequence[Sequence[int]], *, lengths: Lengths = None) -> Matrix:
         ids, sizes = list(chain.from_iterable(bags)), list(map(len, bags))

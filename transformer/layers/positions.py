@@ -32,6 +32,8 @@ class PositionalEncoding(Module):
         self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
     ) -> Matrix:
         x = asmatrix(x, self.dtype)
+        if x.shape[-1] != self.d_model:
+            raise ValueError(f"positions of width {self.d_model} do not fit x of shape {x.shape}")
         return _added(x, sinusoids(x, self.d_model, lengths, positions, self.max_seq_len))
 
 
@@ -86,7 +88,7 @@ class RelativePositions(Module):
         if not 4 <= buckets < 2 * reach:
             raise ValueError(f"{buckets} buckets must be at least 4, and below twice their reach")
         self.reach, self.causal = reach, causal
-        self.weight = Parameter(Matrix.zeros(buckets, n_heads))
+        self.weight = Parameter._drawn(Matrix.zeros, buckets, n_heads, dtype=dtype)
 
     def forward(self, length: int) -> Matrix:
         room = 1 << length.bit_length()  # so that few lists are ever made

@@ -18,8 +18,7 @@ from .sentences import ENCODER, GENERAL, MODULES, module_kinds
 from .tokenizer import CONFIG, TEMPLATES
 
 _ROUNDED = "rounded_to"  # in the weights' metadata: the precision that they were held in
-# Left over from an older checkpoint, one of these would change what the folder gives. The first
-# leaves first, since with it a folder can load that has no config.json of its own.
+# Left over from an older checkpoint, one of these would change what the folder gives.
 _SETTINGS = [
     *(MODULES, GENERAL, ENCODER, GENERATION, CONFIG),
     *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
@@ -59,17 +58,20 @@ def write_folder(path: FilePath, files: Json, precision: str) -> None:
 
 
 def _older_files(folder: Folder) -> list[str]:
-    """Those of the checkpoint that is there, which a killed save may have left in part."""
+    """Those of the checkpoint that is there, which a killed save may have left in part.
+
+    They leave in this order: the encoder's config.json first, and a file before any that lists it.
+    """
     if folder.has("adapter_config.json"):
         raise _refusal(folder.path, "holds an adapter, which would be read with this model")
     for name in (MODULES, "config.json", WEIGHTS, "tokenizer.json"):  # names that others use too
         if folder.has(name) and not _is_a_checkpoints(folder, name):
             raise _refusal(folder.path, f"holds a {name} that is not of a model like this one")
-    found = [folder.path / name for name in _SETTINGS]
+    found = []
     for path in ("", *(path for _, path in module_kinds(folder))):
         part = folder.within(path)
         found += [part.path / "config.json", *_weights(part)]
-    found += folder.path.glob(f"{TEMPLATES}/*.jinja")
+    found += [*folder.path.glob(f"{TEMPLATES}/*.jinja"), *map(folder.path.joinpath, _SETTINGS)]
     return [str(path.relative_to(folder.path)) for path in found if os.path.lexists(path)]
 
 
@@ -77,10 +79,11 @@ def _is_a_checkpoints(folder: Folder, name: str) -> bool:
     with suppress(ValueError):
         if name == MODULES:
             return bool(module_kinds(folder))
-        if name == "config.json":  # that of an early sentence model holds only a version
+        if name == "config.json":
+            if (kind := folder.config.get("model_type")) is None:
+                return folder.has(MODULES)  # an early sentence model's holds only a version
             has_model = "architectures" in folder.config or bool(_weights(folder))
-            is_known = str(folder.config.get("model_type")) in FAMILIES
-            return (has_model and is_known) or folder.has(MODULES)
+            return has_model and str(kind) in FAMILIES
         if folder.has("config.json"):  # which vouches for the rest
             return True
         if name == WEIGHTS:
@@ -97,7 +100,7 @@ def _weights(folder: Folder) -> list[Path]:
         names.append(str(folder.settings("config.json").get("transformers_weights") or WEIGHTS))
         for index in [name for name in names if name.endswith(".json")]:
             names += map(str, folder.settings(index).get("weight_map", {}).values())
-    return [folder.path / name for name in dict.fromkeys(names) if folder.has(name)]
+    return [folder.path / name for name in dict.fromkeys(reversed(names)) if folder.has(name)]
 
 
 def _is_finer(path: Path, precision: str) -> bool:

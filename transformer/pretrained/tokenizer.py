@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from transformer.core import Json, check_choice, require
 from transformer.text.chat import ChatTemplate
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.subwords import SubwordTokenizer, parsed
+from transformer.text.subwords import SubwordTokenizer, check_ids, parsed
 
 from .families import FAMILIES, family_in
 from .family import Family, WriterFamily
@@ -110,7 +110,11 @@ def load_encoder_tokenizer(
 
 def restored_encoder_tokenizer(saved: Json, source: Json) -> EncoderTokenizer:
     typed = gives_types(source, family_in(source, FAMILIES)) if source else None
-    return EncoderTokenizer(parsed(saved["subwords"]), typed)
+    backend = parsed(saved["subwords"])
+    cut = backend.truncation or {}
+    return EncoderTokenizer.of(
+        SubwordTokenizer(backend), cut["max_length"], cut["direction"], typed
+    )
 
 
 def gives_types(source: Json, family: Family) -> bool:
@@ -167,7 +171,7 @@ def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
 def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
     path = folder.path
     if (path / "tokenizer.json").is_file():
-        return library.Tokenizer.from_file(str(path / "tokenizer.json"))
+        return check_ids(library.Tokenizer.from_file(str(path / "tokenizer.json")))
     if kind in ("GPT2", "Roberta") and (path / "merges.txt").is_file():
         ready = library.ByteLevelBPETokenizer(str(path / "vocab.json"), str(path / "merges.txt"))
     elif _CLASSES[kind].tokens.get("unk") == "[UNK]" and (path / "vocab.txt").is_file():
@@ -178,7 +182,7 @@ def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
             "it needs tokenizer.json, which transformers writes; or for BERT and MPNet, vocab.txt; "
             "or for GPT-2 and RoBERTa, vocab.json and merges.txt"
         )
-    return library.Tokenizer.from_str(ready.to_str())
+    return library.Tokenizer.from_str(check_ids(ready).to_str())
 
 
 def _set_casing_and_spaces(

@@ -196,9 +196,17 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 def parsed(text: str) -> Tokenizer:
     library = require("tokenizers")
     try:
-        return cast("Tokenizer", library.Tokenizer.from_str(text))
+        return check_ids(library.Tokenizer.from_str(text))
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"its tokenizer cannot be read: {error}") from None
+
+
+def check_ids(tokenizer: Tokenizer) -> Tokenizer:
+    """To copy or save a vocabulary, the library counts up to its highest id, and lists the gaps."""
+    ids = tokenizer.get_vocab(with_added_tokens=False).values()
+    if (highest := max(ids, default=0)) > len(ids) + 1_000_000:
+        raise ValueError(f"it has {len(ids):,} tokens, but one has the id {highest:,}")
+    return tokenizer
 
 
 def encodings(
