@@ -66,10 +66,12 @@ def test_at_every_moment_the_folder_is_the_old_the_new_or_refused(tmp_path, pool
             found = answers(TextClassifier.from_pretrained(left))
         except FileNotFoundError:
             found = None
+        assert found in (None, *whole)
         seen.add(found and whole.index(found))
-        new.save_pretrained(left)  # which also clears the draft away
-        assert contents(left).keys() == contents(out).keys()
     assert seen == {0, None, 1}
+    for number in range(len(states)):
+        new.save_pretrained(left := tmp_path / str(number))  # which also clears the draft away
+        assert contents(left).keys() == contents(out).keys()
 
 
 def test_a_tuned_model_goes_back_to_its_own_folder(copied, tmp_path):

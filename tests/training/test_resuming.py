@@ -196,6 +196,22 @@ def test_what_cannot_be_written_fails_before_training(path, monkeypatch):
     assert weights(model) == weights(classifier())
 
 
+@pytest.mark.posix
+def test_a_killed_saves_draft_is_private_and_makes_room_for_the_next(tmp_path, monkeypatch):
+    fit(classifier(), checkpoint=(path := tmp_path / "job"))
+    path.chmod(0o600)
+    dies = "sys.addaudithook(lambda e, a: e == 'os.rename' and os._exit(9))"
+    code = f"import os, sys, transformer as t; m = t.load(sys.argv[1]); {dies}; m.save(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode == 9
+    (draft,) = set(tmp_path.iterdir()) - {path}
+    assert draft.stat().st_mode & 0o077 == 0
+    monkeypatch.setattr(
+        job.shutil, "disk_usage", lambda _: SimpleNamespace(free=0 if draft.exists() else 10**9)
+    )
+    fit(classifier(), checkpoint=path)
+    assert (list(tmp_path.iterdir()), path.stat().st_mode & 0o777) == ([path], 0o600)
+
+
 def run_job(path, prelude=""):
     code = f"""
 import sys, tqdm.auto, transformer

@@ -78,10 +78,10 @@ class Job:
             )
 
     def check_room(self, size: int) -> None:
-        """For a checkpoint of that many bytes, and the next one beside it."""
+        """For the checkpoint to grow to that many bytes, and for the next one beside it."""
         if self.path is None or self.processes.rank:
             return
-        needed = 2 * size - (self.path.stat().st_size if self.saved else 0)
+        needed = 2 * size - self.path.stat().st_size
         free = shutil.disk_usage(self.path.resolve().parent).free
         if free < needed:
             cause = (

@@ -168,6 +168,13 @@ class Loop:
         if not job.is_shared:
             return
         job.require(self._fingerprint())
+        if job.saved is not None:
+            self._restore(job.saved)
+        elif job.processes.size > 1:
+            leader = job.processes.from_leader(self._snapshot)
+            self._restore(leader)
+        job.saved = None  # as large as the model and its optimiser
+        self._save()  # so that a folder that cannot be written fails now, and a killed draft goes
         copies = 1 + len(self._plan.optimizer._moments(Matrix.zeros(0))) + (self._best is not None)
         job.check_room(
             sum(
@@ -175,13 +182,6 @@ class Loop:
                 for p in self._whole.parameters().values()
             )
         )
-        if job.saved is not None:
-            self._restore(job.saved)
-        elif job.processes.size > 1:
-            leader = job.processes.from_leader(self._snapshot)
-            self._restore(leader)
-        job.saved = None  # as large as the model and its optimiser
-        self._save()  # so that a folder that cannot be written fails now
 
     def _fingerprint(self) -> Json:
         plan, names = self._plan, ("epochs", "minutes", "patience", "keep_best")
