@@ -41,7 +41,7 @@ from .tasks.generator import TextGenerator
 from .tasks.loading import load
 from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
-from .tasks.translator import Translator
+from .tasks.translator import Translator, UnfinishedTranslationError
 from .text import Tokenizer, pad_sequences, read_labelled, read_pairs, read_texts
 from .training import (
     SGD,
@@ -102,6 +102,7 @@ __all__ = [
     "Transformer",
     "TransformerSeq2Seq",
     "Translator",
+    "UnfinishedTranslationError",
     "clip_grad_norm",
     "cross_entropy",
     "gradcheck",
@@ -115,5 +116,6 @@ __all__ = [
 ]
 
 for _class in filter(None, map(classes.public_class, __all__)):
-    copyreg.pickle(_class, classes.reduce_by_name)
+    if not issubclass(_class, Exception):
+        copyreg.pickle(_class, classes.reduce_by_name)
 migrations.name_moved_classes()

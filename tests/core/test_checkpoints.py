@@ -216,10 +216,11 @@ def test_arguments_that_are_not_plain_data_leave_load_weights(path):
     class Applies(Scaled):
         def __init__(self, function):
             super().__init__(2)
+            self.function = function
 
     saved, built = Applies(nn.relu), Applies(nn.relu)
     saved.save_weights(path)
-    with pytest.raises(ValueError, match=r"Applies, relu is not plain data.*load_weights"):
+    with pytest.raises(ValueError, match=r"Applies\.function \(relu\) is not plain.*load_weights"):
         transformer.load(path)
     built.load_weights(path)
     assert weights(built) == weights(saved)

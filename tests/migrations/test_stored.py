@@ -16,8 +16,6 @@ HERE = Path(__file__).resolve().parent
 RELEASES = sorted(index.parent for index in HERE.glob("*/outputs.json"))
 ATOL = 1e-5  # instruction sets round differently
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*translations did not end")
-
 
 def records(pattern, folders=RELEASES):
     paths = [path for folder in folders for path in sorted(folder.glob(pattern))]

@@ -46,7 +46,9 @@ def unlike_stack():
     network = FeedForward(8, 5, activation="swiglu", bias=False, seed=2, **WIDE)
     blocks = [
         EncoderBlock(8, 2, causal=True, seed=0, **WIDE),
-        EncoderBlock.from_parts(attention, network, [RMSNorm(8, **WIDE), Gain(8)], norm_first=True),
+        EncoderBlock.from_parts(
+            attention, network, norms=[RMSNorm(8, **WIDE), Gain(8)], norm_first=True
+        ),
     ]
     positions = LearnedPositions(8, 9, seed=4, **WIDE)
     return Stack(Embedding(6, 8, seed=3, **WIDE), blocks, positions, final_norm=Gain(8))
@@ -108,10 +110,10 @@ def test_a_block_from_its_own_parts_is_the_same(norm_first):
     one, two = (cls(8, 2, norm_first=norm_first, seed=0) for cls in (EncoderBlock, DecoderBlock))
     norms = [LayerNorm(8) for _ in range(3)]
     encoder = EncoderBlock.from_parts(
-        one.attention, one.feed_forward, norms[:2], norm_first=norm_first
+        one.attention, one.feed_forward, norms=norms[:2], norm_first=norm_first
     )
     decoder = DecoderBlock.from_parts(
-        two.attention, two.cross_attention, two.feed_forward, norms, norm_first=norm_first
+        two.attention, two.cross_attention, two.feed_forward, norms=norms, norm_first=norm_first
     )
     assert (encoder(x), decoder(x, memory)) == (one(x), two(x, memory))
     assert list(decoder.parameters()) == list(two.parameters())

@@ -112,6 +112,23 @@ def test_threads_and_unfinished_streams_share_the_task(llm):
     assert first + "".join(left) == expected[0]
 
 
+def test_a_reply_goes_on_to_its_end(publish, edit_json, fed):
+    folder, _ = publish("Qwen2ForCausalLM", vocab_size=320)
+    edit_json(folder / "config.json", max_position_embeddings=600)
+    edit_json(folder / "generation_config.json", eos_token_id=[])
+    llm = TextGenerator.from_pretrained(folder)
+    with pytest.warns(UserWarning, match="fills the window"):
+        llm.chat("a")
+    assert sum(fed) == 599  # the last token is written, and not read
+
+
+def test_a_conversation_is_learned_whole_or_refused(llm):
+    talk = [{"role": "user", "content": "a"}, {"role": "assistant", "content": " cat" * 300}]
+    with pytest.raises(ValueError, match=r"conversation 1 .* window holds 256.*max_seq_len="):
+        llm.fit([TALK, talk])
+    llm.set_params(max_seq_len=20).fit([talk], epochs=1, verbose=False)
+
+
 def test_the_window(llm):
     with pytest.raises(ValueError, match=r"has 3\d\d tokens, and the model's window of 256"):
         llm.chat(" cat" * 300)
@@ -129,7 +146,7 @@ def test_a_finished_reply_fits_its_schema(publish, family):
     assert len(set(replies)) > 4
     for reply in replies:
         jsonschema.validate(json.loads(reply), SCHEMA)
-    with pytest.warns(UserWarning, match="cut short at the limit of 5 tokens"):
+    with pytest.raises(ValueError, match="cut short at the limit of 5 tokens"):
         llm.chat(TALK, 5, json_schema=SCHEMA)
 
 

@@ -24,7 +24,7 @@ def weights(task):
 def test_adapters_have_the_right_gradients_and_merge_exactly():
     model = LanguageModel(1, 8, 2, 11, 6, kv_heads=1, activation="swiglu", dtype="float64", seed=0)
     adapted, ids = sharing_weights(model), [[1, 5, 2, 7]]
-    add_adapters(adapted, 2, Generator(0), trains_head=False)
+    add_adapters(adapted, 2, Generator(0))
     assert_close(adapted.predict(ids), model.predict(ids))
     for name, parameter in adapted.parameters().items():
         assert parameter.trainable == name.endswith((".up", ".down"))
@@ -89,8 +89,7 @@ def test_only_those_replies_are_scored(publish):
         return [decode([i for i in row if i != UNSCORED], False) for row in rows]
 
     assert scored(99) == [" good cat<|im_end|> bad dog<|im_end|>"]
-    with pytest.warns(UserWarning, match="1 of the 1 conversations were cut to 14"):
-        assert scored(14) == [" good cat<|im_end|>"]
+    assert scored(14) == [" good cat<|im_end|>"]
     rewriting = "{% for m in messages %}{{ m.content if loop.last or m.role == 'user' }}"
     (folder / "chat_template.jinja").write_text(rewriting + "{{ eos_token }}{% endfor %}")
     llm = TextGenerator.from_pretrained(folder)

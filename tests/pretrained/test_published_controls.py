@@ -133,7 +133,7 @@ def test_a_start_token_and_an_added_pad_token(
     resave(folder, save)
     edit_json(folder / "tokenizer_config.json", add_bos_token=adds_start)
     expected = recorded(lambda: hf.AutoTokenizer.from_pretrained(folder).encode("the cat[PAD]"))
-    assert TextGenerator.from_pretrained(folder)._prompt_ids("the cat[PAD]") == expected
+    assert TextGenerator.from_pretrained(folder)._prompt("the cat[PAD]").ids == expected
 
 
 def test_odd_texts_are_named(publish):
@@ -146,8 +146,11 @@ def test_odd_texts_are_named(publish):
 
 def test_a_prompt_that_ends_in_a_space(publish):
     generator = TextGenerator.from_pretrained(publish("GPT2LMHeadModel")[0])
-    with pytest.warns(UserWarning, match="ends in a space"):
-        generator.generate("the cat ", 1)
+    assert generator._prompt("the cat ") == (generator._prompt("the cat").ids, True)
+    tokenizer = generator._value.tokenizer
+    logits = generator.model.logits([generator._prompt("the cat").ids])[0, -1]
+    best = max(tokenizer.word_starts, key=logits.__getitem__)
+    assert " " + generator.generate("the cat ", 1, temperature=0) == tokenizer.decode([best])
 
 
 def test_an_absurd_number_of_labels(publish, edit_json):

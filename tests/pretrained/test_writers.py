@@ -31,7 +31,7 @@ def check_generator(generator, answers):
         assert_close(generator.model.logits([ids]), logits, atol=ATOL)
         (found,) = generator.model.generate([ids], 8, end_id=generator._value.ends)
         assert found == [i for i in new if i not in generator._value.ends]
-        assert generator._prompt_ids(prompt) == ids
+        assert generator._prompt(prompt).ids == ids
     streamed = ["".join(generator.stream(prompt, 8, temperature=0)) for prompt in PROMPTS]
     assert generator.generate(PROMPTS, 8, temperature=0) == streamed
 
@@ -118,7 +118,7 @@ def test_transformers_reopens_such_a_gpt2(untidy_gpt2, reopen):
 def test_every_end_token_and_the_checkpoints_defaults(publish, edit_json):
     folder, _ = publish("Qwen2ForCausalLM")
     plain = TextGenerator.from_pretrained(folder)
-    (ids,) = plain.model.generate([plain._prompt_ids("the cat")], 9)
+    (ids,) = plain.model.generate([plain._prompt("the cat").ids], 9)
     stop = next(i for i in range(3, 9) if ids[i] not in ids[:i])
     edit_json(folder / "generation_config.json", eos_token_id=[2, ids[stop]])
     found = TextGenerator.from_pretrained(folder).generate("the cat", 9, temperature=0)
@@ -158,8 +158,11 @@ def translations(peer):
 def check_translator(translator, answers):
     for ids, new, logits, _ in answers:
         assert_close(translator.model.logits(ids, new), logits, atol=ATOL * 4)
-    expected = [text for *_, text in answers]
-    assert translator.translate([*SOURCES, ""], beam_size=1, max_new_tokens=20) == [*expected, ""]
+    sources, expected = list(SOURCES), [text for *_, text in answers]
+    with pytest.raises(ValueError, match=r"row 1 .* has '猫'"):
+        translator.translate(sources)
+    del sources[1], expected[1]
+    assert translator.translate([*sources, ""], beam_size=1, max_new_tokens=20) == [*expected, ""]
 
 
 each_t5 = pytest.mark.parametrize(
@@ -173,14 +176,12 @@ each_t5 = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.filterwarnings("ignore:.*did not end")
 @each_t5
 def test_transformers_reopens_t5(publish, reopen, tmp_path, options):
     _, loaded, _ = each_way_back(Translator.from_pretrained(publish(T5, **options)[0]), tmp_path)
     check_translator(loaded, translations(reopen(loaded, "AutoModelForSeq2SeqLM")[1]))
 
 
-@pytest.mark.filterwarnings("ignore:.*did not end")
 @each_t5
 def test_t5_both_ways(publish, recorded, tmp_path, options):
     folder, peer = publish(T5, **options)

@@ -1,8 +1,9 @@
 import math
 import pickle
+import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import transformer
@@ -39,9 +40,49 @@ def test_it_writes_on_past_its_context_in_whole_characters(generator):
 def test_an_empty_prompt_an_unseen_one_and_a_long_one(generator):
     assert generator.generate("", 8, temperature=0).startswith("Un a")
     assert generator.generate("Ωζ", 20, seed=0)
-    with pytest.warns(UserWarning, match="cut to its last 16 tokens") as caught:
-        assert generator.generate(LINE + "Un año,", 3, temperature=0).startswith(" ")
-    assert len(caught) == 1
+    assert generator.generate(LINE + "Un año,", 3, temperature=0).startswith(" ")  # by max_seq_len
+
+
+def test_a_prompt_longer_than_the_window_is_refused():
+    generator = small(max_seq_len=None).fit(TEXT, epochs=1)
+    with pytest.raises(ValueError, match=r"has 129 tokens.* holds 128.*max_seq_len=128"):
+        generator.generate(TEXT[:129])
+    assert generator.set_params(max_seq_len=128).generate(TEXT[:129], 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "lora"),
+    [({}, None), ({"precision": "int8"}, None), ({}, 8), ({"tokens": "subwords"}, None)],
+)
+def test_a_warm_start_learns_new_characters(options, lora, tmp_path):
+    generator = small(lr=0.015, **options).fit("one two three\n" * 30, epochs=10)
+    generator.fit("price: 42 USD 二€\n" * 30, warm_start=True, epochs=25, lora=lora)
+    generator.save(tmp_path / "model")
+    for each in (generator, transformer.load(tmp_path / "model")):
+        assert each.generate("price:", temperature=0, stop="\n") == " 42 USD 二€"
+
+
+def test_new_characters_change_nothing_that_it_knew():
+    generator = small().fit("one two three\n" * 30, epochs=10)
+    before = generator.generate(["", "one t"], 20, temperature=0)
+    generator.set_params(lr=1e-9).fit("\tAZé" * 9, warm_start=True, epochs=1)
+    assert generator.generate(["", "one t"], 20, temperature=0) == before
+
+
+def test_a_last_space_begins_the_first_new_token():
+    generator = small(tokens="subwords").fit("one two three " * 60, epochs=25)
+    assert generator.generate("one ", 2, temperature=0) == "two three"
+    found = generator.generate(["one ", "one", "one two "], 1, temperature=0)
+    assert found == ["two", " two", "three"]
+
+
+@given(st.lists(st.sampled_from([0, 1, 2 + 0x43, 2 + 0xC3, 2 + 0xA9, 2 + 0xFF, 999]), max_size=8))
+@example([2 + 0x43, 2 + 0xFF, 1])
+def test_stray_bytes_do_not_stop_a_stream(ids):
+    tokenizer = SubwordTokenizer.of_characters("ab")
+    streamed, whole = "".join(tokenizer.decode_as_they_come(ids)), tokenizer.decode(ids)
+    assert re.sub("[^ab]", "", streamed) == re.sub("[^ab]", "", whole)
+    assert streamed == whole or "\ufffd" in whole
 
 
 def test_stop_strings(generator):

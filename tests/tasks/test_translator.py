@@ -1,5 +1,7 @@
+import copy
 import pickle
 import re
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -51,15 +53,28 @@ def test_unseen_characters_reach_the_model_whole(translator):
 
 
 def test_a_long_source_is_refused_not_shortened(translator):
-    with pytest.raises(ValueError, match=r"row 1 .* 41 subwords, but max_seq_len is 40"):
+    with pytest.raises(ValueError, match=r"row 1 .* a sentence of over 40 subwords"):
         translator.translate(["Tom", "Tom " * 41])
 
 
-def test_a_translation_that_does_not_end_is_cut_with_a_warning():
+def test_a_translation_that_does_not_end_is_an_error_that_holds_the_others():
     translator = small("lstm").fit(SOURCES, TARGETS, epochs=1)
     translator.model.projection.bias.value[-1] = -1e9  # the end token
-    with pytest.warns(UserWarning, match="1 of the translations did not end.*row 1"):
-        translator.translate(["", "Tom"])
+    with pytest.raises(ValueError, match=r"1 of the 3 translations did not end.*row 1") as caught:
+        translator.translate(["", "Tom", "102"])
+    assert type(caught.value) is transformer.UnfinishedTranslationError
+    assert pickle.loads(pickle.dumps(caught.value)).translations == ["", None, "102"]
+    short, long = (translator.translate(["Tom"], max_new_tokens=n)[0] for n in (3, 100))
+    assert 0 < len(short) < len(long)
+    assert translator.score(SOURCES[:2], TARGETS[:2]) < 50
+    assert translator.attention_weights("Tom")[0] == ["Tom"]
+
+
+@pytest.mark.parametrize("beam_size", [1, 4])
+def test_a_translation_of_unusual_length_goes_on_to_its_end(translator, beam_size):
+    hurried = copy.copy(translator)
+    hurried._fitted = replace(translator._value, length_ratio=0, length_slack=2)
+    assert hurried.translate(SOURCES, beam_size=beam_size) == TARGETS
 
 
 def test_score_is_sacrebleus(translator):
@@ -112,14 +127,35 @@ def test_the_best_weights_are_kept():
     wrong = SOURCES, ["el el el el"] * len(SOURCES)
     translator = small().fit(SOURCES, TARGETS, epochs=40, validation=wrong)
     history = translator.history_
-    found = translator.model.evaluate(*translator._encoded(translator._value, wrong))
+    found = translator.model.evaluate(*translator._value.examples(wrong, None))
     assert found["loss"] == pytest.approx(history["val_loss"][history.best_epoch], rel=1e-5)
     assert found["accuracy"] == max(history["val_accuracy"])
 
 
-def test_long_pairs_are_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="1 pairs are left out"):
-        small().fit([*SOURCES, "Tom " * 50], [*TARGETS, "Tomás"], epochs=1)
+def test_long_pairs_are_learned_whole():
+    sources = ["ab " * 300 + end for end in ("cat", "dog")]
+    translator = small(max_seq_len=None, d_model=16).fit(sources, ["gato", "perro"], epochs=100)
+    assert translator.translate(sources) == ["gato", "perro"]
+    with pytest.raises(ValueError, match=r"begins 'ab ab.* has 5000 subwords.* takes 4096"):
+        translator.fit(["ab " * 5000, "a"], ["c", "d"], warm_start=False)
+
+
+def test_only_max_seq_len_leaves_a_pair_out():
+    translator = small().fit([*SOURCES, "Tom " * 50], [*TARGETS, "Tomás"], epochs=1)
+    assert len(translator._value.examples((["Tom", "Tom " * 50], ["a", "b"]), 40)[0]) == 1
+
+
+def test_one_trained_on_paragraphs_takes_a_longer_text_by_sentences():
+    pairs = {"Yes.": "Sí.", "No.": "Nunca.", "Yes. No.": "Quizá."}
+    translator = small().fit(list(pairs), list(pairs.values()), epochs=100)
+    found = translator.translate(["Yes. No.", "Yes. " * 50 + "No."])
+    assert found == ["Quizá.", "Sí. " * 50 + "Nunca."]
+
+
+def test_a_warm_start_learns_new_characters_and_new_kinds_of_text():
+    translator = small().fit(["one", "two"], ["uno", "dos"], epochs=20)
+    translator.fit(["42", "A. B? C"], ["cuarenta € 四", "abc"], warm_start=True, epochs=100)
+    assert translator.translate(["42", "A. B? C"]) == ["cuarenta € 四", "abc"]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +239,7 @@ def test_splitting_into_sentences(sentences):
 )
 def test_scores_in_any_script(right, wrong, words_only, monkeypatch):
     scorer = small()
-    monkeypatch.setattr(scorer, "translate", lambda texts, beam_size: texts)
+    monkeypatch.setattr(scorer, "_translated", lambda texts, beam_size: (texts, set()))
     assert scorer.score([right], [right], words_only=words_only) == pytest.approx(100)
     assert 0 < scorer.score([wrong], [right], words_only=words_only) < 90
 

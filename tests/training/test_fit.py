@@ -1,14 +1,15 @@
 """fit, evaluate, History, summary and splitting."""
 
 import sys
-import warnings
 from collections import Counter
+from contextlib import nullcontext
 from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import transformer
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.testing import assert_close
 from transformer import (
@@ -183,23 +184,58 @@ def test_a_model_of_ones_own_gets_fit():
 
 
 @pytest.mark.parametrize(
-    ("x", "pad_id", "warns"),
+    ("x", "pad_id", "is_refused"),
     [
         ([[1, 2, 0], [3, 0, 0], [1, 2, 3]], None, True),
         (np.array([[0, 1, 2], [0, 0, 3], [1, 2, 3]]), None, True),
+        ([[0, 1, 2], [0, 3, 0], [0, 0, 0]], None, True),  # with a start token, and an empty row
+        ([[1, 0, 0, 0]] * 3, None, True),
         ([[1, 2, 0], [3, 0, 0], [1, 2, 3]], 0, False),
+        ([[1, 2, 0], [3, 0, 0], [1, 2, 3]], False, False),
+        ([[0, 1], [4, 0], [2, 3]], None, False),  # padding is on one side
         ([[1, 0, 2], [3, 0, 0], [1, 2, 3]], None, False),  # 0 is a word
         ([[0, 1, 2], [0, 3, 4], [0, 5, 6]], None, False),  # 0 starts each row
         ([[1, 0], [3], [1, 2, 3]], None, False),
     ],
 )
-def test_zero_padding_without_pad_id_warns(x, pad_id, warns):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fit(classifier(pad_id=pad_id), x, [0, 1, 0])
-    assert [("pad_id=0" in str(w.message), w.filename) for w in caught] == warns * [
-        (True, __file__)
-    ]
+@pytest.mark.parametrize("is_patched", [False, True])
+def test_zero_padding_without_pad_id_is_refused(x, pad_id, is_refused, is_patched):
+    model = classifier(pad_id=pad_id)
+    if is_patched:
+        model.forward = lambda x: Classifier.forward(model, x)
+    with (
+        pytest.raises(ValueError, match=r"pad_id=0.*pad_id=False") if is_refused else nullcontext()
+    ):
+        fit(model, x, [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pad_id: transformer.LanguageModel(1, 4, 2, 5, 4, pad_id=pad_id),
+        lambda pad_id: transformer.LSTMSeq2Seq(5, 5, 4, pad_id=pad_id),
+    ],
+)
+def test_models_that_write_refuse_padding_too(make):
+    rows = transformer.pad_sequences([[1, 2], [1, 3, 4, 2]])
+    with pytest.raises(ValueError, match="look padded"):
+        fit(make(None), rows, rows)
+    for pad_id in (0, False):
+        fit(make(pad_id), rows, rows)
+
+
+def test_a_pad_id_of_false_is_not_zero(tmp_path):
+    class Padded(Classifier):
+        def __init__(self):
+            super().__init__(1, 8, 2, 8, 5, 2, pad_id=0, seed=0)
+
+    model = Padded()
+    assert model.predict([[1, 0]]) == model.predict([[1]])
+    model.pad_id = False
+    model.save(tmp_path / "model")
+    loaded = transformer.load(tmp_path / "model")
+    assert loaded.predict([[1, 0]]) == model.predict([[1, 0]]) != model.predict([[1]])
+    fit(loaded, [[1, 0], [2, 3]], [0, 1])
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,6 @@ def test_a_sequential_is_saved_with_its_layers(make, tmp_path):
 def test_a_function_in_a_sequential_runs_but_needs_load_weights(tmp_path):
     model = line(lambda x: 2 * x)
     assert (len(model), model.predict(X)) == (2, 2 * line().predict(X))
-    model.save(tmp_path / "model.safetensors")
+    model.save_weights(tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="load_weights"):
         transformer.load(tmp_path / "model.safetensors")

@@ -81,12 +81,12 @@ def path(tmp_path):
 def press_ctrl_c(monkeypatch):
     """Sends the signal at the n-th call, from now, of a kernel."""
 
-    def press(kernel, n):
+    def press(kernel, n, number=signal.SIGINT):
         real, calls = getattr(nn, kernel), iter(range(n - 1, -(10**9), -1))
 
         def pressing(*args, **options):
             if next(calls) == 0:
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(number)
             return real(*args, **options)
 
         monkeypatch.setattr(nn, kernel, pressing)
@@ -131,6 +131,44 @@ def test_sigterm_saves_as_ctrl_c_does(path):
     fit(first, optimizer=Adam(rate), checkpoint=path)
     fit(unbroken := classifier(), optimizer=Adam(rate))
     assert weights(first) == weights(unbroken)
+
+
+@pytest.mark.parametrize("name", ["TextClassifier", "Translator", "TextGenerator"])
+def test_after_sigterm_a_task_is_fitted(name, path, press_ctrl_c):
+    build, train = JOBS[name]
+    press_ctrl_c("dropout", 5, signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        train(stopped := build(), checkpoint=path)
+    assert weights(stopped) == weights(transformer.load(path))
+
+
+def test_a_task_that_could_not_resume_is_refused_before_it_trains(path):
+    task = TextGenerator(max_seq_len=8, **SMALL).fit("abcabc" * 9, epochs=1)
+    task.model.hook, before = lambda: 0, weights(task)
+    with pytest.raises(ValueError, match=r"LanguageModel\.hook"):
+        task.fit("abcabc" * 9, warm_start=True, checkpoint=path)
+    assert (weights(task), path.exists()) == (before, False)
+
+
+def test_a_model_resumes_with_its_matrices_whatever_else_it_holds(path, press_ctrl_c):
+    class Centres(transformer.Model):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.mean = transformer.Linear(2, 1, seed=0), Matrix.zeros(2)
+
+        def forward(self, x):
+            if self.training:
+                self.mean, self.hook = 0.9 * self.mean + 0.1 * x.mean(axis=0), lambda: 0
+            return self.linear(x - self.mean)
+
+    x = Matrix.normal(23, 2, seed=0) + 5
+    options = {"x": x, "y": x[:, 0], "loss": "mse", "keep_best": None, "seed": 0}
+    fit(unbroken := Centres(), **options)
+    press_ctrl_c("adam_update_all", 7)
+    with pytest.raises(KeyboardInterrupt):
+        fit(Centres(), checkpoint=path, **options)
+    fit(resumed := Centres(), checkpoint=path, **options)
+    assert resumed.predict(x) == unbroken.predict(x)
 
 
 def test_a_job_without_a_seed_resumes_too(path, press_ctrl_c):
@@ -244,6 +282,6 @@ if os.getuid() == 0:  # who may write anywhere
 @pytest.mark.posix
 def test_a_write_that_fails_part_of_the_way_leaves_the_old_file_whole(path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))"
-    assert f"OSError: cannot write {path}" in run_job(path, limit).communicate()[1]
+    assert f"(File too large): '{path}'" in run_job(path, limit).communicate()[1]
     assert isinstance(transformer.load(path), Classifier)  # from before the moments made it larger
     assert list(path.parent.iterdir()) == [path]

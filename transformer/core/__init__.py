@@ -1,6 +1,6 @@
 """Module and Parameter, and how they are saved."""
 
-from .building import build, check_whole
+from .building import build
 from .checkpoint import Checkpoint, save
 from .checks import as_rows, check_choice, check_precision, check_sizes, given, warn
 from .classes import bare, class_named, name_of
@@ -14,3 +14,4 @@ from .structure import Contents, place
 from .summary import summary
 from .types import FilePath, IdRows, Json, Label, Lengths, Seed, Weights
 from .values import NotPlainError, decode, encode
+from .wholeness import check_whole

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import fwmatrix
-from fwmatrix import Matrix
+from fwmatrix import Matrix, nn
 from transformer import migrations
 
 from .arguments import needs_constructor
 from .classes import name_of
-from .structure import Contents, held_by
+from .structure import Contents, is_only_parts
 from .types import FilePath, Json, Weights
-from .values import NotPlainError, decode, encode
+from .values import decode, encode, is_plain
 
 if TYPE_CHECKING:
     from .module import Module
@@ -44,9 +45,40 @@ def save(
     saved = describe(model)
     metadata = {key: json.dumps(each) for key, each in {**saved.sections, **sections}.items()}
     metadata["format_version"] = str(migrations.FORMAT_VERSION)
+    if model._loaded_from == _mark_of(path):
+        _check_digits(saved.weights, path)
     fwmatrix.save_matrices(
         path, {**saved.weights, **saved.tensors, **tensors}, metadata, digest=True
     )
+
+
+def note_source(model: Module, path: FilePath) -> None:
+    vars(model)["_loaded_from"] = _mark_of(path)
+
+
+def _mark_of(path: FilePath) -> str:
+    """A pickle keeps it, so it must not show the path."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
+
+
+def _check_digits(weights: Mapping[str, Weights], source: FilePath) -> None:
+    """Rounded weights must not replace those that they came from."""
+    loses_digits = False
+    with suppress(FileNotFoundError, ValueError), fwmatrix.open_matrices(source) as old:
+        loses_digits = any(
+            _rounding(new) and name in old and _rounding(old[name]) < _rounding(new)
+            for name, new in weights.items()
+        )
+    if loses_digits:
+        raise ValueError(
+            f"{os.fspath(source)} holds the weights that these were rounded from, and its other "
+            "digits would be lost; give another path, or delete it first"
+        )
+
+
+def _rounding(weights: Weights) -> int:
+    """0 for floats, and more for each narrower precision."""
+    return 0 if isinstance(weights, Matrix) else nn.PRECISIONS.index(weights.precision)
 
 
 def describe(model: Module) -> Checkpoint:
@@ -69,18 +101,19 @@ def _packed_as(stored: Weights) -> str | None:
 
 def _described(part: Module, tensors: dict[str, Matrix]) -> Json:
     attributes, unsaved = {}, {}
-    holders = {"dtype", *(name.partition(".")[0] for name, _ in held_by(part, []))}
     for name, value in part._members().items():
-        if name not in holders and not hasattr(value, "_is_for_training"):
-            try:
-                decode(data := encode(value, tensors), tensors)
+        if name == "dtype" or is_only_parts(value) or hasattr(value, "_is_for_training"):
+            continue
+        with suppress(RecursionError):  # it holds itself
+            if is_plain(data := encode(value, tensors), tensors):
                 attributes[name] = data
-            except (NotPlainError, RecursionError):
-                unsaved[name] = label_of(value)
-    arguments = part._arguments and part._arguments._asdict()
+        if name not in attributes:
+            unsaved[name] = label_of(value)
+    given = part._arguments
+    can_construct = given is not None and is_plain([*given.args, *given.kwargs.values()])
     return name_of(type(part)) | {
-        "arguments": arguments,
-        "constructed": arguments is not None and needs_constructor(type(part)),
+        "arguments": given and given._asdict(),
+        "constructed": needs_constructor(type(part)) and can_construct,
         "dtype": str(Matrix.zeros(0, dtype=part.dtype).dtype),
         "attributes": attributes,
         "unsaved": unsaved,
@@ -89,7 +122,7 @@ def _described(part: Module, tensors: dict[str, Matrix]) -> Json:
 
 def label_of(value: object) -> str:
     """Enough to tell whether a constructor gives the same function or object again."""
-    return str(getattr(value, "__name__", type(value).__name__))
+    return str(getattr(value, "__qualname__", getattr(value, "__name__", type(value).__name__)))
 
 
 @contextmanager
@@ -117,6 +150,7 @@ def load_weights(module: Module, path: FilePath) -> None:
         migrations.complete_weights(saved.sections, saved.weights, present)
         assign(module, saved.weights)
         assign_arrays(module, saved)
+    note_source(module, path)
 
 
 def assign_arrays(module: Module, saved: Checkpoint) -> None:

@@ -11,7 +11,7 @@ from transformer import migrations
 
 from . import checkpoint
 from .arguments import Arguments
-from .checks import check_precision
+from .checks import check_precision, given
 from .classes import bare
 from .mode import TRAINING
 from .packing import pack_model
@@ -44,8 +44,10 @@ class Module:
     dtype = as_dtype("float32")
     _arguments: Arguments | None = None  # None if it was put together from parts
     _contents: Contents | None = None
+    _loaded_from: str | None = None  # a mark of the file
     _aliases: ClassVar[tuple[str, ...]] = ()  # members that a descriptor keeps elsewhere
-    _transient: ClassVar[frozenset[str]] = frozenset({"_arguments", "_contents"})  # not members
+    # These are not members.
+    _transient: ClassVar[frozenset[str]] = frozenset({"_arguments", "_contents", "_loaded_from"})
     _has_backward: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: object) -> None:
@@ -114,11 +116,14 @@ class Module:
         return self
 
     def save_weights(self, path: FilePath) -> None:
-        """Write a checkpoint, which `load_weights` reads."""
+        """Write a checkpoint for `load_weights`, even of a model that `load` could not build."""
         checkpoint.save(self, path)
 
     def load_weights(self, path: FilePath) -> None:
-        """Take a checkpoint's weights. Every name and shape is checked before any is changed."""
+        """Take a checkpoint's weights, and the matrices and arrays among its attributes.
+
+        Every weight's name and shape is checked before any is changed.
+        """
         checkpoint.load_weights(self, path)
 
     def _packings(self, precision: str | None) -> dict[Parameter, Packing]:
@@ -172,7 +177,8 @@ class Module:
 
     def __getstate__(self) -> Json:
         arguments = self._arguments and self._arguments._asdict()
-        return migrations.stamped(self._members() | {"_arguments": arguments})
+        source = given(_loaded_from=self._loaded_from)
+        return migrations.stamped(self._members() | {"_arguments": arguments} | source)
 
     def __setstate__(self, state: Json) -> None:
         members = migrations.module_state(type(self), state)

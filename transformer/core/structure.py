@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 CONTAINERS = (list, tuple, dict)
 LONGEST_WATCHED = 100  # a longer list of plain data, such as a vocabulary, is taken to stay plain
+_DEEPEST = 50  # a list may hold itself
 
 Watched = list[tuple[Collection[object], list[object]]]  # lists and dict views, and their items
 
@@ -28,6 +29,17 @@ def structure_changed() -> None:
 
 def is_module(item: object) -> TypeGuard[Module]:
     return hasattr(type(item), "_members")
+
+
+def is_only_parts(item: object, depth: int = 0) -> bool:
+    """Whether it is a part, or a list or dict that `place` can make again from its parts' names."""
+    if not isinstance(item, CONTAINERS):
+        return isinstance(item, Parameter) or is_module(item)
+    if isinstance(item, dict):
+        if not all(type(key) is str and not key.isdigit() and "." not in key for key in item):
+            return False
+        item = item.values()
+    return bool(item) and depth < _DEEPEST and all(is_only_parts(each, depth + 1) for each in item)
 
 
 class Contents:

@@ -53,6 +53,15 @@ def encode(value: Any, tensors: dict[str, Matrix] | None = None) -> Any:
     return _DTYPES.get(name, {"opaque": name})
 
 
+def is_plain(data: Any, tensors: Mapping[str, Matrix] | None = None) -> bool:
+    """Whether `encode` kept all of the value."""
+    try:
+        decode(data, tensors)
+    except NotPlainError:
+        return False
+    return True
+
+
 def decode(data: Any, tensors: Mapping[str, Matrix] | None = None) -> Any:
     """The value again; a NotPlainError if some of it was not plain data."""
     match data:

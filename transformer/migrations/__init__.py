@@ -6,18 +6,18 @@ Version 1 was written by two releases, of which the second added to it.
 from typing import Any
 
 from . import version1_files, version1_pickles
-from .version1_files import complete_weights, warn_of_lost_state
+from .version1_files import complete_weights, lost_state
 from .version1_pickles import name_moved_classes
 
 __all__ = [
     "FORMAT_VERSION",
     "complete_weights",
+    "lost_state",
     "module_state",
     "name_moved_classes",
     "stamped",
     "task_state",
     "upgrade_file",
-    "warn_of_lost_state",
 ]
 
 FORMAT_VERSION = 2

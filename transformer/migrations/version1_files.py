@@ -6,7 +6,6 @@ import json
 import os
 import re
 import struct
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -160,9 +159,9 @@ def complete_weights(sections: Data, weights: Data, present: Data) -> None:
     weights |= {name: kept for name, kept in missing.items() if name.startswith("pooler.")}
 
 
-def warn_of_lost_state(part: Data, members: Data) -> None:
-    """Of a user's matrices and functions, version 1 kept only a summary. The file cannot give
-    them, so all that can be done is to say where the constructor's differ."""
+def lost_state(part: Data, members: Data) -> str | None:
+    """Of a user's matrices and functions, version 1 kept only a summary. This names one that the
+    constructor has made differently."""
     for name, summary in part.get("lost", {}).items():
         if isinstance(value := members.get(name), Matrix):
             now = f"{value.shape} {abs(value).sum():.4g}"
@@ -173,8 +172,5 @@ def warn_of_lost_state(part: Data, members: Data) -> None:
                 else summary
             )
         if now != summary:
-            warnings.warn(
-                f"{part['class']}.{name} is not in this file of an earlier release, and now "
-                "differs from what it was; set it again, and save the model anew",
-                stacklevel=5,
-            )
+            return str(name)
+    return None

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from transformer.core import IdRows
 from transformer.layers import check_length, counted, highest_position
 from transformer.text.encoder_tokenizer import TypedIds
-from transformer.training import plain_rows
+from transformer.training import Column, plain_rows
 
 Row: TypeAlias = Sequence[int]
 
@@ -116,14 +116,18 @@ class PadId:
         vars(model)["pad_id"] = pad_id
 
 
-def check_padding(model: object, rows: list[Row]) -> None:
-    """Refuses rows of one length whose zeros are all at their ends, and are no start or end token,
-    unless the model says what they are."""
-    if vars(model).get("pad_id") is not None or len(set(map(len, rows))) != 1:
+def check_padding(model: object, rows: Column) -> None:
+    """Refuses what `pad_sequences` makes, unless the model says what the zeros are: rows of one
+    length, with zeros only at their ends, which cannot be a start token or an end token."""
+    is_ids = all(isinstance(r, list | tuple) and r and hasattr(r[0], "__index__") for r in rows)
+    if vars(model).get("pad_id") is not None or not is_ids or len(set(map(len, rows))) != 1:
         return
-    inner = [row[unpadded(row, 0)] for row in rows]
-    zeros = {len(rows[0]) - len(row) for row in inner}
-    if not any(0 in row for row in inner) and (len(zeros) > 1 or max(zeros) > 2):
+    spans = [unpadded(row, 0) for row in rows]
+    if any(0 in row[span] for row, span in zip(rows, spans, strict=True)):
+        return
+    full = [span for span in spans if span.stop]
+    before, after = {span.start for span in full}, {len(rows[0]) - span.stop for span in full}
+    if (len(before) > 1) != (len(after) > 1) or max(before | after, default=0) > 2:
         raise ValueError(
             "the rows look padded with zeros, which would count as tokens; build the model with "
             "pad_id=0, or if 0 is a token, with pad_id=False"

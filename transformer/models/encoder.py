@@ -9,7 +9,7 @@ from transformer.core import IdRows, Module, Seed, as_rows, bare, bypassable, ch
 from transformer.layers import Linear, Pooling, watch_attention
 from transformer.training import Column, Model, Objective, Prediction
 
-from .batch import PadId, TokenBatch, check_ids, check_padding, flatten, id_lists
+from .batch import PadId, TokenBatch, check_ids, check_padding, flatten
 from .fivewin import Call, on_the_same_tape, refuse_own_backward
 from .stack import InStack, Stack, uniform_stack
 
@@ -170,13 +170,13 @@ class Transformer(Model):
         return Prediction(self._logits(flatten(x, None, self.pad_id)), y, are_logits=True)
 
     def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
+        check_padding(self, x)
         if not self._can_bypass_forward():  # its rows and classes may be anything
             return
         check_ids("id", flatten(x, None, self.pad_id).within(self.max_seq_len).ids, self.vocab_size)
         if objective.loss == "cross_entropy":  # y may be a column
             classes = [c for row in y for c in (row if isinstance(row, list) else [row])]
             check_ids("target", classes, self._outputs)
-        check_padding(self, id_lists(x, "x"))
 
     def _start_embeddings(self, embeddings: Mapping[Any, MatrixLike]) -> None:
         if not hasattr(embeddings, "items") or self.vocab is None:

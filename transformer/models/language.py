@@ -200,4 +200,4 @@ class LanguageModel(Model):
         check_ids("id", list(chain.from_iterable(inputs)), self.vocab_size)
         counted = [t for t in chain.from_iterable(targets) if t not in (self.pad_id, UNSCORED)]
         check_ids("target", counted, self.vocab_size)
-        check_padding(self, id_lists(x, "x"))
+        check_padding(self, x)

@@ -18,7 +18,7 @@ class Sequential(Model):
     """Each layer takes the output of the one before it. The dtype is that of the first Module.
 
     A layer is a Module, an activation such as "relu" or `nn.softmax`, or any function of a Matrix;
-    but a model with a function of your own can only be loaded by `load_weights`.
+    but a model with a function of your own needs `save_weights` and `load_weights`.
     """
 
     def __init__(self, *layers: Layer | Sequence[Layer]) -> None:

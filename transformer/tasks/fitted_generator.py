@@ -6,9 +6,7 @@ from functools import partial
 from typing import cast
 
 from fwmatrix import asmatrix
-from transformer.core import (
-    Parameter,
-)
+from transformer.core import Parameter
 from transformer.models.language import LanguageModel
 from transformer.pretrained.generation import token_ids
 from transformer.pretrained.tokenizer import chat_template
@@ -65,37 +63,35 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         )
 
     def prompt(self, text: str, cuts: bool) -> Prompt:
-        """A last space is held back where it belongs to the next word's token."""
+        """One that is longer than the window is refused, unless it `cuts` that to its end."""
         tokenizer, limit = self.tokenizer, self.model.max_seq_len
-        tokenizer.check_known([text], "prompt")
+        tokenizer.check_known(text, "prompt")
         ids = [*tokenizer.encode_long(text, prefixed=True), *tokenizer.suffix_ids]
-        has_space = tokenizer.joins_spaces and text.endswith(" ") and text[-2:-1] not in " "
+        # A lone space would come before a digit or another space. A word's token has its own.
+        has_space = tokenizer.joins_spaces and text.endswith(" ") and text[-2:-1] not in ("", " ")
         if has_space := has_space and "".join(tokenizer.decode_as_they_come(ids[-1:])) == " ":
             ids.pop()
         if len(ids) > limit and not cuts:
+            advice = "" if self.source else f", or set max_seq_len={limit}, which cuts it to that"
             raise ValueError(
                 f"a prompt has {len(ids)} tokens, and the model's window holds {limit}; give only "
-                "its end, or train with max_seq_len=, which cuts a prompt to that"
+                f"its end{advice}"
             )
         return Prompt(ids[-limit:] or [self.start_id], has_space)
 
     def batches(
-        self, data: corpus.Corpus, width: int | None, size: int, options: Mapping[str, object]
+        self, data: corpus.Corpus, limit: int | None, size: int, options: Mapping[str, object]
     ) -> Batches:
-        cuts, width = (
-            width is not None,
-            min(width or self.model.max_seq_len, self.model.max_seq_len),
-        )
+        """Texts are read in windows of that `limit`, and conversations are cut to it."""
+        width = min(limit or self.model.max_seq_len, self.model.max_seq_len)
         if corpus.holds_conversations(data):
             examples = partial(
                 self.template.examples, self.tokenizer, ends=self.ends, options=options
             )
-            return corpus.conversation_batches(examples, data, width, size, cuts)
+            return corpus.conversation_batches(examples, data, width, size, limit is not None)
         if options:
             raise ValueError("template_options are for conversations, and this is plain text")
-        self.tokenizer.check_known(
-            [data] if isinstance(data, str) else cast(list[str], data), "text"
-        )
+        self.tokenizer.check_known(cast("str | list[str]", data), "text")
         if isinstance(data, str):
             return WindowBatches(corpus.ids_of_text(self.tokenizer, data), width, size)
         return corpus.text_batches(self.tokenizer, cast(list[str], data), self.end_id, width, size)

@@ -5,28 +5,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from transformer.models.seq2seq import Seq2Seq
-from transformer.pretrained.generation import (
-    token_ids,
-)
-from transformer.text.sentences import (
-    single_spaced,
-)
+from transformer.pretrained.generation import token_ids
+from transformer.text.sentences import has_letters, single_spaced, split_sentences
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training import (
-    Rows,
-    pick,
-)
+from transformer.training import Rows, pick
 
 from .fitted import Fitted
 
 LONGEST = 4096  # subwords in a sentence; time grows as their square
+LONGEST_SUBWORD = 100  # in characters
 ROWS_AT_ONCE = 256  # of beams, in decoding
 
 
 @dataclass(frozen=True, kw_only=True)
 class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
-    max_seq_len: int  # the most subwords that it reads or writes
-    # A translation may have length_ratio * len(source) + length_slack tokens.
+    max_seq_len: int  # the most subwords that it reads at once
+    # A translation seldom has over length_ratio * len(source) + length_slack tokens.
     length_ratio: float = 0.0
     length_slack: float = 0.0
     # Whether nine in ten of its sources were so. It knows nothing of texts that are otherwise.
@@ -71,24 +65,56 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         rows: Rows = pick((x, y), kept)
         return rows
 
+    def pieces(self, texts: list[str]) -> list[list[str]]:
+        """Of each text, what is translated at once. A published model's text may begin with an
+        instruction, so it is never split."""
+        tidy = list(map(self.tidied, texts))
+        if self.single_sentences:
+            return list(map(split_sentences, tidy))
+        return [
+            [text] if ids or self.source else split_sentences(text)
+            for text, ids in zip(tidy, self.read(tidy), strict=True)
+        ]
+
+    def read(self, texts: list[str]) -> list[list[int] | None]:
+        """The ids of each text, or None if it is too long."""
+        most = self.max_seq_len * LONGEST_SUBWORD  # so that a whole book is refused at once
+        found = self.tokenizer.encode([text[:most] for text in texts], special_tokens=True)
+        return [
+            ids if len(ids) <= self.max_seq_len and len(text) <= most else None
+            for text, ids in zip(texts, found, strict=True)
+        ]
+
     def write(
         self, sources: list[list[int]], most: int | None, beam_size: int, length_penalty: float
     ) -> tuple[list[list[int]], list[int]]:
-        """Each translation's ids, and the numbers of those that do not end, but at the `most`."""
+        """Each translation's ids, and without a `most`, the numbers of those that do not end."""
         start, ends = self.start_and_ends
         search = partial(
             self.model._generate, start_id=start, end_id=ends, beam_size=beam_size,
             length_penalty=length_penalty, batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
         )  # fmt: skip
-        longest = min(most or self.max_seq_len, self.model.max_seq_len or math.inf)
+        if most is not None:
+            return search(sources, [most] * len(sources)), []
         # A search that knows the usual length ends far sooner. The few that reach it run again.
-        usual = (most or self.length_ratio * len(ids) + self.length_slack for ids in sources)
-        outputs = search(sources, limits := [int(min(limit, longest)) for limit in usual])
-        cut = [i for i, ids in enumerate(outputs) if len(ids) == limits[i] != most]
-        again = search([sources[i] for i in cut], [int(longest)] * len(cut), prefers_ended=True)
+        usual = (self.length_ratio * len(ids) + self.length_slack for ids in sources)
+        outputs = search(sources, limits := [int(min(n, self.max_seq_len)) for n in usual])
+        cut = [i for i, ids in enumerate(outputs) if len(ids) == limits[i]]
+        longest = int(min(2 * self.max_seq_len, self.model.max_seq_len or math.inf))
+        again = search([sources[i] for i in cut], [longest] * len(cut), prefers_ended=True)
         for i, ids in zip(cut, again, strict=True):
             outputs[i] = ids if len(ids) < longest else outputs[i]
         return outputs, [i for i, ids in zip(cut, again, strict=True) if len(ids) == longest]
+
+    def used_to(self, sources: list[str]) -> "FittedTranslator":
+        """Without the habits that these break."""
+        sample = list(map(single_spaced, sources[:: len(sources) // 5000 + 1]))
+        singles, most = sum(len(split_sentences(s)) == 1 for s in sample), 0.9 * len(sample)
+        return replace(
+            self,
+            single_sentences=self.single_sentences and singles >= most,
+            only_letters=self.only_letters and sum(map(has_letters, sample)) >= most,
+        )
 
     def allowing_for(self, x: list[list[int]], y: list[list[int]]) -> "FittedTranslator":
         """With room for each of these targets, and for what it could translate before."""

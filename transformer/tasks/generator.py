@@ -100,10 +100,9 @@ class TextGenerator(TrainableTask[FittedGenerator]):
                 return base.knowing(data) if base else self._new(data, width or WINDOW, job)
 
             start = self._start(job, [data], warm_start, lora, prepare)
-            batches = start.batches(data, width, size, template_options or {})
-            held_out = (
-                None if held is None else start.batches(held, width, size, template_options or {})
-            )
+            layout = width, size, template_options or {}
+            batches = start.batches(data, *layout)
+            held_out = None if held is None else start.batches(held, *layout)
             usual = DEFAULTS[recipe if is_new else "published"]
             usual = usual._replace(epochs=MOST_EPOCHS) if minutes else usual
             epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
@@ -209,7 +208,8 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         """
         check_choice("per", per, ("character", "token"))
         model = self.model
-        ids = corpus.ids_of_text(self._value.tokenizer, _as_string(text, "text"))
+        self._value.tokenizer.check_known(text := _as_string(text, "text"), "text")
+        ids = corpus.ids_of_text(self._value.tokenizer, text)
         width = min(model.max_seq_len, MOST_LOGITS // model.vocab_size)
         rows = max(min(LOGITS_AT_ONCE // model.vocab_size, 4096) // width, 1)
         mean: float = model._evaluate(WindowBatches(ids, width, rows))["loss"]
@@ -217,9 +217,8 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         return mean if per == "token" else mean * (len(ids) - 1) / characters
 
     def _prompt(self, text: str) -> Prompt:
-        return self._value.prompt(
-            text, cuts=self.max_seq_len is not None and not self._value.source
-        )
+        fitted = self._value  # a published model's max_seq_len concerns only its training
+        return fitted.prompt(text, cuts=self.max_seq_len is not None and not fitted.source)
 
     def _replies(self, prompts: list[Prompt], limits: list[int], options: Options) -> Replies:
         choices = self.model.vocab_size if self._value.source else self._value.tokenizer.writable

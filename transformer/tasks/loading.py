@@ -17,6 +17,7 @@ def load(path: FilePath, *, precision: str | None = None, optimizer: bool = Fals
     """
     with checkpoint.opened(path) as saved:
         model = build(saved)
+        checkpoint.note_source(model, path)
         if "task" not in saved.sections:
             model = model if precision is None else model.pack(precision)
             return (model, saved_optimizer(model, saved)) if optimizer else model

@@ -57,7 +57,7 @@ class Replies:
         self._json = constraint = None
         if (schema := options.json_schema) is not None:
             self._json = JsonConstraint(schema, tokenizer.backend, choices, ends, len(prompts))
-            self._spaced = set()  # the JSON begins with a token of its own, after that space
+            self._spaced = set()  # the schema says how the reply begins
         elif self._spaced:
             constraint = FirstToken(tokenizer.word_starts, choices, self._spaced)
         self._search = Sampling(

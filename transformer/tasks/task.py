@@ -177,7 +177,8 @@ class Task(Estimator, Generic[Value]):
         if nn.PRECISIONS.index(self.precision) < nn.PRECISIONS.index(precision):
             raise ValueError(
                 f"precision cannot become {self.precision}: the weights were rounded to "
-                f"{precision}, and their other digits are gone; use an unrounded model"
+                f"{precision}, and their other digits are gone; load an unrounded model, or make "
+                f"a new {type(self).__name__} to train afresh"
             )
         if "precision" in changed:
             fitted = replace(fitted, model=copy.deepcopy(fitted.model).pack(self.precision))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transformer.core import Contents, FilePath, Seed, build, check_sizes, given, warn
+from transformer.core import Contents, FilePath, Seed, build, check_sizes, check_whole, given, warn
 from transformer.layers import Dropout, add_adapters, merge_adapters, sharing_weights
 from transformer.training import Job, Loop, Model, Plan, fingerprint
 
@@ -95,7 +95,9 @@ class TrainableTask(Task[Value]):
         return epochs, job.choose("lr", self.lr, usual.lr if lora is None else LORA_RATE)
 
     def _train(self, job: Job, start: Value, plan: Plan, part: Model | None = None) -> None:
-        """Trains `part`, or else all of the model. After Ctrl-C the task has the model so far."""
+        """Trains `part`, or else all of the model. A signal leaves the task the model so far."""
+        if job.path is not None:  # the job will resume from that file alone
+            check_whole(start.model)
         loop = Loop(part or start.model, plan, job, start.model, lambda: self._description(fitted))
         fitted = replace(start, history=loop.history, is_published=False, was_loaded=False)
         interrupt: BaseException | None = None

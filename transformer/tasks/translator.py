@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import cast
 
 from fwmatrix import Matrix
 from transformer.core import FilePath, Json, check_choice, check_sizes, given, require
@@ -26,7 +27,6 @@ from transformer.text.sentences import (
     joined_up,
     only_words,
     single_spaced,
-    split_sentences,
 )
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import (
@@ -44,6 +44,7 @@ from .decoding_defaults import with_checkpoint_defaults
 from .fitted_translator import LONGEST, FittedTranslator
 from .trainable import Defaults, TrainableTask
 
+BEAM_SIZE = 4
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
@@ -54,6 +55,12 @@ DEFAULTS = {
     "adam": Defaults(4e-3, epochs=10, fewest_steps=300),
     "published": Defaults(3e-4, epochs=2, fewest_steps=40),
 }
+
+
+class UnfinishedTranslationError(ValueError):
+    """Some translations do not end. `translations` has the others, with None for each of these."""
+
+    translations: list[str | None]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -70,7 +77,7 @@ class Translator(TrainableTask[FittedTranslator]):
     """
 
     _FITTED = FittedTranslator
-    _DECODING = "beam_size", "length_penalty", "max_new_tokens"
+    _DECODING = "beam_size", "length_penalty"
 
     architecture: str = field(default="transformer", kw_only=False)
     vocab_size: int = 4000
@@ -116,9 +123,11 @@ class Translator(TrainableTask[FittedTranslator]):
             )
             suits_muon = is_new and lora is None and self.architecture == "transformer"
             recipe = recipes.chosen_recipe(job, self.recipe, suits_muon)
-            start = self._start(
-                job, pairs, warm_start, lora, lambda base: base or self._new(pairs, job)
-            )
+
+            def prepare(base: FittedTranslator | None) -> FittedTranslator:
+                return (base or self._new(pairs, job)).used_to(pairs[0])
+
+            start = self._start(job, pairs, warm_start, lora, prepare)
             x, y = start.examples(pairs, cut_at)
             held_out = held and start.examples(held, cut_at)
             tokens = min(self.batch_tokens, max(sum(map(len, x + y)) // 100, 250))
@@ -142,7 +151,7 @@ class Translator(TrainableTask[FittedTranslator]):
         self,
         texts: Iterable[str],
         *,
-        beam_size: int = 4,
+        beam_size: int = BEAM_SIZE,
         length_penalty: float = 1.0,
         max_new_tokens: int | None = None,
     ) -> list[str]:
@@ -150,66 +159,74 @@ class Translator(TrainableTask[FittedTranslator]):
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
         If it was trained on single sentences, it translates a sentence at a time; and if on words,
-        it gives back what has no letters. A translation is cut only at `max_new_tokens`; without
-        that, one that never ends is an error.
+        it gives back what has no letters.
+
+        A translation is cut only at `max_new_tokens`. Without that, one that never ends raises
+        UnfinishedTranslationError, which holds the others.
         """
         translations, endless = self._translated(texts, beam_size, length_penalty, max_new_tokens)
         if endless:
-            raise ValueError(
-                f"the translation of row {endless[0]} (counting from 0) does not end, as the model "
-                "repeats itself or runs out of room; give max_new_tokens= to cut it"
+            error = UnfinishedTranslationError(
+                f"{len(endless)} of the {len(translations)} translations did not end, as the model "
+                f"repeats itself or runs out of room; the first is row {min(endless)} (counting "
+                "from 0). Give max_new_tokens to cut them, or take the others from this error's "
+                ".translations"
             )
+            error.translations = [None if i in endless else t for i, t in enumerate(translations)]
+            raise error
         return translations
 
     def _translated(
-        self, texts: Iterable[str], beam_size: int, length_penalty: float, most: int | None
-    ) -> tuple[list[str], list[int]]:
-        """With the rows whose translation does not end."""
-        fitted = self._value
-        tokenizer, longest = fitted.tokenizer, fitted.max_seq_len
+        self,
+        texts: Iterable[str],
+        beam_size: int,
+        length_penalty: float | None = None,
+        most: int | None = None,
+    ) -> tuple[list[str], set[int]]:
+        """With the rows whose translation does not end, and is cut at the usual length."""
+        fitted, tokenizer = self._value, self._value.tokenizer
         check_sizes(beam_size=beam_size, **given(max_new_tokens=most))
-        listed = as_unicode(texts)
-        tokenizer.check_known([text[: 100 * longest] for text in listed], "texts")
-        split = split_sentences if fitted.single_sentences else lambda text: [text]
-        parts = [split(fitted.tidied(text)) for text in listed]
+        if length_penalty is None:
+            length_penalty = decoding_defaults(fitted.source).get("length_penalty", 1.0)
+        tokenizer.check_known(listed := as_unicode(texts), "texts")
+        parts = fitted.pieces(listed)
         places = [
             (row, place)
             for row, sentences in enumerate(parts)
             for place, text in enumerate(sentences)
             if has_letters(text) or (text and not fitted.only_letters)
         ]
-        read = [parts[row][place] for row, place in places]
-        sources = tokenizer.encode([text[: 100 * longest] for text in read], special_tokens=True)
-        for (row, _), text, ids in zip(places, read, sources, strict=True):
-            if len(ids) > longest or len(text) > 100 * longest:
-                raise ValueError(
-                    f"row {row} (counting from 0) has {len(ids)} subwords, but max_seq_len is "
-                    f"{longest}; translate it a sentence at a time"
-                )
-        outputs, endless = fitted.write(sources, most, beam_size, length_penalty)
+        sources = fitted.read([parts[row][place] for row, place in places])
+        if None in sources:
+            raise ValueError(
+                f"row {places[sources.index(None)][0]} (counting from 0) has "
+                f"{'' if fitted.source else 'a sentence of '}over {fitted.max_seq_len} subwords, "
+                "which is the most that this model reads at once; split it, or raise max_seq_len"
+            )
+        outputs, endless = fitted.write(
+            cast(list[list[int]], sources), most, beam_size, length_penalty
+        )
         for (row, place), ids in zip(places, outputs, strict=True):
             text = tokenizer.decode(ids) if fitted.source else tokenizer.decode(ids).strip()
             parts[row][place] = joined_up(text) if cleans_up_spaces(fitted.source) else text
-        return list(map(joined_sentences, parts)), [places[i][0] for i in endless]
+        return list(map(joined_sentences, parts)), {places[i][0] for i in endless}
 
     def score(
         self,
         sources: Iterable[str],
         targets: Iterable[str],
         *,
-        beam_size: int = 4,
+        beam_size: int = BEAM_SIZE,
         words_only: bool = False,
     ) -> float:
         """sacrebleu's corpus BLEU, from 0 to 100; by characters for a script without spaces.
 
-        With `words_only`, both sides are first reduced to their words, in lower case.
+        With `words_only`, both sides are first reduced to their words, in lower case. A translation
+        that never ends counts for what it has at the usual length.
         """
         sacrebleu = require("sacrebleu")
         sources, targets = _pairs(sources, targets)
-        # One that never ends counts for what it has written at the usual length.
-        usual = decoding_defaults(self._value.source)
-        search = beam_size, usual.get("length_penalty", 1.0), usual.get("max_new_tokens")
-        sides = [self._translated(sources, *search)[0], list(map(single_spaced, targets))]
+        sides = [self._translated(sources, beam_size)[0], list(map(single_spaced, targets))]
         if words_only:
             sides = [list(map(only_words, side)) for side in sides]
         tokenize = bleu_tokenizer(targets) or ("none" if words_only else None)
@@ -219,7 +236,8 @@ class Translator(TrainableTask[FittedTranslator]):
     def attention_weights(self, text: str) -> tuple[list[str], list[str], Matrix]:
         """The text's words, its translation's, and how much each of those attended to each of
         these: a row for each output word. For a transformer, it is the last layer's mean head."""
-        (translation,) = self.translate([text])
+        beam_size = decoding_defaults(self._value.source).get("beam_size", BEAM_SIZE)
+        (translation,), _ = self._translated([text], beam_size)
         if not translation:
             raise ValueError("the translation is empty, so nothing was attended to")
         tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
@@ -259,11 +277,9 @@ class Translator(TrainableTask[FittedTranslator]):
             model = recipes.Architecture(*sizes, self.dropout, seed).translator(
                 ids, max(self.max_seq_len or 0, LONGEST)
             )
-        sample = list(map(single_spaced, pairs[0][:: len(pairs[0]) // 5000 + 1]))
         return FittedTranslator(
             model=model, tokenizer=tokenizer, max_seq_len=self.max_seq_len or 256,
-            single_sentences=sum(len(split_sentences(s)) == 1 for s in sample) >= 0.9 * len(sample),
-            only_letters=sum(map(has_letters, sample)) >= 0.9 * len(sample),
+            single_sentences=True, only_letters=True,
         )  # fmt: skip
 
     def _check_options(self) -> None:

@@ -63,7 +63,9 @@ class ChatTemplate:
         self, tokenizer: SubwordTokenizer, messages: Conversation, options: Mapping[str, object]
     ) -> list[int]:
         """The ids before the reply. The template writes any start token itself."""
-        return tokenizer.encode([self.render(messages, True, options)])[0]
+        text = self.render(messages, True, options)
+        _check_known(tokenizer, messages)
+        return tokenizer.encode([text])[0]
 
     def examples(
         self,
@@ -81,11 +83,17 @@ class ChatTemplate:
             if messages[turn]["role"] != "assistant":
                 continue
             (ids,) = tokenizer.encode([self.render(messages[: turn + 1], False, options)])
+            _check_known(tokenizer, [messages[turn]])
             start = shared_length(self.prompt(tokenizer, messages[:turn], options), ids)
             stop = next((i + 1 for i in range(start, len(ids)) if ids[i] in ends), len(ids))
             goes_on = rows and ids[: len(rows[-1][0])] == rows[-1][0]
             rows.append((ids[:stop], [*(rows.pop()[1] if goes_on else ()), range(start, stop)]))
         return rows
+
+
+def _check_known(tokenizer: SubwordTokenizer, messages: Conversation) -> None:
+    contents = (message.get("content") for message in messages)
+    tokenizer.check_known("".join(c for c in contents if isinstance(c, str)), "conversation")
 
 
 @lru_cache(maxsize=8)

@@ -34,6 +34,7 @@ class SubwordTokenizer:
         # The bytes that follow a vocabulary of characters are only for reading unseen ones.
         spare_bytes = tokenizer.token_to_id("<0x00>") == self.size - BYTES
         self.writable = self.size - BYTES * spare_bytes
+        self._spelled: dict[str, bool] = {}
 
     @property
     def joins_spaces(self) -> bool:
@@ -62,19 +63,29 @@ class SubwordTokenizer:
             return cast("int | None", json.loads(self.backend.to_str())["model"]["unk_id"])
         return self.backend.token_to_id(getattr(model, "unk_token", None) or "")
 
-    def check_known(self, texts: Sequence[str], name: str) -> None:
+    def check_known(self, texts: str | Sequence[str], name: str) -> None:
         """A model that writes would lose each character for which it has no token."""
-        if self.unknown_id is None:
-            return
-        for row, ids in enumerate(self.encode(list(texts))):
-            if self.unknown_id in ids:
-                encoding = self.backend.encode(texts[row], add_special_tokens=False)
-                start, end = encoding.offsets[encoding.ids.index(self.unknown_id)]
+        for row, text in enumerate([texts] if isinstance(texts, str) else texts):
+            if all(map(self._can_spell, set(text))):
+                continue
+            for token in self.backend.get_added_tokens_decoder().values():  # such as <extra_id_0>
+                text = text.replace(token.content, "")
+            if first := next((c for c in normalized("NFC", text) if not self._can_spell(c)), ""):
+                place = f"row {row} of the {name} (counting from 0)"
                 raise ValueError(
-                    f"row {row} of the {name} (counting from 0) has {texts[row][start:end]!r:.40}, "
-                    "for which this model has no token, so it would be lost; replace it, or choose "
-                    "a model that has"
+                    f"{f'the {name}' if isinstance(texts, str) else place} has {first!r}, for "
+                    "which this model has no token, so it would be lost; replace it, or use "
+                    "another model"
                 )
+
+    def _can_spell(self, character: str) -> bool:
+        """A tokenizer with no unknown token drops what it lacks, be that only one of the bytes."""
+        if character not in self._spelled:
+            ids, without = (self.backend.encode(f"a{c}a").ids for c in (character, ""))
+            is_broken = _BROKEN in self.decode(ids) and character != _BROKEN
+            is_unknown = ids.count(self.unknown_id) > without.count(self.unknown_id)
+            self._spelled[character] = not (is_unknown or is_broken or ids == without)
+        return self._spelled[character]
 
     @cached_property
     def word_starts(self) -> list[int]:
@@ -158,16 +169,16 @@ class SubwordTokenizer:
         A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
         decoded after a letter.
         """
-        stream = require("tokenizers.decoders").DecodeStream(self._letter * runs_on, True)
-        pending: list[int] = []
+        start, before = require("tokenizers.decoders").DecodeStream, self._letter * runs_on
+        stream, pending = start(before, True), list[int]()
         for each in ids:
             pending.append(each)
             if text := stream.step(self.backend, each):
-                pending.clear()
+                # One stream for all would raise where a stray byte spoils a byte that it has given.
+                stream, before, pending = start(self._letter, True), self._letter, []
                 yield text
         # It holds back all that ends in half of a character.
-        rest = self.decode(self._letter + pending)[len(self.decode(self._letter)) :]
-        if rest := rest.rstrip(_BROKEN):
+        if rest := self.decode(before + pending)[len(self.decode(before)) :].rstrip(_BROKEN):
             yield rest
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:

@@ -162,6 +162,7 @@ class Model(Module):
     def save(self, path: FilePath, *, optimizer: Optimizer | None = None) -> None:
         """Write one safetensors file, which `transformer.load` opens.
 
+        A model that would load differently, as after its `forward` was patched, is refused.
         With an `optimizer`, `load(path, optimizer=True)` gives both, to go on with the same bits.
         """
         check_whole(self)
