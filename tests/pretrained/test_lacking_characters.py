@@ -23,12 +23,21 @@ def test_t5_refuses_what_it_would_lose(publish, text, lacking):
     t5.translate(["the\tcat\n\nsat", "the <extra_id_0> sat"], max_new_tokens=2)
 
 
+@pytest.mark.parametrize("beam_size", [1, 4])
+def test_t5_never_writes_its_unknown_token(publish, beam_size):
+    """t5-small would, for a capital Ş."""
+    t5 = Translator.from_pretrained(publish(T5)[0], lr=0.01, dropout=0, seed=0, verbose=False)
+    t5.fit(["cat"] * 3, ["<unk> dog", "<unk> dog", "good dog"], epochs=100)
+    assert t5.translate(["cat"], beam_size=beam_size) == ["good dog"]
+
+
 def test_a_tokenizer_that_drops_a_byte(publish):
     """SmolLM2's lacks some, and has no unknown token."""
     folder = publish("Qwen2ForCausalLM")[0]
     saved = json.loads((folder / "tokenizer.json").read_text("utf-8"))
     vocab = saved["model"]["vocab"]
-    vocab["unused"], vocab["unused too"] = vocab.pop("~"), vocab.pop("ç")  # the first byte of 猫
+    vocab["aa"], vocab["unused"] = vocab.pop("~"), vocab.pop("ç")  # the first byte of 猫
+    saved["model"]["merges"].append(["a", "a"])
     (folder / "tokenizer.json").write_text(json.dumps(saved))
     llm = TextGenerator.from_pretrained(folder, verbose=False)
     for text in ("a ~ b", "a 猫 b"):

@@ -134,7 +134,8 @@ def test_the_best_weights_are_kept():
 
 def test_long_pairs_are_learned_whole():
     sources = ["ab " * 300 + end for end in ("cat", "dog")]
-    translator = small(max_seq_len=None, d_model=16).fit(sources, ["gato", "perro"], epochs=100)
+    translator = Translator(d_model=16, num_layers=1, seed=0, verbose=False)
+    translator.fit(sources, ["gato", "perro"], epochs=100)
     assert translator.translate(sources) == ["gato", "perro"]
     with pytest.raises(ValueError, match=r"begins 'ab ab.* has 5000 subwords.* takes 4096"):
         translator.fit(["ab " * 5000, "a"], ["c", "d"], warm_start=False)

@@ -210,6 +210,17 @@ class Beams:
         return True
 
 
+class Avoiding:
+    """A search that never chooses that token."""
+
+    def __init__(self, search: Search, token: int) -> None:
+        self.outputs, self._search, self._token = search.outputs, search, token
+
+    def advance(self, logits: Matrix) -> Moves:
+        logits[:, self._token] = -math.inf
+        return self._search.advance(logits)
+
+
 def likeliest(
     limits: list[int], end_id: Ends, size: int, length_penalty: float, prefers_ended: bool = False
 ) -> Search:

@@ -6,7 +6,7 @@ from functools import partial
 from fwmatrix import Matrix, nn
 from fwmatrix.typing import DTypeLike
 from transformer.core import IdRows, Module, bypassable, check_sizes
-from transformer.decoding.search import Ends, State, as_ids, decode, likeliest
+from transformer.decoding.search import Avoiding, Ends, State, as_ids, decode, likeliest
 from transformer.decoding.states import Cache
 from transformer.layers import Embedding, check_length, watch_attention
 from transformer.training import Column, Model, Objective, Prediction
@@ -101,6 +101,7 @@ class Seq2Seq(Model):
         batch_size: int,
         use_cache: bool = True,
         prefers_ended: bool = False,
+        avoided: int | None = None,
     ) -> list[list[int]]:
         check_sizes(beam_size=beam_size, batch_size=batch_size)
         check_ids("start_id", [start_id], self.tgt_vocab_size)
@@ -114,6 +115,7 @@ class Seq2Seq(Model):
             search = likeliest(
                 [limits[i] for i in rows], end_id, beam_size, length_penalty, prefers_ended
             )
+            search = search if avoided is None else Avoiding(search, avoided)
             state = self._start([sources[i] for i in rows], use_cache)
             found = decode(state, [[start_id]] * len(rows), search)
             outputs.update(zip(rows, found, strict=True))

@@ -66,11 +66,11 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         """One that is longer than the window is refused, unless it `cuts` that to its end."""
         tokenizer, limit = self.tokenizer, self.model.max_seq_len
         tokenizer.check_known(text, "prompt")
+        # A word's token has its own space, so a last one would rule out every word.
+        has_space = text.endswith(" ") and tokenizer.joins_spaces and not tokenizer.suffix_ids
+        if has_space := has_space and bool(tokenizer.word_starts):
+            text = text[:-1]
         ids = [*tokenizer.encode_long(text, prefixed=True), *tokenizer.suffix_ids]
-        # A lone space would come before a digit or another space. A word's token has its own.
-        has_space = tokenizer.joins_spaces and text.endswith(" ") and text[-2:-1] not in ("", " ")
-        if has_space := has_space and "".join(tokenizer.decode_as_they_come(ids[-1:])) == " ":
-            ids.pop()
         if len(ids) > limit and not cuts:
             advice = "" if self.source else f", or set max_seq_len={limit}, which cuts it to that"
             raise ValueError(

@@ -93,6 +93,7 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         search = partial(
             self.model._generate, start_id=start, end_id=ends, beam_size=beam_size,
             length_penalty=length_penalty, batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
+            avoided=self.tokenizer.unknown_id,  # which would leave a gap in a word
         )  # fmt: skip
         if most is not None:
             return search(sources, [most] * len(sources)), []

@@ -82,9 +82,10 @@ class SubwordTokenizer:
         """A tokenizer with no unknown token drops what it lacks, be that only one of the bytes."""
         if character not in self._spelled:
             ids, without = (self.backend.encode(f"a{c}a").ids for c in (character, ""))
-            is_broken = _BROKEN in self.decode(ids) and character != _BROKEN
-            is_unknown = ids.count(self.unknown_id) > without.count(self.unknown_id)
-            self._spelled[character] = not (is_unknown or is_broken or ids == without)
+            text = self.decode(ids)
+            is_unknown = self.unknown_id in ids and self.unknown_id not in without
+            is_lost = text == self.decode(without) or _BROKEN in text.replace(character, "")
+            self._spelled[character] = not (is_unknown or is_lost)
         return self._spelled[character]
 
     @cached_property
