@@ -112,7 +112,9 @@ def test_tuning_a_cross_encoder(publish, kind):
 def test_sentence_transformers_reopens_a_tuned_cross_encoder(publish, reopen, kind):
     ranker = tuned_ranker(publish(kind)[0])
     folder, _ = reopen(ranker, "AutoModelForSequenceClassification")
-    assert_close(st.CrossEncoder(str(folder)).predict(PAIRS), ranker.predict(PAIRS), atol=ATOL)
+    theirs = st.CrossEncoder(str(folder))
+    ranker.set_params(max_seq_len=theirs.max_seq_length)
+    assert_close(theirs.predict(PAIRS), ranker.predict(PAIRS), atol=ATOL)
 
 
 def tuned_on_pairs(folder, several):
@@ -127,7 +129,7 @@ def tuned_on_pairs(folder, several):
 def test_a_classifier_tuned_on_pairs_is_handed_back(publish, tmp_path, family, several):
     classifier = tuned_on_pairs(publish(f"{family}Model")[0], several)
     classifier.save_pretrained(tmp_path / "out")
-    found = TextClassifier.from_pretrained(tmp_path / "out").predict_proba(PAIRS)
+    found = TextClassifier.from_pretrained(tmp_path / "out", max_seq_len=20).predict_proba(PAIRS)
     assert_close(found, classifier.predict_proba(PAIRS), atol=ATOL)
 
 
@@ -140,13 +142,13 @@ def test_transformers_reopens_a_classifier_tuned_on_pairs(publish, reopen, famil
     answers = hf.pipeline("text-classification", str(folder), top_k=None, truncation=True)(inputs)
     by_label = [{each["label"]: each["score"] for each in answer} for answer in answers]
     expected = [[scores[label] for label in "xyz"] for scores in by_label]
-    for each in (classifier, TextClassifier.from_pretrained(folder)):
+    for each in (classifier, TextClassifier.from_pretrained(folder, max_seq_len=20)):
         assert_close(each.predict_proba(PAIRS), expected, atol=ATOL)
 
 
 @needs_st
 def test_a_head_on_the_mean_goes_to_sentence_transformers(publish, tmp_path):
-    options = {"pooling": "mean", "epochs": 2, "verbose": False}
+    options = {"pooling": "mean", "max_seq_len": 20, "epochs": 2, "verbose": False}
     classifier = TextClassifier.from_pretrained(publish("BertModel")[0], **options)
     with pytest.warns(UserWarning, match='pooling="first"'):
         classifier.fit(TEXTS, [0, 1, 2, 0]).save_pretrained(tmp_path / "out")
@@ -181,10 +183,11 @@ def test_prompts_and_dense_modules(
         return [peer.encode(TEXTS, **options) for options in choices]
 
     resave(folder, save, ST)
-    ours = SentenceEncoder.from_pretrained(folder)
+    cutting = partial(SentenceEncoder.from_pretrained, max_seq_len=15)
+    ours = cutting(folder)
     ours.save(tmp_path / "file")
     ours.save_pretrained(tmp_path / "ours")
-    read = SentenceEncoder.from_pretrained if reader == "ours" else st.SentenceTransformer
+    read = cutting if reader == "ours" else st.SentenceTransformer
     twins = transformer.load(tmp_path / "file"), read(str(tmp_path / "ours"))
     for options, expected in zip(choices, recorded(ask, ATOL, ST), strict=True):
         for each in (ours, *twins):
@@ -204,7 +207,11 @@ def test_an_encoder_in_a_folder_of_its_own(publish, tmp_path):
         for i, kind in enumerate(["Transformer", "Pooling"])
     ]
     (tmp_path / "old" / "modules.json").write_text(json.dumps(modules))
+    encoder = SentenceEncoder.from_pretrained(tmp_path / "old")
+    assert encoder.encode(TEXTS) == expected
+    encoder.save_pretrained(tmp_path / "old")
     assert SentenceEncoder.from_pretrained(tmp_path / "old").encode(TEXTS) == expected
+    assert not (tmp_path / "old" / "0_Transformer" / "model.safetensors").exists()
 
 
 @pytest.mark.parametrize(
@@ -226,4 +233,4 @@ def test_the_tokenizers_other_files(publish, recorded, edit_json, case):
     texts = ["The Cat filmcat <new>", "dog " * 20 + "the end"]
     expected = recorded(lambda: peer.tokenizer(texts, truncation=True, max_length=16)["input_ids"])
     ours = SentenceEncoder.from_pretrained(folder, max_seq_len=16)
-    assert ours._value.tokenizer.encode(texts) == expected
+    assert ours._value.tokenizer.encode(texts, 16) == expected

@@ -31,7 +31,7 @@ def test_several_labels_weights_and_a_warm_start(publish, frozen, tmp_path):
     assert loaded.predict(TEXTS) == labels
     assert loaded.model.embedding_norm.gamma.value != task.model.embedding_norm.gamma.value
     with pytest.warns(UserWarning, match="warm_start"):
-        loaded.fit(TEXTS, labels, epochs=1)
+        loaded.set_params(pretrained=task.pretrained).fit(TEXTS, labels, epochs=1)
 
 
 def test_scikit_learn_takes_the_classifier_and_the_encoder(publish):

@@ -155,6 +155,10 @@ def test_t5(hf):
         new = peer.generate(ids, max_new_tokens=60, do_sample=False)
         logits = peer(ids, decoder_input_ids=new).logits.numpy()
         assert_close(translator.model.logits(ids.tolist(), new.tolist()), logits, atol=1e-3)
+        if tokenizer.unk_token_id in ids:  # which transformers drops
+            with pytest.raises(ValueError, match="has no token"):
+                translator.translate([text])
+            continue
         assert translator.translate([text], beam_size=1) == [
             tokenizer.decode(new[0], skip_special_tokens=True).strip()
         ]

@@ -198,7 +198,7 @@ def test_so_is_the_hubs_cache(tmp_path):
 def test_a_patched_model_is_refused(tmp_path):
     task = SentenceEncoder.from_pretrained(PUBLISHED / "tiny-bert")
     task.model.blocks[0].forward = lambda x, **options: x
-    with pytest.raises(ValueError, match="forward cannot be saved"):
+    with pytest.raises(ValueError, match=r"EncoderBlock\.forward"):
         task.save_pretrained(tmp_path / "out")
 
 
