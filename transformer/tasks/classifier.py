@@ -8,19 +8,21 @@ from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import FilePath, Json, Label, check_choice, check_sizes, warn
+from transformer.core import FilePath, Json, Label, check_choice, check_sizes
 from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
 from transformer.pretrained.encoders import (
-    encoder_files,
+    MULTI_LABEL,
+    classifier_files,
     load_encoder,
     missing_head,
     new_head,
+    own_settings,
     read_labels,
 )
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import encoder_folder, sentence_files
+from transformer.pretrained.sentences import encoder_folder
 from transformer.text.clues import turn_on_clues
 from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.ngrams import NgramTokenizer
@@ -52,7 +54,6 @@ from .report import Report
 from .trainable import TrainableTask
 
 WINDOW = 256  # the words that a new model reads at once
-MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
 
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
 
@@ -361,25 +362,16 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             )
         model, tokenizer, labels = load_encoder(folder, precision, TEXTS, self.max_seq_len)
         model.multilabel = bool(labels) and problem == MULTI_LABEL
+        is_indicator = model.multilabel and "indicator" in own_settings(folder.config)
         return FittedClassifier(
-            model=model, tokenizer=tokenizer, labels=labels, source=folder.source
-        )
+            model=model, tokenizer=tokenizer, labels=labels, source=folder.source,
+            columns=len(labels) if is_indicator else 0,
+        )  # fmt: skip
 
     def _files(self, fitted: FittedClassifier) -> Json:
         model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
-        if not fitted.labels or cast(Pooling, model.pooling).mode == "first":
-            problem = MULTI_LABEL if model.multilabel else None
-            return encoder_files(
-                model, tokenizer, fitted.source, TEXTS, fitted.labels, problem_type=problem
-            )
-        warn(
-            "transformers has no head for the mean of the tokens, so this folder is for "
-            "sentence-transformers, whose encode gives the logits. For a classifier that "
-            'transformers opens, fit with pooling="first"'
-        )
-        id2label = dict(enumerate(map(str, fitted.labels)))
-        files = encoder_files(model, tokenizer, fitted.source, id2label=id2label)
-        return files | sentence_files(model, {}, tokenizer.limit, False, True)
+        labels, indicator = fitted.labels, bool(fitted.columns)
+        return classifier_files(model, tokenizer, fitted.source, labels, indicator)
 
 
 def _weighted_examples(
