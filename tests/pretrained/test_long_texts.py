@@ -120,6 +120,19 @@ def test_a_classifier_learns_from_the_end_of_a_text(publish, tmp_path, options, 
         assert_close([twin.predict_proba([text])[0] for text in texts], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_job_on_long_texts_resumes(publish, tmp_path, frozen):
+    options = {"pretrained": str(publish("BertModel")[0]), "pooling": "peak", "epochs": 2, **QUICK}
+    texts, job = ending_in(LABELS[:2], 60), tmp_path / "job"
+    first, second = (
+        TextClassifier(freeze_encoder=frozen, **options).fit(texts, [0, 1], checkpoint=job)
+        for _ in range(2)
+    )
+    assert first.predict_proba(texts).tolist() == second.predict_proba(texts).tolist()
+    with pytest.raises(ValueError, match="another job"):
+        second.fit([texts[0], texts[1] + " cat"], [0, 1], checkpoint=job, warm_start=False)
+
+
 def test_a_head_for_peaks_has_no_published_form(publish, tmp_path):
     model = TextClassifier.from_pretrained(publish("BertModel")[0], epochs=1, **QUICK)
     with pytest.raises(ValueError, match='no place for pooling="peak"'):

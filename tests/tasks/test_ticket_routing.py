@@ -265,6 +265,8 @@ def test_nan_is_never_class_zero():
         (lambda c: c.fit(["a", "b"], 2 * np.eye(2)), "rows of 0 and 1.* row 0"),
         (lambda c: c.fit(["a", "b"], [[0, 2, 0], [1, 0]]), "once"),
         (lambda c: c.fit(["a", "b"], [[], []]), "no text has a label"),
+        (lambda c: c.fit(["a " * 300, "b " * 300], [[], []]), "no text has a label"),
+        (lambda c: c.set_params(pooling="first").fit(["a", "b"], [0, 1]), "published encoder"),
         (lambda c: c.fit(["a", "b"], [0, 1], [1]), "sample_weight has 1"),
         (lambda c: c.fit(["a", "b"], [0, 1], [1, np.nan]), "finite"),
         (lambda c: c.set_params(class_weight={"x": 2}).fit(["a", "b"], [0, 1]), "'x'"),

@@ -140,15 +140,14 @@ class WholeTexts(Model):
 
 
 class _GivenLogits(Model):
-    """What follows the windows' logits, which are its only weights."""
+    """What follows the windows' logits, which it takes for weights."""
 
     def __init__(self, whole: WholeTexts, windows: Windows, logits: Matrix) -> None:
         super().__init__(dtype=logits.dtype)
-        self.logits = Parameter(logits)
-        self._predict = lambda y: whole._scored(whole._of_texts(windows, self.logits.value), y)
+        self.whole, self.windows, self.logits = whole, windows, Parameter(logits)
 
     def _prediction(self, x: Column, y: Column) -> Prediction:
-        return cast(Prediction, self._predict(y))
+        return self.whole._scored(self.whole._of_texts(self.windows, self.logits.value), y)
 
 
 class LinearProbe(WholeTexts):

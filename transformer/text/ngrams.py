@@ -33,7 +33,7 @@ class NgramTokenizer:
 
     def __init__(self, hashes: Sequence[int], limit: int) -> None:
         self.hashes, self.limit = hashes, limit
-        self._ids = {hashed: i for i, hashed in enumerate(hashes)}
+        self._ids = dict(zip(hashes, range(len(hashes)), strict=True))
 
     @classmethod
     def from_json(cls, saved: Json) -> "NgramTokenizer":
@@ -61,7 +61,8 @@ class NgramTokenizer:
                 counts[feature] = counts.get(feature, 0) + count
         kept = counts if len(counts) <= most else dict(counts.most_common(most))
         new = set(_hashes(kept)).difference(self._ids)
-        return NgramTokenizer([*self.hashes, *sorted(new)], self.limit)  # in no order of the texts'
+        # Sorted, they keep no order of the texts. Floats compare faster than such large integers.
+        return NgramTokenizer([*self.hashes, *sorted(new, key=float)], self.limit)
 
     def cut_to(self, limit: int) -> "NgramTokenizer":
         return NgramTokenizer(self.hashes, limit)

@@ -157,8 +157,8 @@ class SubwordTokenizer:
     ) -> Sequence[int]:
         """The same ids for a book, in little memory: in parts, where that makes no difference.
 
-        If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`, which
-        says that no token spans two words.
+        If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`,
+        which says that no token spans two words.
         """
         tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
         seams = [seam for seam, sides in tried if self._is_seamless(sides)]
