@@ -31,7 +31,7 @@ def test_several_labels_weights_and_a_warm_start(publish, frozen, tmp_path):
     assert loaded.predict(TEXTS) == labels
     assert loaded.model.embedding_norm.gamma.value != task.model.embedding_norm.gamma.value
     with pytest.warns(UserWarning, match="warm_start"):
-        loaded.fit(TEXTS, labels, epochs=1)
+        loaded.set_params(pretrained=task.pretrained).fit(TEXTS, labels, epochs=1)
 
 
 def test_scikit_learn_takes_the_classifier_and_the_encoder(publish):
@@ -91,7 +91,6 @@ def test_set_params_that_cannot_read_its_checkpoint_changes_nothing(publish, tmp
     assert encoder.get_params() == params
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
 def test_options_set_after_loading_are_applied(publish, tmp_path):
     folder, options = publish("BertModel")[0], {"max_seq_len": 3, "pooling": "first"}
     encoder, plain = (SentenceEncoder.from_pretrained(folder) for _ in range(2))
@@ -105,13 +104,13 @@ def test_options_set_after_loading_are_applied(publish, tmp_path):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_only_the_needed_part_of_a_long_text_is_read(publish, edit_json, side):
+def test_only_the_needed_part_of_a_text_that_is_cut_is_read(publish, edit_json, side):
     folder = publish("BertModel")[0]
     edit_json(folder / "tokenizer_config.json", truncation_side=side)
-    encoder, words = SentenceEncoder.from_pretrained(folder), "the cat sat, good dog ran. "
+    encoder = SentenceEncoder.from_pretrained(folder, max_seq_len=32)
+    words = "the cat sat, good dog ran. "
     texts = [words * 10, words * 800_000, (words + " " * 300) * 10]
-    with pytest.warns(UserWarning, match="3 of the 3 texts were cut"):
-        vectors = encoder.encode(texts)
+    vectors = encoder.encode(texts)
     assert vectors[0].allclose(vectors[1], atol=1e-5) and vectors[0].allclose(vectors[2], atol=1e-5)
     for endless in (texts[1], "a" + "\u0301" * 100_000):
         assert len(encoder._value.tokenizer._needed(endless)) <= 32_000
@@ -133,7 +132,7 @@ def test_a_start_token_and_an_added_pad_token(
     resave(folder, save)
     edit_json(folder / "tokenizer_config.json", add_bos_token=adds_start)
     expected = recorded(lambda: hf.AutoTokenizer.from_pretrained(folder).encode("the cat[PAD]"))
-    assert TextGenerator.from_pretrained(folder)._prompt_ids("the cat[PAD]") == expected
+    assert TextGenerator.from_pretrained(folder)._prompt("the cat[PAD]").ids == expected
 
 
 def test_odd_texts_are_named(publish):
@@ -146,8 +145,12 @@ def test_odd_texts_are_named(publish):
 
 def test_a_prompt_that_ends_in_a_space(publish):
     generator = TextGenerator.from_pretrained(publish("GPT2LMHeadModel")[0])
-    with pytest.warns(UserWarning, match="ends in a space"):
-        generator.generate("the cat ", 1)
+    assert generator._prompt("the cat ") == (generator._prompt("the cat").ids, True)
+    assert generator._prompt("a\n    ").ids == generator._value.tokenizer.encode(["a\n   "])[0]
+    tokenizer = generator._value.tokenizer
+    logits = generator.model.logits([generator._prompt("the cat").ids])[0, -1]
+    best = max(tokenizer.word_starts, key=logits.__getitem__)
+    assert " " + generator.generate("the cat ", 1, temperature=0) == tokenizer.decode([best])
 
 
 def test_an_absurd_number_of_labels(publish, edit_json):

@@ -14,3 +14,4 @@ from .structure import Contents, place
 from .summary import summary
 from .types import FilePath, IdRows, Json, Label, Lengths, Seed, Weights
 from .values import NotPlainError, decode, encode
+from .wholeness import check_whole

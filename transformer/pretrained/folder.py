@@ -24,8 +24,8 @@ class Folder:
     def __init__(self, name: str, revision: str | None = None, access: Access | None = None):
         self.name, self.path, self._prefix = name, Path(name).expanduser(), PurePosixPath()
         self.source: Json = {}
-        self._repository = None
-        if not self.path.exists():
+        self._repository, self.is_local = None, self.path.exists()
+        if not self.is_local:
             self._repository = Repository(name, revision, access or Access())
             self.path = self._repository.path
         if self.path.is_file():
@@ -57,7 +57,7 @@ class Folder:
         """
         name = str(self._prefix / self._inside(file))
         if self._repository:
-            self._repository.fetch(name)
+            self._repository.fetch(name, insist=surely)
             if surely and name in self._repository.doubtful:
                 raise OSError(
                     f"{self.name}: the cache has no {file}, and the hub cannot be asked for it. "
@@ -65,6 +65,15 @@ class Folder:
                     f"folder, {self._repository.path}"
                 )
         return (self.path / file).is_file()
+
+    def files_in(self, folder: str, suffix: str, usual: str) -> list[str]:
+        """The names of those with that suffix. A hub that gives no list is asked for `usual`."""
+        if self._repository:
+            listed = self._repository.listing(str(self._prefix / folder))
+            for name in [usual] if listed is None else listed:
+                if name.endswith(suffix):
+                    self.has(f"{folder}/{name}")
+        return sorted(f"{folder}/{path.name}" for path in (self.path / folder).glob(f"*{suffix}"))
 
     def settings(self, file: str, kind: type = dict, *, surely: bool = False) -> Any:
         """A JSON file's contents, or with `str` a text file's. They are empty if it is missing."""
@@ -119,3 +128,17 @@ class Folder:
         if missing := [name for name in names if not self.has(name, surely=True)]:
             raise FileNotFoundError(f"{self.name} has no {missing[0]}, which its index names")
         return [self.path / name for name in names]
+
+
+def without_paths(files: Json) -> Json:
+    """Settings name the folders of whoever wrote them, which nothing that we save passes on."""
+
+    def is_path(key: object, value: object) -> bool:
+        return isinstance(value, str) and str(key).endswith(("_path", "_file", "_dir"))
+
+    return {
+        name: {key: value for key, value in file.items() if not is_path(key, value)}
+        if isinstance(file, dict)
+        else file
+        for name, file in files.items()
+    }

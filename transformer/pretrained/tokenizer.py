@@ -4,22 +4,23 @@ that on casing, spaces and special tokens, as they do in `transformers`."""
 from __future__ import annotations
 
 import json
+from pathlib import PurePosixPath
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transformer.core import Json, check_choice, require
 from transformer.text.chat import ChatTemplate
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.subwords import SubwordTokenizer, parsed
+from transformer.text.subwords import SubwordTokenizer, check_ids, parsed
 
 from .families import FAMILIES, family_in
-from .family import Family
+from .family import Family, WriterFamily
 from .folder import Folder
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-CONFIG = "tokenizer_config.json"
+CONFIG, TEMPLATES = "tokenizer_config.json", "additional_chat_templates"
 
 
 class _Class(NamedTuple):
@@ -61,6 +62,9 @@ def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
         folder.settings("special_tokens_map.json")
         folder.settings("added_tokens.json")
     folder.settings("chat_template.jinja", str)
+    if isinstance(family, WriterFamily):
+        for name in folder.files_in(TEMPLATES, ".jinja", usual="tool_use.jinja"):
+            folder.settings(name, str)
     config, kind = _config(folder.source), _class_name(folder.source, family)
     folder.checked(config).require(
         {"auto_map": None, "split_special_tokens": False, "never_split": None}
@@ -106,7 +110,11 @@ def load_encoder_tokenizer(
 
 def restored_encoder_tokenizer(saved: Json, source: Json) -> EncoderTokenizer:
     typed = gives_types(source, family_in(source, FAMILIES)) if source else None
-    return EncoderTokenizer(parsed(saved["subwords"]), typed)
+    backend = parsed(saved["subwords"])
+    cut = backend.truncation or {}
+    return EncoderTokenizer.of(
+        SubwordTokenizer(backend), cut["max_length"], cut["direction"], typed
+    )
 
 
 def gives_types(source: Json, family: Family) -> bool:
@@ -121,7 +129,9 @@ def cleans_up_spaces(source: Json) -> bool:
 
 def chat_template(source: Json) -> ChatTemplate | None:
     config = _config(source)
-    if not (found := source.get("chat_template.jinja") or config.get("chat_template")):
+    files = {PurePosixPath(n).stem: text for n, text in source.items() if n.startswith(TEMPLATES)}
+    files |= {"default": text} if (text := source.get("chat_template.jinja")) else {}
+    if not (found := files or config.get("chat_template")):
         return None
     named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
     tokens = _special_tokens(config, _class_name(source, family_in(source, FAMILIES)))
@@ -161,7 +171,7 @@ def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
 def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
     path = folder.path
     if (path / "tokenizer.json").is_file():
-        return library.Tokenizer.from_file(str(path / "tokenizer.json"))
+        return check_ids(library.Tokenizer.from_file(str(path / "tokenizer.json")))
     if kind in ("GPT2", "Roberta") and (path / "merges.txt").is_file():
         ready = library.ByteLevelBPETokenizer(str(path / "vocab.json"), str(path / "merges.txt"))
     elif _CLASSES[kind].tokens.get("unk") == "[UNK]" and (path / "vocab.txt").is_file():
@@ -172,7 +182,7 @@ def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
             "it needs tokenizer.json, which transformers writes; or for BERT and MPNet, vocab.txt; "
             "or for GPT-2 and RoBERTa, vocab.json and merges.txt"
         )
-    return library.Tokenizer.from_str(ready.to_str())
+    return library.Tokenizer.from_str(check_ids(ready).to_str())
 
 
 def _set_casing_and_spaces(

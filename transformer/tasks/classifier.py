@@ -1,29 +1,30 @@
 """From texts to labels."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import FilePath, Json, Label, check_choice, check_sizes, warn
+from transformer.core import FilePath, Json, Label, check_choice, check_sizes
 from transformer.layers import Linear, Pooling
 from transformer.models.bert import Bert, Head
-from transformer.models.encoder import Transformer
 from transformer.pretrained.encoders import (
-    encoder_files,
+    MULTI_LABEL,
+    classifier_files,
     load_encoder,
     missing_head,
     new_head,
+    own_settings,
     read_labels,
 )
 from transformer.pretrained.family import TEXTS
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import encoder_folder, sentence_files
+from transformer.pretrained.sentences import encoder_folder
+from transformer.text.clues import turn_on_clues
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.inputs import as_texts, as_texts_or_pairs
 from transformer.text.ngrams import NgramTokenizer
 from transformer.training import (
     Column,
@@ -37,39 +38,48 @@ from transformer.training import (
 )
 
 from .classifier_methods import FineTuning, FromScratch, LinearProbing, ngram_classifier
-from .estimator import WeightRouting, not_fitted, tags
-from .fitted import Fitted
-from .labels import class_weights, every_label, label_array, labelled_examples, margins, numbered
+from .estimator import WeightRouting, not_fitted
+from .fitted_classifier import FittedClassifier
+from .labels import (
+    class_weights,
+    every_label,
+    indicator_width,
+    label_array,
+    labelled_examples,
+    margins,
+    numbered,
+    respelled,
+)
 from .report import Report
-from .task import finite
 from .trainable import TrainableTask
 
-NEW_MAX_SEQ_LEN = 256
-MULTI_LABEL = "multi_label_classification"  # a checkpoint's problem_type
+WINDOW = 256  # the words that a new model reads at once
 
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
-FittedClassifier: TypeAlias = Fitted[Transformer, NgramTokenizer | EncoderTokenizer]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     """Learns to label texts, with a small transformer over words and their character n-grams.
 
-    It is a scikit-learn classifier. Only the first `max_seq_len` words and punctuation marks of a
-    text are read, and only the `max_features` most frequent words, n-grams and word pairs are
-    kept. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
+    It is a scikit-learn classifier. A long text is read in windows, unless `max_seq_len` says where
+    to cut it. Its `pooling` is the "mean" of the words, or their "peak" if `fit` finds that long
+    texts turn on one clue each. A `fit` learns its texts' `max_features` most frequent words,
+    n-grams and word pairs. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
     `class_weight` is a dict by label, or "balanced" to make rare labels count as much as others.
 
     With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
     head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
-    default for each of these cases: the head's `pooling` is the "first" token, as in
-    `transformers`, or over a frozen encoder the "mean". Such a model also reads pairs of texts.
+    default for each of these cases: in place of the mean, a tuned encoder's head reads the "first"
+    token, as in `transformers`. Such a model also reads pairs of texts.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
     >>> classifier.predict(["Great!", "so dull"]).tolist()
     ['+', '-']
     """
+
+    _FITTED, _KIND = FittedClassifier, "classifier"
 
     num_layers: int = 1
     d_model: int = 64
@@ -104,7 +114,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     ) -> "TextClassifier":
         """Train afresh, from the published weights, or with `warm_start` from the present ones.
 
-        Labels are all strings or all integers; for several to a text, give each text a list.
+        Labels are all strings or all integers; for several to a text, give each text a list, or a
+        row of 0 and 1 with a column for each label.
         `validation` is a pair (texts, labels), or the fraction of each class to hold out. It is
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
 
@@ -117,26 +128,35 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                 raise ValueError(
                     "lora changes the encoder, and freeze_encoder keeps it; choose one"
                 )
-            columns, method = (
-                _weighted_examples(texts, labels, sample_weight),
-                self._method(warm_start),
-            )
+            method, cut_at = self._method(warm_start), job.choose("cut_at", self.max_seq_len, None)
+            kept = self._fitted if warm_start and self.__sklearn_is_fitted__() else None
+            labels = list(labels) if isinstance(labels, Iterator) else labels
+            columns = kept.columns if kept else indicator_width(labels)
+            texts, rows, weights = _weighted_examples(texts, labels, sample_weight, columns)
+            rows = respelled(rows, kept.labels if kept else ())
             # Split first, so that the vocabulary owes nothing to the texts held out.
-            (texts, labels, weights), held_out = hold_out(
-                columns, validation, job.generator, labelled_examples, columns[1]
+            read = partial(labelled_examples, columns=columns)
+            (texts, rows, weights), held_out = hold_out(
+                (texts, rows, weights), validation, job.generator, read, rows
             )
-            prepare = partial(
-                self._prepared, texts, labels, method, bool(warm_start), job.generator
-            )
-            start = self._start(job, [*texts, *labels], warm_start, lora, prepare)
-            y = numbered(labels, start.labels, start.model.multilabel, "label")
-            held_y = held_out and numbered(
-                held_out[1], start.labels, start.model.multilabel, "validation label"
-            )
-            part, x = method.trained_part(
-                start.model, _encoded(start, texts + (held_out[0] if held_out else []))
-            )
-            objective, weights = self._objective(start, labels, y, weights, method.margin)
+
+            def prepare(base: FittedClassifier | None) -> FittedClassifier:
+                if not (warm_start and base and base.labels):
+                    pooling = self._pooling(texts, rows, cut_at) or method.pooling
+                    base = self._with_new_head(base, rows, columns, pooling, job.generator)
+                    base = replace(base, span=method.span if pooling == "peak" else 0)
+                return base.with_words(texts, self.max_features, cut_at)
+
+            start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
+            rows, several = respelled(rows, start.labels), start.model.multilabel
+            y = numbered(rows, start.labels, several, "label")
+            held_y = held_out and numbered(held_out[1], start.labels, several, "validation label")
+            x = start.encode(texts + (held_out[0] if held_out else []), cut_at)
+            part, x = method.trained_part(start.model, x, start.span)
+            objective, weights = self._objective(start, rows, y, weights, method.margin)
+            if job.saved is None and not kept:
+                data = x[: len(y)], y, weights
+                method.start_head(start.model, start.span, data, objective)
             batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
             epochs, rate = self._schedule(
                 job, epochs, lora, method.defaults(start.model), batches.count
@@ -157,9 +177,16 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         """An ndarray of the likeliest labels, with `unknown` for each that is below `threshold`.
 
         With several labels, each text gets the list of those that reach `threshold`, 0.5 by
-        default; if that is none, and `unknown` is given, the list holds it.
+        default; if that is none, and `unknown` is given, the list holds it. If it was trained on
+        rows of 0 and 1, it gives an ndarray of those.
         """
-        return self._predict(texts, threshold, unknown)[0]
+        labels = self._predict(texts, threshold, unknown)[0]
+        if not (columns := self._value.columns):
+            return labels
+        if unknown is not None:
+            raise ValueError("rows of 0 and 1 have no place for unknown; a row of zeros says that")
+        marks = [[column in row for column in range(columns)] for row in labels]
+        return to_numpy(marks, int).reshape(-1, columns)
 
     def _predict(
         self, texts: Iterable[str], threshold: float | None = None, unknown: object = None
@@ -195,8 +222,10 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         sample_weight: Iterable[float] | None = None,
     ) -> float:
         """The share of the texts that get their label, or exactly their set of labels."""
-        texts, labels, weights = _weighted_examples(texts, labels, sample_weight)
-        pairs = zip(labels, self._answers(texts, labels), strict=True)
+        texts, labels, weights = _weighted_examples(
+            texts, labels, sample_weight, self._with_head().columns
+        )
+        pairs = zip(*self._compared(texts, labels), strict=True)
         right = [
             {*true} == {*given} if isinstance(true, list) else true == given
             for true, given in pairs
@@ -207,21 +236,24 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def report(self, texts: Iterable[str], labels: Labels, **options: Any) -> Report:
         """Precision, recall, F1 and the confusion matrix, to print or plot. It takes `predict`'s
         `threshold` and `unknown`."""
-        texts, labels = labelled_examples(texts, labels)
-        predicted = self._answers(texts, labels, **options)
-        return Report(self.classes_.tolist(), labels, predicted)
+        examples = labelled_examples(texts, labels, columns=self._with_head().columns)
+        return Report(self.classes_.tolist(), *self._compared(*examples, **options))
 
     def attention_weights(self, text: str) -> tuple[list[str], list[Matrix]]:
         """The words that were read, and for each layer a (heads, words, words) Matrix."""
-        fitted = self._value
-        (row,) = _encoded(fitted, as_texts([text], name="text"))
-        return fitted.tokenizer.words(text), fitted.model.attention_weights(row)
+        return self._value.attention_weights(text, self.max_seq_len)
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._fitted and self._fitted.labels)
 
-    def __sklearn_tags__(self) -> object:
-        return tags("classifier")
+    def save_pretrained(self, folder: FilePath) -> None:
+        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open."""
+        if self._value.span and self._value.source:
+            raise ValueError(
+                'a checkpoint has no place for pooling="peak", with which this was trained; use '
+                'save, or fit again with pooling="first"'
+            )
+        super().save_pretrained(folder)
 
     def _with_head(self) -> FittedClassifier:
         if not (fitted := self._value).labels:
@@ -230,62 +262,63 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
 
     def _probabilities(self, texts: Iterable[str]) -> Matrix:
         """With the columns of `classes_`."""
-        fitted = self._with_head()
-        model, rows, labels = fitted.model, _encoded(fitted, texts), fitted.labels
-        probs = (
-            model._probabilities(model.score(rows))
-            if isinstance(model, Bert)
-            else model.predict(rows)
-        )
-        return finite(probs).take(sorted(range(len(labels)), key=labels.__getitem__), axis=1)
+        return self._with_head().probabilities(texts, self.max_seq_len)
 
-    def _answers(self, texts: list[str], labels: list[Any], **options: Any) -> list[Any]:
-        """`predict` as a list, once these labels are known to be comparable with it."""
-        predicted, ours = self.predict(texts, **options), self.classes_.tolist()[0]
-        theirs = next(iter(every_label(labels)), ours)
-        if isinstance(labels[0], list) != isinstance(predicted, list):
-            ours, theirs = [ours] if isinstance(predicted, list) else ours, labels[0]
-        elif isinstance(theirs, str) == isinstance(ours, str):
-            return predicted if isinstance(predicted, list) else list(predicted.tolist())
-        raise TypeError(f"the labels are like {theirs!r}, but it was trained on ones like {ours!r}")
+    def _compared(
+        self, texts: list[str], labels: list[Any], **options: Any
+    ) -> tuple[list[Any], list[Any]]:
+        """The true labels, spelled as the classes are, and the predicted ones."""
+        fitted, is_list = self._with_head(), isinstance(labels[0], list)
+        if is_list != fitted.model.multilabel:
+            ours = fitted.labels[0] if is_list else fitted.labels[:1]
+            raise TypeError(
+                f"the labels are like {labels[0]!r}, but it was trained on ones like {ours!r}"
+            )
+        predicted = self._predict(texts, **options)[0]
+        fallback = [] if options.get("unknown") is None else [options["unknown"]]
+        true = respelled(labels, [*fitted.labels, *fallback], allow_new=True)
+        return true, predicted if isinstance(predicted, list) else predicted.tolist()
 
     def _method(self, warm_start: bool | None) -> FromScratch:
         if warm_start and self._fitted is not None:
             has_encoder = isinstance(self._fitted.model, Bert)
         else:
             has_encoder = self.pretrained is not None
-        for name in ("freeze_encoder", "pooling"):
-            if getattr(self, name) and not has_encoder:
-                raise ValueError(f"{name} is for a published encoder; see from_pretrained")
+        if not has_encoder and (self.freeze_encoder or self.pooling == "first"):
+            name = "freeze_encoder" if self.freeze_encoder else 'pooling="first"'
+            raise ValueError(f"{name} is for a published encoder; see from_pretrained")
         return (
             LinearProbing if self.freeze_encoder else FineTuning if has_encoder else FromScratch
         )()
 
-    def _prepared(
+    def _pooling(self, texts: list[Any], labels: list[Any], cut_at: int | None) -> str | None:
+        """The one that was asked for, or that long texts call for."""
+        if self.pooling or cut_at:
+            return self.pooling
+        joined = [text if isinstance(text, str) else " ".join(text) for text in texts]
+        listed = [own if isinstance(own, list) else [own] for own in labels]
+        return "peak" if turn_on_clues(joined, listed, WINDOW) else None
+
+    def _with_new_head(
         self,
-        texts: list[str],
-        labels: list[Any],
-        method: FromScratch,
-        warm_start: bool,
-        seed: Generator,
         base: FittedClassifier | None,
+        labels: list[Any],
+        columns: int,
+        pooling: str,
+        seed: Generator,
     ) -> FittedClassifier:
-        """The base as it is, to go on; or with a new head; or with no base, a new model."""
-        if warm_start and base is not None and base.labels:
-            return base
-        classes, several = sorted(set(every_label(labels))), isinstance(labels[0], list)
+        """For these labels, or an indicator's `columns`. With no base, the whole model is new."""
+        classes: list[Label] = sorted(range(columns) or set(every_label(labels)))
+        several = isinstance(labels[0], list)
         if len(classes) < 2 - several:
             cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
             raise ValueError(f"{cause}: a single class leaves no choice")
         if base is None:
-            limit = self.max_seq_len or NEW_MAX_SEQ_LEN
-            tokenizer = NgramTokenizer.learn(as_texts(texts), self.max_features, limit)
-            if not tokenizer.features:
-                raise ValueError("every text is empty, so there is nothing to learn from")
-            sizes = len(tokenizer.features), limit, len(classes)
-            model = ngram_classifier(self.get_params(), *sizes, several, seed)
-            return Fitted(model=model, tokenizer=tokenizer, labels=classes)
-        if (self.pooling or method.pooling) == "mean":
+            limit = min(self.max_seq_len or WINDOW, WINDOW)
+            model = ngram_classifier(self.get_params(), WINDOW, len(classes), several, seed)
+            base = FittedClassifier(model=model, tokenizer=NgramTokenizer([], limit))
+            return replace(base, labels=classes, columns=columns)
+        if pooling != "first":
             head = Head(
                 Pooling(), Linear(base.model.d_model, len(classes), seed=seed), len(classes)
             )
@@ -294,7 +327,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             head = new_head(base.source, TEXTS, len(classes), seed)
         cast(Bert, base.model).set_head(head)
         base.model.multilabel = several
-        return replace(base, labels=classes)
+        return replace(base, labels=classes, columns=columns)
 
     def _objective(
         self,
@@ -316,7 +349,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def _check_options(self) -> None:
         super()._check_options()
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
-        check_choice("pooling", self.pooling or "mean", ("first", "mean"))
+        check_choice("pooling", self.pooling or "mean", ("first", "mean", "peak"))
 
     def _read(self, folder: Folder, precision: str) -> FittedClassifier:
         folder = encoder_folder(folder)
@@ -329,36 +362,22 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             )
         model, tokenizer, labels = load_encoder(folder, precision, TEXTS, self.max_seq_len)
         model.multilabel = bool(labels) and problem == MULTI_LABEL
-        return Fitted(model=model, tokenizer=tokenizer, labels=labels, source=folder.source)
+        is_indicator = model.multilabel and "indicator" in own_settings(folder.config)
+        return FittedClassifier(
+            model=model, tokenizer=tokenizer, labels=labels, source=folder.source,
+            columns=len(labels) if is_indicator else 0,
+        )  # fmt: skip
 
     def _files(self, fitted: FittedClassifier) -> Json:
         model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
-        if not fitted.labels or cast(Pooling, model.pooling).mode == "first":
-            problem = MULTI_LABEL if model.multilabel else None
-            return encoder_files(
-                model, tokenizer, fitted.source, TEXTS, fitted.labels, problem_type=problem
-            )
-        warn(
-            "transformers has no head for the mean of the tokens, so this folder is for "
-            "sentence-transformers, whose encode gives the logits. For a classifier that "
-            'transformers opens, fit with pooling="first"'
-        )
-        id2label = dict(enumerate(map(str, fitted.labels)))
-        files = encoder_files(model, tokenizer, fitted.source, id2label=id2label)
-        return files | sentence_files(model, {}, tokenizer.limit, False, True)
-
-
-def _encoded(fitted: FittedClassifier, texts: Iterable[object]) -> list[Any]:
-    """Only a published encoder reads pairs."""
-    if isinstance(fitted.tokenizer, EncoderTokenizer):
-        return fitted.tokenizer.encode(as_texts_or_pairs(texts))
-    return fitted.tokenizer.encode(as_texts(texts))
+        labels, indicator = fitted.labels, bool(fitted.columns)
+        return classifier_files(model, tokenizer, fitted.source, labels, indicator)
 
 
 def _weighted_examples(
-    texts: Iterable[str], labels: Labels, weights: Iterable[float] | None
+    texts: Iterable[str], labels: Labels, weights: Iterable[float] | None, columns: int
 ) -> tuple[list[str], list[Any], list[float] | None]:
-    texts, rows = labelled_examples(texts, labels)
+    texts, rows = labelled_examples(texts, labels, columns=columns)
     if weights is not None:
         weights = paired_rows(rows, weights, ("labels", "sample_weight"))[1]
     return texts, rows, weights

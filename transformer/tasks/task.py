@@ -15,6 +15,7 @@ from transformer.core import (
     Module,
     check_precision,
     check_sizes,
+    check_whole,
     checkpoint,
     decode,
     encode,
@@ -23,7 +24,7 @@ from transformer.core import (
 )
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.hub import Access
-from transformer.pretrained.writing import write_folder
+from transformer.pretrained.saving import write_folder
 from transformer.training import History, Model
 
 from .estimator import Estimator, not_fitted
@@ -31,6 +32,8 @@ from .fitted import Fitted, Savable, restored_tokenizer
 
 Same = TypeVar("Same", bound="Task[Any]")
 Value = TypeVar("Value", bound=Fitted[Model, Savable])
+
+LOCAL_FOLDER = "<a local folder>"  # what a file has for `pretrained`, in place of a path
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -98,11 +101,19 @@ class Task(Estimator, Generic[Value]):
 
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
+        check_whole(self.model)
         checkpoint.save(self.model, path, {"task": self._description(self._value)})
 
     def save_pretrained(self, folder: FilePath) -> None:
-        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open."""
-        write_folder(folder, self._files(self._with_source(self._value)))
+        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open.
+
+        It replaces an older checkpoint as a whole, unless that has more digits than this model.
+        """
+        check_whole(self.model)
+        weights = (parameter.stored for parameter in self.model.parameters().values())
+        held = {self.precision, *(getattr(each, "precision", None) for each in weights)}
+        coarsest = next(name for name in reversed(nn.PRECISIONS) if name in held)
+        write_folder(folder, self._files(self._with_source(self._value)), coarsest)
 
     # What each task says for itself.
 
@@ -120,17 +131,11 @@ class Task(Estimator, Generic[Value]):
         """To those of its model options that have changed, but for the precision."""
         if "max_seq_len" not in changed:
             return fitted
-        limit = min(self._checked_max_seq_len(fitted), cast(Any, fitted.model).max_seq_len)
-        return replace(fitted, tokenizer=cast(Any, fitted.tokenizer).cut_to(limit))
-
-    def _checked_max_seq_len(self, fitted: Value) -> int:
-        longest = getattr(fitted.model, "max_seq_len", None) or self.max_seq_len or 0
-        if (limit := self.max_seq_len or longest) > longest and not self.pretrained:
-            raise ValueError(
-                f"max_seq_len was {longest} when this model was trained, and cannot be raised for "
-                f"it; make a new {type(self).__name__}"
-            )
-        return limit
+        longest = cast(Any, fitted.model).max_seq_len
+        return replace(
+            fitted,
+            tokenizer=cast(Any, fitted.tokenizer).cut_to(min(self.max_seq_len or longest, longest)),
+        )
 
     # Loading
 
@@ -145,8 +150,15 @@ class Task(Estimator, Generic[Value]):
         self._check_options()
         if self.pretrained is None:
             raise ValueError(f"this {type(self).__name__} needs a checkpoint; see from_pretrained")
+        if self.pretrained == LOCAL_FOLDER:
+            raise ValueError(
+                "this needs the folder that the model began as, whose path is not saved; name it "
+                "by set_params(pretrained=folder), or go on from the present weights with "
+                "warm_start=True"
+            )
         folder = Folder(os.fspath(self.pretrained), self.revision, self._access)
-        return replace(self._read(folder, precision), is_published=True)
+        hub_name = None if folder.is_local else self.pretrained
+        return replace(self._read(folder, precision), is_published=True, hub_name=hub_name)
 
     def _with_source(self, fitted: Value) -> Value:
         """The checkpoint is read again if its settings were not kept."""
@@ -167,12 +179,13 @@ class Task(Estimator, Generic[Value]):
         needs_checkpoint = regains_digits or any(
             name in ("pretrained", "revision") or getattr(self, name) is None for name in changed
         )
-        if fitted.is_published and needs_checkpoint and self.pretrained is not None:
+        if fitted.is_published and needs_checkpoint and self.pretrained not in (None, LOCAL_FOLDER):
             return self._published(self.precision)
         if nn.PRECISIONS.index(self.precision) < nn.PRECISIONS.index(precision):
             raise ValueError(
                 f"precision cannot become {self.precision}: the weights were rounded to "
-                f"{precision}, and their other digits are gone; use an unrounded model"
+                f"{precision}, and their other digits are gone; load an unrounded model, or make "
+                f"a new {type(self).__name__} to train afresh"
             )
         if "precision" in changed:
             fitted = replace(fitted, model=copy.deepcopy(fitted.model).pack(self.precision))
@@ -187,9 +200,13 @@ class Task(Estimator, Generic[Value]):
             params["class_weight"] = dict(params["class_weight"])
         if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
             params.pop("seed", None)
+        params["pretrained"] = self._saved_name(fitted)
         params = {name: encode(value) for name, value in params.items()}
         decode(list(params.values()))  # refuses now what could not be loaded later
         return name_of(type(self)) | {"params": params, "fitted": fitted.to_json()}
+
+    def _saved_name(self, fitted: Value) -> str | None:
+        return self.pretrained if self.pretrained in (None, fitted.hub_name) else LOCAL_FOLDER
 
     def _restore(self, model: Module, saved: Json) -> Value:
         if not isinstance(model, Model):
@@ -211,21 +228,28 @@ class Task(Estimator, Generic[Value]):
 
     def __sklearn_clone__(self: Same) -> Same:
         clone = type(self)(**copy.deepcopy(self.get_params()))
-        kept = vars(self).keys() & {"_access", "_metadata_request"}
+        kept = vars(self).keys() & {"_access", "_metadata_request", "_sklearn_output_config"}
         vars(clone).update({name: copy.deepcopy(vars(self)[name]) for name in kept})
         return clone
 
-    def __deepcopy__(self: Same, memo: dict[int, object]) -> Same:
+    def __copy__(self: Same) -> Same:
         duplicate = object.__new__(type(self))
-        kept = {name: value for name, value in vars(self).items() if name not in self._CACHES}
-        vars(duplicate).update(copy.deepcopy(kept, memo))
+        vars(duplicate).update({n: each for n, each in vars(self).items() if n not in self._CACHES})
+        return duplicate
+
+    def __deepcopy__(self: Same, memo: dict[int, object]) -> Same:
+        duplicate = copy.copy(self)
+        vars(duplicate).update(copy.deepcopy(vars(duplicate), memo))
         return duplicate
 
     def __getstate__(self) -> Json:
+        """Only a task with no model keeps its paths: a worker process has yet to load it."""
         hidden, fitted = ("_fitted", "_access", *self._CACHES), self._fitted
         state: Json = {"attributes": {n: each for n, each in vars(self).items() if n not in hidden}}
-        state["access"] = self._access.cache_dir, self._access.local_files_only
-        state |= {"model": fitted.model, "fitted": fitted.to_json()} if fitted else {}
+        state["access"] = None if fitted else self._access.cache_dir, self._access.local_files_only
+        if fitted:
+            state["attributes"]["pretrained"] = self._saved_name(fitted)
+            state |= {"model": fitted.model, "fitted": fitted.to_json()}
         return migrations.stamped(state)
 
     def __setstate__(self, state: Json) -> None:

@@ -1,10 +1,11 @@
 """From texts to the entities that they name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from fwmatrix import Generator, Matrix, concatenate, nn
-from transformer.core import FilePath, Json, warn
+from transformer.core import FilePath, Json
+from transformer.models.long_texts import Windows
 from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.family import TOKENS
 from transformer.text.encoder_tokenizer import EncoderTokenizer
@@ -12,16 +13,16 @@ from transformer.text.entities import (
     OUTSIDE,
     Entity,
     Span,
-    Window,
     Word,
     as_spans,
     entities,
     ids_and_words,
     split_tag,
     tags_of,
-    windows,
 )
 from transformer.text.inputs import as_unicode
+from transformer.text.labels import Label, known_spellings, label_key, usual_spellings
+from transformer.text.windows import Window, windows
 from transformer.training import UNSCORED, Objective, Rows, hold_out, paired_rows
 
 from .encoder_task import EncoderTask, FittedEncoder, with_new_head
@@ -69,17 +70,22 @@ class TokenClassifier(EncoderTask):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             sides = hold_out(_annotated(texts, entities), validation, job.generator, _annotated)
-            labels = {span.label for side in sides if side for row in side[1] for span in row}
+            labels = [span.label for side in sides if side for row in side[1] for span in row]
             prepare = partial(self._prepared, labels, bool(warm_start), job.generator)
             start = self._start(job, sides[0], warm_start, lora, prepare)
-            rows = [side and _tagged(start, *side) for side in sides]
-            self._tune(job, start, rows, epochs, lora, Objective())
+            spellings = known_spellings(labels, _classes(start))
+            rows = [
+                side and _tagged(start, side[0], _respelled(side[1], spellings)) for side in sides
+            ]
+            self._tune(job, start, start.model, rows, epochs, lora, Objective())
         return self
 
     def score(self, texts: Iterable[str], entities: Iterable[object]) -> float:
         """F1 over the entities. One is right if its start, end and label all are."""
         listed, spans = _annotated(texts, entities)
-        true = {(row, span) for row, own in enumerate(spans) for span in own}
+        labels = [span.label for own in spans for span in own]
+        spellings = known_spellings(labels, _classes(self._with_head()), allow_new=True)
+        true = {(row, span) for row, own in enumerate(_respelled(spans, spellings)) for span in own}
         found = {
             (row, Span(each["start"], each["end"], each["label"]))
             for row, own in enumerate(self.predict(listed))
@@ -88,28 +94,40 @@ class TokenClassifier(EncoderTask):
         return 2 * len(true & found) / (len(true) + len(found)) if true or found else 1.0
 
     def _prepared(
-        self, labels: set[str], warm_start: bool, seed: Generator, base: FittedEncoder | None
+        self, labels: list[str], warm_start: bool, seed: Generator, base: FittedEncoder | None
     ) -> FittedEncoder:
         base = self._required(base)
-        known = {split_tag(str(tag))[1] for tag in base.labels}
-        if not (missing := (labels | {OUTSIDE}) - known):
+        known = set(map(label_key, _classes(base)))
+        missing = {label for label in labels if label_key(label) not in known}
+        if not missing and OUTSIDE in base.labels:
             return base
-        if warm_start and known:
+        if warm_start and base.labels:
             raise ValueError(
-                f"warm_start keeps the head, which has no tag for {min(missing)!r}; fit without it"
+                f"warm_start keeps the head, which has no tag for {min(missing or [OUTSIDE])!r}; "
+                "fit without it"
             )
         if not labels:
             raise ValueError("no text has an entity, so there is nothing to learn")
-        tags = [f"{place}-{label}" for label in sorted(labels) for place in "BI"]
+        classes = sorted(set(usual_spellings(labels).values()))
+        tags = [f"{place}-{label}" for label in classes for place in "BI"]
         return with_new_head(base, TOKENS, [OUTSIDE, *tags], seed)
 
     def _files(self, fitted: FittedEncoder) -> Json:
         return encoder_files(fitted.model, fitted.tokenizer, fitted.source, TOKENS, fitted.labels)
 
 
+def _classes(fitted: FittedEncoder) -> list[str]:
+    """The labels that its tags stand for."""
+    return sorted({split_tag(str(tag))[1] for tag in fitted.labels if tag != OUTSIDE})
+
+
+def _respelled(spans: list[list[Span]], spellings: Mapping[Label, Label]) -> list[list[Span]]:
+    return [[span._replace(label=str(spellings[span.label])) for span in own] for own in spans]
+
+
 def _entities(fitted: FittedEncoder, texts: list[str]) -> Iterator[list[Entity]]:
     read = [_cut(fitted.tokenizer, text) for text in texts]
-    logits = finite(fitted.model.score([row for _, rows in read for _, row in rows]))
+    logits = finite(Windows(row for _, rows in read for _, row in rows).run(fitted.model._logits))
     start = len(fitted.tokenizer.uncut.prefix_ids)  # of a window's own text, among the logits
     for text, (words, rows) in zip(texts, read, strict=True):
         parts = [Matrix.zeros(0, len(fitted.labels), dtype=logits.dtype)]
@@ -133,13 +151,12 @@ def _cut(
 
 def _tagged(fitted: FittedEncoder, texts: list[str], spans: list[list[Span]]) -> Rows:
     """Each word is scored once, at its first token."""
-    x, y, widened = [], [], 0
+    x, y = [], []
     known, skipped = list(map(str, fitted.labels)), len(fitted.tokenizer.uncut.prefix_ids)
-    for text, own_spans in zip(texts, spans, strict=True):
+    for number, (text, own_spans) in enumerate(zip(texts, spans, strict=True)):
         words, rows = _cut(fitted.tokenizer, text)
-        tags, inexact = tags_of(words, own_spans, known)
+        tags = tags_of(words, own_spans, known, number)
         by_token = {word.token: known.index(tag) for word, tag in zip(words, tags, strict=True)}
-        widened += inexact
         for (whole, own), row in rows:
             places = range(whole.start - skipped, whole.start - skipped + len(row))
             if any(place in by_token for place in own):
@@ -147,8 +164,6 @@ def _tagged(fitted: FittedEncoder, texts: list[str], spans: list[list[Span]]) ->
                 y.append([by_token.get(i, UNSCORED) if i in own else UNSCORED for i in places])
     if not x:
         raise ValueError("every text is empty")
-    if widened:
-        warn(f"{widened} entities begin or end inside a word, and were widened to whole words")
     return x, y
 
 

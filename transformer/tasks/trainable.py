@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transformer.core import Contents, FilePath, Seed, build, check_sizes, given, warn
+from transformer.core import Contents, FilePath, Seed, build, check_sizes, check_whole, given, warn
 from transformer.layers import Dropout, add_adapters, merge_adapters, sharing_weights
 from transformer.training import Job, Loop, Model, Plan, fingerprint
 
@@ -50,7 +50,8 @@ class TrainableTask(Task[Value]):
         check_sizes(**given(lora=lora))
         if job.is_shared:
             params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
-            job.require(params | {"lora": str(lora), "text data": fingerprint.digest(data)})
+            params |= {"pretrained": fingerprint.digest([params["pretrained"]]), "lora": str(lora)}
+            job.require(params | {"text or label data": fingerprint.digest(data)})
         if job.saved is not None:
             return self._restore(build(job.saved), job.saved.sections["task"]["fitted"])
         base = self._base(warm_start, copy.deepcopy if lora is None else sharing_weights)
@@ -59,9 +60,17 @@ class TrainableTask(Task[Value]):
         for part in Contents(base.model).modules.values() if base else ():
             if isinstance(part, Dropout):
                 vars(part).update(vars(Dropout(self.dropout, seed=job.generator)))
+        earlier = set(base.model.parameters().values() if base else ())
         fitted = prepare(base)
-        if lora is not None:
-            add_adapters(fitted.model, lora, job.generator, trains_head=bool(fitted.labels))
+        if lora is not None:  # a head for labels is trained too, as is whatever is new
+            contents = Contents(fitted.model)
+            trained = set(contents.parameters.values()) - earlier
+            add_adapters(
+                fitted.model,
+                lora,
+                job.generator,
+                trained | (contents.of_heads() if fitted.labels else set()),
+            )
         return fitted
 
     def _base(self, warm_start: bool | None, duplicate: Callable[[Model], Model]) -> Value | None:
@@ -86,7 +95,9 @@ class TrainableTask(Task[Value]):
         return epochs, job.choose("lr", self.lr, usual.lr if lora is None else LORA_RATE)
 
     def _train(self, job: Job, start: Value, plan: Plan, part: Model | None = None) -> None:
-        """Trains `part`, or else all of the model. After Ctrl-C the task has the model so far."""
+        """Trains `part`, or else all of the model. A signal leaves the task the model so far."""
+        if job.path is not None:  # the job will resume from that file alone
+            check_whole(start.model)
         loop = Loop(part or start.model, plan, job, start.model, lambda: self._description(fitted))
         fitted = replace(start, history=loop.history, is_published=False, was_loaded=False)
         interrupt: BaseException | None = None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, cast
 
 from transformer.core import Json, require
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 BYTES = 256
 _BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
+_PART = 100  # the fewest characters in a part of a long text
+# Where a text might be parted, and an example of the two sides.
+_AFTER_LINE = r"(?<=\S\n)(?=\S)", ("a\n", "b")
+_BETWEEN_WORDS = r"(?<=\w)(?= \w)", ("a", " b")
 
 
 class SubwordTokenizer:
@@ -33,6 +38,7 @@ class SubwordTokenizer:
         # The bytes that follow a vocabulary of characters are only for reading unseen ones.
         spare_bytes = tokenizer.token_to_id("<0x00>") == self.size - BYTES
         self.writable = self.size - BYTES * spare_bytes
+        self._spelled: dict[str, bool] = {}
 
     @property
     def joins_spaces(self) -> bool:
@@ -45,6 +51,53 @@ class SubwordTokenizer:
         encoding = self.backend.encode("a")
         own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
         return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else (encoding.ids, [])
+
+    def template(self, texts: int) -> list[tuple[int | None, int, int]]:
+        """What a row of one text or of two is made of, as (side, id, type). A special token's side
+        is None, and a whole text stands as one entry."""
+        encoding = self.backend.encode("a", "a" if texts == 2 else None)
+        entries = zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True)
+        runs = (list(run) for _, run in groupby(entries, key=lambda entry: entry[0]))
+        return [entry for run in runs for entry in (run if run[0][0] is None else run[:1])]
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        model = self.backend.model
+        if isinstance(model, require("tokenizers").models.Unigram):  # which does not tell
+            return cast("int | None", json.loads(self.backend.to_str())["model"]["unk_id"])
+        return self.backend.token_to_id(getattr(model, "unk_token", None) or "")
+
+    def check_known(self, texts: str | Sequence[str], name: str) -> None:
+        """A model that writes would lose each character for which it has no token."""
+        for row, text in enumerate([texts] if isinstance(texts, str) else texts):
+            if all(map(self._can_spell, set(text))):
+                continue
+            for token in self.backend.get_added_tokens_decoder().values():  # such as <extra_id_0>
+                text = text.replace(token.content, "")
+            if first := next((c for c in normalized("NFC", text) if not self._can_spell(c)), ""):
+                place = f"row {row} of the {name} (counting from 0)"
+                raise ValueError(
+                    f"{f'the {name}' if isinstance(texts, str) else place} has {first!r}, for "
+                    "which this model has no token, so it would be lost; replace it, or use "
+                    "another model"
+                )
+
+    def _can_spell(self, character: str) -> bool:
+        """A tokenizer with no unknown token drops what it lacks, be that only one of the bytes."""
+        if character not in self._spelled:
+            ids, without = (self.backend.encode(f"a{c}a").ids for c in (character, ""))
+            text = self.decode(ids)
+            is_unknown = self.unknown_id in ids and self.unknown_id not in without
+            is_lost = text == self.decode(without) or _BROKEN in text.replace(character, "")
+            self._spelled[character] = not (is_unknown or is_lost)
+        return self._spelled[character]
+
+    @cached_property
+    def word_starts(self) -> list[int]:
+        """The tokens that begin with a space."""
+        texts = self.backend.decode_batch([[*self._letter, i] for i in range(self.size)])
+        skipped = len(self.decode(self._letter))
+        return [i for i, text in enumerate(texts) if text.startswith(" ", skipped)]
 
     @property
     def prefix_ids(self) -> list[int]:
@@ -76,10 +129,10 @@ class SubwordTokenizer:
         return cls(tokenizer)
 
     @classmethod
-    def of_characters(cls, text: str) -> SubwordTokenizer:
-        """A piece for each character of the text. Any other is spelled in its bytes."""
+    def of_characters(cls, text: str, also: Iterable[str] = ()) -> SubwordTokenizer:
+        """A piece for each of these characters. Any other is spelled in its bytes."""
         library = require("tokenizers")
-        characters = sorted(set(normalized("NFC", text)))
+        characters = sorted({*normalized("NFC", text), *also})
         names = [*characters, *(f"<0x{byte:02X}>" for byte in range(BYTES))]
         model = library.models.BPE(
             {name: i for i, name in enumerate(names)}, [], byte_fallback=True
@@ -99,17 +152,25 @@ class SubwordTokenizer:
     def encode(self, texts: list[str], *, special_tokens: bool = False) -> list[list[int]]:
         return [encoding.ids for encoding in encodings(self.backend, texts, special_tokens)]
 
-    def encode_long(self, text: str, *, prefixed: bool = False) -> Sequence[int]:
-        """The same ids for a book, in little memory: by lines, where that makes no difference.
+    def encode_long(
+        self, text: str, *, prefixed: bool = False, by_words: bool = False
+    ) -> Sequence[int]:
+        """The same ids for a book, in little memory: in parts, where that makes no difference.
 
-        If they are `prefixed`, they follow the `prefix_ids`.
+        If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`,
+        which says that no token spans two words.
         """
-        whole, first, second = self.encode(["a\nb", "a\n", "b"])
-        parts = re.split(r"(?<=\S\n)(?=\S)", text) if whole == first + second else [text]
+        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
+        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
+        parts = re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
         ids = array("i", self.prefix_ids if prefixed else [])
         for encoding in encodings(self.backend, parts, False):
             ids.extend(encoding.ids)
         return ids
+
+    def _is_seamless(self, sides: tuple[str, str]) -> bool:
+        whole, first, second = self.encode(["".join(sides), *sides])
+        return whole == first + second
 
     def decode(self, ids: list[int]) -> str:
         """Ids beyond the vocabulary are left out."""
@@ -119,17 +180,19 @@ class SubwordTokenizer:
         """The text, a whole number of characters at a time.
 
         A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
-        decoded after a letter, which is then taken off.
+        decoded after a letter.
         """
-        before, pending, text = self._letter if runs_on else [], [], ""
+        start, before = require("tokenizers.decoders").DecodeStream, self._letter * runs_on
+        stream, pending = start(before, True), list[int]()
         for each in ids:
             pending.append(each)
-            text = self.decode(before + pending)[len(self.decode(before)) :]
-            if text and not text.endswith(_BROKEN):
+            if text := stream.step(self.backend, each):
+                # One stream for all would raise where a stray byte spoils a byte that it has given.
+                stream, before, pending = start(self._letter, True), self._letter, []
                 yield text
-                before, pending, text = self._letter, [], ""
-        if text := text.rstrip(_BROKEN):
-            yield text
+        # It holds back all that ends in half of a character.
+        if rest := self.decode(before + pending)[len(self.decode(before)) :].rstrip(_BROKEN):
+            yield rest
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
@@ -157,9 +220,17 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 def parsed(text: str) -> Tokenizer:
     library = require("tokenizers")
     try:
-        return cast("Tokenizer", library.Tokenizer.from_str(text))
+        return check_ids(library.Tokenizer.from_str(text))
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"its tokenizer cannot be read: {error}") from None
+
+
+def check_ids(tokenizer: Tokenizer) -> Tokenizer:
+    """To copy or save a vocabulary, the library counts up to its highest id, and lists the gaps."""
+    ids = tokenizer.get_vocab(with_added_tokens=False).values()
+    if (highest := max(ids, default=0)) > len(ids) + 1_000_000:
+        raise ValueError(f"it has {len(ids):,} tokens, but one has the id {highest:,}")
+    return tokenizer
 
 
 def encodings(

@@ -1,7 +1,6 @@
 """One call of `fit`: its seed, its checkpoint, and the processes that share it."""
 
 import errno
-import glob
 import os
 import shutil
 import time
@@ -79,10 +78,10 @@ class Job:
             )
 
     def check_room(self, size: int) -> None:
-        """For a checkpoint of that many bytes, and the next one beside it."""
+        """For the checkpoint to grow to that many bytes, and for the next one beside it."""
         if self.path is None or self.processes.rank:
             return
-        needed = 2 * size - (self.path.stat().st_size if self.saved else 0)
+        needed = 2 * size - self.path.stat().st_size
         free = shutil.disk_usage(self.path.resolve().parent).free
         if free < needed:
             cause = (
@@ -93,11 +92,8 @@ class Job:
     def _read(self) -> checkpoint.Checkpoint | None:
         if self.path is None:
             return None
-        target = self.path.resolve()
-        if not target.parent.is_dir():
+        if not self.path.resolve().parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "there is no such folder", os.fspath(self.path))
-        for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.{'?' * 12}.tmp"):
-            shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
         if not self.path.exists():
             return None
         with checkpoint.opened(self.path) as saved:
@@ -111,7 +107,7 @@ class Job:
 def _differences(theirs: Json, ours: Json) -> str:
     names = [name for name in ours if name in theirs and theirs[name] != ours[name]]
     shown = [
-        f"the {name} differs" if name.endswith(("data", "structure"))
+        f"the {name} differs" if name.endswith(("data", "structure", "pretrained"))
         else f"{name} is {theirs[name]!s:.80} there and {ours[name]!s:.80} here"
         for name in names[:3]
     ]  # fmt: skip
