@@ -29,6 +29,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     >>> with replacing("notes.txt") as draft:
     ...     _ = draft.write_text("whole, or not at all")
     """
+    if not os.path.basename(path):  # realpath would drop the slash
+        raise OSError(f"cannot write {os.fspath(path)}: it names a folder, and not a file")
     target = Path(os.path.realpath(path))  # a link stays a link
     _check_replaceable(target, path)
     with _workroom(target.parent, path) as room:

@@ -42,8 +42,8 @@ def save_matrices(
 ) -> None:
     """Write a safetensors file. If that fails, a file that was at `path` stays whole.
 
-    With `digest`, the metadata gets checksums, by which reading finds any damage. Those that are
-    already in `metadata` are made anew.
+    It replaces no file of another format. With `digest`, the metadata gets checksums, by which
+    reading finds any damage. Those that are already in `metadata` are made anew.
     """
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
@@ -70,6 +70,7 @@ def save_matrices(
             for name, a in arrays.items()
         }
         metadata[KEY] = digest_of(metadata, tensors)
+    _check_replaceable(path)
     with replacing(path) as draft:
         try:
             save_file(arrays, draft, metadata or None)
@@ -239,10 +240,28 @@ class MatrixFile(Mapping[str, Any]):
         self._file.close()
 
 
+def _begins_safetensors(start: bytes) -> bool:
+    """Eight bytes give the header's length, and the header is a JSON object."""
+    return start[4:] == b"\0\0\0\0{"
+
+
+def _check_replaceable(path: str | os.PathLike[str]) -> None:
+    if os.path.isfile(path):
+        with open(path, "rb") as old:
+            start = old.read(9)
+        if start and not _begins_safetensors(start):
+            raise ValueError(
+                f"cannot write {os.fspath(path)}: the file that is there is not a safetensors "
+                "file, and would be lost; give another name, or delete it first"
+            )
+
+
 def _fault(start: bytes) -> str:
     """What is wrong with a file that safetensors refused, going by its first nine bytes."""
     if not start:
         return "is empty"
+    if start.startswith(b"GGUF"):
+        return "is a GGUF file, which is not read; use the model's safetensors checkpoint"
     if start[8:] == b"{":
         return "is cut off or damaged"
     if start.startswith((b"\x80", b"PK")):

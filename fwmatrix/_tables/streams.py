@@ -171,7 +171,7 @@ def read_lines(file: File, *, encoding: str | None = None) -> Iterator[list[str]
     with opened(file) as stream, _decoding(stream, encoding, arrived) as text:
         # In UTF-16, the byte of a line feed is also a part of other characters.
         is_counted = "\n".encode(cast(io.TextIOWrapper, text).encoding).count(0) == 0
-        may_wait, batch = not stream.seekable(), []
+        may_wait, batch = stream.isatty() or not stream.seekable(), []
         for number, line in enumerate(text, start=1):
             content = _checked(line, number)
             if number == 1 and not line.endswith("\n"):

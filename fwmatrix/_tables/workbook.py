@@ -59,6 +59,8 @@ def _choice(sheet: str | int | None, surveys: dict[str, Survey], visible: list[s
         fault = f"{len(found) or 'no'} visible sheets hold data"
     elif isinstance(sheet, str):
         found = [sheet] if sheet in names else [n for n in names if n.lower() == sheet.lower()]
+        # A command cannot say whether 2024 is a name or a number, so the name goes first.
+        found = found or [name for place, name in enumerate(names) if str(place) == sheet]
         fault = f"no sheet is called {sheet!r}"
     else:
         found = [name for place, name in enumerate(names) if place == operator.index(sheet)]

@@ -2,41 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
-import transformer
-from transformer.commands import main
+from transformer.models.seq2seq import Seq2Seq
 
 COMMAND = [sys.executable, "-m", "transformer"]
-ROWS = [("good fine great", "yes"), ("poor dull bad", "no"), ("café, très bon", "sí")] * 10
-SMALL = ["--num-layers=1", "--d-model=16", "--seed=0", "--quiet"]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("commands")
-    table = "text;label\r\n" + "".join(f"{text};{label}\r\n" for text, label in ROWS)
-    (folder / "rows.csv").write_bytes(table.encode("utf-8-sig"))
-    (folder / "latin.txt").write_bytes("très bon\n".encode("cp1252"))
-    assert main(["train", "classify", f"{folder}/rows.csv", "-o", f"{folder}/model", *SMALL]) == 0
-    return folder
-
-
-@pytest.fixture
-def run(folder, monkeypatch, capsys):
-    monkeypatch.chdir(folder)
-
-    def run(line, *more):
-        try:
-            status = main([*line.split(), *more])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
@@ -44,10 +18,10 @@ def run(folder, monkeypatch, capsys):
 def test_a_line_out_for_each_line_in(run, folder, encoding, ending):
     lines = ["great", "", "dull\x85 bad", "très bon"] * 100
     (folder / "lines.txt").write_bytes(ending.join(lines).encode(encoding))
-    expected = transformer.load("model").predict(lines).tolist()
+    expected = ["yes", "", "no", "sí"] * 100
     assert run("predict model lines.txt") == (0, "\n".join([*expected, ""]), "")
     answers = list(map(json.loads, run("predict model --json lines.txt")[1].splitlines()))
-    assert [answer["label"] for answer in answers] == expected
+    assert [answer["label"] or "" for answer in answers] == expected
     assert sum(answers[0]["probabilities"].values()) == pytest.approx(1)
 
 
@@ -61,22 +35,35 @@ def test_evaluate_info_and_going_on(run):
     assert err.endswith("saved more\n")
 
 
-def test_a_translator_and_a_generator(run, folder):
+def test_a_translator_and_a_generator(run, folder, small):
     (folder / "pairs.tsv").write_text("a b c d\tw x y z\nd c b a\tz y x w\n", "utf-8")
     (folder / "in.txt").write_text("a b c d\n\n" + "a " * 300, "utf-8")
-    assert run("train translate pairs.tsv -o pairs --epochs 100", *SMALL) == (0, "", "")
+    assert run("train translate pairs.tsv -o pairs --epochs 100", *small) == (0, "", "")
     assert run("evaluate pairs pairs.tsv")[1] == "BLEU 100.0\n"
-    status, out, err = run("predict pairs in.txt")
-    assert (status, out) == (1, "w x y z\n\n")
-    assert err.startswith("error: line 3 has 300 subwords")
+    assert run("predict pairs in.txt")[2].startswith("error: line 3 has 300 subwords")
+    (folder / "in.txt").write_text("a b c d\n\n", "utf-8")
+    assert run("predict pairs in.txt") == (0, "w x y z\n\n", "")
 
     (folder / "text.txt").write_text("ab\ncd\n" * 200, "utf-8")
-    assert run("train generate text.txt -o text --epochs 60", *SMALL)[0] == 0
+    assert run("train generate text.txt -o text --epochs 60", *small)[0] == 0
     greedy = "--temperature=0", "--max-new-tokens=4"
     assert run("generate text --prompt a", *greedy)[1] == "ab\ncd\n"
     assert run("predict text text.txt", *greedy)[1].count("\n") == 400
     assert float(run("evaluate text text.txt")[1].split()[1]) < 0.5
     assert "no chat template" in run("chat text")[2]
+
+
+def test_a_translation_that_never_ends(run, refused, folder, small, monkeypatch):
+    def endless(self, sources, limits, **_):
+        return [[5] * limit for limit in limits]
+
+    monkeypatch.setattr(Seq2Seq, "_generate", endless)
+    (folder / "pairs.tsv").write_text("a b c d\tw x y z\nd c b a\tz y x w\n", "utf-8")
+    status, out, _ = run("train translate pairs.tsv -o pairs --epochs 1 --held-out .5", *small)
+    assert status == 0 and "BLEU" in out and out.endswith("-> (no whole translation)\n")
+    (folder / "in.txt").write_text("\n\na b\n", "utf-8")
+    assert re.search("line 3 does not end.*--max-new-tokens", refused("predict pairs in.txt"))
+    assert run("predict pairs in.txt --max-new-tokens 2")[0] == 0
 
 
 def test_view(run, folder):
@@ -111,11 +98,8 @@ def test_view(run, folder):
         ("transmogrify", "--help"),
     ],
 )
-def test_a_mistake_gets_one_line(run, folder, line, named):
-    before = {path: path.read_bytes() for path in folder.iterdir()}
-    status, out, err = run(line)
-    assert status != 0 and out == "" and err.count("\n") == 1 and named in err, err
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+def test_a_mistake_gets_one_line(refused, line, named):
+    assert named in refused(line)
 
 
 def test_it_answers_each_line_as_it_comes_and_is_quiet_at_a_closed_pipe(folder):

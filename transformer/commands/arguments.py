@@ -6,23 +6,24 @@ from typing import Any, NoReturn
 
 import fwmatrix
 from transformer.core import Json
+from transformer.text.terminal import spelled_out
 
 from . import embedding, inference, inspection, training
-from .flags import FLAGS, LABELLED, PAIRS, SAMPLING, flag
+from .flags import FLAGS, LABELLED, LOADING, PAIRS, SAMPLING, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
 _FITTING += " num_layers d_model n_heads"
-_NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding fmt"
-_ANSWERS = f"json threshold unknown beam_size {SAMPLING} precision encoding"
+_NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding sheet fmt"
+_ANSWERS = f"json threshold unknown beam_size {SAMPLING} {LOADING} query {TEXTS}"
 # Each one's function, its operands, with ? after one that may be left out, and its flags.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "view": (inspection.view, "file?", _NUMBERS),
-    "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size precision"),
+    "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size {LOADING}"),
     "predict": (inference.predict, "model file?", _ANSWERS),
     "generate": (inference.generate, "model", f"prompt {SAMPLING} precision"),
-    "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision"),
-    "embed": (embedding.embed, "model file?", "prompt precision encoding"),
-    "search": (embedding.search, "model file query", "top rerank precision encoding"),
+    "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision encoding"),
+    "embed": (embedding.embed, "model file?", f"prompt {LOADING} {TEXTS}"),
+    "search": (embedding.search, "model file query", f"top rerank {LOADING} {TEXTS}"),
     "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
@@ -39,7 +40,7 @@ _OPERANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}; see {self.prog} --help\n")
+        self.exit(2, f"error: {spelled_out(message)}; see {self.prog} --help\n")
 
 
 def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], Json]:

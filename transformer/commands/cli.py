@@ -8,27 +8,34 @@ import sys
 import warnings
 from collections.abc import Collection, Sequence
 
+from transformer.text.terminal import spelled_out
+
 from .arguments import parse
 from .flags import flag
+from .outputs import check_standard_output, one_line
 
 # What the library raises for a mistake in its input.
 _MISTAKES = ValueError, TypeError, OSError, ImportError, LookupError, ArithmeticError, MemoryError
 _KEYWORD = re.compile(r"\b([a-z_]+)=(True\b|False\b|'[^']*'|\"[^\"]*\"|\d+)?")
 _RANGE = re.compile(r"=range\((\d+), (\d+)\)")
+_LIST = re.compile(r"=\[([\d, ]+)\]")
 _BARE_KEYWORD = re.compile(r"^[a-z]+(?= must be)|(?<![-/\\'\w])[a-z]+(_[a-z]+)+(?![./\\'\w])")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, by default the process's. Returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     command, options = parse(arguments)
     keywords = set(options)
 
     def tell(kind: str, message: object) -> None:
-        print(f"{kind}: {with_flags(str(message), keywords)}", file=sys.stderr)
+        print(f"{kind}: {spelled_out(with_flags(str(message), keywords))}", file=sys.stderr)
 
     try:
+        check_standard_output(
+            options.get("file") or "-", options.get("model"), options.get("start")
+        )
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
             command(**{name: value for name, value in options.items() if value is not None})
@@ -61,8 +68,7 @@ def with_flags(message: str, keywords: Collection[str]) -> str:
             return flag(f"no_{name}" if value == "False" else name)
         return f"{flag(name)} {value}"
 
-    message = _RANGE.sub(r"=\1:\2", " ".join(message.splitlines())).replace(
-        "=float('nan')", "='nan'"
-    )
+    message = _RANGE.sub(r"=\1:\2", one_line(message)).replace("=float('nan')", "='nan'")
+    message = _LIST.sub(lambda found: "=" + found[1].replace(" ", ""), message)
     message = _KEYWORD.sub(assigned, message)
     return _BARE_KEYWORD.sub(lambda m: flag(m[0]) if m[0] in keywords else m[0], message)

@@ -1,60 +1,74 @@
-"""The commands that turn lines into vectors: embed and search."""
+"""The commands that turn texts into vectors: embed and search."""
 
 import heapq
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fwmatrix import concatenate
+from fwmatrix import Matrix, concatenate
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.sentence_encoder import SentenceEncoder
 
-from .files import batches_of_lines, check_output, rows_as_lines
+from .flags import TEXTS, taken
+from .inputs import batches_of_texts, rows_as_lines, rows_named, without_blanks
 from .loading import open_task
+from .outputs import check_output, one_line, show
 
 CANDIDATES = 50  # the nearest lines, which a reranker reads
 
 
-def embed(
-    model: str, output: str, file: str = "-", encoding: str = "utf-8-sig", **options: Any
-) -> None:
-    """Save a matrix with a row for each line, where lines of like meaning have like rows."""
+def embed(model: str, output: str, file: str = "-", **options: Any) -> None:
+    """Save a matrix with a vector for each line, or for each row of a table."""
     check_output(output, "-o", file, model)
     if Path(output).suffix.lower() not in (".npy", ".csv", ".tsv", ".txt"):
         raise ValueError(f"-o must end in .npy, .csv, .tsv or .txt, unlike {output}")
     encoder = open_task(model, options, SentenceEncoder)
     parts = [encoder.encode([])]
-    for first, lines in batches_of_lines(file, encoding):
-        with rows_as_lines(first):
-            parts.append(encoder.encode(lines, **options))
+    if not _may_replace(Path(output), parts[0].shape[1]):
+        raise ValueError(
+            f"cannot write {output}: the file that is there does not hold such vectors, and would "
+            "be lost; give another -o, or delete it first"
+        )
+    for batch in batches_of_texts(file, taken(options, TEXTS)):
+        with rows_as_lines(batch) as texts:
+            parts.append(encoder.encode(texts, **options))
     concatenate(parts).save(output)
 
 
+def _may_replace(file: Path, width: int) -> bool:
+    """A file of text could be any table, so it must be numbers alone, of the vectors' width."""
+    if not file.exists() or not file.stat().st_size:
+        return True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)  # that a title or a header was skipped
+            old = Matrix.load(file)
+    except (ValueError, UserWarning):
+        return False
+    return old.ndim == 2 and (old.shape[1] == width or file.suffix.lower() == ".npy")
+
+
 def search(
-    model: str,
-    file: str,
-    query: str,
-    top: int = 5,
-    rerank: str | None = None,
-    encoding: str = "utf-8-sig",
-    **options: Any,
+    model: str, file: str, query: str, top: int = 5, rerank: str | None = None, **options: Any
 ) -> None:
-    """Print the lines of a file that are nearest in meaning to a query, the best first."""
+    """Print the lines or rows of a file that are nearest in meaning to a query, the best first."""
     reranker = rerank and open_task(rerank, options.copy(), CrossEncoder)
     encoder = open_task(model, options, SentenceEncoder).set_params(normalize=True)
-    wanted = encoder.encode([query])[0]
+    with rows_named(lambda _: "the query"):
+        wanted = encoder.encode([query])[0]
 
     def scored() -> Iterator[tuple[float, int, str]]:
-        for first, lines in batches_of_lines(file, encoding):
-            texts = {n: line.strip() for n, line in enumerate(lines, first) if line.strip()}
-            cosines = encoder.encode(texts.values()) * wanted
-            yield from zip(cosines.tolist(), texts, texts.values(), strict=True)
+        for batch in map(without_blanks, batches_of_texts(file, options)):
+            with rows_as_lines(batch) as texts:
+                cosines = encoder.encode(map(str.strip, texts)) * wanted
+            yield from zip(cosines.tolist(), batch, map(str.strip, texts), strict=True)
 
     count = max(top, CANDIDATES) if reranker else top
     if not (best := heapq.nlargest(count, scored(), key=lambda found: found[0])):
-        raise ValueError(f"{file} is empty")
+        raise ValueError(f"{'standard input' if file == '-' else file} has no text")
     if reranker:
-        ranked = reranker.rank(query, [text for _, _, text in best], top)
-        best = [(score, *best[i][1:]) for i, score in ranked]
-    for score, number, text in best:
-        print(f"{score:.3f}  line {number}: {text}")
+        with rows_as_lines({line: text for _, line, text in best}) as texts:
+            best = [(score, *best[i][1:]) for i, score in reranker.rank(query, texts, top)]
+    for score, line, text in best:
+        show(f"{score:.3f}  line {line}: {one_line(text)}")

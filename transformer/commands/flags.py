@@ -43,11 +43,17 @@ FLAGS: dict[str, Json] = {
     # Files
     "encoding": _value(str, "NAME", "the file's, such as cp1252; UTF-8 by default"),
     "delimiter": _value(character, "CHAR", "what stands between cells; \\t is a tab"),
+    "sheet": _value(str, "SHEET", "a workbook's: a name, or a number from 0"),
     "header": _switch("whether a row names the columns", BooleanOptionalAction),
     "quoted": _switch("whether double quotes enclose cells", BooleanOptionalAction),
     "text": _value(column, "COLUMN", "the texts' column: a name, or a number from 0"),
+    "query": _value(column, "COLUMN", "the queries' column, for a reranker"),
     "label": _value(column, "COLUMN", "the labels' column"),
     "label_separator": _value(str, "CHAR", "what stands between several labels in a cell"),
+    "extra_cells": {
+        "choices": ["join", "ignore"],
+        "help": "what to do with cells under no name, to the right of the text",
+    },
     "source": _value(column, "COLUMN", "the column to translate from"),
     "target": _value(column, "COLUMN", "the column to translate to"),
     "decimal": _value(str, "CHAR", "the decimal mark"),
@@ -95,8 +101,10 @@ FLAGS: dict[str, Json] = {
     "rerank": _value(str, "MODEL", "a cross-encoder that orders the nearest lines again"),
 }
 
-TABLE = "encoding delimiter header quoted"
-LABELLED = f"text label label_separator {TABLE}"
+TABLE = "encoding sheet delimiter header quoted"
+TEXTS = f"text {TABLE}"
+LABELLED = f"text label label_separator extra_cells {TABLE}"
+LOADING = "precision max_seq_len"
 PAIRS = f"source target {TABLE}"
 SIZES = "num_layers d_model n_heads architecture tokens"
 SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"

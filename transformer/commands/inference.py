@@ -3,7 +3,7 @@
 import json as jsonlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fwmatrix import Generator
 from transformer.core import Json
@@ -14,9 +14,10 @@ from transformer.tasks.sentence_encoder import SentenceEncoder
 from transformer.tasks.token_classifier import TokenClassifier
 from transformer.tasks.translator import Translator
 
-from .files import batches_of_lines, rows_as_lines
-from .flags import SAMPLING, refuse, taken
+from .flags import SAMPLING, TEXTS, refuse, taken
+from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, without_blanks
 from .loading import open_task
+from .outputs import one_line, show
 
 Answers = Iterable[Json]  # for each line; plain output shows only the first value
 
@@ -56,35 +57,49 @@ def _vectors(task: SentenceEncoder, lines: list[str], _: bool) -> Answers:
     return ({"vector": vector} for vector in task.encode(lines).tolist())
 
 
-# Each task's answers, and the flags that concern them.
-_ANSWERS: dict[type, tuple[Callable[..., Answers], str]] = {
-    TextClassifier: (_labels, "threshold unknown"),
-    Translator: (_translations, "beam_size max_new_tokens"),
-    TextGenerator: (_continuations, SAMPLING),
-    TokenClassifier: (_entities, ""),
-    CrossEncoder: (_scores, ""),
-    SentenceEncoder: (_vectors, ""),
+class _Use(NamedTuple):
+    answers: Callable[..., Answers]
+    blank: Json  # the answer for a blank line, which the model never sees
+    keywords: str = ""  # the flags that concern it
+
+
+_USES: dict[type, _Use] = {
+    TextClassifier: _Use(_labels, {"label": None, "probabilities": {}}, "threshold unknown"),
+    Translator: _Use(_translations, {"translation": ""}, "beam_size max_new_tokens"),
+    TextGenerator: _Use(_continuations, {"continuation": ""}, SAMPLING),
+    TokenClassifier: _Use(_entities, {"entities": []}),
+    CrossEncoder: _Use(_scores, {"score": None}),
+    SentenceEncoder: _Use(_vectors, {"vector": None}),
 }
 
 
-def predict(
-    model: str, file: str = "-", json: bool = False, encoding: str = "utf-8-sig", **options: Any
-) -> None:
-    """Write a line for each line: its label, translation, continuation, entities or score."""
-    task = open_task(model, options, *_ANSWERS)
-    answer, keywords = next(row for kind, row in _ANSWERS.items() if isinstance(task, kind))
-    own = _with_one_generator(taken(options, keywords))
+def predict(model: str, file: str = "-", json: bool = False, **options: Any) -> None:
+    """Answer each line, or each row of a table, with a line: a label, a translation or the like."""
+    task = open_task(model, options, *_USES)
+    use = next(use for kind, use in _USES.items() if isinstance(task, kind))
+    if isinstance(task, CrossEncoder):
+        batches = batches_of_pairs(file, taken(options, f"query {TEXTS}"))
+    else:
+        batches = batches_of_texts(file, taken(options, TEXTS))
+    own = _with_one_generator(taken(options, use.keywords))
     refuse(options, f"is not for a {type(task).__name__}")
-    for first, lines in batches_of_lines(file, encoding):
-        with rows_as_lines(first):
-            for found in answer(task, lines, json, **own):
-                print(jsonlib.dumps(found) if json else _one_line(next(iter(found.values()))))
+    for batch in batches:
+        with rows_as_lines(filled := without_blanks(batch)) as texts:
+            found = use.answers(task, texts, json, **own) if texts else ()
+            answers = dict(zip(filled, found, strict=True))
+        for line in batch:
+            answer = answers.get(line, use.blank)
+            show(jsonlib.dumps(answer) if json else _plain(answer))
         sys.stdout.flush()
 
 
-def _one_line(value: Any) -> str:
+def _plain(answer: Json) -> str:
+    """Tabs stand between labels or entities, so one within them is spelled out."""
+    key, value = next(iter(answer.items()))
+    if key in ("translation", "continuation"):
+        return one_line(value)
     cells = value if isinstance(value, list) else [] if value is None else [value]
-    return "\t".join(" ".join(str(cell).splitlines()) for cell in cells)
+    return "\t".join(one_line(cell).replace("\t", "\\t") for cell in cells)
 
 
 def _with_one_generator(options: Json) -> Json:
@@ -95,7 +110,7 @@ def _with_one_generator(options: Json) -> Json:
 def generate(model: str, prompt: str = "", **options: Any) -> None:
     """Write on from a prompt."""
     pieces = open_task(model, options, TextGenerator).stream(prompt, **options)
-    print(prompt, end="")
+    show(prompt, end="")
     _shown(pieces)
 
 
@@ -103,21 +118,23 @@ def chat(model: str, system: str | None = None, prompt: str | None = None, **opt
     """Hold a conversation, a line for each turn. With --prompt, answer that and exit."""
     task = open_task(model, options, TextGenerator)
     _ = task._value.template  # so that a model without one is refused before anything is typed
+    turns = _turns(taken(options, "encoding")) if prompt is None else [prompt]
+    refuse(taken(options, "encoding"), "is for standard input, which --prompt leaves unread")
     messages = [] if system is None else [{"role": "system", "content": system}]
     options = _with_one_generator(options)
-    for turn in _turns() if prompt is None else [prompt]:
+    for turn in turns:
         messages.append({"role": "user", "content": turn})
         reply = _shown(task.chat(messages, stream=True, **options))
         messages.append({"role": "assistant", "content": reply})
 
 
-def _turns() -> Iterator[str]:
+def _turns(layout: Json) -> Iterator[str]:
     def invite() -> None:
         print("> " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
 
     invite()
-    for _, lines in batches_of_lines("-", "utf-8-sig"):
-        yield from filter(str.strip, lines)
+    for batch in batches_of_texts("-", layout):
+        yield from without_blanks(batch).values()
         invite()
 
 
@@ -125,7 +142,8 @@ def _shown(pieces: Iterable[str]) -> str:
     """Prints them as they come, and returns their text."""
     text = ""
     for piece in pieces:
-        print(piece, end="", flush=True)
+        show(piece, end="")
+        sys.stdout.flush()
         text += piece
     print(flush=True)
     return text

@@ -8,9 +8,10 @@ from typing import Any
 
 import fwmatrix
 from fwmatrix import Matrix
+from transformer.text.terminal import spelled_out
 
-from .files import source_of
 from .flags import refuse
+from .inputs import source_of
 from .loading import open_task
 
 
@@ -47,8 +48,8 @@ def info(model: str | None = None, **options: Any) -> None:
     for parameter in network.parameters().values():
         stored = parameter.stored
         sizes[getattr(stored, "precision", str(stored.dtype))] += stored.nbytes
-    print(task if network is not task else type(task).__name__)
+    print(spelled_out(task) if network is not task else type(task).__name__)
     print(f"{type(network).__name__} of {network.count_params():,} parameters")
     print(", ".join(f"{size / 1e6:.3g} MB in {name}" for name, size in sizes.most_common()))
     if len(labels := getattr(task, "classes_", getattr(task, "labels_", []))):
-        print(f"labels: {', '.join(map(str, labels))}")
+        print(f"labels: {', '.join(map(spelled_out, labels))}")

@@ -16,27 +16,54 @@ from transformer.tasks.sentence_encoder import SentenceEncoder
 from transformer.tasks.token_classifier import TokenClassifier
 from transformer.tasks.translator import Translator
 
+from .flags import LOADING, taken
+
+# How the classes of `transformers` end, whose heads each task runs.
+_HEADS: dict[type, tuple[str, ...]] = {
+    TextGenerator: ("CausalLM", "LMHeadModel"),
+    Translator: ("ConditionalGeneration", "LMHeadModel"),
+    TextClassifier: (TEXTS,),
+    CrossEncoder: (TEXTS,),
+    TokenClassifier: (TOKENS,),
+    SentenceEncoder: (),
+}
+
 
 def is_saved(model: str) -> bool:
-    return Path(model).is_file() or model.endswith(".safetensors")
+    return Path(model).is_file() or model.endswith((".safetensors", ".gguf"))
 
 
 def open_task(model: str, options: Json, *kinds: type) -> Any:
-    """It must be one of those kinds, if any are named. It takes `precision` out of the options."""
-    precision = options.pop("precision", None)
+    """It must be one of those kinds, if any are named. It takes its flags out of the options."""
+    own = taken(options, LOADING)
     if is_saved(model):
-        task = load(model, precision=precision)
+        task = load(model, **taken(own, "precision"))
         _check_kind(model, type(task), kinds)
-        return task
-    kind: Any = kinds[0] if len(kinds) == 1 else _kind_of(Folder(model))
-    _check_kind(model, kind, kinds)
-    return kind.from_pretrained(model, precision=precision or "float32")
+        return task.set_params(**own) if own else task
+    if len(kinds) == 1:
+        kind: Any = kinds[0]
+    else:
+        kind = _kind_of(folder := Folder(model))
+        if kinds:
+            _check_head(folder, kind)
+        _check_kind(model, kind, kinds)
+    return kind.from_pretrained(model, **own)
 
 
 def _check_kind(model: str, kind: type, kinds: tuple[type, ...]) -> None:
     if kinds and not issubclass(kind, kinds):
         wanted = " or ".join(each.__name__ for each in kinds)
         raise ValueError(f"{model} is a {kind.__name__}, and this needs a {wanted}")
+
+
+def _check_head(folder: Folder, kind: type) -> None:
+    """A checkpoint whose head no task runs would give the answers of what lies under that head."""
+    if kind is SentenceEncoder and folder.has("modules.json"):  # which says how to embed
+        return
+    for name in map(str, folder.config.get("architectures") or ()):
+        if ("For" in name or "Head" in name) and not name.endswith(_HEADS[kind]):
+            other = "; embed and search can use the encoder under it" * (kind is SentenceEncoder)
+            raise ValueError(f"{folder.name} is a {name}, whose head is not supported{other}")
 
 
 def _kind_of(folder: Folder) -> type:

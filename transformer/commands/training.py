@@ -3,18 +3,24 @@
 import json
 import random
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from transformer.core import Json
+from fwmatrix.tables import read_text
+from transformer.core import Json, require
+from transformer.core.targets import check_target
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.generator import TextGenerator
 from transformer.tasks.translator import Translator
 from transformer.text import read_labelled, read_pairs
+from transformer.text.terminal import spelled_out
 from transformer.training import stratified_split
 
-from .files import check_output, read_text, source_of
 from .flags import LABELLED, PAIRS, SIZES, refuse, taken
+from .inputs import rows_named, source_of
 from .loading import is_saved, open_task
+from .outputs import check_output, show
 
 MOST_HELD_OUT = 1000  # sources; translating more takes long and tells little more
 PAIRS_SHOWN = 5
@@ -42,19 +48,34 @@ def translate(file: str, held_out: float | None = None, **options: Any) -> None:
     count = min(int(len(distinct) * (held_out or 0)), MOST_HELD_OUT)
     held = set(random.Random(options.get("seed")).sample(distinct, count))
     kept, test = ([pair for pair in pairs if (pair[0] in held) == side] for side in (False, True))
+    if test:
+        require("sacrebleu")  # now, and not when the training is over
     translator = _train(Translator, tuple(zip(*kept, strict=True)), **options)
     if test:
-        print(f"held-out BLEU: {translator.score(*zip(*test, strict=True)):.1f}")
-    shown = [source for source, _ in (test or kept)[: 0 if held_out is None else PAIRS_SHOWN]]
-    for source, translation in zip(shown, translator.translate(shown), strict=True):
-        print(f"{source} -> {translation}")
+        try:
+            print(f"held-out BLEU: {_bleu(translator, *zip(*test, strict=True)):.1f}")
+        except ValueError as error:
+            raise ValueError(
+                f"{options['output']} is saved, but the held-out pairs cannot be scored: {error}"
+            ) from None
+    for source, _ in (test or kept)[: 0 if held_out is None else PAIRS_SHOWN]:
+        try:
+            (translation,) = translator.translate([source])
+        except ValueError:  # a model that is barely trained may never end one
+            translation = "(no whole translation)"
+        show(f"{source} -> {translation}")
 
 
-def generate(file: str, encoding: str = "utf-8-sig", **options: Any) -> None:
+def _bleu(task: Translator, sources: Sequence[str], targets: Sequence[str], **search: Any) -> float:
+    with rows_named(lambda row: f"the pair that begins {sources[row]!r:.40}"):
+        return task.score(sources, targets, **search)
+
+
+def generate(file: str, encoding: str | None = None, **options: Any) -> None:
     """Learn to continue a text; or from a .jsonl file of "messages", to reply as its assistant."""
     _check_outputs(file, options)
-    text = read_text(file, encoding)
-    data = _conversations(file, text) if file.lower().endswith(".jsonl") else text
+    text = read_text(source_of(file), encoding=encoding)
+    data = _conversations(file, text) if ".jsonl" in Path(file.lower()).suffixes[-2:] else text
     _train(TextGenerator, [data], **options)
 
 
@@ -66,21 +87,23 @@ def evaluate(model: str, file: str, **options: Any) -> None:
     search = taken(options, "beam_size" * isinstance(task, Translator))
     refuse(options, f"is not for a {type(task).__name__}")
     if isinstance(task, Translator):
-        print(f"BLEU {task.score(*read_pairs(source_of(file), **layout), **search):.1f}")
+        print(f"BLEU {_bleu(task, *read_pairs(source_of(file), **layout), **search):.1f}")
     elif isinstance(task, TextGenerator):
-        text = read_text(file, layout.get("encoding", "utf-8-sig"))
+        text = read_text(source_of(file), **layout)
         print(f"loss {task.loss(text):.4f} nats a character")
     else:
         texts, labels = read_labelled(source_of(file), **layout)
-        known = set(getattr(task, "classes_", []))
-        print(task.report(texts, [str(each) if str(each) in known else each for each in labels]))
+        with rows_named(lambda row: f"the text that begins {texts[row]!r:.40}"):
+            print(task.report(texts, labels))
 
 
 def _check_outputs(file: str, options: Json) -> None:
     start, checkpoint = options.get("start"), options.get("checkpoint")
     check_output(options["output"], "-o", file, start, checkpoint)
+    check_target(options["output"])
     if checkpoint:
         check_output(checkpoint, "--checkpoint", file, start)
+        check_target(checkpoint)
 
 
 def _train(kind: Any, data: Any, output: str, start: str | None = None, **options: Any) -> Any:
@@ -100,7 +123,7 @@ def _train(kind: Any, data: Any, output: str, start: str | None = None, **option
         )
     task.fit(*data, **fitting).save(output)
     if options["verbose"]:
-        print(f"saved {output}", file=sys.stderr)
+        print(f"saved {spelled_out(output)}", file=sys.stderr)
     return task
 
 

@@ -16,6 +16,7 @@ from transformer import migrations
 from .arguments import needs_constructor
 from .classes import name_of
 from .structure import Contents, held_by
+from .targets import check_target
 from .types import FilePath, Json, Weights
 from .values import NotPlainError, decode, encode
 
@@ -41,6 +42,7 @@ def save(
     tensors: Mapping[str, Matrix] = {},
 ) -> None:
     """With any further sections of metadata, and the tensors that those need."""
+    check_target(path)
     saved = describe(model)
     metadata = {key: json.dumps(each) for key, each in {**saved.sections, **sections}.items()}
     metadata["format_version"] = str(migrations.FORMAT_VERSION)

@@ -5,6 +5,7 @@ from typing import Any
 
 from fwmatrix import Matrix
 from transformer.core import FilePath, Label
+from transformer.text.terminal import spelled_out
 
 
 class Report:
@@ -60,6 +61,7 @@ class Report:
 
 
 def _aligned(rows: list[list[str]]) -> str:
+    rows = [list(map(spelled_out, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -1,5 +1,7 @@
 """Reads a table's column of texts, with one for each row, so that answers line up with the rows."""
 
+from typing import Any
+
 from fwmatrix.tables import Absent, Column, File, Row, Table, open_table
 
 from .labelled import TEXT_NAMES
@@ -23,17 +25,22 @@ def read_texts(
     only one. Where no row has that name, `header` must say whether there is one. The other options
     are `read_labelled`'s.
     """
-    column = Column("text", text, TEXT_NAMES)
-    with open_table(
+    found = texts_by_line(
         path,
-        [column],
+        text,
         header=header,
         delimiter=delimiter,
         quoted=quoted,
         encoding=encoding,
         sheet=sheet,
-        lone_return=" ",
-    ) as table:
+    )
+    return list(found.values())
+
+
+def texts_by_line(path: File, text: str | int | None = None, **layout: Any) -> dict[int, str]:
+    """`read_texts`, with the line on which each row starts."""
+    column = Column("text", text, TEXT_NAMES)
+    with open_table(path, [column], lone_return=" ", **layout) as table:
         start = _find_header(table, column)
         top = table.rows[start or 0]
         rows = table.rows if start is None else table.rows[start + 1 :]
@@ -44,7 +51,7 @@ def read_texts(
         texts = dict.fromkeys(table.blank_lines, "")
         for row in rows:
             texts[row.line] = "" if isinstance(row.cell(at), Absent) else row.text_at(at, "text")
-        return [texts[line] for line in sorted(texts) if start is None or line > top.line]
+        return {line: texts[line] for line in sorted(texts) if start is None or line > top.line}
 
 
 def _find_header(table: Table, column: Column) -> int | None:

@@ -1,0 +1,102 @@
+"""Where a command's texts come from, and how its messages point at them."""
+
+import io
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fwmatrix.tables import File, is_table, read_lines
+from transformer.core import Json
+from transformer.text.unlabelled import texts_by_line
+
+Batch = dict[int, str]  # texts, by the line of the file on which each starts
+
+_ROWS_AT_ONCE = 256
+_ROW = re.compile(r"row (\d+)(?: of the \w+)? \(counting from 0\)")
+
+
+def source_of(file: str) -> File:
+    return sys.stdin.buffer if file == "-" else file
+
+
+def batches_of_texts(file: str, layout: Json) -> Iterator[Batch]:
+    """A text for each row of a table, or else for each line.
+
+    Lines are handed over as they arrive, so a program at the other end of two pipes gets each
+    answer before it asks again.
+    """
+    if _is_table(file, layout):
+        yield from _in_batches(texts_by_line(source_of(file), **layout))
+        return
+    first = 1
+    for lines in read_lines(source_of(file), **layout):
+        yield dict(enumerate(lines, first))
+        first += len(lines)
+
+
+def batches_of_pairs(file: str, layout: Json) -> Iterator[Batch]:
+    """For a reranker: each is a query, a tab and a passage, as a line has them."""
+    if not _is_table(file, layout):
+        yield from batches_of_texts(file, layout)
+        return
+    if not {"query", "text"} <= layout.keys():
+        raise ValueError(
+            "a reranker reads two columns of a table; give both --query and --text, each with a "
+            "column's name, or its number counting from 0"
+        )
+    piped = sys.stdin.buffer.read() if file == "-" else None  # since it is read twice
+
+    def column(keyword: str) -> Batch:
+        own = {name: value for name, value in layout.items() if name != "query"}
+        source = file if piped is None else io.BytesIO(piped)
+        try:
+            return texts_by_line(source, **own | {"text": layout[keyword]})
+        except ValueError as error:
+            raise ValueError(str(error).replace("text=", f"{keyword}=")) from None
+
+    queries, passages = column("query"), column("text")
+    if queries.keys() != passages.keys():
+        raise ValueError("--query and --text must name columns of the same header")
+    yield from _in_batches(
+        {line: query.replace("\t", " ") + "\t" + passages[line] for line, query in queries.items()}
+    )
+
+
+def _is_table(file: str, layout: Json) -> bool:
+    """By its name, or by a flag that only a table can use."""
+    return is_table(file) or bool(layout.keys() - {"encoding"})
+
+
+def _in_batches(texts: Batch) -> Iterator[Batch]:
+    rows = list(texts.items())
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        yield dict(rows[start : start + _ROWS_AT_ONCE])
+
+
+def without_blanks(batch: Batch) -> Batch:
+    return {line: text for line, text in batch.items() if text.strip()}
+
+
+@contextmanager
+def rows_named(name: Callable[[int], str]) -> Iterator[None]:
+    """A task's errors and warnings count the rows that it was given, which the user never saw."""
+
+    def renamed(message: object) -> str:
+        return _ROW.sub(lambda found: name(int(found[1])), str(message))
+
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+        warnings.showwarning = lambda message, *rest, **more: show(renamed(message), *rest, **more)
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(renamed(error)) from None
+
+
+@contextmanager
+def rows_as_lines(batch: Batch) -> Iterator[list[str]]:
+    """Its texts, for a task whose messages then name their lines."""
+    with rows_named(lambda row: f"line {list(batch)[row]}"):
+        yield list(batch.values())
