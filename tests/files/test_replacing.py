@@ -83,22 +83,23 @@ def test_the_next_save_removes_a_killed_saves_draft_but_not_a_running_ones(tmp_p
 
 @pytest.mark.posix
 @pytest.mark.parametrize("name", ["a.npy", "a.csv", "a.safetensors"])
-def test_a_write_with_no_room_names_the_file_and_the_cause(file, tmp_path, name):
+def test_a_write_with_no_room_names_the_file_and_the_cause(tmp_path, name):
     import resource
 
-    path, big, before = (
-        file("old", name),
-        Matrix.ones(90, 90),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
+    def save(matrix):
+        save_matrices(path, {"w": matrix}) if name.endswith("tensors") else matrix.save(path)
+
+    path, before = tmp_path / name, resource.getrlimit(resource.RLIMIT_FSIZE)
+    save(Matrix.ones(2, 2))
+    old = path.read_bytes()
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, before[1]))
     try:
         with pytest.raises(OSError, match="File too large") as caught:
-            save_matrices(path, {"w": big}) if name.endswith("tensors") else big.save(path)
+            save(Matrix.ones(90, 90))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert caught.value.filename == str(path)
-    assert (os.listdir(tmp_path), path.read_text()) == ([name], "old")
+    assert (os.listdir(tmp_path), path.read_bytes()) == ([name], old)
 
 
 def test_a_folder_keeps_the_users_files_and_stays_the_same_folder(tmp_path, monkeypatch):
