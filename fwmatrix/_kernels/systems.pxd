@@ -5,13 +5,14 @@ cdef enum Refinement:
     NEVER, IF_NEEDED, ALWAYS
 
 
-cdef enum:
-    MILD_SPREAD = 64  # undoing such scales magnifies no error much
+# The condition numbers from which a bound is not enough, and from which a matrix is singular.
+cdef struct Limits:
+    double doubtful, singular
 
 
 cdef int solve(
-    double[:, :, :] a, double[:, :, :] b, Refinement refinement, double[:, :, :] x,
+    double[:, :, :] a, double[:, :, :] b, Refinement refinement, Limits limits, double[:, :, :] x,
     fw_verdict* verdicts,
 ) except -1
-cdef int judge(double[:, :, :] a, fw_verdict* verdicts) except -1
+cdef int judge(double[:, :, :] a, Limits limits, fw_verdict* verdicts) except -1
 cdef int residual(double[:, :, :] a, double[:, :, :] x, double[:, :, :] out) except -1

@@ -1,7 +1,8 @@
 """Square systems in float64: scaled, factored, judged, solved and refined, by one LU each.
 
 Operands have contiguous rows and are not empty, and stacks broadcast. Nothing here fails on a
-singular or non-finite matrix: its bound is large or infinite, and the caller then takes care.
+singular or non-finite matrix. A bound that reaches the doubtful limit gives way to an estimate of
+the condition number, or to infinity if the LU is not to be trusted. The caller then takes care.
 """
 
 from libc.math cimport INFINITY, fabs, frexp, isnan, ldexp, rint, sqrt
@@ -28,6 +29,7 @@ cdef enum:
     PROBES = 8  # the chance that so many random ones underestimate a norm tenfold is 1e-7
     ALWAYS_REFINED = 32  # up to this size, so that exercises come out in round numbers
     MOST_STEPS = 3
+    MILD_SPREAD = 64  # undoing such scales magnifies no error much
     SLAB = SLAB_BYTES // 8
     RESIDUAL_ROWS = 64  # in one item
     NO_BIT = 4096  # stands for the place of the lowest bit of 0
@@ -38,6 +40,7 @@ cdef struct Job:
     const fw_table* ops
     Grid a, b, x
     Refinement refinement
+    Limits limits
     fw_verdict* verdicts
 
 
@@ -49,6 +52,7 @@ cdef struct System:
     Py_ssize_t* order
     double* row_factors
     double* col_factors
+    double* weights  # of the power method
     char* spare  # for the probes, and then for `scaled`
     Plane scaled  # what lu held before it was factored, if the solution is to be refined
     Plane b, x
@@ -57,25 +61,26 @@ cdef struct System:
 
 
 cdef int solve(
-    double[:, :, :] a, double[:, :, :] b, Refinement refinement, double[:, :, :] x,
+    double[:, :, :] a, double[:, :, :] b, Refinement refinement, Limits limits, double[:, :, :] x,
     fw_verdict* verdicts,
 ) except -1:
-    """x = inverse(a) b, and a bound for each matrix. If refinement is ALWAYS, the bound is 0 or
-    infinite, and says only whether the equations are met to rounding."""
-    cdef Job job = Job(table_for(8), grid_of(a), grid_of(b), grid_of(x), refinement, verdicts)
+    """x = inverse(a) b, and a bound for each matrix."""
+    cdef Job job = Job(
+        table_for(8), grid_of(a), grid_of(b), grid_of(x), refinement, limits, verdicts
+    )
     return start(&job, a.shape[1])
 
 
-cdef int judge(double[:, :, :] a, fw_verdict* verdicts) except -1:
+cdef int judge(double[:, :, :] a, Limits limits, fw_verdict* verdicts) except -1:
     """A bound and a determinant for each matrix."""
     cdef Grid none = Grid(NULL, 8, [a.shape[0], a.shape[1], 0], [0, 0, 0])
-    cdef Job job = Job(table_for(8), grid_of(a), none, none, NEVER, verdicts)
+    cdef Job job = Job(table_for(8), grid_of(a), none, none, NEVER, limits, verdicts)
     return start(&job, PROBES)
 
 
 cdef int start(const Job* job, Py_ssize_t spare_cols) except -1:
     cdef Py_ssize_t n = job.a.shape[1], sheets = job.x.shape[0], cols = job.x.shape[2]
-    cdef Py_ssize_t work_bytes = (n + 3) * padded_row(n, 8) + n * padded_row(spare_cols, 8)
+    cdef Py_ssize_t work_bytes = (n + 4) * padded_row(n, 8) + n * padded_row(spare_cols, 8)
     cdef double cycles = 1000 + 200.0 * n + <double>n * n * (n / 3.0 + cols + 40) / 8
     if n <= FW_TINY_SIDE and cols <= PROBES and job.refinement != ALWAYS:
         return run_stack(tiny_task, job, ceil_div(sheets, job.ops.lanes), work_bytes, cycles)
@@ -94,7 +99,7 @@ cdef int tiny_task(const void* context, Py_ssize_t group, char* work) noexcept n
     )
     job.ops.tiny_systems(&systems)
     for sheet in range(first, first + systems.count):
-        if isnan(job.verdicts[sheet].bound):
+        if isnan(job.verdicts[sheet].bound) or is_doubtful(job, job.verdicts + sheet):
             if solve_task(job, sheet, work):
                 return 1
         elif systems.cols == 0:
@@ -109,11 +114,14 @@ cdef int solve_task(const void* context, Py_ssize_t sheet, char* work) noexcept 
     cdef fw_band band
     if factor(&s, &has_grown):
         return 1
+    if is_doubtful(job, s.verdict):
+        if has_grown:
+            s.verdict.bound = INFINITY
+        elif estimate_condition(&s, job.limits.singular):
+            return 1
     if job.x.shape[2] == 0:
         find_determinant(&s)
         return 0
-    if job.refinement == ALWAYS:
-        s.verdict.bound = 0
     if job.refinement == ALWAYS or (
         job.refinement == IF_NEEDED
         and (s.n <= ALWAYS_REFINED or s.verdict.spread > MILD_SPREAD or has_grown)
@@ -127,13 +135,21 @@ cdef int solve_task(const void* context, Py_ssize_t sheet, char* work) noexcept 
     return share(slabs_task, &s, ceil_div(s.cols, SLAB), <double>s.n * s.n * s.cols / 8)
 
 
+cdef inline bint is_doubtful(const Job* job, const fw_verdict* verdict) noexcept nogil:
+    """A determinant is not refined, so it can lose digits to uneven scales from a lower bound."""
+    if job.x.shape[2] == 0 and verdict.spread > MILD_SPREAD and job.limits.singular < INFINITY:
+        return verdict.bound >= min(16 * job.a.shape[1], job.limits.doubtful)
+    return verdict.bound >= job.limits.doubtful
+
+
 cdef inline System system_in(const Job* job, Py_ssize_t sheet, char* work) noexcept nogil:
     cdef System s
     cdef Py_ssize_t row = padded_row(job.a.shape[1], 8)
     s.ops, s.n, s.verdict = job.ops, job.a.shape[1], job.verdicts + sheet
-    s.a, s.lu, s.scaled.data = plane_of(&job.a, sheet), Plane(work + 3 * row, row, 8), NULL
+    s.a, s.lu, s.scaled.data = plane_of(&job.a, sheet), Plane(work + 4 * row, row, 8), NULL
     s.order, s.row_factors = <Py_ssize_t*>work, <double*>(work + row)
     s.col_factors, s.spare = <double*>(work + 2 * row), s.lu.data + s.n * row
+    s.weights = <double*>(work + 3 * row)
     return s
 
 
@@ -165,6 +181,77 @@ cdef int factor(System* s, bint* has_grown) noexcept nogil:
     if not is_whole or s.verdict.spread == INFINITY:
         s.verdict.bound = INFINITY
     return 0
+
+
+cdef int estimate_condition(System* s, double singular) noexcept nogil:
+    """The root of the spectral radius of (A ∘ A)(X ∘ X), for the scaled A and its inverse X.
+
+    It takes three steps of the power method. (X ∘ X) w holds the squared lengths of the rows of
+    X sqrt(diag(w)), which the probes measure. If the estimate is still falling, or lies far below
+    the bound, another scaling would solve the system better, and the bound becomes infinite.
+    So it does near the `singular` limit, where the probes' error could change the verdict.
+    """
+    cdef Plane images = Plane(s.spare, FW_PANEL_BYTES, 8)
+    cdef double* probes = <double*>s.spare
+    cdef double growth = s.n, before = 0
+    cdef Py_ssize_t i, j
+    cdef int step
+    cdef bint is_regular = s.verdict.bound < singular
+    if not (is_regular or is_null_vector(s, probes, 1 / singular)):
+        s.verdict.bound = INFINITY
+        return 0
+    for step in range(3):
+        if step:  # `factor` left the images of the first
+            write_probes(s.n, probes)
+            for i in range(s.n):
+                for j in range(PROBES):
+                    probes[i * PROBES + j] *= sqrt(s.weights[i] / growth)
+            if apply_inverse(s, images, PROBES):
+                return 1
+        before, growth = growth, reweigh(s, probes)
+    cdef double estimate = sqrt(growth)
+    cdef bint is_steady = 2 * growth >= before and estimate * s.n >= s.verdict.bound
+    if is_steady and (is_regular or min(estimate, s.verdict.bound) >= 4 * singular):
+        s.verdict.bound = min(s.verdict.bound, estimate)
+    else:
+        s.verdict.bound = INFINITY
+    return 0
+
+
+cdef bint is_null_vector(const System* s, const double* images, double error) noexcept nogil:
+    """Whether relative errors of that size in A's elements could take the first image to zero.
+    Otherwise the LU's errors alone may have made it long, as by filling in a triangle's zeros."""
+    cdef Py_ssize_t i, j
+    cdef double term, total, sizes
+    cdef const double* row
+    for i in range(s.n):
+        row, total, sizes = <const double*>moved(s.a, i, 0).data, 0, 0
+        for j in range(s.n):
+            term = row[j] * s.row_factors[i] * s.col_factors[j] * images[j * PROBES]
+            total += term
+            sizes += fabs(term)
+        if not fabs(total) <= error * sizes < INFINITY:
+            return False
+    return True
+
+
+cdef double reweigh(System* s, double* images) noexcept nogil:
+    """The weights become A ∘ A times the squared lengths of the images' rows. Returns their sum."""
+    cdef Py_ssize_t i, j
+    cdef double squares, total = 0
+    cdef const double* row
+    for i in range(s.n):
+        squares = 0
+        for j in range(min(s.n, PROBES)):
+            squares += images[i * PROBES + j] * images[i * PROBES + j]
+        images[i] = sqrt(squares) * s.col_factors[i]
+    for i in range(s.n):
+        row, squares = <const double*>moved(s.a, s.order[i], 0).data, 0
+        for j in range(s.n):
+            squares += (row[j] * s.row_factors[s.order[i]] * images[j]) ** 2
+        s.weights[i] = squares
+        total += squares
+    return total
 
 
 cdef inline void write_probes(Py_ssize_t n, double* probes) noexcept nogil:
@@ -250,7 +337,8 @@ cdef inline fw_strip residual_of(
 
 cdef int residual(double[:, :, :] a, double[:, :, :] x, double[:, :, :] out) except -1:
     """out += a x, in about twice the precision. a may have any strides."""
-    cdef Job job = Job(table_for(8), grid_of(a), grid_of(x), grid_of(out), NEVER, NULL)
+    cdef Job job
+    job.ops, job.a, job.b, job.x = table_for(8), grid_of(a), grid_of(x), grid_of(out)
     cdef Py_ssize_t items = out.shape[0] * ceil_div(out.shape[1], RESIDUAL_ROWS)
     cdef double steps = <double>out.shape[0] * out.shape[1] * ceil_div(out.shape[2], job.ops.lanes)
     return run(residual_task, &job, items, 3 * steps * a.shape[2])

@@ -7,4 +7,4 @@ cdef int lu(
 ) except -1
 cdef int cholesky(double[:, :, :] a, floating[:, :, :] lower, double* least_pivots) except -1
 cdef int solve(floating[:, :, :] t, bint is_lower, bint is_unit, floating[:, :, :] x) except -1
-cdef Py_ssize_t find_asymmetry(double[:, :, :] a, double tolerance) noexcept nogil
+cdef Py_ssize_t find_asymmetry(double[:, :, :] a, double loose, double tight) noexcept nogil

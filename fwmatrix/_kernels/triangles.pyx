@@ -130,9 +130,10 @@ cdef inline void negate_row(
     memset(out + count, 0, (n - count) * sizeof(floating))
 
 
-cdef Py_ssize_t find_asymmetry(double[:, :, :] a, double tolerance) noexcept nogil:
-    """The flat place of an element that differs from its mirror image by more than that share of
-    their rows' largest; or -1. The rows are contiguous."""
+cdef Py_ssize_t find_asymmetry(double[:, :, :] a, double loose, double tight) noexcept nogil:
+    """The flat place of an element that differs from its mirror image by more than a `loose` share
+    of their diagonal elements and a `tight` one of their rows' largest; or -1. Rows are contiguous.
+    """
     cdef Py_ssize_t sheet, strip, i, j, n = a.shape[1]
     cdef const double* row
     cdef double gap
@@ -143,9 +144,12 @@ cdef Py_ssize_t find_asymmetry(double[:, :, :] a, double tolerance) noexcept nog
                 for i in range(strip * STRIP, min((strip + 1) * STRIP, j)):
                     if a[sheet, i, j] == row[i]:
                         continue
-                    gap = fabs(a[sheet, i, j] - row[i]) / tolerance
-                    if gap <= fabs(row[i]) or gap <= sqrt(fabs(a[sheet, i, i] * row[j])) < 1e150:
-                        continue  # without the rows' largest, which are at least those
+                    gap = fabs(a[sheet, i, j] - row[i])
+                    if gap / loose <= sqrt(fabs(a[sheet, i, i])) * sqrt(fabs(row[j])) < 1e308:
+                        continue
+                    gap /= tight
+                    if gap <= fabs(row[i]):
+                        continue  # without the rows' largest, which are at least that
                     if not gap <= sqrt(largest(&a[sheet, i, 0], n)) * sqrt(largest(row, n)) < 1e308:
                         return (sheet * n + i) * n + j
     return -1

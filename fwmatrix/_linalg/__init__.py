@@ -1,7 +1,7 @@
 """Matrix's linear algebra methods, which importing this adds to it.
 
-The compiled modules are the short path, for matrices that leave no doubt. The others go through
-`careful.py` and `spectrum.py`, on NumPy. A matrix is judged by the precision of its own dtype.
+The compiled modules are the short path, for matrices whose first LU settles the verdict. The others
+go through `careful.py` and `spectrum.py`, on NumPy. A matrix is judged by its own dtype.
 """
 
 from typing import Any

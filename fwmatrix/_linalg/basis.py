@@ -38,20 +38,6 @@ def echelon_rows(spectrum: Spectrum) -> Array:
         chosen[[pivots[needs_later[:, j]][-1], j]] = False, True
 
 
-@np.errstate(all="ignore")
-def null_vectors(spectrum: Spectrum) -> Array:
-    """Orthonormal columns that span the solutions of A x = 0."""
-    n = spectrum.scaled.matrix.shape[1]
-    if spectrum.rank in (0, n):
-        return np.eye(n, n - spectrum.rank)
-    chosen, g = column_basis(spectrum)
-    # The free variables come first, so that each reflection pivots on one of their ones.
-    q = np.linalg.qr(np.vstack([np.eye(n - spectrum.rank), -g[:, ~chosen]])).Q
-    vectors = np.empty(q.shape)
-    vectors[np.argsort(chosen, kind="stable")] = q * np.sign(q.diagonal())
-    return vectors
-
-
 def _row_space(spectrum: Spectrum) -> tuple[Array, Array, float]:
     """Independent rows of the scaled matrix, orthonormal rows that span the same, and how far
     rounding can have turned those."""

@@ -1,4 +1,4 @@
-"""Judging and solving a square system whose quick bound left doubt.
+"""Judging and solving a square system that its first LU could not answer for.
 
 The condition number here is the square root of the spectral radius of (A ∘ A)(A⁻¹ ∘ A⁻¹), where ∘
 is the element-wise product. It says how far independent relative errors in the elements are
@@ -12,7 +12,7 @@ import numpy as np
 
 from fwmatrix._linalg import screening
 from fwmatrix._linalg.scaling import Scaled, by_matching, right_side
-from fwmatrix._linalg.verdicts import EPS64, Array, doubtful_from, singular_from
+from fwmatrix._linalg.verdicts import EPS64, Array, singular_from
 
 
 class Examined(NamedTuple):
@@ -39,40 +39,48 @@ def examine(a: Array) -> Examined:
     diagonal = np.where(blocks[rows, None] == blocks[rows], scaled.matrix, 0)
     identity = np.eye(len(a))
     inverse = _solve_scaled(diagonal, identity, refine=False)
-    condition = math.sqrt(_spectral_radius(diagonal**2 @ inverse**2))
+    condition = math.sqrt(_spectral_radius(diagonal**2, inverse**2))
     # Were the matrix exactly singular, I - A X would have the eigenvalue 1 for every X.
-    if condition > 1e6 and _spectral_radius(np.abs(residual(diagonal, inverse, identity))) > 0.9:
-        condition = math.inf
+    if 1e6 < condition < singular_from(EPS64):
+        misfit = _spectral_radius(np.abs(residual(diagonal, inverse, identity)))
+        condition = math.inf if misfit > 0.9 else condition
     return Examined(condition, scaled, rows, columns)
 
 
 @np.errstate(all="ignore")
-def conditions_of(stack: Array, eps: float) -> Array:
-    """The condition number of each matrix; a bound, where that leaves no doubt."""
-    conditions: Array = screening.judge(stack).columns()[0]
-    for i in np.flatnonzero(conditions >= doubtful_from(eps)):
-        conditions[i] = min(conditions[i], examine(stack[i]).condition)
-    return conditions
+def is_regular(a: Array, eps: float) -> bool:
+    """Whether `inv` would take the matrix."""
+    condition = screening.judge(a, eps).worst
+    return (examine(a).condition if math.isinf(condition) else condition) < singular_from(eps)
 
 
 @np.errstate(all="ignore")
-def mend(a: Array, b: Array, x: Array, bounds: Array, eps: float) -> Array:
-    """Rewrites each doubtful x = a⁻¹ b unless a is singular, and gives the condition numbers."""
-    a, b = (np.broadcast_to(each, (len(bounds), *each.shape[-2:])) for each in (a, b))
+def determinant(a: Array) -> tuple[float, float, float]:
+    """The condition number, and the determinant's fraction and power."""
+    condition, scaled, rows, columns = examine(a)
+    _, fraction, power = screening.judge(scaled.matrix).columns()[:, 0]
+    sign = screening.judge(np.eye(len(a))[rows[np.argsort(columns)]]).columns()[1, 0]
+    return condition, np.sign(sign) * fraction, power + scaled.rows.sum() + scaled.columns.sum()
+
+
+@np.errstate(all="ignore")
+def mend(a: Array, b: Array, x: Array, conditions: Array, eps: float) -> Array:
+    """Fills in each infinite condition number, and rewrites its x = a⁻¹ b unless a is singular."""
+    a, b = (np.broadcast_to(each, (len(conditions), *each.shape[-2:])) for each in (a, b))
     x = x if x.ndim == 3 else x[None]
-    for i in np.flatnonzero(bounds >= doubtful_from(eps)):
+    for i in np.flatnonzero(np.isinf(conditions)):
         examined = examine(a[i])
-        bounds[i] = min(bounds[i], examined.condition)
+        conditions[i] = examined.condition
         if examined.condition < singular_from(eps) and b.size:
             x[i], error = _solve_examined(examined, b[i])
             # An error that refinement could not remove counts as ill-conditioning.
-            bounds[i] = max(bounds[i], min(error / eps, singular_from(eps) / 2))
-    return bounds
+            conditions[i] = max(conditions[i], min(error / eps, singular_from(eps) / 2))
+    return conditions
 
 
 def solve(a: Array, b: Array, eps: float = EPS64) -> tuple[Array, Array]:
     """a⁻¹ b, meaningless where a is singular, and the condition numbers."""
-    screened = screening.solve(a, b)
+    screened = screening.solve(a, b, eps=eps)
     x = np.asarray(screened.x)
     return x, mend(a, b, x, screened.columns()[0], eps)
 
@@ -118,11 +126,14 @@ def _closure(edges: Array) -> Array:
     return edges
 
 
-def _spectral_radius(m: Array) -> float:
-    """From above, for m >= 0: max(m v / v) bounds it for any v > 0, and falls as v converges."""
-    v, bound = np.ones(len(m)), math.inf
+def _spectral_radius(*factors: Array) -> float:
+    """Of their product m >= 0, from above: max(m v / v) bounds it for any v > 0, and falls as v
+    converges."""
+    v, bound = np.ones(len(factors[0])), math.inf
     for _ in range(24):
-        image = m @ v
+        image = v
+        for factor in reversed(factors):
+            image = factor @ image
         bound = min(bound, float((image / v).max()))  # a NaN is passed over
         if bound == 0:
             break

@@ -124,7 +124,7 @@ def _by_inverses(matrix: Matrix, stack: Matrix, order: Any) -> Any:
         found, conditions = careful.solve(np.asarray(stack), np.eye(n), eps)
         full = conditions < singular_from(eps)
     else:
-        found = np.array([shortest_solution(a, None, eps)[0] for a in stack])
+        found = np.array([shortest_solution(a, None, eps, math.inf)[0] for a in stack])
         full = np.reshape(rank(matrix), -1) == min(m, n)
     full &= np.isfinite(found).all((1, 2))
     norms = where(full[:, None, None], found, 0).norm(order, (1, 2))

@@ -19,6 +19,14 @@ def has_full_rank(a: Matrix, eps: float) -> bool:
     return screening.judge(_gram(a)).worst < _limit(eps)
 
 
+def has_condition_below(a: Matrix, limit: float) -> bool:
+    """Whether it is beyond doubt that one matrix's singular values, unscaled, differ by less."""
+    m, n = a.shape
+    screened = screening.judge(a if m == n else _gram(a))
+    bound = min(m, n) * screened.worst * screened.spread
+    return bound < (limit if m == n else min(limit, 1e6) ** 2)
+
+
 def solve(a: Matrix, b: Matrix | None, eps: float) -> Matrix | None:
     """A⁺ b, or A⁺ itself if b is None; or None if there is any doubt."""
     m, n = a.shape[-2:]

@@ -17,7 +17,7 @@ import functools
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from fwmatrix._linalg.verdicts import doubtful_from, subject, warn
+from fwmatrix._linalg.verdicts import EPS32, EPS64, doubtful_from, subject
 from fwmatrix._matrix.matrix import custom_gradient
 
 cnp.import_array()
@@ -62,10 +62,13 @@ cpdef int check_finite(Matrix m, str name="the matrix") except -1:
 
 
 cpdef int check_symmetric(Matrix m, str method) except -1:
-    """Mirrored elements must agree to two thirds of the digits of their rows' largest."""
+    """Mirrored elements must agree to two thirds of the digits of their rows' largest, or to a few
+    digits of their diagonal elements: a covariance is often a small difference of large matrices,
+    and carries their rounding errors."""
     check_matrix(m, method, True)
     cdef Matrix a = plain(m)
-    cdef Py_ssize_t place = triangles.find_asymmetry(a.f64, 1 / doubtful(m))
+    cdef double loose = 1e-4 if m.is_f64 else 4e-3
+    cdef Py_ssize_t place = triangles.find_asymmetry(a.f64, loose, 1 / doubtful(m))
     if place < 0:
         return 0
     check_finite(m)
@@ -83,7 +86,7 @@ cpdef double epsilon(Matrix m) except -1:
     return 2.0 ** -52 if m.is_f64 else 2.0 ** -23
 
 
-cdef double DOUBTFUL_32 = doubtful_from(2.0 ** -23), DOUBTFUL_64 = doubtful_from(2.0 ** -52)
+cdef double DOUBTFUL_32 = doubtful_from(EPS32), DOUBTFUL_64 = doubtful_from(EPS64)
 
 
 cdef double doubtful(Matrix m) noexcept:
@@ -138,7 +141,7 @@ cdef Matrix in_dtype(Matrix x, bint is_f64):
 
 cdef int check_range(Matrix x) except -1:
     if not is_finite(x):
-        warn("the result overflows its dtype")
+        raise LinAlgError(f"the result overflows {x.dtype}")
     return 0
 
 
@@ -201,6 +204,28 @@ def has_close_pair(values, Matrix m not None, double share, bint conjugate=False
             return True
         for j in range(i if conjugate else i - i % n, i):
             if fabs(z[i].real - z[j].real) <= reach and fabs(z[i].imag - z[j].imag) <= reach:
+                return True
+    return False
+
+
+def has_faint_line(Matrix a not None, double share, double most):
+    """Whether a whole row or column of a plain matrix is below that share of its norm, and `most`.
+    Rows count only if they are not in surplus."""
+    if count(a) == 0:
+        return False
+    cdef double size = min(most, share * a.norm())
+    return is_row_below(transposed(a), size) or (rows(a) <= cols(a) and is_row_below(a, size))
+
+
+cdef bint is_row_below(Matrix m, double size) except -1:
+    cdef double[:, :, :] a = m.f64
+    cdef Py_ssize_t sheet, i, j
+    for sheet in range(a.shape[0]):
+        for i in range(a.shape[1]):
+            for j in range(a.shape[2]):
+                if fabs(a[sheet, i, j]) >= size:
+                    break
+            else:
                 return True
     return False
 

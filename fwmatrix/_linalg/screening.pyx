@@ -1,13 +1,15 @@
 """The short path for square matrices: one compiled LU, which also bounds the condition number.
 
-Nothing here records, warns or judges. A caller that finds the bound too high takes `careful.py`.
+Given the data's precision, `eps`, it also answers for a doubtful matrix. The bound is then an
+estimate of the condition number, or infinity, which sends the caller to `careful.py`. With an
+`eps` of 0 it stays a bound. Nothing here records or warns.
 """
 
 cimport cython
 from libc.math cimport INFINITY, isnan
 
 from fwmatrix._kernels cimport systems
-from fwmatrix._kernels.systems cimport ALWAYS, IF_NEEDED, NEVER
+from fwmatrix._kernels.systems cimport ALWAYS, IF_NEEDED, NEVER, Limits
 from fwmatrix._linalg.operands cimport as_columns, check_matrix, plain, solution_shape
 from fwmatrix._matrix.matrix cimport (
     Shape, array_over, as_matrix, assign, cols, count, mapped, new_matrix, rows, sheets, with_ones,
@@ -17,12 +19,21 @@ from fwmatrix._runtime.core cimport FW_NEGATE
 
 import numpy as np
 
+from fwmatrix._linalg.verdicts import EPS32, EPS64, doubtful_from, singular_from
+
 cdef dict REFINEMENTS = {False: NEVER, None: IF_NEEDED, True: ALWAYS}
+cdef Limits LIMITS_32 = Limits(doubtful_from(EPS32), singular_from(EPS32))
+cdef Limits LIMITS_64 = Limits(doubtful_from(EPS64), singular_from(EPS64))
+
+
+cdef inline Limits limits_for(double eps) noexcept:
+    return Limits(INFINITY, INFINITY) if eps == 0 else LIMITS_32 if eps > 1e-9 else LIMITS_64
 
 
 @cython.final
 cdef class Screened:
-    """The solution `x`, if one was asked for; each matrix's verdict; and the `worst` bound."""
+    """The solution `x`, if one was asked for; each matrix's verdict; the `worst` bound; and the
+    widest `spread` of scales."""
 
     def columns(self):
         """Arrays of each matrix's bound, and of its determinant's fraction and power."""
@@ -46,25 +57,26 @@ cdef Screened with_worst(Screened s):
         if isnan(s.verdicts[i].bound):
             s.verdicts[i].bound = INFINITY
         s.worst = max(s.worst, s.verdicts[i].bound)
+        s.spread = max(s.spread, s.verdicts[i].spread)
     return s
 
 
-cdef Screened solved(Matrix a, Matrix b, Refinement refinement):
+cdef Screened solved(Matrix a, Matrix b, Refinement refinement, double eps):
     """For a square a, and columns that fit it."""
     cdef Shape shape = solution_shape(a, b)
     cdef Screened s = unscreened(shape.lengths[0])
     s.x = new_matrix(shape.ndim, shape.lengths[0], shape.lengths[1], shape.lengths[2], True)
     if rows(a) and sheets(s.x):
         a, b = plain(a), plain(b)
-        systems.solve(a.f64, b.f64, refinement, s.x.f64, s.verdicts)
+        systems.solve(a.f64, b.f64, refinement, limits_for(eps), s.x.f64, s.verdicts)
     return with_worst(s)
 
 
-cdef Screened judged(Matrix a):
+cdef Screened judged(Matrix a, double eps):
     cdef Screened s = unscreened(sheets(a))
     if count(a):
         a = plain(a)
-        systems.judge(a.f64, s.verdicts)
+        systems.judge(a.f64, limits_for(eps), s.verdicts)
     return with_worst(s)
 
 
@@ -72,21 +84,20 @@ cdef Matrix identity_for(Matrix a):
     return with_ones(Shape(2, [1, rows(a), rows(a)]), 0, True)
 
 
-def judge(a):
+def judge(a, eps=0):
     """The verdicts on a square Matrix or array."""
     cdef Matrix m = as_matrix(a)
     check_matrix(m, "judge", True)
-    return judged(m)
+    return judged(m, eps)
 
 
-def solve(a, b=None, refine=None):
+def solve(a, b=None, refine=None, eps=0):
     """Those and inverse(a) b, or the inverse itself. By default it is refined where that is cheap
-    or needed. With `refine=True`, a bound says only whether the equations are met: 0, or infinity.
-    """
+    or needed."""
     cdef Matrix m = as_matrix(a)
     check_matrix(m, "solve", True)
     sides = identity_for(m) if b is None else as_columns(m, as_matrix(b))
-    return solved(m, sides, REFINEMENTS[refine])
+    return solved(m, sides, REFINEMENTS[refine], eps)
 
 
 def residual(a, x, b=None):

@@ -21,8 +21,8 @@ PLAIN_BELOW = 1e3  # a condition number at which a plain SVD or QR keeps 13 digi
 REFINABLE_BELOW = 1e12  # one at which each step of refinement still gains 3 digits
 
 
-def shortest_solution(a: Matrix, b: Matrix | None, eps: float) -> tuple[Any, float]:
-    """A⁺ b, or A⁺ itself if b is None, and the condition number."""
+def shortest_solution(a: Matrix, b: Matrix | None, eps: float, limit: float) -> tuple[Any, float]:
+    """A⁺ b, or A⁺ itself if b is None, and the condition number, which is kept below `limit`."""
     (m, n), array, sides = a.shape, as_array(a, "lstsq"), None if b is None else np.asarray(b)
     if a.norm() == 0 or (b is not None and b.size == 0):
         return np.zeros((n, m if b is None else b.shape[1])), 1
@@ -30,17 +30,19 @@ def shortest_solution(a: Matrix, b: Matrix | None, eps: float) -> tuple[Any, flo
     rank = clear_rank(a, factors.S, eps) or n
     if rank < min(m, n) and factors.S[0] / PLAIN_BELOW < factors.S[rank - 1]:
         return _fit_by_svd(factors, rank, sides), 1
-    return _with_care(array, sides, factors, eps)
+    return _with_care(array, sides, factors, eps, limit)
 
 
 @np.errstate(all="ignore")
-def _with_care(a: Array, b: Array | None, factors: Any, eps: float) -> tuple[Any, float]:
+def _with_care(
+    a: Array, b: Array | None, factors: Any, eps: float, limit: float
+) -> tuple[Any, float]:
     m, n = a.shape
     if m == n:
         x, conditions = solve(a, np.eye(m) if b is None else b, eps)
         if conditions[0] < singular_from(eps):
             return x, conditions[0]
-    spectrum = spectrum_of(a, eps)
+    spectrum = spectrum_of(a, eps, limit)
     rank = spectrum.rank
     if rank == n:
         return _fit_columns(a, b, spectrum), spectrum.condition

@@ -1,10 +1,12 @@
 """The rank of a matrix of any shape."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fwmatrix._linalg.careful import is_regular
+from fwmatrix._linalg.normal_equations import has_full_rank
 from fwmatrix._linalg.scaling import Scaled, by_largest, by_matching
 from fwmatrix._linalg.verdicts import EPS64, Array, doubtful_from
 from fwmatrix._matrix.matrix import Matrix, where
@@ -22,11 +24,23 @@ class Spectrum(NamedTuple):
     eps: float  # the data's precision
 
 
-def is_level(a: Matrix) -> bool:
+def ranks_of(a: Matrix, eps: float) -> Any:
+    """Of a plain float64 matrix; or a list, for a stack."""
+    m, n = a.shape[-2:]
+    if has_full_rank(a, eps):
+        return [min(m, n)] * len(a) if a.ndim == 3 else min(m, n)
+    if a.ndim == 3:
+        return [ranks_of(each, eps) for each in a]
+    array = np.asarray(a)
+    found = clear_rank(a, np.linalg.svdvals(array), eps)
+    if found is not None:
+        return found
+    return n if m == n and is_regular(array, eps) else spectrum_of(array, eps).rank
+
+
+def _is_level(a: Matrix) -> bool:
     """Whether most of each row and column is large. Only a block of small elements that takes up
     half of one can hide rank, so no scaling would then show more."""
-    if a.size == 0:
-        return False
     sizes = abs(a)
     large = where(sizes > sizes.max() / LEVEL, 1, 0)
     return bool(large.mean(0).min() > 0.5 and large.mean(1).min() > 0.5)
@@ -35,7 +49,7 @@ def is_level(a: Matrix) -> bool:
 def clear_rank(a: Matrix, values: Array, eps: float) -> int | None:
     """The rank, if a wide gap in the matrix's own singular values leaves no doubt of it."""
     (m, n), ordered = a.shape, values.tolist()
-    if not (is_level(a) and 1e-150 < ordered[0] < 1e150):
+    if not (_is_level(a) and 1e-150 < ordered[0] < 1e150):
         return None
     whole = math.hypot(*ordered)
     noise = _noise(eps, m, n) * whole
@@ -47,26 +61,29 @@ def clear_rank(a: Matrix, values: Array, eps: float) -> int | None:
 
 
 @np.errstate(all="ignore")
-def spectrum_of(a: Array, eps: float) -> Spectrum:
-    """For one matrix that is not empty, and that is known to be singular if it is square."""
+def spectrum_of(a: Array, eps: float, limit: float = math.inf) -> Spectrum:
+    """For one matrix that is not empty, and that is known to be singular if it is square.
+
+    Only singular values that keep the condition number below `limit` count.
+    """
     m, n = a.shape
     if m > n:
-        wide = spectrum_of(a.T, eps)
+        wide = spectrum_of(a.T, eps, limit)
         return wide._replace(scaled=wide.scaled.transposed())
     most = m - (m == n)
     # A scaling can hide rank but cannot invent it, so the one that shows more is right.
-    quick = _measure(by_largest(a), eps, most)
+    quick = _measure(by_largest(a), eps, most, limit)
     if quick.rank == most and quick.condition < math.sqrt(doubtful_from(eps)):
         return quick
-    careful = _measure(by_matching(a)[0], eps, most)
+    careful = _measure(by_matching(a)[0], eps, most, limit)
     better = (careful.rank, quick.condition) > (quick.rank, 16 * careful.condition)
     return careful if better else quick
 
 
-def _measure(scaled: Scaled, eps: float, most: int) -> Spectrum:
+def _measure(scaled: Scaled, eps: float, most: int, limit: float) -> Spectrum:
     values = _singular_values(scaled.matrix.T)
     noise = _noise(eps, *scaled.matrix.shape) * float(np.linalg.norm(values))
-    rank = min(int((values > noise).sum()), most)
+    rank = min(int((values > max(noise, values[0] / limit)).sum()), most)
     return Spectrum(scaled, rank, values[0] / values[rank - 1] if rank else 1.0, noise, eps)
 
 

@@ -1,15 +1,16 @@
 """Inverses, solutions, determinants and traces, with their gradients.
 
-A matrix whose bound leaves no doubt never leaves compiled code. Any other is checked and then goes
+A matrix that its own LU answers for never leaves compiled code. Any other is checked and then goes
 to `careful.py`, so that is also where NaN and infinity are found.
 """
 
 cimport cython
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log
 
 from fwmatrix._kernels.grid cimport write
 from fwmatrix._kernels.reduce cimport SUM
-from fwmatrix._kernels.systems cimport IF_NEEDED, MILD_SPREAD
+from fwmatrix._kernels.systems cimport IF_NEEDED
 from fwmatrix._linalg.operands cimport (
     as_columns, check_finite, check_matrix, check_range, doubtful, epsilon, in_dtype, is_finite,
     like_sides, per_matrix, plain
@@ -24,8 +25,10 @@ from fwmatrix._runtime.core cimport FW_MULTIPLY, fw_verdict
 import collections
 import math
 
-from fwmatrix._linalg import careful, determinant, gradients
-from fwmatrix._linalg.verdicts import check_regular, subject, warn, warn_if_doubtful
+from numpy.linalg import LinAlgError
+
+from fwmatrix._linalg import careful, gradients
+from fwmatrix._linalg.verdicts import check_regular, singular_from, subject, warn_if_doubtful
 
 SlogdetResult = collections.namedtuple("SlogdetResult", ["sign", "logabsdet"], module=__name__)
 
@@ -80,7 +83,7 @@ cdef tuple solve_rule(Step step, Matrix d):
 
 cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
     """`given` is the user's b, or None."""
-    cdef Screened s = solved(a, sides, IF_NEEDED)
+    cdef Screened s = solved(a, sides, IF_NEEDED, epsilon(a))
     cdef bint is_f64 = a.is_f64 or (given is not None and given.is_f64)
     if s.worst < doubtful(a):
         return in_dtype(s.x, is_f64)
@@ -95,14 +98,14 @@ cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
 
 cdef Matrix known_solution(Matrix a, Matrix sides):
     """For a rule, whose matrix was judged on the way forward. NaN in `sides` is passed on."""
-    cdef Screened s = solved(a, sides, IF_NEEDED)
-    if s.worst >= doubtful(s.x) and is_finite(sides):
-        mended(s, a, sides, epsilon(s.x))
+    cdef Screened s = solved(a, sides, IF_NEEDED, DBL_EPSILON)
+    if s.worst == INFINITY and is_finite(sides):
+        mended(s, a, sides, DBL_EPSILON)
     return s.x
 
 
 cdef object mended(Screened s, Matrix a, Matrix sides, double eps):
-    """Solves each doubtful system again, and returns the condition numbers."""
+    """Solves each system that was left open again, and returns the condition numbers."""
     return careful.mend(
         array_over(plain(a)), array_over(plain(sides)), array_over(s.x, True), s.columns()[0], eps
     )
@@ -120,7 +123,8 @@ def trace(Matrix self, offset=0):
 def det(Matrix self):
     """The determinant: a float, or a vector for a stack.
 
-    Whole numbers give a whole number. A matrix that `inv` refuses gives 0.0, or a warning.
+    Whole numbers give a whole number. A matrix that `inv` refuses gives 0.0. A determinant
+    that the dtype cannot hold raises LinAlgError: use `slogdet`.
 
     >>> from fwmatrix import Matrix
     >>> Matrix([[1, 2], [3, 4]]).det(), Matrix([[1, 2, 3], [4, 5, 6], [7, 8, 9]]).det()
@@ -129,22 +133,20 @@ def det(Matrix self):
     cdef Screened s = determinants(self, "det")
     cdef Matrix values = per_matrix(self)
     cdef double* each = <double*>values.grid.data
-    cdef Py_ssize_t i, lost = -1
+    cdef Py_ssize_t i
     cdef double held
     for i in range(sheets(self)):
         each[i] = ldexp(s.verdicts[i].fraction, <int>min(max(s.verdicts[i].power, -9999), 9999))
         held = each[i] if self.is_f64 else <float>each[i]
         if held == 0:
             each[i] = 0  # and not -0
-        if lost < 0 and (fabs(held) == INFINITY or (held == 0 and s.verdicts[i].fraction != 0)):
-            lost = i
-    if lost >= 0:
-        size = log_of(&s.verdicts[lost]) / math.log(10)
-        warn(
-            f"the determinant of {subject(self, lost)}, about 1e{size:.0f} in size, "
-            f"{'overflows' if size > 0 else 'underflows'} {self.dtype}; A.slogdet() gives its "
-            "logarithm"
-        )
+        if fabs(held) == INFINITY or (held == 0 and s.verdicts[i].fraction != 0):
+            size = log_of(&s.verdicts[i]) / math.log(10)
+            raise LinAlgError(
+                f"the determinant of {subject(self, i)}, about 1e{size:.0f} in size, "
+                f"{'overflows' if size > 0 else 'underflows'} {self.dtype}; A.slogdet() gives its "
+                "logarithm"
+            )
     values = cast(values, self.is_f64)
     cdef Step step = record(det_rule, values, (self,)) if any_tape else None
     if step is not None:
@@ -155,7 +157,7 @@ def det(Matrix self):
 cdef tuple det_rule(Step step, Matrix d):
     """d times the cofactors, which for a regular matrix are det(a) inverse(a)'."""
     cdef Matrix a = step.value(0), values = step.value(1)
-    cdef Screened s = solved(a, identity_for(a), IF_NEEDED)
+    cdef Screened s = solved(a, identity_for(a), IF_NEEDED, 0)
     cdef Matrix cofactors = scaled_each(transposed(s.x), values)
     if s.worst >= doubtful(s.x) or not is_finite(cofactors) or not array_over(values).all():
         cofactors = as_matrix(gradients.cofactors(array_over(plain(a))))
@@ -189,9 +191,9 @@ def slogdet(Matrix self):
 cdef tuple slogdet_rule(Step step, Matrix d):
     """d inverse(a)'"""
     cdef Matrix a = step.value(0)
-    cdef Screened s = solved(a, identity_for(a), IF_NEEDED)
+    cdef Screened s = solved(a, identity_for(a), IF_NEEDED, DBL_EPSILON)
     if s.worst >= doubtful(s.x):
-        conditions = mended(s, a, identity_for(a), epsilon(s.x))
+        conditions = mended(s, a, identity_for(a), DBL_EPSILON)
         check_regular(s.x, conditions, "the logarithm of its determinant has no gradient")
     return (scaled_each(transposed(s.x), d),)
 
@@ -208,19 +210,17 @@ cdef inline double log_of(const fw_verdict* verdict) noexcept:
 
 cdef Screened determinants(Matrix a, str method):
     check_matrix(a, method, True)
-    cdef Screened s = judged(a)
-    cdef fw_verdict* verdict
-    cdef Py_ssize_t i
-    stack = None
+    cdef Screened s = judged(a, epsilon(a))
+    if s.worst < doubtful(a):
+        return s
+    check_finite(a)
+    stack = array_over(plain(a)).reshape(-1, rows(a), rows(a))
+    cdef fw_verdict* v
     for i in range(sheets(a)):
-        verdict = &s.verdicts[i]
-        # With scales far apart, digits may be lost to the quick scaling and not to the matrix.
-        if verdict.bound < (doubtful(a) if verdict.spread <= MILD_SPREAD else 16 * rows(a)):
-            continue
-        if stack is None:
-            check_finite(a)
-            stack = array_over(plain(a)).reshape(-1, rows(a), rows(a))
-        verdict.fraction, verdict.power, verdict.bound = determinant.with_care(stack[i], a.dtype)
-    if stack is not None:
-        warn_if_doubtful(a, s.columns()[0])
+        v = &s.verdicts[i]
+        if v.bound == INFINITY:
+            v.bound, v.fraction, v.power = careful.determinant(stack[i])
+        if v.bound >= singular_from(epsilon(a)):
+            v.bound, v.fraction, v.power = 1, 0, 0  # and there is nothing to warn of
+    warn_if_doubtful(a, s.columns()[0])
     return s

@@ -20,7 +20,7 @@ from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg import careful, gradients
 from fwmatrix._linalg.operands import differentiable
-from fwmatrix._linalg.verdicts import singular_from, subject
+from fwmatrix._linalg.verdicts import subject
 
 LUResult = collections.namedtuple("LUResult", ["P", "L", "U"], module=__name__)
 
@@ -87,13 +87,11 @@ cdef int check_definite(Matrix m, stack, least) except -1:
     least = least.reshape(-1)
     if not (least > 0).all():
         raise LinAlgError(f"{subject(m, (least > 0).argmin())} is not positive definite")
-    suspects = np.flatnonzero(least < (SUSPECT_64 if m.is_f64 else SUSPECT_32))
-    singular = careful.conditions_of(stack[suspects], epsilon(m)) >= singular_from(epsilon(m))
-    if singular.any():
-        raise LinAlgError(
-            f"{subject(m, suspects[singular.argmax()])} is not positive definite: it is singular "
-            f"to {m.dtype} precision"
-        )
+    for i in np.flatnonzero(least < (SUSPECT_64 if m.is_f64 else SUSPECT_32)):
+        if not careful.is_regular(stack[i], epsilon(m)):
+            raise LinAlgError(
+                f"{subject(m, i)} is not positive definite: it is singular to {m.dtype} precision"
+            )
     return 0
 
 

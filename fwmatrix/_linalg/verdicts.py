@@ -13,7 +13,7 @@ from fwmatrix._matrix.matrix import Matrix
 
 Array: TypeAlias = NDArray[Any]
 
-EPS64 = 2.0**-52
+EPS32, EPS64 = 2.0**-23, 2.0**-52
 
 
 def doubtful_from(eps: float) -> float:
@@ -51,14 +51,11 @@ def warn_if_doubtful(matrix: Matrix, conditions: Any) -> None:
     eps, worst = float(np.finfo(matrix.dtype).eps), max(conditions, default=1)
     if worst < doubtful_from(eps):
         return
-    name = subject(matrix, np.argmax(conditions))
-    if worst >= singular_from(eps):
-        warn(f"{name} is singular to {matrix.dtype} precision: the result may be rounding error")
-        return
     digits = int(-math.log10(worst * eps))
     warn(
-        f"{name} is ill-conditioned (condition number {worst:.1e} after scaling): only about "
-        f"{digits} digit{'s' * (digits != 1)} of the result can be trusted"
+        f"{subject(matrix, np.argmax(conditions))} is ill-conditioned (condition number "
+        f"{worst:.1e} after scaling): only about {digits} digit{'s' * (digits != 1)} of the result "
+        "can be trusted"
     )
 
 

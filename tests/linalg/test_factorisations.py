@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.linalg import LinAlgError
 
 from fwmatrix import Matrix
-from fwmatrix._linalg import careful, determinant, least_squares
+from fwmatrix._linalg import careful, least_squares
 from fwmatrix.testing import LAYOUTS, assert_close, invertible, matrices, with_layout
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("simd_level")]
@@ -26,8 +26,7 @@ def dominant(n, seed=0):
 
 @pytest.fixture
 def no_careful_path(monkeypatch):
-    for module, name in [(careful, "mend"), (determinant, "with_care")]:
-        monkeypatch.delattr(module, name)
+    monkeypatch.delattr(careful, "examine")
     monkeypatch.delattr(least_squares, "shortest_solution")
 
 
@@ -116,10 +115,71 @@ def test_singular_whole_numbers_have_the_determinant_zero(n):
         assert Matrix(a).det() == Matrix(a / 8, "float32").det() == 0
 
 
-def test_a_large_determinant_that_is_singular_only_to_rounding_warns():
-    u = np.random.default_rng(0).normal(size=(30, 29))
-    with pytest.warns(RuntimeWarning, match="singular"):
-        Matrix(u @ u.T).det()
+def test_a_determinant_is_zero_where_inv_says_singular():
+    u = 1e3 * np.random.default_rng(0).normal(size=(30, 29))
+    A = Matrix(u @ u.T)
+    with pytest.raises(LinAlgError, match="singular"):
+        A.inv()
+    assert (A.det(), A.slogdet()) == (0, (0, -math.inf))
+
+
+def kernel(x, z):
+    return np.exp(-(np.subtract.outer(x, z) ** 2) / 2)
+
+
+@pytest.mark.usefixtures("no_careful_path")
+@pytest.mark.parametrize("bits", [0, 2])
+@pytest.mark.parametrize("n", [30, 400])
+def test_an_ill_conditioned_kernel_takes_the_short_path(n, bits):
+    x = np.linspace(0, n / 40, n)
+    units = 2.0 ** np.random.default_rng(0).integers(-bits, bits + 1, n)
+    k = kernel(x, x) + 1e-10 * np.eye(n)
+    a, slack = k * np.outer(units, units), EPS * np.linalg.cond(k)
+    A, b = Matrix(a), np.sin(x) * units
+    assert_close(A.cholesky() * A.cholesky().T, a, atol=n * EPS * a.max())
+    with pytest.warns(RuntimeWarning, match="ill-conditioned"):
+        solution = A.solve(b)
+    with pytest.warns(RuntimeWarning, match="ill-conditioned"):
+        sign, size = A.slogdet()
+    expected = np.linalg.solve(a, b)
+    assert_close(solution, expected, atol=16 * slack * np.abs(expected).max())
+    assert_close((sign, size), tuple(np.linalg.slogdet(a)), atol=slack)
+
+
+@pytest.mark.usefixtures("no_careful_path")
+def test_a_plainly_singular_matrix_takes_the_short_path():
+    x, u = np.linspace(0, 10, 400), np.random.default_rng(0).normal(size=(100, 50))
+    for A in (Matrix(kernel(x, x)), Matrix(u @ u.T)):
+        assert A.det() == 0
+        with pytest.raises(LinAlgError, match="singular"):
+            A.solve(A[0])
+
+
+@pytest.mark.parametrize("order", [6, 7, 8, 12])
+def test_a_triangle_whose_inverse_grows_slowly_is_not_doubted(order):
+    A = Matrix(np.linalg.matrix_power(np.eye(150) - np.eye(150, k=-1), order))
+    assert A.det() == 1
+    assert_close(A.inv()[-1, 0], math.comb(148 + order, order - 1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("variance", [1, 1e8, 1e-8])
+@pytest.mark.parametrize(
+    ("dtype", "noise", "jitter"), [("float64", 1e-8, 1e-10), ("float32", 1e-2, 1e-4)]
+)
+def test_a_posterior_covariance_is_symmetric_enough(dtype, noise, jitter, variance):
+    x, z = np.linspace(0, 10, 50, dtype=dtype), np.linspace(0, 10, 90, dtype=dtype)
+    seen = kernel(x, x) + noise * np.eye(50, dtype=dtype)
+    posterior = kernel(z, z) - kernel(z, x) @ np.linalg.solve(seen, kernel(x, z))
+    a = variance * (posterior + jitter * np.eye(90, dtype=dtype))
+    L, bound = Matrix(a).cholesky(), 90 * np.finfo(dtype).eps * a.max()
+    assert_close((L * L.T).tril(), np.tril(a), atol=bound)
+    assert_close(Matrix(a).eigh()[0], np.linalg.eigvalsh(a), atol=90 * bound)
+
+
+@pytest.mark.parametrize("rows", [[[2, 1], [1.001, 2]], [[1e-5, -4e10], [-7e6, 7e22]]])
+def test_a_real_asymmetry_is_refused(rows):
+    with pytest.raises(LinAlgError, match="asymmetric"):
+        Matrix(rows).cholesky()
 
 
 def test_right_sides_near_the_ends_of_the_range():

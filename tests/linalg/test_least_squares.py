@@ -5,6 +5,7 @@ import re
 import mpmath
 import numpy as np
 import pytest
+from numpy.linalg import LinAlgError
 
 from fwmatrix import Matrix
 from fwmatrix.testing import assert_close
@@ -73,10 +74,11 @@ def test_the_shortest_solution_at_any_rank_and_scaling(bits):
         bound = 1000 * max(m, n) * EPS * abs(inverse).max()
         assert_close(A.pinv(), inverse, atol=bound)
         assert_close(A.lstsq(b), x, atol=bound * abs(b).sum())
-        N = A.null_space()
-        assert_close(N.T * N, np.eye(n - k), atol=4 * n * EPS)
-        sizes = np.abs(A).max(1, keepdims=True)
-        assert_close(A * N, np.zeros((m, n - k)), atol=8 * n * n * EPS * sizes)
+        N, sizes = A.null_space(), np.linalg.svdvals(A)
+        kept = (sizes > 16 * EPS * sizes[0]).sum()
+        assert kept <= k
+        assert_close(N.T * N, np.eye(n - kept), atol=4 * n * EPS)
+        assert_close(A * N, np.zeros((m, n - kept)), atol=(16 + 8 * n) * EPS * sizes[0])
 
 
 def test_a_scaling_that_rests_on_a_negligible_column():
@@ -99,11 +101,28 @@ def test_a_scaling_that_rests_on_a_negligible_column():
     assert_close(Matrix(a).pinv(), exact, atol=1000 * EPS * abs(exact).max())
 
 
-def test_an_empty_null_space_warns_if_it_is_a_near_thing():
+def test_a_null_space_has_a_cutoff():
     A = Matrix([[1, 1], [1, 1 + 1e-13]])
-    with pytest.warns(RuntimeWarning, match="nearly singular.*rcond="):
-        assert A.null_space().shape == (2, 0)
+    assert A.null_space().shape == (2, 0)
     assert A.null_space(rcond=1e-10).shape == (2, 1)
+    assert Matrix.diag([1, 1e-20]).null_space() == [[0], [1]]
+    assert Matrix.diag([1, 1e-20]).null_space(rcond=0).shape == (2, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("n", [2, 3, 5, 30])
+def test_an_eigenvalue_has_its_eigenvector(n, dtype):
+    rng, identity = np.random.default_rng(n), Matrix.identity(n, dtype=dtype)
+    for trial in range(40):
+        a = rng.normal(size=(n, n))
+        if trial % 2:  # a state on its own leaves a row and a column of rounding error
+            a[0, 1:] = a[1:, 0] = 0
+        A = Matrix(a + a.T, dtype)
+        values, vectors = A.eigh()
+        for i in (0, n // 2, n - 1):
+            N = (A - values[i] * identity).null_space()
+            assert N.shape == (n, 1)
+            assert_close(abs(N[:, 0] @ vectors[:, i]), 1, atol=1e-4)
 
 
 def test_shortest_is_measured_in_the_given_units():
@@ -145,17 +164,42 @@ def test_a_cutoff_is_on_the_unscaled_singular_values():
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("first", [[1, 2, 4], [1, 2, 3]])
-def test_a_column_of_rounding_error_warns(first, dtype):
+def test_a_column_of_rounding_error_is_refused(first, dtype):
     constants = (Matrix([[x, k / 10] for x in first], dtype) for k in range(1, 99))
     centred = next(A for T in constants if (A := T - T.mean(0))[0, 1])
     for call in (lambda: centred.lstsq(first), centred.pinv):
-        with pytest.warns(RuntimeWarning, match="column 1 .* rounding error.*rcond=") as caught:
+        with pytest.raises(LinAlgError, match=r"column 1 .* rounding error.*rcond=") as caught:
             call()
-    rcond = float(re.search(r"rcond=(\S+)", str(caught[0].message))[1])
+    rcond = float(re.search(r"rcond=(\S+)", str(caught.value))[1])
     assert_close(centred.lstsq(first, rcond=rcond), [1, 0], atol=1e-5)
 
 
-def test_a_column_in_small_units_does_not():
+@pytest.mark.parametrize("factor", [1, 1 / 3])
+@pytest.mark.parametrize(("unit", "shape"), [(1, (100, 3)), (1e9, (100, 3)), (1, (7, 20))])
+def test_centred_data_is_refused_in_any_form(unit, shape, factor):
+    data = unit * np.random.default_rng(0).normal(size=shape)
+    data[:, 1] = unit * (1 / 9)
+    data -= data.mean(0)
+    data[:, 1] = data[0, 1] or np.spacing(unit / 9)
+    A = Matrix(data * factor)
+    with pytest.raises(LinAlgError, match=r"column 1 .* rounding error"):
+        A.lstsq(np.arange(len(A)))
+    if shape[0] > shape[1]:
+        with pytest.raises(LinAlgError, match=r"row 1 .* rounding error"):
+            A.T.pinv()
+
+
+def test_rounding_error_that_adds_no_rank_is_harmless():
+    assert_close(Matrix([[1 / 3, 2.0**-54]]).lstsq([1]), [3, 0], atol=8 * EPS)
+
+
+def test_a_direction_that_keeps_no_digit_is_left_out():
+    A = Matrix([[1, 1], [1, 1 + 70 * EPS], [1, 1 - 70 * EPS]] + [[1, 1]] * 20)
+    assert A.rank() == 2 and A.cond() > 1e14
+    assert_close(A.lstsq([2, 3, 1] + [2] * 20), [1, 1], atol=1e-12)
+
+
+def test_a_column_in_small_units_is_data():
     t = np.array([1.0, 2, 4])
     assert_close(Matrix([t / 3, t**2 * 1e-20]).T.lstsq(t + t**2), [3, 1e20], ulps=64)
 
@@ -177,4 +221,4 @@ def test_a_clear_gap_settles_the_rank(shape, dtype):
 
 def test_rank_hidden_behind_a_large_row_and_column():
     A = Matrix([[1, 1, 1, 1], [1, 1, 1e-20, 2e-20], [1, 1, 3e-20, 1e-20]])
-    assert (A.rank(), A.null_space().shape) == (3, (4, 1))
+    assert A.rank() == 3

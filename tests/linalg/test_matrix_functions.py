@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.linalg import LinAlgError
 
-from fwmatrix import Matrix
+from fwmatrix import Matrix, grad
 from fwmatrix.testing import assert_close, matrices
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -55,9 +56,45 @@ def test_each_matrix_of_a_stack_is_halved_for_itself():
     assert Matrix.zeros(2, 0, 0).expm().shape == (2, 0, 0)
 
 
-def test_an_expm_that_overflows_warns():
-    with pytest.warns(RuntimeWarning, match="overflows"):
-        assert Matrix([[100]], "float32").expm()[0, 0] == math.inf
+@pytest.mark.parametrize("A", [Matrix([[100]], "float32"), Matrix.diag([1e17, 1])])
+def test_an_expm_that_overflows_is_refused(A):
+    with pytest.raises(LinAlgError, match="overflows"):
+        A.expm()
+
+
+STIFF = [
+    [[-1e-3, 0, 0], [0, -1e15, 0], [0, 0, -50]],
+    [[-1, 1, 0], [0, -1e17, 1e17], [0, 0, 0]],
+    [[-1, 1, 0], [1e17, -3e17, 2e17], [0, 0, 0]],  # a fast state that also leads back
+    [[0, -2, 0], [2, 0, 0], [1, 1, -1e18]],  # a slow rotation
+    [[3, 1e45, 0], [0, -1e45, 0], [0, 1, 1e-9]],
+]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("rows", STIFF[:4])
+def test_a_fast_rate_does_not_hide_a_slow_one(rows, dtype):
+    for order in ([0, 1, 2], [1, 2, 0], [2, 1, 0]):
+        a = np.array(rows, dtype)[order][:, order]
+        assert_close(Matrix(a).expm(), exact_expm(a), rtol=512 * np.finfo(dtype).eps, atol=1e-30)
+
+
+def test_stiff_matrices_in_a_stack_and_on_a_tape():
+    stack = Matrix([*STIFF, np.eye(3)])
+    assert stack.expm() == Matrix([each.expm() for each in stack])
+    assert_close(stack.expm()[4], exact_expm(STIFF[4]), rtol=1e-13, atol=1e-30)
+    slope = grad(lambda rate: Matrix([[-rate, rate], [0, -1e17]]).expm()[0, 0])(2.0)
+    assert_close(slope, -math.exp(-2), rtol=1e-13)
+
+
+def test_an_expm_that_hangs_on_the_last_bits():
+    exchange = Matrix([[-1, 1], [1, -1]])
+    assert_close((1e6 * exchange).expm(), np.full((2, 2), 0.5), rtol=1e7 * EPS)
+    with pytest.warns(RuntimeWarning, match="ill-conditioned"):
+        assert_close((1e12 * exchange).expm(), np.full((2, 2), 0.5), rtol=1e13 * EPS)
+    for A in (1e17 * exchange, 1e30 * exchange, Matrix([[0, -1e18], [1e18, 0]])):
+        with pytest.raises(LinAlgError, match="would be rounding error"):
+            A.expm()
 
 
 def exact_rref(a):

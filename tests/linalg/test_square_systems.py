@@ -182,12 +182,14 @@ def test_float32_is_judged_by_its_own_precision():
     assert (A.rank(), A.astype("float64").rank()) == (1, 2)
 
 
-@pytest.mark.parametrize(
-    ("rows", "det"), [([[1, 1], [1, 1 + EPS]], EPS), ([[1e8 + 1, 1e8], [1e8, 1e8 - 1]], -1)]
-)
-def test_a_small_determinant_is_not_rounded_to_zero(rows, det):
-    with pytest.warns(RuntimeWarning, match="singular to float64"):
-        assert Matrix(rows).det() == det
+@pytest.mark.parametrize("rows", [[[1, 1], [1, 1 + EPS]], [[1e8 + 1, 1e8], [1e8, 1e8 - 1]]])
+def test_a_determinant_within_rounding_of_zero_is_zero(rows):
+    assert (Matrix(rows).det(), Matrix(rows).rank()) == (0, 1)
+
+
+def test_a_small_determinant_that_keeps_digits_is_not():
+    with pytest.warns(RuntimeWarning, match="ill-conditioned"):
+        assert Matrix([[1e6 + 1, 1e6], [1e6, 1e6 - 1]]).det() == -1
 
 
 def test_a_graphs_laplacian():
@@ -197,13 +199,13 @@ def test_a_graphs_laplacian():
     assert Matrix.zeros(30, 30).det() == 0
 
 
-def test_results_out_of_range_warn():
-    with pytest.warns(RuntimeWarning, match="1e-400 in size, underflows float64"):
-        assert (Matrix.identity(200) / 100).det() == 0
-    with pytest.warns(RuntimeWarning, match="1e40 in size, overflows float32"):
-        assert Matrix.diag([1e20, -1e20], dtype="float32").det() == -math.inf
-    with pytest.warns(RuntimeWarning, match="overflows"):
-        assert Matrix([[1e-320]]).inv()[0, 0] == math.inf
+def test_results_out_of_range_are_refused():
+    with pytest.raises(LinAlgError, match=r"1e-400 in size, underflows float64.*slogdet"):
+        (Matrix.identity(200) / 100).det()
+    with pytest.raises(LinAlgError, match="1e40 in size, overflows float32"):
+        Matrix.diag([1e20, -1e20], dtype="float32").det()
+    with pytest.raises(LinAlgError, match="overflows float64"):
+        Matrix([[1e-320]]).inv()
     assert Matrix.diag([2.0**900, 2.0**900, 2.0**-900, 2.0**-900]).det() == 1
 
 
