@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -152,7 +153,7 @@ def layouts() -> Iterator[Row]:
 
 
 def solving() -> Iterator[Row]:
-    """Stacks of small matrices, and a Kalman filter. operations.py has the single calls."""
+    """Stacks, a Kalman filter and a kernel matrix. operations.py has the single calls."""
     for n in (2, 3, 4):
         a = RANDOM.normal(size=(10_000, n, n))
         assert Matrix(a).inv().allclose(np.linalg.inv(a))
@@ -160,6 +161,26 @@ def solving() -> Iterator[Row]:
         yield Row(f"the inverses of 10,000 matrices, {n} x {n}", timer(Matrix(a).inv), peer, 3)
     for states, measured in ((2, 1), (4, 2), (7, 3), (8, 4)):
         yield from _kalman_rows(states, measured)
+    yield from _kernel_rows()
+
+
+def _kernel_rows() -> Iterator[Row]:
+    """An RBF kernel on 400 points in [0, 10], plus 1e-10 I. Its condition number is 1e12."""
+    x = np.linspace(0, 10, 400)
+    k, y = np.exp(-(np.subtract.outer(x, x) ** 2) / 2) + 1e-10 * np.eye(400), np.sin(x)
+    for name, operands in {"cholesky": [k], "solve": [k, y], "slogdet": [k]}.items():
+        ours = partial(_without_warnings, getattr(Matrix, name), *map(Matrix, operands))
+        theirs = partial(getattr(np.linalg, name), *operands)
+        size = np.abs(theirs()).max()
+        np.testing.assert_allclose(ours(), theirs(), atol=1e-3 * size)
+        work = f"{name} of an ill-conditioned kernel matrix, 400 x 400"
+        yield Row(work, timer(ours), {"NumPy": _ready(timer(theirs))}, 0.33)
+
+
+def _without_warnings(function: Callable[..., Any], *arguments: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return function(*arguments)
 
 
 def _kalman(la: Any, Q: Any, R: Any, F: Any, H: Any, x: Any, P: Any, seen: Any) -> Any:
