@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from fwmatrix._linalg import gradients
-from fwmatrix._linalg.operands import as_array, as_result, check_symmetric, differentiable
-from fwmatrix._matrix.matrix import Matrix
+from fwmatrix._linalg.operands import as_array, as_result, check_symmetric
+from fwmatrix._matrix.matrix import Matrix, differentiable
 
 
 def qr(self: Matrix, mode: Literal["reduced", "complete", "r"] = "reduced") -> Any:

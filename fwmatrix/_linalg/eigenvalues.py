@@ -42,11 +42,11 @@ def eig(self: Matrix, *, complex: bool = False) -> Any:
     return as_result(pairs, self.dtype)
 
 
-def eigvals(self: Matrix) -> list[Any]:
-    """The eigenvalues, in no order: a list of floats, and of complex numbers where need be.
+def eigvals(self: Matrix) -> Array:
+    """The eigenvalues, in no order, as a NumPy array, which is complex if any of them is.
 
     >>> from fwmatrix import Matrix
-    >>> Matrix([[0, -1], [1, 0]]).eigvals()
+    >>> Matrix([[0, -1], [1, 0]]).eigvals().tolist()
     [1j, -1j]
     """
     a = as_array(self, "eigvals", True)
@@ -54,11 +54,9 @@ def eigvals(self: Matrix) -> list[Any]:
     if values.dtype.kind == "c" and has_close_pair(values, self, NEAR, conjugate=True):
         values, vectors = np.linalg.eig(a)
         _mend(a, values, vectors, epsilon(self))
-    if self.dtype == np.float32:
-        values = values.astype(np.complex64)
-    if self.ndim == 2:
-        return [z + 0.0 if z.imag else z.real + 0.0 for z in values.tolist()]
-    return [[z + 0.0 if z.imag else z.real + 0.0 for z in row] for row in values.tolist()]
+    if values.imag.any():
+        return (values + 0.0).astype(np.result_type(self.dtype, np.complex64))
+    return (values.real + 0.0).astype(self.dtype)
 
 
 @np.errstate(all="ignore")

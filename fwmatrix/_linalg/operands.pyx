@@ -6,19 +6,16 @@ from libc.math cimport fabs, isfinite
 
 from fwmatrix._kernels cimport reduce, triangles
 from fwmatrix._matrix.matrix cimport (
-    MOST_EMPTY_ROWS, alias, any_tape, array_over, as_constant, as_matrix, cast, cols, contiguous,
-    count, is_contiguous, mapped, names_f64, new_matrix, regrouped, result, rows, scalar, sheets,
-    transposed, view_of, with_rows
+    MOST_EMPTY_ROWS, Shape, alias, any_tape, array_over, as_constant, as_matrix, cast, cols,
+    contiguous, count, is_contiguous, mapped, names_f64, new_matrix, regrouped, result, rows,
+    scalar, sheets, stack_shape, transposed, with_ndim, with_rows
 )
 from fwmatrix._runtime.core cimport FW_ADD, fw_table, table_for
-
-import functools
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg.verdicts import EPS32, EPS64, doubtful_from, subject
-from fwmatrix._matrix.matrix import custom_gradient
 
 cnp.import_array()
 
@@ -34,6 +31,8 @@ cpdef int check_matrix(Matrix m, str method, bint square=False) except -1:
             f"{method} needs a matrix, not a vector of shape {m.shape}; v.reshape(-1, 1) is a "
             "column"
         )
+    if m.ndim > 3:
+        raise LinAlgError(f"{method} takes up to three axes, not shape {m.shape}")
     if count(m) == 0 and max(sheets(m), rows(m), cols(m)) > MOST_EMPTY_ROWS:
         raise LinAlgError(f"shape {m.shape} is empty, but too long for {method} to go through")
     if square and rows(m) != cols(m):
@@ -109,7 +108,7 @@ cpdef Matrix as_columns(Matrix a, Matrix b):
 
 cdef Shape solution_shape(Matrix a, Matrix columns) noexcept:
     cdef Py_ssize_t length = sheets(columns) if sheets(a) == 1 else sheets(a)
-    return Shape(max(a.ndim, columns.ndim), [length, cols(a), cols(columns)])
+    return stack_shape(max(a.ndim, columns.ndim), length, cols(a), cols(columns))
 
 
 @cython.nonecheck(True)
@@ -117,7 +116,7 @@ cpdef Matrix like_sides(Matrix x, Matrix b):
     """The solutions, as vectors if b is one."""
     if x.ndim < 2 or b.ndim > 1 or cols(x) != 1:
         return x
-    return regrouped(x, x.ndim - 1, 1, sheets(x), rows(x))
+    return regrouped(x, stack_shape(x.ndim - 1, 1, sheets(x), rows(x)))
 
 
 @cython.nonecheck(True)
@@ -148,7 +147,7 @@ cdef int check_range(Matrix x) except -1:
 def as_array(Matrix m, str method, bint square=False):
     """A checked float64 array, for LAPACK. It may be m's own memory, and has no gradient."""
     check_matrix(m, method, square)
-    m = cast(as_constant(m), True)
+    m = cast(as_constant(m, method), True)
     check_finite(m)
     return array_over(m)
 
@@ -156,14 +155,14 @@ def as_array(Matrix m, str method, bint square=False):
 def as_plain(Matrix m, str method, bint square=False):
     """The same as a Matrix."""
     check_matrix(m, method, square)
-    m = plain(as_constant(m))
+    m = plain(as_constant(m, method))
     check_finite(m)
     return m
 
 
 def as_sides(Matrix a, Matrix b not None):
     """The same for the right sides of a, as columns."""
-    b = plain(as_constant(b))
+    b = plain(as_constant(b, "lstsq"))
     check_finite(b, "b")
     return as_columns(a, b)
 
@@ -234,24 +233,5 @@ def squeezed(Matrix values not None, tuple axes not None, dtype):
     """In that dtype, without those axes, whose length is 1: a number, if none is left."""
     values = cast(values, names_f64(dtype))
     if len(axes) == values.ndim and count(values) == 1:
-        return result(view_of(values, &values.grid, 0))
+        return result(with_ndim(values, 0))
     return values.reshape([n for axis, n in enumerate(values.shape) if axis not in axes])
-
-
-def differentiable(rule):
-    """A decorator for a method. rule(d, result, *its arguments) gives their gradients."""
-
-    def decorate(method):
-        @custom_gradient
-        def with_rule(*args, **kwargs):
-            output = method(*args, **kwargs)
-            return output, lambda *d: rule(*d, output, *args, **kwargs)
-
-        @functools.wraps(method)
-        @cython.binding(True)
-        def call(*args, **kwargs):
-            return (with_rule if any_tape else method)(*args, **kwargs)
-
-        return call
-
-    return decorate

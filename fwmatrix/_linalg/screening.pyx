@@ -12,8 +12,8 @@ from fwmatrix._kernels cimport systems
 from fwmatrix._kernels.systems cimport ALWAYS, IF_NEEDED, NEVER, Limits
 from fwmatrix._linalg.operands cimport as_columns, check_matrix, plain, solution_shape
 from fwmatrix._matrix.matrix cimport (
-    Shape, array_over, as_matrix, assign, cols, count, mapped, new_matrix, rows, sheets, with_ones,
-    zeros
+    SHEETS, Shape, array_over, as_matrix, assign, cols, count, mapped, new_matrix, of_shape, rows,
+    sheets, stack_shape, with_ones, zeros
 )
 from fwmatrix._runtime.core cimport FW_NEGATE
 
@@ -64,8 +64,8 @@ cdef Screened with_worst(Screened s):
 cdef Screened solved(Matrix a, Matrix b, Refinement refinement, double eps):
     """For a square a, and columns that fit it."""
     cdef Shape shape = solution_shape(a, b)
-    cdef Screened s = unscreened(shape.lengths[0])
-    s.x = new_matrix(shape.ndim, shape.lengths[0], shape.lengths[1], shape.lengths[2], True)
+    cdef Screened s = unscreened(shape.lengths[SHEETS])
+    s.x = of_shape(shape, True)
     if rows(a) and sheets(s.x):
         a, b = plain(a), plain(b)
         systems.solve(a.f64, b.f64, refinement, limits_for(eps), s.x.f64, s.verdicts)
@@ -81,7 +81,7 @@ cdef Screened judged(Matrix a, double eps):
 
 
 cdef Matrix identity_for(Matrix a):
-    return with_ones(Shape(2, [1, rows(a), rows(a)]), 0, True)
+    return with_ones(stack_shape(2, 1, rows(a), rows(a)), 0, True)
 
 
 def judge(a, eps=0):
@@ -105,7 +105,7 @@ def residual(a, x, b=None):
     cdef Matrix left = as_matrix(a), right = plain(as_matrix(x))
     if not left.is_f64 or cols(left) != rows(right) or sheets(left) != sheets(right):
         raise ValueError(f"cannot multiply {left.shape} of {left.dtype} and {right.shape}")
-    cdef Shape shape = Shape(max(left.ndim, 2), [sheets(left), rows(left), cols(right)])
+    cdef Shape shape = stack_shape(max(left.ndim, 2), sheets(left), rows(left), cols(right))
     cdef Matrix out = zeros(shape, True)
     if b is not None:
         assign(out, as_matrix(b))

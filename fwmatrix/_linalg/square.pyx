@@ -17,8 +17,9 @@ from fwmatrix._linalg.operands cimport (
 )
 from fwmatrix._linalg.screening cimport Screened, identity_for, judged, solved
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, array_over, as_matrix, cast, contiguous, diagonal_of, mapped,
-    product_of, read_offset, record, reduced, regrouped, result, rows, sheets, transposed
+    COLUMNS, Matrix, Step, any_tape, array_over, as_matrix, cast, contiguous, diagonal_of, mapped,
+    product_of, read_offset, record, record_fault, reduced, regrouped, result, rows, sheets,
+    stack_shape, transposed
 )
 from fwmatrix._runtime.core cimport FW_MULTIPLY, fw_verdict
 
@@ -69,16 +70,21 @@ def solve(Matrix self, b):
     cdef Matrix x = solution(
         self, sides, given, "there is no solution or there are many; A.lstsq(b) finds the best fit"
     )
-    cdef Step step = record(solve_rule, x, (self, sides)) if any_tape else None
+    return like_sides(as_solution(x, self, sides), given)
+
+
+cdef Matrix as_solution(Matrix x, Matrix a, Matrix sides):
+    """Records x as inverse(a) sides."""
+    cdef Step step = record(solve_rule, x, (a, sides)) if any_tape else None
     if step is not None:
-        step.save((self, x if step.wants(0) else None))
-    return like_sides(x, given)
+        step.save((a, x if step.wants(0) else None))
+    return x
 
 
 cdef tuple solve_rule(Step step, Matrix d):
     """d_b = a' \\ d, and d_a = -d_b x'."""
     cdef Matrix d_b = known_solution(transposed(step.value(0)), d), x = step.value(1)
-    return None if x is None else product_of(-d_b, transposed(x)), d_b
+    return product_of(-d_b, transposed(x)) if step.wants(0) else None, d_b
 
 
 cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
@@ -101,7 +107,7 @@ cdef Matrix known_solution(Matrix a, Matrix sides):
     cdef Screened s = solved(a, sides, IF_NEEDED, DBL_EPSILON)
     if s.worst == INFINITY and is_finite(sides):
         mended(s, a, sides, DBL_EPSILON)
-    return s.x
+    return as_solution(s.x, a, sides)
 
 
 cdef object mended(Screened s, Matrix a, Matrix sides, double eps):
@@ -116,7 +122,7 @@ def trace(Matrix self, offset=0):
     """The sum of the diagonal, or of the one `offset` places above it; a vector for a stack."""
     check_matrix(self, "trace")
     cdef Matrix diagonal = contiguous(diagonal_of(self, read_offset(offset)), True)
-    return result(cast(reduced(SUM, diagonal, [2], False), self.is_f64))
+    return result(cast(reduced(SUM, diagonal, [COLUMNS], False), self.is_f64))
 
 
 @cython.binding(True)
@@ -158,9 +164,10 @@ cdef tuple det_rule(Step step, Matrix d):
     """d times the cofactors, which for a regular matrix are det(a) inverse(a)'."""
     cdef Matrix a = step.value(0), values = step.value(1)
     cdef Screened s = solved(a, identity_for(a), IF_NEEDED, 0)
-    cdef Matrix cofactors = scaled_each(transposed(s.x), values)
+    cdef Matrix cofactors = scaled_each(transposed(as_solution(s.x, a, identity_for(a))), values)
     if s.worst >= doubtful(s.x) or not is_finite(cofactors) or not array_over(values).all():
         cofactors = as_matrix(gradients.cofactors(array_over(plain(a))))
+        record_fault(cofactors, (a,), "the second derivative of det, at a matrix that is singular")
     return (scaled_each(cofactors, d),)
 
 
@@ -195,11 +202,12 @@ cdef tuple slogdet_rule(Step step, Matrix d):
     if s.worst >= doubtful(s.x):
         conditions = mended(s, a, identity_for(a), DBL_EPSILON)
         check_regular(s.x, conditions, "the logarithm of its determinant has no gradient")
-    return (scaled_each(transposed(s.x), d),)
+    return (scaled_each(transposed(as_solution(s.x, a, identity_for(a))), d),)
 
 
 cdef inline Matrix scaled_each(Matrix stack, Matrix factors):
-    return mapped(FW_MULTIPLY, stack, regrouped(factors, stack.ndim, sheets(stack), 1, 1))
+    factors = regrouped(factors, stack_shape(stack.ndim, sheets(stack), 1, 1))
+    return mapped(FW_MULTIPLY, stack, factors)
 
 
 cdef inline double log_of(const fw_verdict* verdict) noexcept:

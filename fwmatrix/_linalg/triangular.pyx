@@ -8,8 +8,8 @@ from fwmatrix._linalg.operands cimport (
     like_sides, per_matrix, plain, solution_shape
 )
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Shape, Step, alias, any_tape, array_over, as_matrix, assign, cast, cols, count,
-    diagonal_of, like, new_matrix, product_of, record, rows, sheets, transposed, triangle,
+    Matrix, Step, alias, any_tape, array_over, as_matrix, assign, cast, cols, count, diagonal_of,
+    like, of_shape, product_of, record, rows, sheets, stack_shape, transposed, triangle,
     unrecorded_copy, with_rows, zeros
 )
 
@@ -19,8 +19,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg import careful, gradients
-from fwmatrix._linalg.operands import differentiable
 from fwmatrix._linalg.verdicts import subject
+from fwmatrix._matrix.matrix import differentiable
 
 LUResult = collections.namedtuple("LUResult", ["P", "L", "U"], module=__name__)
 
@@ -41,9 +41,9 @@ def lu(Matrix self):
     check_finite(self)
     cdef Py_ssize_t m = rows(self), n = cols(self), k = min(m, n)
     cdef Matrix a = with_rows(self, self.is_f64)
-    cdef Matrix p = zeros(Shape(a.ndim, [sheets(a), m, m]), a.is_f64)
-    cdef Matrix lower = zeros(Shape(a.ndim, [sheets(a), m, k]), a.is_f64)
-    cdef Matrix upper = zeros(Shape(a.ndim, [sheets(a), k, n]), a.is_f64)
+    cdef Matrix p = zeros(stack_shape(a.ndim, sheets(a), m, m), a.is_f64)
+    cdef Matrix lower = zeros(stack_shape(a.ndim, sheets(a), m, k), a.is_f64)
+    cdef Matrix upper = zeros(stack_shape(a.ndim, sheets(a), k, n), a.is_f64)
     if count(a) == 0:
         assign(diagonal_of(p, 0), as_matrix([1]))
     elif a.is_f64:
@@ -127,10 +127,6 @@ def solve_triangular(Matrix self, b, *, bint lower=False, bint unit_diagonal=Fal
                 "diagonal is 0"
             )
         check_range(x)
-    cdef Step step = record(substitution_rule, x, (self, sides)) if any_tape else None
-    if step is not None:
-        step.settings = lower, unit_diagonal
-        step.save((self, x if step.wants(0) else None))
     return like_sides(x, given)
 
 
@@ -145,17 +141,18 @@ cdef tuple substitution_rule(Step step, Matrix d):
 
 
 cdef Matrix substituted(Matrix t, Matrix sides, bint lower, bint is_unit):
-    """inverse(t) sides, not recorded."""
-    cdef Shape shape = solution_shape(t, sides)
-    cdef Matrix x = new_matrix(
-        shape.ndim, shape.lengths[0], shape.lengths[1], shape.lengths[2], t.is_f64 or sides.is_f64
-    )
+    """inverse(t) sides"""
+    cdef Matrix x = of_shape(solution_shape(t, sides), t.is_f64 or sides.is_f64)
     assign(x, alias(sides))
-    t = cast(alias(t), x.is_f64)
+    cdef Matrix given = cast(alias(t), x.is_f64)
     if is_unit:  # the kernel's unit triangle is negated
-        t, x = -t, -x
+        given, x = -given, -x
     if count(x) and x.is_f64:
-        triangles.solve(t.f64, lower, is_unit, x.f64)
+        triangles.solve(given.f64, lower, is_unit, x.f64)
     elif count(x):
-        triangles.solve(t.f32, lower, is_unit, x.f32)
+        triangles.solve(given.f32, lower, is_unit, x.f32)
+    cdef Step step = record(substitution_rule, x, (t, sides)) if any_tape else None
+    if step is not None:
+        step.settings = lower, is_unit
+        step.save((t, x if step.wants(0) else None))
     return x

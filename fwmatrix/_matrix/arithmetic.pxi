@@ -1,14 +1,35 @@
 # Element-wise operations and products.
 
+cdef enum:
+    FEW_TO_TRANSPOSE = 2048  # elements; more are left in the order that they came in, as by NumPy
 
-cdef inline Py_ssize_t broadcast(Matrix a, Matrix b, int axis) except -1:
-    cdef Py_ssize_t first = a.grid.shape[axis], second = b.grid.shape[axis]
-    if first != second and first != 1 and second != 1:
+
+cdef inline bint widen(Shape* shape, Matrix m, int axes) noexcept:
+    """Broadcasts a shape with m's, along the first so many axes. Returns whether they fit."""
+    cdef Py_ssize_t length
+    cdef int axis
+    shape.ndim = max(shape.ndim, m.ndim)
+    for axis in range(AXES - m.ndim, axes):
+        length = m.layout.shape[axis]
+        if shape.lengths[axis] == 1:
+            shape.lengths[axis] = length
+        elif length != 1 and length != shape.lengths[axis]:
+            return False
+    return True
+
+
+cdef inline Shape broadcast(Matrix a, Matrix b, int axes=AXES) except *:
+    cdef Shape shape = shape_of(a)
+    if not widen(&shape, b, axes):
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be broadcast together")
-    return second if first == 1 else first
+    return shape
 
 
-cdef inline int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
+cdef int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
+    if out.ndim > 3:
+        for out, a, b in in_blocks((out, a, b)):
+            map_into(out, op, a, b)
+        return 0
     if out.is_f64:
         return elementwise.apply(op, a.f64, b.f64, out.f64)
     return elementwise.apply(op, a.f32, b.f32, out.f32)
@@ -21,15 +42,20 @@ cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b):
 
 cdef inline Matrix mapped_with(Rule rule, fw_map_op op, Matrix a, Matrix b):
     """With a gradient rule other than the operation's own, unless it is NULL."""
-    cdef Matrix out = new_matrix(
-        max(a.ndim, b.ndim), broadcast(a, b, 0), broadcast(a, b, 1), broadcast(a, b, 2),
-        a.is_f64 or b.is_f64,
-    )
+    cdef Matrix out = of_shape(broadcast(a, b), a.is_f64 or b.is_f64)
+    if count(out) > FEW_TO_TRANSPOSE and is_transposed(a, out) and (
+        count(b) == 1 or is_transposed(b, out)
+    ):
+        order_like(out, a)
     map_into(out, op, cast(a, out.is_f64), cast(b, out.is_f64))
     cdef Step step = record_map(out, op, a, b) if any_tape else None
     if step is not None and rule != NULL:
         step.rule = rule
     return out
+
+
+cdef inline bint is_transposed(Matrix m, Matrix out) noexcept:
+    return m.layout.strides[COLUMNS] > m.layout.itemsize and same_shape(m, out)
 
 
 cdef Matrix map_in_place(fw_map_op op, Matrix a, Matrix b):
@@ -75,32 +101,27 @@ cdef Matrix divisor(Matrix m):
     return m
 
 
-cdef Matrix stretched(Matrix m, Matrix other):
-    """A view of m in the shape that it broadcasts to with other."""
-    cdef Grid grid = m.grid
-    cdef int axis
-    for axis in range(3):
-        if grid.shape[axis] == 1:
-            grid.shape[axis], grid.strides[axis] = broadcast(m, other, axis), 0
-        broadcast(m, other, axis)
-    return view_of(m, &grid, max(m.ndim, other.ndim))
-
-
 cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan) except -1:
     cdef bint is_f64 = a.is_f64 or b.is_f64
-    a, b = stretched(cast(a, is_f64), b), stretched(cast(b, is_f64), a)
+    cdef Shape shape = broadcast(a, b)
+    a, b = [as_stack(stretched(cast(alias(m), is_f64), shape)) for m in (a, b)]
     if is_f64:
         return elementwise.all_close(a.f64, b.f64, rtol, atol, equal_nan)
     return elementwise.all_close(a.f32, b.f32, rtol, atol, equal_nan)
 
 
 cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
-    """out = a b + addend, on grids that fit, in one dtype. addend is one row, out or None."""
+    """out = a b + addend, in shapes that fit and one dtype. addend is one row or None; or out,
+    if that has up to three axes."""
     cdef bint add = addend is not None
     if count(out) == 0:
         return 0
     if cols(a) == 0:
         return copy_elements(out, addend if add else scalar(0, out.is_f64))
+    if out.ndim > 3:
+        for out, a, b in in_blocks((out, a, b), 2):
+            multiply_into(out, a, b, addend)
+        return 0
     if not add:
         addend = out
     if out.is_f64:
@@ -108,33 +129,46 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
     return product.multiply(a.f32, b.f32, addend.f32, add, out.f32)
 
 
-cdef Matrix product_of(Matrix a, Matrix b):
-    """Of grids whose inner lengths agree. A vector is a row."""
-    cdef Matrix out = new_matrix(
-        max(a.ndim, b.ndim, 2), broadcast(a, b, 0), rows(a), cols(b), a.is_f64 or b.is_f64
-    )
+cdef Matrix product_of(Matrix a, Matrix b, int ndim=2):
+    """Where the inner lengths agree, and a vector is a row. So is the result, if `ndim` is 1."""
+    cdef Shape shape = broadcast(a, b, ROWS)
+    shape.ndim = shape.ndim if shape.ndim > 2 else min(ndim, 2)
+    shape.lengths[COLUMNS] = cols(b)
+    cdef Matrix out = of_shape(shape, a.is_f64 or b.is_f64)
     if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
         multiply_into(as_table(out), as_table(cast(a, out.is_f64)), cast(b, out.is_f64), None)
     else:
         multiply_into(out, cast(a, out.is_f64), cast(b, out.is_f64), None)
     if any_tape:
-        record_product(out, a, b)
+        record_product(product_rule, out, a, b)
+    return out
+
+
+cdef Matrix times_column(Matrix a, Matrix v):
+    """For an `a` of up to two axes."""
+    cdef Matrix out = new_matrix(a.ndim - 1, 1, 1, rows(a), a.is_f64 or v.is_f64)
+    multiply_into(transposed(out), cast(a, out.is_f64), transposed(cast(v, out.is_f64)), None)
+    if any_tape:
+        record_product(column_rule, out, a, v)
     return out
 
 
 cdef Matrix matmul(Matrix a, Matrix b):
     if a.ndim == 0 or b.ndim == 0:
         raise TypeError("@ is the matrix product; use * to scale a Matrix by a number")
-    cdef Matrix right = transposed(b) if b.ndim == 1 else b
-    if cols(a) != rows(right):
+    cdef Py_ssize_t inner = cols(b) if b.ndim == 1 else rows(b)
+    if cols(a) != inner:
         raise ValueError(
             f"cannot multiply shapes {a.shape} and {b.shape}: the inner lengths, {cols(a)} and "
-            f"{rows(right)}, differ"
+            f"{inner}, differ"
         )
-    cdef Matrix out = product_of(a, right)
-    if a.ndim > 1 and b.ndim > 1:
-        return out
-    return regrouped(out, a.ndim + b.ndim - 2, 1, sheets(out), rows(out) * cols(out))
+    if b.ndim == 1 and a.ndim > 2:
+        return without_axis(product_of(a, transposed(b)), COLUMNS)
+    if b.ndim == 1:
+        return times_column(a, b)
+    if a.ndim == 1 and b.ndim > 2:
+        return without_axis(product_of(a, b), ROWS)
+    return product_of(a, b, a.ndim)
 
 
 cdef inline Matrix times(Matrix a, Matrix b):

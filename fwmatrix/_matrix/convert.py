@@ -1,6 +1,7 @@
 """Between the user's data and NumPy arrays of real numbers."""
 
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ def real_array(data: Any) -> NDArray[Any]:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(_find_ragged(data) or str(error)) from None
-    if array.ndim > 3:
-        raise ValueError(f"a Matrix has one to three axes; the data has shape {array.shape}")
+    if array.ndim > 6:
+        raise ValueError(f"a Matrix has one to six axes; the data has shape {array.shape}")
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind == "c":
@@ -39,6 +40,23 @@ def real_array(data: Any) -> NDArray[Any]:
     )
 
 
+def parse_rows(text: str) -> list[list[float]]:
+    """The matrix in "1 2; 3 4", "[1, 2; 3, 4]", or the same with a line for each row."""
+    body = text.strip()
+    body = body[1:-1] if body.startswith("[") and body.endswith("]") else body
+    lines = [line for line in re.split("[;\n]", body) if line.strip()]
+    separator = "," if "," in body else None
+    try:
+        if lines:
+            return [[float(cell) for cell in line.split(separator)] for line in lines]
+    except ValueError:
+        pass
+    raise ValueError(
+        f'{text!r:.60} is not rows of numbers, such as "1 2; 3 4" or "1, 2; 3, 4". To read a file, '
+        "use Matrix.load"
+    )
+
+
 def to_dlpack(array: NDArray[Any], **options: Any) -> Any:
     """A DLPack capsule that is safe in any consumer's hands."""
     # PyTorch aborts on a negative stride, and writes to memory that is marked read-only.
@@ -51,7 +69,7 @@ def to_dlpack(array: NDArray[Any], **options: Any) -> Any:
     return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
 
 
-def with_arrays(value: Any, matrix_type: type) -> Any:
+def with_arrays(value: Any, matrix_type: type | tuple[type, ...]) -> Any:
     """`value`, an argument of a NumPy function, with an ndarray in place of each Matrix in it."""
     if isinstance(value, matrix_type):
         return np.asarray(value)
@@ -73,7 +91,7 @@ def _is_real(kind: type) -> bool:
 def _find_ragged(data: Any) -> str | None:
     """Describes the first two rows, at the same depth, that differ in length."""
     level = [("", data)]
-    for _ in range(4):
+    for _ in range(7):
         first_place, first_length = level[0][0], _length(level[0][1])
         for place, row in level:
             if _length(row) != first_length:

@@ -6,44 +6,33 @@ cdef enum:
 
 cdef Shape read_shape(tuple args) except *:
     """The shape in f(2, 3) or f((2, 3)). Its lengths may be negative."""
-    cdef Shape shape = Shape(0, [1, 1, 1])
+    cdef Shape shape = stack_shape(0, 1, 1, 1)
     cdef int axis
     if len(args) == 1 and isinstance(args[0], (tuple, list)):
         args = tuple(args[0])
     for length in args:
         if not PyIndex_Check(length):
-            raise TypeError(f"a shape is one to three integers, not {args!r:.60}")
-    if not 1 <= len(args) <= 3:
-        raise ValueError(f"a Matrix has one to three axes; the shape {args} has {len(args)}")
+            raise TypeError(f"a shape is one to six integers, not {args!r:.60}")
+    if not 1 <= len(args) <= AXES:
+        raise ValueError(f"a Matrix has one to six axes; the shape {args} has {len(args)}")
     shape.ndim = len(args)
     try:
         for axis in range(shape.ndim):
-            shape.lengths[3 - shape.ndim + axis] = args[axis]
+            shape.lengths[AXES - shape.ndim + axis] = args[axis]
     except OverflowError:
         raise ValueError(f"a Matrix of shape {args} is too large") from None
     return shape
 
 
-cdef inline Shape shape_of(Matrix m) noexcept:
-    return Shape(m.ndim, [sheets(m), rows(m), cols(m)])
-
-
-cdef inline tuple as_tuple(Shape shape):
-    return (shape.lengths[0], shape.lengths[1], shape.lengths[2])[3 - shape.ndim:]
-
-
-cdef inline bint has_negative(Shape shape) noexcept:
-    return min(shape.lengths[0], shape.lengths[1], shape.lengths[2]) < 0
-
-
 cdef inline double size_of(Shape shape) noexcept:
-    return <double>shape.lengths[0] * shape.lengths[1] * shape.lengths[2]
-
-
-cdef Matrix of_shape(Shape shape, bint is_f64):
-    if has_negative(shape):
-        raise ValueError(f"the shape {as_tuple(shape)} has a negative length")
-    return new_matrix(shape.ndim, shape.lengths[0], shape.lengths[1], shape.lengths[2], is_f64)
+    """Or -1, if a length is negative."""
+    cdef double size = 1
+    cdef int axis
+    for axis in range(AXES - shape.ndim, AXES):
+        if shape.lengths[axis] < 0:
+            return -1
+        size *= shape.lengths[axis]
+    return size
 
 
 cdef Matrix filled(Shape shape, double value, bint is_f64):
@@ -53,14 +42,14 @@ cdef Matrix filled(Shape shape, double value, bint is_f64):
 
 
 cdef Matrix zeros(Shape shape, bint is_f64):
-    if LAZY_ZEROS < size_of(shape) < 2.0 ** 59 and not has_negative(shape):
+    if LAZY_ZEROS < size_of(shape) < 2.0 ** 59:
         return share(np.zeros(as_tuple(shape), FLOAT64 if is_f64 else FLOAT32))
     return filled(shape, 0, is_f64)
 
 
 cdef Matrix with_ones(Shape shape, Py_ssize_t offset, bint is_f64):
     """Zeros, with ones on a diagonal of each matrix."""
-    cdef Matrix m = zeros(shape, is_f64), diagonal = diagonal_of(m, offset)
+    cdef Matrix m = zeros(shape, is_f64), diagonal = diagonal_of(as_stack(m), offset)
     elementwise.fill(&diagonal.grid, 1)
     return m
 

@@ -11,40 +11,39 @@ cdef inline bint can_share(cnp.ndarray array) noexcept:
 
 
 cdef inline bint is_plain_array(data) noexcept:
-    return type(data) is cnp.ndarray and cnp.PyArray_NDIM(data) <= 3 and can_share(data)
+    return type(data) is cnp.ndarray and cnp.PyArray_NDIM(data) <= AXES and can_share(data)
 
 
 cdef inline bint holds_integers(data) noexcept:
     return (
-        type(data) is cnp.ndarray and cnp.PyArray_NDIM(data) <= 3
+        type(data) is cnp.ndarray and cnp.PyArray_NDIM(data) <= AXES
         and (cnp.PyArray_ISINTEGER(data) or cnp.PyArray_ISBOOL(data))
     )
 
 
-cdef Grid grid_over(cnp.ndarray array) noexcept:
-    """For up to three axes."""
-    cdef Grid grid = contiguous_grid(cnp.PyArray_BYTES(array), 1, 1, 1, cnp.PyArray_ITEMSIZE(array))
-    cdef int axis, ndim = cnp.PyArray_NDIM(array)
-    for axis in range(ndim):
-        if cnp.PyArray_DIM(array, axis) != 1:  # or its stride may be anything
-            grid.shape[3 - ndim + axis] = cnp.PyArray_DIM(array, axis)
-            grid.strides[3 - ndim + axis] = cnp.PyArray_STRIDE(array, axis)
-    if element_count(&grid) == 0:
-        grid = contiguous_grid(
-            grid.data, grid.shape[0], grid.shape[1], grid.shape[2], grid.itemsize
-        )
-    return grid
+cdef Matrix over(cnp.ndarray array):
+    """Of any array of up to six axes. Only one that can_share may reach Python, through `share`."""
+    cdef Matrix m = blank()
+    cdef Shape shape = stack_shape(cnp.PyArray_NDIM(array), 1, 1, 1)
+    cdef int axis, first = AXES - shape.ndim
+    for axis in range(first, AXES):
+        shape.lengths[axis] = cnp.PyArray_DIM(array, axis - first)
+    check_size(&shape)
+    m.owner, m.layout.data = array, cnp.PyArray_BYTES(array)
+    lay_out(&m.layout, &shape, cnp.PyArray_ITEMSIZE(array))
+    for axis in range(first, AXES if elements_in(&m.layout) else 0):
+        if shape.lengths[axis] != 1:  # or its stride may be anything
+            m.layout.strides[axis] = cnp.PyArray_STRIDE(array, axis - first)
+    describe(m)
+    return m
 
 
 cdef Matrix share(cnp.ndarray array):
-    """Over a plain ndarray of up to three axes that can_share."""
-    cdef Matrix m = blank()
-    cdef Grid grid = grid_over(array)
+    cdef Matrix m = over(array)
     cdef int axis
-    check_size(cnp.PyArray_NDIM(array), grid.shape[0], grid.shape[1], grid.shape[2])
     m.read_only = not cnp.PyArray_ISWRITEABLE(array)
-    for axis in range(3):
-        if grid.strides[axis] == 0:  # kernels take it that an output's elements are distinct
+    for axis in range(AXES - m.ndim, AXES):
+        if m.layout.strides[axis] == 0:  # kernels take it that an output's elements are distinct
             m.read_only = True
 
     # Going back and forth must not build a chain of owners, whose release would recurse.
@@ -54,25 +53,25 @@ cdef Matrix share(cnp.ndarray array):
     if type(root) is memoryview:
         root = root.obj
     m.owner = memory_of(root) if type(root) is Matrix else array
-    point_at(m, &grid, cnp.PyArray_NDIM(array))
     return m
 
 
 cdef object array_over(Matrix m, bint writable=False):
     """For our own calls to NumPy. No tape is told, so it must not reach the user."""
     cdef cnp.ndarray array = cnp.PyArray_New(
-        cnp.ndarray, m.ndim, <cnp.npy_intp*>&m.grid.shape[3 - m.ndim],
+        cnp.ndarray, m.ndim, <cnp.npy_intp*>&m.layout.shape[AXES - m.ndim],
         cnp.NPY_DOUBLE if m.is_f64 else cnp.NPY_FLOAT,
-        <cnp.npy_intp*>&m.grid.strides[3 - m.ndim], m.grid.data, 0,
+        <cnp.npy_intp*>&m.layout.strides[AXES - m.ndim], m.grid.data, 0,
         cnp.NPY_ARRAY_WRITEABLE if writable else 0, None,
     )
     cnp.set_array_base(array, m)
     return array
 
 
-cdef cnp.ndarray new_array(Shape shape, int kind):
-    check_size(shape.ndim, shape.lengths[0], shape.lengths[1], shape.lengths[2])
-    return cnp.PyArray_SimpleNew(shape.ndim, <cnp.npy_intp*>&shape.lengths[3 - shape.ndim], kind)
+cdef cnp.ndarray new_array(Shape shape, int kind, array_type=np.ndarray):
+    check_size(&shape)
+    cdef cnp.npy_intp* lengths = <cnp.npy_intp*>&shape.lengths[AXES - shape.ndim]
+    return cnp.PyArray_New(array_type, shape.ndim, lengths, kind, NULL, NULL, 0, 0, None)
 
 
 cdef Matrix from_array(array, bint is_f64):
@@ -107,14 +106,17 @@ cdef Matrix from_lists(list data):
     return m
 
 
-cdef list to_lists(const Grid* grid, const char* data, int axis):
-    cdef list items = PyList_New(grid.shape[axis])
+cdef list to_lists(const Layout* layout, const char* data, int axis):
+    cdef list items = PyList_New(layout.shape[axis])
     cdef Py_ssize_t i
-    for i in range(grid.shape[axis]):
-        item = <object>read(data, grid.itemsize) if axis == 2 else to_lists(grid, data, axis + 1)
+    for i in range(layout.shape[axis]):
+        if axis == COLUMNS:
+            item = read(data, layout.itemsize)
+        else:
+            item = to_lists(layout, data, axis + 1)
         Py_INCREF(item)
         PyList_SET_ITEM(items, i, item)
-        data += grid.strides[axis]
+        data += layout.strides[axis]
     return items
 
 
@@ -151,12 +153,14 @@ cdef Matrix as_operand(other, Matrix partner):
 
 
 cdef inline Matrix quickly_read(data):
-    """The usual data, which needs no check; and recorded values. None for anything else."""
+    """The usual data, which needs no check; recorded values; and Parameters. Otherwise None."""
     if is_plain_array(data):
         return share(data)
     if any_tape and is_nest(data) and holds_values(data):
         return assembled(data)
-    return from_lists(data) if type(data) is list else None
+    if type(data) is list:
+        return from_lists(data)
+    return <Matrix?>data.__matrix__() if hasattr(data, "__matrix__") else None
 
 
 cdef bint is_operand(other) except -1:
@@ -164,6 +168,39 @@ cdef bint is_operand(other) except -1:
     return type(other) is Matrix or isinstance(other, (float, int, list, tuple, cnp.ndarray)) or (
         isinstance(other, (np.generic, numbers.Number, range)) or hasattr(other, "__array__")
     )
+
+
+cdef dict REFLECTIONS = {
+    np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.matmul: "__rmatmul__",
+    np.divide: "__rtruediv__", np.power: "__rpow__", np.equal: "__eq__", np.not_equal: "__ne__",
+    np.less: "__gt__", np.less_equal: "__ge__", np.greater: "__lt__", np.greater_equal: "__le__",
+}
+
+
+cdef object apply_ufunc(own, ufunc, str method, tuple inputs, dict options):
+    """NumPy's result, for a Matrix or a recorded number. But `array + own` also comes here, as
+    np.add(array, own), and is ours to do; `array += own` comes with an `out`."""
+    left = inputs[0]
+    if (
+        method == "__call__" and not options and ufunc in REFLECTIONS
+        and isinstance(left, (cnp.ndarray, np.generic)) and left.dtype.kind in "biuf"
+    ):
+        reflected = getattr(own, REFLECTIONS[ufunc])
+        if type(own) is Number or (not left.ndim and ufunc is not np.power):
+            return reflected(left if left.ndim else left[()])
+        if ufunc is np.multiply:
+            raise TypeError(
+                "an array times a Matrix is ambiguous: array @ A is the matrix product, and "
+                "A.hadamard(array) the element-wise one"
+            )
+        if ufunc is not np.power and ufunc is not np.divide:
+            return reflected(left)
+    options = {name: with_arrays(value, (Matrix, Number)) for name, value in options.items()}
+    return getattr(ufunc, method)(*with_arrays(inputs, (Matrix, Number)), **options)
+
+
+cdef inline bint is_complex(data) noexcept:
+    return cnp.PyArray_Check(data) and cnp.PyArray_ISCOMPLEX(data)
 
 
 cdef Matrix read_only_alias(Matrix m):
@@ -176,12 +213,13 @@ cdef Matrix read_only_alias(Matrix m):
 cdef int export(Matrix m, Py_buffer* buffer, int flags) except -1:
     if flags & PyBUF_WRITABLE and m.read_only:
         raise BufferError("the Matrix is read-only")
-    check_exit(m)
+    check_exit(m, NUMPY)
     if not m.read_only:
         preserve_saved(m)
     buffer.buf, buffer.itemsize = m.grid.data, m.grid.itemsize
     buffer.len, buffer.readonly, buffer.ndim = count(m) * m.grid.itemsize, m.read_only, m.ndim
-    buffer.shape, buffer.strides = &m.grid.shape[3 - m.ndim], &m.grid.strides[3 - m.ndim]
+    buffer.shape = &m.layout.shape[AXES - m.ndim]
+    buffer.strides = &m.layout.strides[AXES - m.ndim]
     buffer.suboffsets = buffer.internal = NULL
     buffer.format = NULL
     if flags & PyBUF_FORMAT:

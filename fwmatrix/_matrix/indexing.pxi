@@ -3,7 +3,7 @@
 cdef enum:
     # From select: the key holds a list or an array, so it picks elements that no view can show.
     # NumPy does the rarer kinds for us.
-    SCATTERED = 4
+    SCATTERED = AXES + 1
 
 cdef slice EVERYTHING = slice(None)
 
@@ -30,10 +30,9 @@ cdef bint is_array_index(item) except -1:
     return isinstance(item, list) or (cnp.PyArray_Check(item) and cnp.PyArray_NDIM(item) > 0)
 
 
-cdef int select(Matrix m, key, Grid* grid) except -1:
-    """Sets grid to what key picks out, and returns how many axes that has, or SCATTERED."""
+cdef int select(Matrix m, key, Layout* layout) except -1:
+    """Sets layout to what key picks out, and returns how many axes that has, or SCATTERED."""
     cdef tuple items = tuple(key) if isinstance(key, tuple) else (key,)
-    cdef Py_ssize_t[3] shape, strides
     cdef Py_ssize_t start, stop, step, length, stride, used = 0, kept = 0, ellipses = 0
     for item in items:
         if type(item) is not int and type(item) is not slice and is_array_index(item):
@@ -45,36 +44,35 @@ cdef int select(Matrix m, key, Grid* grid) except -1:
         raise IndexError("an index can hold only one ...")
     if used > m.ndim:
         raise IndexError(f"{used} indices are too many for a Matrix of shape {m.shape}")
-    if kept + m.ndim - used > 3:
-        raise IndexError("a Matrix has at most three axes")
+    if kept + m.ndim - used > AXES:
+        raise IndexError("a Matrix has at most six axes")
 
-    cdef int axis = 3 - m.ndim, ndim = 0
-    grid[0] = m.grid
+    cdef const Layout* old = &m.layout
+    layout[0] = old[0]
+    layout.ndim, layout.shape = kept + m.ndim - used, stack_shape(0, 1, 1, 1).lengths
+    cdef int axis = AXES - m.ndim, place = AXES - layout.ndim
     for item in items:
         if item is None:
-            shape[ndim], strides[ndim] = 1, grid.itemsize
-            ndim += 1
+            layout.strides[place] = old.itemsize
+            place += 1
         elif item is Ellipsis:
             for _ in range(m.ndim - used):
-                shape[ndim], strides[ndim] = grid.shape[axis], grid.strides[axis]
-                ndim, axis = ndim + 1, axis + 1
+                layout.shape[place], layout.strides[place] = old.shape[axis], old.strides[axis]
+                place, axis = place + 1, axis + 1
         elif type(item) is slice:
-            stride = grid.strides[axis]
-            PySlice_GetIndicesEx(item, grid.shape[axis], &start, &stop, &step, &length)
-            grid.data += start * stride if length else 0
-            shape[ndim], strides[ndim] = length, stride * step if length > 1 else stride
-            ndim, axis = ndim + 1, axis + 1
+            stride = old.strides[axis]
+            PySlice_GetIndicesEx(item, old.shape[axis], &start, &stop, &step, &length)
+            layout.data += start * stride if length else 0
+            layout.shape[place] = length
+            layout.strides[place] = stride * step if length > 1 else stride
+            place, axis = place + 1, axis + 1
         else:
-            start = position(read_index(item), grid.shape[axis], axis - (3 - m.ndim))
-            grid.data += start * grid.strides[axis]
+            start = position(read_index(item), old.shape[axis], axis - (AXES - m.ndim))
+            layout.data += start * old.strides[axis]
             axis += 1
-    while axis < 3:
-        shape[ndim], strides[ndim] = grid.shape[axis], grid.strides[axis]
-        ndim, axis = ndim + 1, axis + 1
-    for axis in range(3):
-        grid.shape[axis] = shape[axis + ndim - 3] if axis + ndim >= 3 else 1
-        grid.strides[axis] = strides[axis + ndim - 3] if axis + ndim >= 3 else grid.itemsize
-    return ndim
+    for axis in range(axis, AXES):
+        layout.shape[axis], layout.strides[axis] = old.shape[axis], old.strides[axis]
+    return layout.ndim
 
 
 cdef Matrix taken(Matrix m, indices, int axis):
@@ -86,18 +84,23 @@ cdef Matrix taken(Matrix m, indices, int axis):
 
 cdef Matrix taken_at(Matrix m, Indices wanted, int axis):
     cdef Py_ssize_t* places = wanted.data
-    cdef Py_ssize_t i, length = m.grid.shape[axis], total = wanted.count, outside = 0
+    cdef Py_ssize_t i, length = m.layout.shape[axis], total = wanted.count, outside = 0
     for i in range(total):  # with no branch, so that it is vectorised
         outside |= places[i] | <Py_ssize_t>(<size_t>length - 1 - <size_t>places[i])
     for i in range(total if outside < 0 else 0):
-        places[i] = position(places[i], length, axis - (3 - m.ndim))
-    cdef Grid grid = m.grid
-    grid.shape[axis] = wanted.count
-    cdef Matrix out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
+        places[i] = position(places[i], length, axis - (AXES - m.ndim))
+    cdef Shape shape = shape_of(m)
+    shape.lengths[axis] = wanted.count
+    cdef Matrix out = of_shape(shape, m.is_f64), source = m, target = out
+    cdef int seen = axis - SHEETS  # by the kernel
+    if m.ndim > 3 and axis == COLUMNS:
+        source = as_stack(alias(m))
+    elif m.ndim > 3:
+        source, target, seen = around(m, axis), around(out, axis), 1
     if m.is_f64:
-        gather.take(m.f64, wanted.data, axis, out.f64)
+        gather.take(source.f64, wanted.data, seen, target.f64)
     else:
-        gather.take(m.f32, wanted.data, axis, out.f32)
+        gather.take(source.f32, wanted.data, seen, target.f32)
     cdef Step step = record(take_rule, out, (m,)) if any_tape else None
     if step is not None:
         step.settings = wanted, axis
@@ -115,9 +118,9 @@ cdef bint are_places(item, Py_ssize_t length) except -1:
 
 
 cdef int axis_to_take(Matrix m, tuple items) except -2:
-    """The grid's axis, if the last item is places along it and the others are `:`; or -1."""
-    cdef int axis = 2 - m.ndim + len(items)
-    if not 0 < len(items) <= m.ndim or not are_places(items[len(items) - 1], m.grid.shape[axis]):
+    """The axis, if the last item is places along it and the others are `:`; or -1."""
+    cdef int axis = COLUMNS - m.ndim + len(items)
+    if not 0 < len(items) <= m.ndim or not are_places(items[len(items) - 1], m.layout.shape[axis]):
         return -1
     for item in items[:len(items) - 1]:
         if type(item) is not slice or item != EVERYTHING:
@@ -139,7 +142,7 @@ cdef Matrix paired(Matrix m, row_places, col_places):
         wanted.data[i] = (
             position(wanted.data[i], rows(m), 0) * cols(m) + position(along.data[i], cols(m), 1)
         )
-    return taken_at(flattened(m), wanted, 2)
+    return taken_at(flattened(m), wanted, COLUMNS)
 
 
 cdef Matrix gathered(Matrix m, key):
@@ -161,17 +164,9 @@ cdef Matrix gathered(Matrix m, key):
 cdef int scatter(Matrix m, key, Matrix values) except -1:
     """m[key] = values, for a key that is SCATTERED."""
     prepare_write(m)
+    values = copied(values, m.is_f64) if overlap(values, m) else cast(values, m.is_f64)
     if count(values) == 1 and values.ndim < 2 and is_mask_for(m, key):
-        values = copied(values, m.is_f64)
-        if any_tape:
-            return assign(m, chosen(key, values, m))
-        return choose_into(m, grid_over(key), values, m)
-    if not any_tape:
-        array_over(m, True)[key] = array_over(
-            copied(values, m.is_f64) if overlap(values, m) else cast(values, m.is_f64)
-        )
-        return 0
-    # As a gather from both, so that where a place is named twice, only the last value counts.
-    places = np.arange(count(m)).reshape(m.shape)
-    places[key] = count(m) + np.arange(count(values)).reshape(values.shape)
-    return assign(m, gathered(joined([flattened(m), flattened(values)], 0), places))
+        choose_into(m, over(key), values, m)
+    else:
+        array_over(m, True)[key] = array_over(values)
+    return record_change(scatter_rule, m, values, key) if any_tape else 0

@@ -8,7 +8,6 @@ cdef class Indices:
     cdef tuple shape  # as given, where that was two axes; otherwise None
 
     cdef list to_list(self)
-    cdef list listed(self, Py_ssize_t start, Py_ssize_t length)
 
 
 cdef Indices new_indices(Py_ssize_t count)

@@ -22,14 +22,8 @@ cdef class Indices:
             release(self.data, self.room * sizeof(Py_ssize_t))
 
     cdef list to_list(self):
-        return self.listed(0, self.count)
-
-    cdef list listed(self, Py_ssize_t start, Py_ssize_t length):
-        cdef list items = [None] * length
         cdef Py_ssize_t i
-        for i in range(length):
-            items[i] = self.data[start + i]
-        return items
+        return [self.data[i] for i in range(self.count)]
 
 
 cdef Indices new_indices(Py_ssize_t count):
@@ -43,7 +37,7 @@ cdef Indices new_indices(Py_ssize_t count):
 
 
 cdef Indices read_indices(values, str what):
-    """From a list, nested lists of one length, or an integer buffer of one or two axes."""
+    """From a list, nested lists of one length, or an integer buffer of up to five axes."""
     cdef Indices indices
     cdef Py_ssize_t i
     cdef int overflow = 0
@@ -67,7 +61,7 @@ cdef Indices read_indices(values, str what):
     except ValueError:
         raise ValueError(f"each {what} must be an integer, but the rows are ragged") from None
     shape = array.shape
-    if not 1 <= len(shape) <= 2:
+    if not 1 <= len(shape) <= 5:
         raise TypeError(f"expected a list with an integer for each {what}, not {values!r:.60}")
     if array.dtype.kind != "i" and (array.dtype.kind != "u" or array.dtype.itemsize == 8):
         array = np.array(values, dtype=object).reshape(shape)
@@ -77,7 +71,7 @@ cdef Indices read_indices(values, str what):
             if abs(item) > PY_SSIZE_T_MAX:
                 raise ValueError(f"{what} {item} is out of range")
     indices = copy_of(np.require(array, np.intp, "CA"))
-    indices.shape = shape if len(shape) == 2 else None
+    indices.shape = shape if len(shape) > 1 else None
     return indices
 
 

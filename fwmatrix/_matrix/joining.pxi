@@ -7,7 +7,7 @@ def concatenate(matrices, axis=0):
 
 
 def stack(matrices, axis=0):
-    """Join vectors or matrices of one shape along a new axis.
+    """Join matrices of one shape along a new axis.
 
     >>> stack([[1, 2], [3, 4]], axis=1).tolist()
     [[1.0, 3.0], [2.0, 4.0]]
@@ -19,13 +19,13 @@ def stack(matrices, axis=0):
     for part in parts:
         if not same_shape(first, part):
             raise ValueError(f"cannot stack shapes {first.shape} and {part.shape}, which differ")
-    if first.ndim == 3:
-        raise ValueError(f"a Matrix has at most three axes, and shape {first.shape} has them all")
+    if first.ndim == AXES:
+        raise ValueError(f"a Matrix has at most six axes, and shape {first.shape} has them all")
     number = operator.index(axis)
     if not -first.ndim - 1 <= number <= first.ndim:
         raise np.exceptions.AxisError(number, first.ndim + 1)
-    cdef int along = 2 - first.ndim + number % (first.ndim + 1)
-    return joined([with_new_axis(part, along) for part in parts], number)
+    cdef int place = COLUMNS - first.ndim + number % (first.ndim + 1)
+    return joined([with_new_axis(part, place) for part in parts], number)
 
 
 def block(blocks):
@@ -65,7 +65,7 @@ cdef Matrix tiled(list table, int ndim):
     for number, row in enumerate(table):
         left = 0
         for part in row:
-            if rows(part) != rows(row[0]) or sheets(part) != sheets(first):
+            if rows(part) != rows(row[0]) or not same_lengths(&part.layout, &first.layout, ROWS):
                 raise ValueError(f"in row {number}, a block of shape {part.shape} does not line up")
             left += min(cols(part), PY_SSIZE_T_MAX - left)
             has_arrays |= part.ndim > 0
@@ -73,12 +73,14 @@ cdef Matrix tiled(list table, int ndim):
         if left != width:
             raise ValueError(f"row {number} of the blocks is {left} wide, but row 0 is {width}")
         top += min(rows(row[0]), PY_SSIZE_T_MAX - top)
-    out = new_matrix(ndim, sheets(first), top, width, is_f64 or not has_arrays)
+    cdef Shape shape = shape_of(first)
+    shape.ndim, shape.lengths[ROWS], shape.lengths[COLUMNS] = ndim, top, width
+    out = of_shape(shape, is_f64 or not has_arrays)
     top = 0
     for row in table:
         left = 0
         for part in row:
-            assign(section(section(out, 1, top, rows(part)), 2, left, cols(part)), part)
+            assign(section(section(out, ROWS, top, rows(part)), COLUMNS, left, cols(part)), part)
             left += cols(part)
         top += rows(row[0])
     return out
@@ -98,22 +100,22 @@ def kron(a, b):
     cdef Matrix left = as_matrix(a), right = as_matrix(b), out
     cdef int i
     cdef Shape shape = read_shape(
-        tuple([<object>left.grid.shape[i] * right.grid.shape[i] for i in range(3)])
+        tuple([<object>left.layout.shape[i] * right.layout.shape[i] for i in range(AXES)])
     )
     shape.ndim = max(left.ndim, right.ndim)
     if size_of(shape) == 0:
         return of_shape(shape, left.is_f64 or right.is_f64)
-    if shape.ndim == 3:
-        left, right = view_of(left, &left.grid, 3), view_of(right, &right.grid, 3)
+    left, right = with_ndim(left, max(shape.ndim, 2)), with_ndim(right, max(shape.ndim, 2))
+    if shape.ndim > 2:
         return stack([kron(one, other) for one in left for other in right])
     # Row i of a with each element repeated, times row k of b repeated whole, is row (i, k).
-    cdef Matrix spread = repeated(with_new_axis(view_of(left, &left.grid, 2), 2), 2, cols(right))
-    cdef Matrix cycled = repeated(with_new_axis(view_of(right, &right.grid, 2), 1), 1, cols(left))
+    cdef Matrix spread = repeated(with_new_axis(left, COLUMNS), COLUMNS, cols(right))
+    cdef Matrix cycled = repeated(with_new_axis(right, ROWS), ROWS, cols(left))
     out = mapped(
-        FW_MULTIPLY, regrouped(spread, 3, rows(left), 1, shape.lengths[2]),
-        regrouped(cycled, 2, 1, rows(right), shape.lengths[2]),
+        FW_MULTIPLY, regrouped(spread, stack_shape(3, rows(left), 1, shape.lengths[COLUMNS])),
+        regrouped(cycled, stack_shape(2, 1, rows(right), shape.lengths[COLUMNS])),
     )
-    return regrouped(out, shape.ndim, 1, shape.lengths[1], shape.lengths[2])
+    return regrouped(out, shape)
 
 
 cdef Matrix repeated(Matrix m, int axis, Py_ssize_t times):
@@ -129,26 +131,26 @@ cdef Matrix joined(list parts, axis):
     if not parts:
         raise ValueError("there is nothing to concatenate")
     cdef Matrix first = parts[0], part
-    cdef int along = grid_axis(first, axis), other
+    cdef int place = read_axis(first, axis), other
     cdef Shape shape = shape_of(first)
     cdef Py_ssize_t start = 0
     cdef bint is_f64 = False
     for part in parts:
-        for other in range(3):
+        for other in range(AXES - first.ndim, AXES):
             if part.ndim != first.ndim or (
-                other != along and part.grid.shape[other] != shape.lengths[other]
+                other != place and part.layout.shape[other] != shape.lengths[other]
             ):
                 raise ValueError(
                     f"cannot concatenate {first.shape} and {part.shape} along axis {axis}"
                 )
-        start += min(part.grid.shape[along], PY_SSIZE_T_MAX - start)
+        start += min(part.layout.shape[place], PY_SSIZE_T_MAX - start)
         is_f64 |= part.is_f64
-    shape.lengths[along], start = start, 0
+    shape.lengths[place], start = start, 0
     cdef Matrix out = of_shape(shape, is_f64)
     for part in parts:
-        copy_elements(section(out, along, start, part.grid.shape[along]), part)
-        start += part.grid.shape[along]
+        copy_elements(section(out, place, start, part.layout.shape[place]), part)
+        start += part.layout.shape[place]
     cdef Step step = record(join_rule, out, tuple(parts)) if any_tape else None
     if step is not None:
-        step.settings = along, [part.grid.shape[along] for part in parts]
+        step.settings = place, [part.layout.shape[place] for part in parts]
     return out

@@ -1,19 +1,47 @@
 # Masks, which are NumPy's arrays of booleans, and choosing elements by them.
 
 
-cdef object tested(fw_map_op op, Matrix a, Matrix b):
+cdef object tested(fw_map_op op, Matrix a, Matrix b, array_type=np.ndarray):
     """The mask op(a, b); a test of one operand is given it twice. It loses no gradient."""
-    cdef Shape shape = Shape(
-        max(a.ndim, b.ndim), [broadcast(a, b, 0), broadcast(a, b, 1), broadcast(a, b, 2)]
-    )
-    cdef cnp.ndarray mask = new_array(shape, cnp.NPY_BOOL)
-    cdef Grid grid = grid_over(mask)
+    cdef Shape shape = broadcast(a, b)
+    cdef cnp.ndarray mask = new_array(shape, cnp.NPY_BOOL, array_type)
     if a.is_f64 != b.is_f64:
         a, b = cast(alias(a), True), cast(alias(b), True)
-    if a.is_f64:
+    if cnp.PyArray_NDIM(mask) > 3:  # the kernel needs a contiguous mask, so its axes stay in order
+        a, b = [as_stack(stretched(alias(m), leading_as(m, shape))) for m in (a, b)]
+    cdef Py_ssize_t height = shape.lengths[ROWS], width = shape.lengths[COLUMNS]
+    cdef Grid grid = Grid(
+        cnp.PyArray_BYTES(mask), 1, [max(sheets(a), sheets(b)), height, width],
+        [height * width, width, 1],
+    )
+    if cnp.PyArray_SIZE(mask) and a.is_f64:
         elementwise.test(op, a.f64, b.f64, &grid)
-    else:
+    elif cnp.PyArray_SIZE(mask):
         elementwise.test(op, a.f32, b.f32, &grid)
+    return mask
+
+
+cdef inline Shape leading_as(Matrix m, Shape shape) noexcept:
+    shape.lengths[ROWS], shape.lengths[COLUMNS] = rows(m), cols(m)
+    return shape
+
+
+cdef object compared(Matrix m, other, bint asks_equal):
+    """m == other, or m != other."""
+    if not is_operand(other):
+        return NotImplemented
+    cdef Matrix given
+    try:
+        given = as_operand(other, m)
+        broadcast(m, given)
+    except (TypeError, ValueError, OverflowError):  # no Matrix could hold it, or it does not fit
+        return not asks_equal
+    cdef cnp.ndarray mask = tested(FW_IS_EQUAL, m, given, Equality)
+    cdef char* flags = cnp.PyArray_BYTES(mask)
+    cdef Py_ssize_t i
+    for i in range(0 if asks_equal else cnp.PyArray_SIZE(mask)):
+        flags[i] = not flags[i]
+    mask.question = asks_equal, same_shape(m, given)
     return mask
 
 
@@ -26,13 +54,17 @@ cdef inline bint is_mask(data) noexcept:
     return cnp.PyArray_Check(data) and cnp.PyArray_TYPE(data) == cnp.NPY_BOOL
 
 
+cdef inline bint is_plain_mask(data) noexcept:
+    return is_mask(data) and (type(data) is cnp.ndarray or type(data) is Equality)
+
+
 cdef bint is_mask_for(Matrix m, key) noexcept:
     """Whether it is a plain mask of m's own shape."""
     cdef int axis
-    if type(key) is not cnp.ndarray or not is_mask(key) or cnp.PyArray_NDIM(key) != m.ndim:
+    if not is_plain_mask(key) or cnp.PyArray_NDIM(key) != m.ndim:
         return False
     for axis in range(m.ndim):
-        if cnp.PyArray_DIM(key, axis) != m.grid.shape[3 - m.ndim + axis]:
+        if cnp.PyArray_DIM(key, axis) != m.layout.shape[AXES - m.ndim + axis]:
             return False
     return True
 
@@ -40,10 +72,9 @@ cdef bint is_mask_for(Matrix m, key) noexcept:
 cdef Matrix as_factor(other, Matrix partner):
     """`as_operand`, for `*`."""
     if type(other) is not Matrix and is_mask(other) and cnp.PyArray_NDIM(other):
-        warnings.warn(
-            "* is the matrix product, even with a boolean array; A.hadamard(mask) or "
-            "fwmatrix.where(mask, A, 0) applies a mask, and A @ mask is the product",
-            RuntimeWarning,
+        raise TypeError(
+            "* is the matrix product, which is seldom meant with a mask: A.hadamard(mask) or "
+            "fwmatrix.where(mask, A, 0) applies it, and A @ mask is the product"
         )
     return as_operand(other, partner)
 
@@ -55,7 +86,12 @@ def where(condition, x, y):
     >>> where(A > 0, A, 0).tolist()
     [0.0, 2.0]
     """
-    if not (type(condition) is cnp.ndarray and is_mask(condition) and condition.ndim <= 3):
+    if type(condition) is bool:
+        raise TypeError(
+            f"the condition must be a mask, not just {condition}. == gives one bool for a list, or "
+            "for shapes that do not broadcast; to choose by a number, use `if`"
+        )
+    if not (is_plain_mask(condition) and condition.ndim <= AXES):
         condition = np.asarray(real_array(detach(condition)) != 0)
     cdef Matrix yes, no
     if type(x) in (float, int, Number):  # it takes the other's dtype
@@ -68,31 +104,29 @@ def where(condition, x, y):
 
 
 cdef Matrix chosen(cnp.ndarray mask, Matrix yes, Matrix no):
-    cdef Grid grid = grid_over(mask)
-    cdef Shape shape
-    cdef int axis
-    shape.ndim = max(cnp.PyArray_NDIM(mask), yes.ndim, no.ndim)
-    for axis in range(3):
-        shape.lengths[axis] = broadcast(yes, no, axis)
-        if shape.lengths[axis] == 1:
-            shape.lengths[axis] = grid.shape[axis]
-        elif grid.shape[axis] not in (1, shape.lengths[axis]):
-            raise ValueError(
-                f"a mask of shape {np.shape(mask)} cannot be broadcast with shapes {yes.shape} "
-                f"and {no.shape}"
-            )
+    cdef Matrix flags = over(mask)
+    cdef Shape shape = broadcast(yes, no)
+    if not widen(&shape, flags, AXES):
+        raise ValueError(
+            f"a mask of shape {flags.shape} cannot be broadcast with shapes {yes.shape} and "
+            f"{no.shape}"
+        )
     cdef Matrix out = of_shape(shape, yes.is_f64 or no.is_f64)
-    choose_into(out, grid, cast(yes, out.is_f64), cast(no, out.is_f64))
+    choose_into(out, flags, cast(yes, out.is_f64), cast(no, out.is_f64))
     cdef Step step = record(where_rule, out, (yes, no)) if any_tape else None
     if step is not None:
-        step.settings = mask.copy()
+        step.settings = np.array(mask)
     return out
 
 
-cdef int choose_into(Matrix out, Grid mask, Matrix yes, Matrix no) except -1:
+cdef int choose_into(Matrix out, Matrix mask, Matrix yes, Matrix no) except -1:
+    if out.ndim > 3:
+        for out, mask, yes, no in in_blocks((out, mask, yes, no)):
+            choose_into(out, mask, yes, no)
+        return 0
     if out.is_f64:
-        return masks.choose(mask, yes.f64, no.f64, out.f64)
-    return masks.choose(mask, yes.f32, no.f32, out.f32)
+        return masks.choose(mask.grid, yes.f64, no.f64, out.f64)
+    return masks.choose(mask.grid, yes.f32, no.f32, out.f32)
 
 
 cdef Matrix compressed(Matrix m, mask):
@@ -111,8 +145,8 @@ cdef Matrix compressed(Matrix m, mask):
 
 cdef Matrix triangle(Matrix m, offset, bint lower):
     """A copy with zeros above the diagonal `offset`, or below it. A vector is every row."""
-    cdef Py_ssize_t height = cols(m) if m.ndim == 1 else rows(m), k = read_offset(offset)
-    cdef Matrix out = new_matrix(max(m.ndim, 2), sheets(m), height, cols(m), m.is_f64)
+    cdef Py_ssize_t k = read_offset(offset)
+    cdef Matrix out = like(m) if m.ndim > 1 else new_matrix(2, 1, cols(m), cols(m), m.is_f64)
     copy_elements(out, m)
     if count(out) and out.is_f64:
         masks.keep_triangle(out.f64, k, lower)

@@ -14,9 +14,11 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from cpython.slice cimport PySlice_GetIndicesEx
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.type cimport PyType_Modified
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport M_2_SQRTPI, ceil, fabs, isfinite, pow
+from libc.math cimport M_2_PI, M_2_SQRTPI, M_SQRT1_2, ceil, fabs, isfinite, isnan, pow
+from libc.stdint cimport uint64_t
 from libc.string cimport memchr, memcmp, memset
 
 from fwmatrix._kernels cimport elementwise, gather, masks, product, random, ranking, reduce
@@ -25,7 +27,7 @@ from fwmatrix._kernels.reduce cimport (
     LARGEST, LENGTH, PRODUCT, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST
 )
 from fwmatrix._matrix.generator cimport draw_key
-from fwmatrix._matrix.indices cimport Indices, new_indices, read_indices
+from fwmatrix._matrix.indices cimport Indices, read_indices
 from fwmatrix._runtime.core cimport (
     FW_ABS, FW_ADD, FW_CEIL, FW_COS, FW_DIVIDE, FW_EQUAL, FW_ERF, FW_EXP, FW_FLOOR, FW_GELU,
     FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_GREATER, FW_IS_AT_LEAST, FW_IS_EQUAL,
@@ -36,18 +38,20 @@ from fwmatrix._runtime.core cimport (
 )
 
 import collections
+import contextlib
 import functools
 import itertools
 import math
 import numbers
 import operator
-import warnings
+import os
 import weakref
 from copy import deepcopy
 
 import numpy as np
 
-from fwmatrix._matrix.convert import real_array, to_dlpack, with_arrays
+from fwmatrix._matrix.convert import parse_rows, real_array, to_dlpack, with_arrays
+from fwmatrix._matrix.equality import Equality
 
 cdef extern from "Python.h":
     Py_ssize_t clipped_index "PyNumber_AsSsize_t"(object item, PyObject* error) except? -1
@@ -60,19 +64,25 @@ include "storage.pxi"
 include "exchange.pxi"
 include "creation.pxi"
 include "layout.pxi"
+include "views.pxi"
+include "blocks.pxi"
 include "indexing.pxi"
 include "masks.pxi"
 include "ordering.pxi"
 include "joining.pxi"
 include "arithmetic.pxi"
+include "trigonometry.pxi"
 include "reductions.pxi"
 include "../_tape/graph.pxi"
 include "../_tape/recording.pxi"
+include "../_tape/exits.pxi"
 include "../_tape/walk.pxi"
+include "../_tape/unused.pxi"
 include "../_tape/rules.pxi"
 include "../_tape/number.pxi"
 include "../_tape/nests.pxi"
 include "../_tape/tape.pxi"
+include "../_tape/derivatives.pxi"
 include "../_tape/custom.pxi"
 include "../_tape/parameters.pxi"
 
@@ -82,35 +92,34 @@ include "../_tape/parameters.pxi"
 @cython.freelist(32)
 cdef class Matrix:
     """Matrix(data, dtype=None)\n--\n
-    A vector, a matrix or a stack of matrices, of float32 or float64 numbers.
+    A vector, a matrix or a stack of matrices on up to six axes, of float32 or float64 numbers.
 
-    `data` is nested lists or any real array, and is copied. The dtype is float64, unless the data
-    is float32 or `dtype` says so. `*` is the matrix product, `**` the matrix power, and `==` gives
-    one bool; views, broadcasting and promotion are NumPy's.
+    `data` is nested lists, any real array, or text such as "1 2; 3 4", and is copied. The dtype is
+    float64, unless the data is float32 or `dtype` says so. `*` is the matrix product and `**` the
+    matrix power; views, broadcasting and promotion are NumPy's. `A == B` is a mask that, as a
+    condition, asks whether the shapes and all the elements are equal.
 
     >>> (Matrix([[1, 2], [3, 4]]) * Matrix([[5, 6], [7, 8]])).tolist()
     [[19.0, 22.0], [43.0, 50.0]]
     """
 
-    __array_priority__ = 1000  # NumPy's operators then leave the work to ours
+    __array_priority__ = 1000  # a masked array's operators then leave the work to ours
     __pandas_priority__ = 5000  # and so do those of a DataFrame, whose priority is 4000
 
     def __cinit__(self, data, dtype=None):
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
         if data is BLANK:
             return
-        cdef Grid grid
+        cdef Shape shape
         if holds_integers(data) and cnp.PyArray_NDIM(data):  # converted straight into place
-            grid = grid_over(data)
-            allocate_for(
-                self, cnp.PyArray_NDIM(data), grid.shape[0], grid.shape[1], grid.shape[2],
-                dtype is None or names_f64(dtype),
-            )
+            shape = read_shape(data.shape)
+            allocate_for(self, &shape, dtype is None or names_f64(dtype))
             cnp.PyArray_CopyInto(array_over(self, True), data)
             return
-        cdef Matrix source = as_matrix(data)
-        cdef bint is_f64 = source.is_f64 if dtype is None else names_f64(dtype)
-        allocate_for(self, source.ndim, sheets(source), rows(source), cols(source), is_f64)
+        cdef bint is_f64 = dtype is not None and names_f64(dtype)
+        cdef Matrix source = as_matrix(parse_rows(data) if type(data) is str else data)
+        shape = shape_of(source)
+        allocate_for(self, &shape, source.is_f64 if dtype is None else is_f64)
         copy_elements(self, source)
         if any_tape:
             record(copy_rule, self, (source,))
@@ -163,11 +172,11 @@ cdef class Matrix:
         """The square matrix with a vector on its diagonal; or, given a matrix, its diagonal."""
         cdef Matrix given = as_matrix(values), m
         cdef bint is_f64 = given.is_f64 if dtype is None else names_f64(dtype)
-        if given.ndim == 3:
+        if given.ndim > 2:
             raise ValueError(f"diag takes a vector or a matrix, not shape {given.shape}")
         if given.ndim == 2:
             return copied(diagonal_of(given, 0), is_f64)
-        m = zeros(Shape(2, [1, cols(given), cols(given)]), is_f64)
+        m = zeros(stack_shape(2, 1, cols(given), cols(given)), is_f64)
         assign(diagonal_of(m, 0), given)
         return m
 
@@ -215,7 +224,7 @@ cdef class Matrix:
         """The length of each axis."""
         if self.ndim == 2:
             return rows(self), cols(self)
-        return (sheets(self), rows(self), cols(self))[3 - self.ndim:]
+        return as_tuple(shape_of(self))
 
     @property
     def size(self):
@@ -244,6 +253,10 @@ cdef class Matrix:
     def transpose(self, *axes):
         """A view with the axes in that order; by default, reversed."""
         return permuted(self, axes)
+
+    def swapaxes(self, axis1, axis2):
+        """A view with those two axes swapped."""
+        return swapped(self, read_axis(self, axis1), read_axis(self, axis2))
 
     def diagonal(self, offset=0):
         """A read-only view of the diagonal `offset` places above the main one, of each matrix."""
@@ -276,40 +289,40 @@ cdef class Matrix:
     def take(self, indices, axis=None):
         """A copy of the elements at `indices`: along `axis`, or of the flattened Matrix."""
         if axis is None:
-            return taken(flattened(self), indices, 2)
-        return taken(self, indices, grid_axis(self, axis))
+            return taken(flattened(self), indices, COLUMNS)
+        return taken(self, indices, read_axis(self, axis))
 
     def tolist(self):
         """The elements, as nested lists of floats."""
-        check_exit(self)
+        check_exit(self, "tolist(); iterate over the Matrix, or index it")
         check_few_if_empty(self)
-        return to_lists(&self.grid, self.grid.data, 3 - self.ndim)
+        return to_lists(&self.layout, self.layout.data, AXES - self.ndim)
 
     def __getitem__(self, key):
-        cdef Grid grid
-        cdef int ndim = select(self, key, &grid)
+        cdef Layout layout
+        cdef int ndim = select(self, key, &layout)
         if ndim == SCATTERED:
             return gathered(self, key)
         if ndim or any_tape:
-            return result(view_of(self, &grid, ndim))
-        return read(grid.data, grid.itemsize)
+            return result(view_of(self, &layout))
+        return read(layout.data, layout.itemsize)
 
     def __setitem__(self, key, value):
-        cdef Grid grid
-        cdef int ndim = select(self, key, &grid)
+        cdef Layout layout
+        cdef int ndim = select(self, key, &layout)
         if ndim == 0 and type(value) is float and not any_tape:
             prepare_write(self)
-            write(grid.data, grid.itemsize, value)
+            write(layout.data, layout.itemsize, value)
         elif ndim == SCATTERED:
             scatter(self, key, as_operand(value, self))
         else:
-            assign(view_of(self, &grid, ndim), as_operand(value, self))
+            assign(view_of(self, &layout), as_operand(value, self))
 
     def __delitem__(self, key):
         raise TypeError("a Matrix's shape is fixed; A.take(indices, axis=0) copies chosen rows")
 
     def __len__(self):
-        return self.grid.shape[3 - self.ndim]
+        return self.layout.shape[AXES - self.ndim]
 
     def __iter__(self):
         check_few_if_empty(self)
@@ -363,11 +376,15 @@ cdef class Matrix:
     def __matmul__(self, other):
         if not is_operand(other):
             return NotImplemented
+        if is_complex(other):
+            return np.asarray(self) @ other
         return result(matmul(self, as_operand(other, self)))
 
     def __rmatmul__(self, other):
         if not is_operand(other):
             return NotImplemented
+        if is_complex(other):
+            return other @ np.asarray(self)
         return result(matmul(as_operand(other, self), self))
 
     def __imatmul__(self, other):
@@ -401,19 +418,10 @@ cdef class Matrix:
         return mapped(FW_ABS, self, self)
 
     def __eq__(self, other):
-        if not is_operand(other):
-            return NotImplemented
-        cdef Matrix given
-        try:
-            given = as_operand(other, self)
-        except (TypeError, ValueError, OverflowError):  # no Matrix could hold it
-            return False
-        if given.ndim == 0:
-            warnings.warn(
-                "a Matrix never equals a number, as == gives one bool; A.equal(x) is the mask",
-                RuntimeWarning,
-            )
-        return same_shape(self, given) and not has_byte(tested(FW_IS_EQUAL, self, given), False)
+        return compared(self, other, True)
+
+    def __ne__(self, other):
+        return compared(self, other, False)
 
     def __gt__(self, other):
         if not is_operand(other):
@@ -445,7 +453,7 @@ cdef class Matrix:
     def __float__(self):
         if count(self) != 1:
             raise TypeError(f"a Matrix of shape {self.shape} is not one number")
-        check_exit(self)
+        check_exit(self, FLOAT)
         return read(self.grid.data, self.grid.itemsize)
 
     def __int__(self):
@@ -527,6 +535,22 @@ cdef class Matrix:
         """The cosine of each element, in radians."""
         return mapped(FW_COS, self, self)
 
+    def tan(self):
+        """The tangent of each element, in radians."""
+        return tan(self)
+
+    def arcsin(self):
+        """The inverse sine of each element."""
+        return arcsin(self)
+
+    def arccos(self):
+        """The inverse cosine of each element."""
+        return arccos(self)
+
+    def arctan(self):
+        """The inverse tangent of each element."""
+        return arctan(self)
+
     def erf(self):
         """The error function of each element."""
         return mapped(FW_ERF, self, self)
@@ -555,45 +579,45 @@ cdef class Matrix:
 
     def sum(self, axis=None, *, bint keepdims=False):
         """The sum, added in pairs along any axis, so that long sums stay accurate."""
-        return result(reduced(SUM, self, grid_axes(self, axis), keepdims))
+        return result(reduced(SUM, self, read_axes(self, axis), keepdims))
 
     def prod(self, axis=None, *, bint keepdims=False):
         """The product of the elements."""
-        return result(reduced(PRODUCT, self, grid_axes(self, axis), keepdims))
+        return result(reduced(PRODUCT, self, read_axes(self, axis), keepdims))
 
     def cumsum(self, axis=None):
         """The running sums along `axis`, or of the flattened Matrix, added in float64."""
         if axis is None:
-            return running_sums(flattened(self), 2)
-        return running_sums(self, grid_axis(self, axis))
+            return running_sums(flattened(self), COLUMNS)
+        return running_sums(self, read_axis(self, axis))
 
     def mean(self, axis=None, *, bint keepdims=False):
         """The mean."""
-        return result(averaged(self, grid_axes(self, axis), keepdims, 0))
+        return result(averaged(self, read_axes(self, axis), keepdims, 0))
 
     def var(self, axis=None, *, double ddof=0.0, bint keepdims=False):
         """The variance: the squared deviations' sum over n - ddof."""
-        return result(variance(self, grid_axes(self, axis), keepdims, ddof))
+        return result(variance(self, read_axes(self, axis), keepdims, ddof))
 
     def std(self, axis=None, *, double ddof=0.0, bint keepdims=False):
         """The square root of `var`."""
-        cdef Matrix spread = variance(self, grid_axes(self, axis), keepdims, ddof)
+        cdef Matrix spread = variance(self, read_axes(self, axis), keepdims, ddof)
         return result(mapped_with(deviation_rule, FW_SQRT, spread, spread))
 
     def max(self, axis=None, *, bint keepdims=False):
         """The largest element; NaN if there is one."""
-        return result(reduced(LARGEST, self, grid_axes(self, axis), keepdims))
+        return result(reduced(LARGEST, self, read_axes(self, axis), keepdims))
 
     def min(self, axis=None, *, bint keepdims=False):
         """The smallest element; NaN if there is one."""
-        return result(reduced(SMALLEST, self, grid_axes(self, axis), keepdims))
+        return result(reduced(SMALLEST, self, read_axes(self, axis), keepdims))
 
     def argmax(self, axis=None):
-        """Where the largest element first stands: an int, or lists of them along `axis`."""
+        """Where the largest element first stands: an int, or an array of them along `axis`."""
         return located(WHERE_LARGEST, self, axis)
 
     def argmin(self, axis=None):
-        """Where the smallest element first stands: an int, or lists of them along `axis`."""
+        """Where the smallest element first stands: an int, or an array of them along `axis`."""
         return located(WHERE_SMALLEST, self, axis)
 
     # Order
@@ -625,6 +649,9 @@ cdef class Matrix:
 
     def __array__(self, dtype=None, copy=None):
         return np.array(memoryview(self), dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return apply_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function, types, args, kwargs):
         # NumPy's functions get arrays and give NumPy's results, whatever methods we have.
@@ -671,7 +698,7 @@ def to_numpy(values, dtype=None):
     """A new NumPy array of `values`, for code that hands out arrays without importing NumPy."""
     if type(values) is not Matrix:
         return np.array(values, dtype=dtype)
-    check_exit(values)
+    check_exit(values, NUMPY)
     return np.array(array_over(values), dtype)
 
 

@@ -1,27 +1,18 @@
 # Sums, products, means, lengths and extremes.
 
 
-cdef inline void move_axis_last(Grid* grid, int axis) noexcept:
-    cdef int i
-    for i in range(axis, 2):
-        swap_axes(grid, i, i + 1)
+cdef Shape reduced_shape(Matrix m, int axis, bint keep) noexcept:
+    cdef Layout layout = m.layout
+    layout.shape[axis] = 1
+    if not keep:
+        drop_axis(&layout, axis)
+    return shape_at(&layout)
 
 
-cdef Matrix with_axis_last(Matrix m, int axis):
-    cdef Grid grid = m.grid
-    move_axis_last(&grid, axis)
-    return m if axis == 2 else view_of(m, &grid, 3)
-
-
-cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
-    cdef Matrix x = with_axis_last(m, axis), out
-    cdef Grid grid = m.grid
-    grid.shape[axis] = 1
-    if keep:
-        out = new_matrix(m.ndim, grid.shape[0], grid.shape[1], grid.shape[2], m.is_f64)
-    else:
-        out = new_matrix(max(m.ndim - 1, 0), 1, sheets(x), rows(x), m.is_f64)
-    if not is_dense_along(x, 2) and (kind == LENGTH or not is_dense_along(x, 1)):
+cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, Shape shape):
+    """The result gets that shape."""
+    cdef Matrix x = along(m, axis), out = of_shape(shape, m.is_f64)
+    if not is_dense_along(x, COLUMNS) and (kind == LENGTH or not is_dense_along(x, ROWS)):
         x = unrecorded_copy(x)
     if m.is_f64:
         reduce.reduce(kind, x.f64, out.f64)
@@ -32,18 +23,16 @@ cdef Matrix reduce_axis(Reduction kind, Matrix m, int axis, bint keep):
 
 cdef Matrix summed_rows(Matrix table, int ndim):
     """The sum of a matrix's rows, as one row of `ndim` axes."""
-    cdef Matrix total = reduce_axis(SUM, table, 1, True)
-    total.ndim = ndim
-    return total
+    return reduce_axis(SUM, table, ROWS, stack_shape(ndim, 1, 1, cols(table)))
 
 
-cdef list grid_axes(Matrix m, axis):
+cdef list read_axes(Matrix m, axis):
     """From the last to the first, so that dropping one leaves the others' places known."""
     if axis is None:
-        return [2, 1, 0][:m.ndim]
+        return [5, 4, 3, 2, 1, 0][:m.ndim]
     if not isinstance(axis, tuple):
-        return [grid_axis(m, axis)]
-    axes = [grid_axis(m, each) for each in axis]
+        return [read_axis(m, axis)]
+    axes = [read_axis(m, each) for each in axis]
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis {axis} names an axis twice")
     return sorted(axes, reverse=True)
@@ -59,21 +48,24 @@ cdef Py_ssize_t terms_of(Matrix m, list axes) except -1:
     """How many elements go into each result."""
     cdef Py_ssize_t terms = 1
     for axis in axes:
-        terms *= m.grid.shape[<int>axis]
+        terms *= m.layout.shape[<int>axis]
     return terms
 
 
 cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divisor=1):
     cdef Matrix out = m if axes else unrecorded_copy(m)
+    cdef Shape single = stack_shape(m.ndim if keep else 0, 1, 1, 1)
     cdef int axis, dropped = 0
     if kind == LARGEST or kind == SMALLEST:
         check_not_empty(m, terms_of(m, axes))
     if len(axes) == m.ndim and is_contiguous(m):
-        out = whole_length(m) if kind == LENGTH else reduce_axis(kind, flattened(m), 2, False)
-        out.ndim = m.ndim if keep else 0
+        if kind == LENGTH:
+            out = filled(single, whole_length(m), m.is_f64)
+        else:
+            out = reduce_axis(kind, flattened(m), COLUMNS, single)
     else:
         for axis in axes:
-            out = reduce_axis(kind, out, axis + dropped, keep)
+            out = reduce_axis(kind, out, axis + dropped, reduced_shape(out, axis + dropped, keep))
             dropped += not keep
     if divisor != 1:
         map_into(out, FW_DIVIDE, out, scalar(divisor, m.is_f64))
@@ -82,16 +74,16 @@ cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divis
     return out
 
 
-cdef Matrix whole_length(Matrix m):
+cdef double whole_length(Matrix m) except? -1:
     """Of a contiguous m, on all the threads."""
     cdef double squares = reduce.sum_of_squares(m.f64) if m.is_f64 else reduce.sum_of_squares(m.f32)
     cdef const fw_table* ops = table_for(m.grid.itemsize)
-    return scalar(reduce.length_of(ops, count(m), m.grid.data, squares), m.is_f64)
+    return reduce.length_of(ops, count(m), m.grid.data, squares)
 
 
 def length(Matrix m not None, axis, bint keepdims):
     """The root of the sum of the squares, which are added in float64, and never overflow."""
-    cdef list axes = grid_axes(m, axis)
+    cdef list axes = read_axes(m, axis)
     if len(axes) > 1 and not (len(axes) == m.ndim and is_contiguous(m)):  # so as to round once
         return result(cast(reduced(LENGTH, cast(m, True), axes, keepdims), m.is_f64))
     return result(reduced(LENGTH, m, axes, keepdims))
@@ -99,7 +91,7 @@ def length(Matrix m not None, axis, bint keepdims):
 
 cdef Matrix running_sums(Matrix m, int axis):
     m = contiguous(m, m.is_f64)
-    cdef Matrix out = like(m), x = with_axis_last(m, axis), sums = with_axis_last(out, axis)
+    cdef Matrix out = like(m), x = along(m, axis), sums = along(out, axis)
     if count(m) and m.is_f64:
         reduce.accumulate(x.f64, sums.f64)
     elif count(m):
@@ -122,17 +114,16 @@ cdef Matrix variance(Matrix m, list axes, bint keep, double ddof):
 
 
 cdef object located(Reduction kind, Matrix m, axis):
-    cdef Matrix x = flattened(m) if axis is None else with_axis_last(m, grid_axis(m, axis))
+    if axis is None:
+        m, axis = flattened(alias(m)), 0
+    cdef int place = read_axis(m, axis)
+    cdef Matrix x = along(m, place)
     check_not_empty(m, cols(x))
-    check_few_if_empty(x)
     x = with_rows(x, x.is_f64)
-    cdef Indices found = new_indices(sheets(x) * rows(x))
+    cdef cnp.ndarray found = new_array(reduced_shape(m, place, False), cnp.NPY_INTP)
+    cdef Py_ssize_t* places = <Py_ssize_t*>cnp.PyArray_DATA(found)
     if x.is_f64:
-        reduce.locate(kind, x.f64, found.data)
+        reduce.locate(kind, x.f64, places)
     else:
-        reduce.locate(kind, x.f32, found.data)
-    if axis is None or m.ndim == 1:
-        return found.data[0]
-    if m.ndim == 2:
-        return found.to_list()
-    return [found.listed(i * rows(x), rows(x)) for i in range(sheets(x))]
+        reduce.locate(kind, x.f32, places)
+    return found if m.ndim > 1 else <object>places[0]

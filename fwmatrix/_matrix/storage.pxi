@@ -15,9 +15,16 @@ cdef inline Matrix blank():
     return <Matrix>(<PyTypeObject*>Matrix).tp_new(Matrix, <PyObject*>ONLY_BLANK, NULL)
 
 
-cdef inline void point_at(Matrix m, const Grid* grid, int ndim) noexcept:
+cdef inline void describe(Matrix m) noexcept:
+    """Fills in what follows from its layout."""
+    cdef Grid* grid = &m.grid
     cdef int axis
-    m.grid, m.ndim, m.is_f64 = grid[0], ndim, grid.itemsize == 8
+    m.ndim, m.is_f64 = m.layout.ndim, m.layout.itemsize == 8
+    grid.data, grid.itemsize = m.layout.data, m.layout.itemsize
+    for axis in range(3):
+        grid.shape[axis] = m.layout.shape[SHEETS + axis]
+        grid.strides[axis] = m.layout.strides[SHEETS + axis]
+    m.is_stack = m.ndim <= 3 or merge_leading_axes(&m.layout, grid)
     if m.is_f64:
         m.f64 = FLOAT64_VIEW
         m.f64._data = grid.data
@@ -30,61 +37,109 @@ cdef inline void point_at(Matrix m, const Grid* grid, int ndim) noexcept:
             m.f32.shape[axis], m.f32.strides[axis] = grid.shape[axis], grid.strides[axis]
 
 
-cdef inline Grid contiguous_grid(
-    char* data, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t itemsize
-) noexcept:
-    cdef Grid grid
-    grid.data, grid.itemsize = data, itemsize
-    grid.shape[0], grid.shape[1], grid.shape[2] = sheets, rows, cols
-    grid.strides[2] = itemsize
-    grid.strides[1] = itemsize * max(cols, 1)
-    grid.strides[0] = grid.strides[1] * max(rows, 1)
-    return grid
+cdef bint merge_leading_axes(const Layout* layout, Grid* grid) noexcept:
+    """Into the grid's first. Returns whether one stride goes through them all."""
+    cdef bint is_even = True
+    cdef int axis
+    for axis in range(SHEETS - 1, -1, -1):
+        if grid.shape[0] == 1:
+            grid.strides[0] = layout.strides[axis]
+        elif layout.shape[axis] != 1 and layout.strides[axis] != grid.strides[0] * grid.shape[0]:
+            is_even = False
+        grid.shape[0] *= layout.shape[axis]
+    grid.strides[0] *= is_even
+    return is_even or element_count(grid) == 0
 
 
-cdef inline int check_size(
-    int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols
-) except -1:
+cdef inline void lay_out(Layout* layout, const Shape* shape, Py_ssize_t itemsize) noexcept:
+    """Contiguously. It leaves `data` alone."""
+    cdef Py_ssize_t stride = itemsize
+    cdef int axis
+    layout.itemsize, layout.ndim = itemsize, shape.ndim
+    for axis in range(AXES - 1, -1, -1):
+        layout.shape[axis], layout.strides[axis] = shape.lengths[axis], stride
+        stride *= max(shape.lengths[axis], 1)
+
+
+cdef inline Py_ssize_t elements_in(const Layout* layout) noexcept:
+    cdef Py_ssize_t total = 1
+    cdef int axis
+    for axis in range(AXES):
+        total *= layout.shape[axis]
+    return total
+
+
+cdef inline tuple as_tuple(Shape shape):
+    cdef int axis
+    return tuple([shape.lengths[axis] for axis in range(AXES - shape.ndim, AXES)])
+
+
+cdef inline int check_size(const Shape* shape) except -1:
     """So that no size or offset can overflow, even with an axis of length 0 left out."""
-    if <double>max(sheets, 1) * max(rows, 1) * max(cols, 1) > 2.0 ** 59:
-        raise ValueError(f"a Matrix of shape {(sheets, rows, cols)[3 - ndim:]} is too large")
+    cdef double size = 1
+    cdef int axis
+    for axis in range(AXES - shape.ndim, AXES):
+        if shape.lengths[axis] < 0:
+            raise ValueError(f"the shape {as_tuple(shape[0])} has a negative length")
+        size *= max(shape.lengths[axis], 1)
+    if size > 2.0 ** 59:
+        raise ValueError(f"a Matrix of shape {as_tuple(shape[0])} is too large")
     return 0
 
 
 cdef int check_few_if_empty(Matrix m) except -1:
-    if count(m) == 0 and sheets(m) * max(rows(m), 1) > MOST_EMPTY_ROWS:
-        raise ValueError(f"shape {m.shape} has too many empty rows to go through one by one")
+    cdef Py_ssize_t lines = 1
+    cdef int axis
+    for axis in range(COLUMNS if count(m) == 0 else 0):
+        lines *= m.layout.shape[axis]
+        if lines > MOST_EMPTY_ROWS:
+            raise ValueError(f"shape {m.shape} has too many empty rows to go through one by one")
     return 0
 
 
-cdef inline int allocate_for(
-    Matrix m, int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64
-) except -1:
-    check_size(ndim, sheets, rows, cols)
-    cdef Py_ssize_t itemsize = 8 if is_f64 else 4, size = sheets * rows * cols * itemsize
-    cdef Grid grid = contiguous_grid(allocate(size), sheets, rows, cols, itemsize)
-    if grid.data == NULL:
-        shape = (sheets, rows, cols)[3 - ndim:]
-        raise MemoryError(f"no memory for a Matrix of shape {shape}: {size / 1e9:.3g} GB")
-    point_at(m, &grid, ndim)
+cdef inline int allocate_for(Matrix m, const Shape* shape, bint is_f64) except -1:
+    check_size(shape)
+    lay_out(&m.layout, shape, 8 if is_f64 else 4)
+    cdef Py_ssize_t size = elements_in(&m.layout) * m.layout.itemsize
+    m.layout.data = allocate(size)
+    if m.layout.data == NULL:
+        raise MemoryError(
+            f"no memory for a Matrix of shape {as_tuple(shape[0])}: {size / 1e9:.3g} GB"
+        )
+    describe(m)
     return 0
 
 
-cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64):
+cdef Matrix of_shape(Shape shape, bint is_f64):
     """Contiguous, and not initialised."""
     cdef Matrix m = blank()
-    allocate_for(m, ndim, sheets, rows, cols, is_f64)
+    allocate_for(m, &shape, is_f64)
     return m
 
 
+cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64):
+    """The same, for up to three axes."""
+    if ndim > 3:
+        raise ValueError(f"this operation takes up to three axes, not {ndim}")
+    return of_shape(stack_shape(ndim, sheets, rows, cols), is_f64)
+
+
 cdef Matrix like(Matrix m):
-    return new_matrix(m.ndim, sheets(m), rows(m), cols(m), m.is_f64)
+    return of_shape(shape_of(m), m.is_f64)
 
 
-cdef Matrix view_of(Matrix m, const Grid* grid, int ndim):
+cdef Matrix with_width(Matrix m, Py_ssize_t width, bint is_f64):
+    """A new Matrix whose shape is m's, but for the last axis."""
+    cdef Shape shape = shape_of(m)
+    shape.lengths[COLUMNS] = width
+    return of_shape(shape, is_f64)
+
+
+cdef Matrix view_of(Matrix m, const Layout* layout):
     cdef Matrix view = blank()
     view.owner, view.is_view, view.read_only = root_of(m), True, m.read_only
-    point_at(view, grid, ndim)
+    view.layout = layout[0]
+    describe(view)
     return view
 
 
@@ -98,17 +153,18 @@ cdef inline Matrix memory_of(Matrix m):
 cdef Matrix alias(Matrix m):
     """The same elements as a root of their own, of which no tape knows."""
     cdef Matrix twin = blank()
-    twin.owner, twin.read_only = memory_of(m), m.read_only
-    point_at(twin, &m.grid, m.ndim)
+    twin.owner, twin.read_only, twin.layout = memory_of(m), m.read_only, m.layout
+    describe(twin)
     return twin
 
 
 cdef Matrix stand_in_for(Py_ssize_t rows, Py_ssize_t cols, Matrix memory):
     """A root of that shape, for a tape to follow. It must never be read, or reach Python."""
     cdef Matrix m = blank()
-    cdef Grid grid = contiguous_grid(memory.grid.data, 1, rows, cols, memory.grid.itemsize)
-    m.owner = memory
-    point_at(m, &grid, 2)
+    cdef Shape shape = stack_shape(2, 1, rows, cols)
+    m.owner, m.layout.data = memory, memory.layout.data
+    lay_out(&m.layout, &shape, memory.layout.itemsize)
+    describe(m)
     return m
 
 
@@ -129,6 +185,11 @@ cdef bint names_f64(dtype) except -1:
     if type(dtype) is str and dtype in ("float64", "float32"):
         return dtype == "float64"
     if dtype is not FLOAT32 and dtype is not FLOAT64:
+        if isinstance(dtype, (list, tuple, float, int, cnp.ndarray, Matrix)):
+            raise TypeError(
+                f"{dtype!r:.40} is not a dtype. A Matrix takes all its rows in one list, as in "
+                "Matrix([[1, 2], [3, 4]])"
+            )
         dtype = np.dtype(dtype)
         if dtype != FLOAT32 and dtype != FLOAT64:
             raise ValueError(f"a Matrix holds float32 or float64, not {dtype}")

@@ -1,11 +1,12 @@
-# Rules written in Python: the user's, and the rarer ones of algebra.
+# Rules written in Python: the user's, and the rarer ones of our own.
 
 
 def custom_gradient(function):
     """A decorator for a function that returns (its result, a rule for its gradient).
 
     The rule takes the result's gradient, or one for each item of a tuple, and returns that of the
-    argument, or a tuple of them. Both work on plain copies, so they may use NumPy.
+    argument, or a tuple of them. Both work on plain copies, so they may use NumPy. For a second
+    derivative, both are run again on recorded values, and then must keep to Matrix operations.
 
     >>> @custom_gradient
     ... def softplus(x):
@@ -17,12 +18,33 @@ def custom_gradient(function):
     @functools.wraps(function)
     @cython.binding(True)  # so that it can be a method
     def call(*args, **kwargs):
-        return call_with_rule(function, args, kwargs)
+        return call_with_rule(function, args, kwargs, False)
 
     return call
 
 
-cdef object call_with_rule(function, tuple args, dict kwargs):
+def differentiable(rule):
+    """A decorator for a function of ours. rule(*d, result, *its arguments) gives their gradients,
+    in operations that can be recorded."""
+
+    def decorate(function):
+        def with_rule(*args, **kwargs):
+            output = call(*args, **kwargs)
+            return output, lambda *d: rule(*d, output, *args, **kwargs)
+
+        @functools.wraps(function)
+        @cython.binding(True)
+        def call(*args, **kwargs):
+            if not any_tape or (innermost_tape() is not None and recording_tape() is None):
+                return function(*args, **kwargs)
+            return call_with_rule(with_rule, args, kwargs, True)
+
+        return call
+
+    return decorate
+
+
+cdef object call_with_rule(function, tuple args, dict kwargs, bint is_ours):
     """Calls a function such as `custom_gradient` takes, as one step of the tape."""
     if not any_tape:
         output = result_and_rule(function(*args, **kwargs))[0]
@@ -36,10 +58,17 @@ cdef object call_with_rule(function, tuple args, dict kwargs):
         output = map_leaves(private_result, output)
     results = {path: leaf for path, leaf in leaves_of(output) if type(leaf) is Matrix}
     custom.outputs = [(path, m.shape, m.dtype) for path, m in results.items()]
-    custom.outline = map_leaves(lambda leaf: None, output)
+    custom.outline, custom.is_ours = map_leaves(lambda leaf: None, output), is_ours
     cdef Step step = record_results(custom_rule, list(results.values()), tuple(operands))
+    cdef Tape tape
     if step is not None:
-        step.settings = custom
+        step.settings = weakref.ref(custom)
+        if step.is_shared():
+            custom.function, custom.keywords = function, list(kwargs)
+            custom.given = [detach(arg) for arg in (*args, *kwargs.values())]
+            step.save((*operands, *results.values()))
+        for tape in tapes_among(step.graph, step.followers):
+            tape.rules.append(custom)
     return map_leaves(public_result, output)
 
 
@@ -54,7 +83,7 @@ cdef object private_result(leaf):
     if isinstance(leaf, (float, np.floating)):
         return scalar(leaf, True)
     if is_float_array(leaf):
-        return unrecorded_copy(as_constant(leaf)) if leaf.ndim else scalar(leaf, True)
+        return unrecorded_copy(as_constant(leaf, "a custom result")) if leaf.ndim else scalar(leaf, True)
     return leaf
 
 
@@ -76,6 +105,10 @@ cdef class CustomRule:
     cdef list paths  # to each operand, among the arguments
     cdef object outline  # the result's nests
     cdef list outputs  # the path, shape and dtype of each Matrix in it
+    cdef bint is_ours
+    cdef object function  # with the next two, for running it again
+    cdef list given, keywords
+    cdef object __weakref__
 
     cdef list find_operands(self, tuple args):
         self.arguments, self.holders, self.paths = len(args), [], []
@@ -95,12 +128,26 @@ cdef class CustomRule:
         found = {}
         for (path, shape, dtype), d in zip(self.outputs, parts):
             if d is not None:
-                found[path] = result(unrecorded_copy(d))
+                found[path] = result(d.copy())
             else:
                 found[path] = Matrix.zeros(shape, dtype=dtype) if shape else 0.0
-        paths = iter([path for path, _ in leaves_of(self.outline)])
-        nested = map_leaves(lambda _: found.get(next(paths)), self.outline)
+        nested = nested_as(self.outline, [found.get(path) for path, _ in leaves_of(self.outline)])
         return tuple(nested) if isinstance(nested, tuple) else (nested,)
+
+    cdef object recorded_rule(self, Step step):
+        """The function's rule once more, for arguments that the outer tapes follow."""
+        operands = {path: result(step.value(i).copy()) for i, path in enumerate(self.paths)}
+        args = list(self.given)
+        for place in self.holders:
+            leaves = [operands.get(path, leaf) for path, leaf in leaves_of(args[place], (place,))]
+            args[place] = nested_as(args[place], leaves)
+        first = len(args) - len(self.keywords)
+        returned = self.function(*args[:first], **dict(zip(self.keywords, args[first:])))
+        again = dict(leaves_of(detach(returned[0])))
+        for i, (path, _, _) in enumerate(self.outputs, len(self.paths)):
+            if not are_close(private_result(again[path]), step.value(i), 1e-4, 1e-6, True):
+                raise lost_gradient("a custom_gradient that gives another result each time")
+        return returned[1]
 
     cdef dict by_argument(self, returned):
         """A rule returns a gradient for every argument, or only for those that hold floats."""
@@ -114,24 +161,39 @@ cdef class CustomRule:
 
 
 cdef tuple custom_rule(Step step, Matrix d):
-    cdef CustomRule custom = step.settings
-    cdef Edge edge
-    by_argument = custom.by_argument(custom.rule(*custom.d_outputs(step.parts)))
-    gradients = []
-    for edge, path in zip(step.inputs, custom.paths):
-        gradient = leaf_at(by_argument, path)
-        if edge is not None and gradient is None:
+    cdef CustomRule custom = step.settings()
+    cdef Tape tape = recording_tape()
+    cdef bint is_nested = step.is_nested(d)
+    try:
+        is_rerun = is_nested and step.followers & tape.graph.recording
+        rule = custom.recorded_rule(step) if is_rerun else custom.rule
+        by_argument = custom.by_argument(rule(*custom.d_outputs(step.parts)))
+    except LostGradientError as error:
+        if custom.is_ours or not is_nested:
+            raise
+        raise LostGradientError(f"{NO_SECOND}: {error}") from None
+    gradients = [None] * len(custom.paths)
+    for place, path in enumerate(custom.paths):
+        if not step.wants(place):
+            continue
+        if (gradient := leaf_at(by_argument, path)) is None:
             raise RuntimeError(
-                f"a custom rule gave no gradient for argument {path[0]}, which needs one; {DETACH}"
+                f"a custom rule gave no gradient for argument {path[0]}, which needs one; "
+                "fwmatrix.detach(x) makes it a constant"
             )
-        gradients.append(None if edge is None else fitted(gradient, edge))
+        gradients[place] = gradient = fitted(gradient, step.inputs[place])
+        if is_nested and any([is_followed(tape, part) for part in step.parts]):
+            if not is_followed(tape, dense(gradient)) and array_over(dense(gradient)).any():
+                raise LostGradientError(f"{NO_SECOND}: it detaches the gradient that it is given")
     return tuple(gradients)
 
 
-cdef object fitted(gradient, Edge edge):
+cdef str NO_SECOND = "a custom_gradient that leaves the tape has no second derivative"
+
+
+cdef object fitted(gradient, Step operand):
     """What a rule in Python gave, checked, and safe from what it does next."""
-    shape = (edge.grid.shape[1], edge.grid.shape[2])
-    if isinstance(gradient, SparseGradient) and edge.ndim == 2 and gradient.shape == shape:
+    shape = as_tuple(shape_at(&operand.layout))
+    if isinstance(gradient, SparseGradient) and gradient.shape == shape:
         return gradient
-    name = "the gradient from a custom rule"
-    return unrecorded_copy(checked_gradient(gradient, &edge.grid, edge.ndim, name))
+    return checked_gradient(gradient, &operand.layout, "the gradient from a custom rule").copy()

@@ -1,66 +1,90 @@
-# What a tape holds. It follows memory, not objects: a root is a Matrix that is not a view, and a
+# What tapes hold. They follow memory, not objects: a root is a Matrix that is not a view, and a
 # Step is one state of a root. So a view is never recorded, and a write through one is a new Step
 # of its root, which every other view then sees.
+#
+# Tapes that are opened within one another share a Graph, in which an operation is recorded once.
+# When an inner one is walked back, its rules are operations like any other to those still open:
+# that is all there is to a second derivative.
+#
+# The garbage collector knows none of these classes, or it would walk a long tape again and again.
+# They form circles, which a Tape breaks when it is walked back or dropped.
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(64)
 cdef class Tag:
-    """Stands for a root in a tape's tables, without keeping its memory alive."""
+    """What tapes know of a root."""
+
+
+@cython.final
+@cython.no_gc
+cdef class Graph:
+    """Which of its tapes exist, which record, and which follow Parameters unasked."""
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(64)
 cdef class Saved:
-    """A value that a rule will read. It is copied only before a write, or if one would go unseen."""
+    """A value that a rule will read. It is copied before a write, or if one would go unseen."""
 
     def __dealloc__(self):
         unlink(self)
 
 
 @cython.final
-@cython.freelist(64)
-cdef class Edge:
-    """The elements of an earlier Step that an operand was."""
-
-
-@cython.final
+@cython.no_gc
 @cython.freelist(64)
 cdef class Step:
     """A recorded operation, and the gradient of its result so far."""
 
     cdef bint wants(self, int operand) noexcept:
         """Whether that operand needs a gradient."""
-        return self.inputs[operand] is not None
+        cdef Step source = <Step>self.inputs[operand]
+        return source is not None and source.followers & self.asking != 0
+
+    cdef bint is_shared(self) noexcept:
+        """Whether several tapes follow it."""
+        return self.followers & (self.followers - 1) != 0
+
+    cdef bint is_nested(self, Matrix d) except -1:
+        """Whether a tape is recording what its rule makes of d, which no fused kernel can do."""
+        cdef Tape tape = recording_tape()
+        if tape is None or self.followers & tape.graph.recording:
+            return tape is not None
+        return any([is_followed(tape, m) for m in self.parts or (d,)])
 
     cdef int save(self, tuple values) except -1:
         """Keeps matrices, or None, for `value`."""
-        self.saved = [None if m is None else saved(m) for m in values]
+        cdef Py_ssize_t place
+        self.saved = PyTuple_New(len(values))
+        for place in range(len(values)):
+            put(self.saved, place, None if values[place] is None else saved(values[place]))
         return 0
 
     cdef Matrix value(self, int place):
-        cdef Saved kept = self.saved[place]
+        cdef Saved kept = <Saved>self.saved[place]
         return None if kept is None else kept.value
 
     cdef bint can_remake(self, int operand) noexcept:
         """Whether a rule can have that operand from `remade`, and so need not save it."""
-        cdef Edge edge = self.inputs[operand]
-        return edge is not None and edge.is_whole and edge.step.remake != NULL
+        cdef Step maker = <Step>self.inputs[operand]
+        return self.wants(operand) and maker.remake != NULL and not self.is_shared()
 
     cdef Matrix remade(self, int operand):
-        cdef Step maker = (<Edge>self.inputs[operand]).step
-        if maker.fault is not None:
-            raise lost_gradient(maker.fault)
+        cdef Step maker = self.inputs[operand]
         return maker.remake(maker)
 
     cdef Step producer(self, int operand, Rule rule):
         """The Step that made all of that operand, if it has this rule, for fusing with it."""
-        cdef Edge edge = self.inputs[operand]
-        if edge is None or not edge.is_whole or edge.step.fault is not None:
-            return None
-        return edge.step if edge.step.rule == rule else None
+        cdef Step maker = self.inputs[operand]
+        return maker if self.wants(operand) and maker.rule == rule else None
+
+
+cdef inline void put(tuple new, Py_ssize_t place, item) noexcept:
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(new, place, item)
 
 
 cdef inline Matrix root_of(Matrix m):
@@ -78,18 +102,30 @@ cdef inline object parameter_of(Matrix root):
     return None if root.tag is None or root.tag.parameter is None else root.tag.parameter()
 
 
-cdef Step new_step(Rule rule, Matrix root, list inputs):
-    if root.owner is not None and overlaps_itself(root):
-        raise ValueError("a Matrix whose elements share memory has no gradient; use a copy")
-    cdef Step step = Step.__new__(Step)
-    step.rule, step.grid, step.ndim, step.inputs = rule, root.grid, root.ndim, inputs
+cdef inline Step state_on(Graph graph, Tag tag):
+    cdef Step step = None if tag is None else tag.state
+    while step is not None and step.graph is not graph:
+        step = step.other
     return step
 
 
-cdef Edge new_edge(Step step, Matrix m):
-    cdef Edge edge = Edge.__new__(Edge)
-    edge.step, edge.grid, edge.ndim, edge.is_whole = step, m.grid, m.ndim, not m.is_view
-    return edge
+cdef void set_state(Tag tag, Step step) noexcept:
+    """In place of the root's last on that graph. Those that no tape follows any more go too."""
+    cdef Step last = step, each = tag.state
+    tag.state = step
+    while each is not None:
+        if each.followers and each.graph is not step.graph:
+            last.other, last = each, each
+        each.other, each = None, each.other
+
+
+cdef Step part_of(Step root, Matrix m):
+    """Stands for m as an operand, where `root` is the state of its root."""
+    if not m.is_view:
+        return root
+    cdef Step part = Step.__new__(Step)
+    part.root, part.layout, part.followers = root, m.layout, root.followers
+    return part
 
 
 cdef Saved saved(Matrix m):
@@ -99,10 +135,8 @@ cdef Saved saved(Matrix m):
         kept.value = snapshot(recording_tape(), m)
         return kept
     cdef Tag tag = tag_for(memory_of(m))
-    if tag.readers != NULL:  # as a weight is, in a loop
-        kept = <Saved>tag.readers
-        if kept.value.ndim == m.ndim and memcmp(&kept.value.grid, &m.grid, sizeof(Grid)) == 0:
-            return kept
+    if tag.readers != NULL and (<Saved>tag.readers).value is m:  # as a weight is, in a loop
+        return <Saved>tag.readers
     kept = Saved.__new__(Saved)
     kept.value, kept.tag, kept.next = m, tag, tag.readers
     if tag.readers != NULL:
@@ -118,7 +152,9 @@ cdef bint can_change_unseen(Matrix m) except -1:
 
 
 cdef Matrix snapshot(Tape tape, Matrix m):
-    """A copy, which is the last one again if m is as it was, as a constant in a loop is."""
+    """A copy, which is the last one again if m is a constant that is as it was."""
+    if is_followed(tape, m):
+        return copied(m, m.is_f64)
     key = <size_t>m.grid.data, m.is_f64, m.shape
     cdef Matrix copy = tape.snapshots.get(key)
     if copy is None or not are_close(copy, m, 0, 0, True):
@@ -142,8 +178,17 @@ cdef int preserve_saved(Matrix m) except -1:
     """Before m is written, gives a copy to each rule that would read its memory."""
     cdef Tag tag = memory_of(m).tag
     cdef Saved kept
+    cdef Matrix old = None, copy = None
     while tag is not None and tag.readers != NULL:
         kept = <Saved>tag.readers
-        kept.value = unrecorded_copy(kept.value)
+        if old is None or not are_same_elements(kept.value, old):
+            old = kept.value
+            # For a second derivative, the copy must follow from what the value did.
+            copy = copied(old, old.is_f64) if recording_tape() else unrecorded_copy(old)
+        kept.value = copy
         unlink(kept)
     return 0
+
+
+cdef inline bint are_same_elements(Matrix a, Matrix b) noexcept:
+    return root_of(a) is root_of(b) and memcmp(&a.layout, &b.layout, sizeof(Layout)) == 0

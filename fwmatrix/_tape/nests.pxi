@@ -51,6 +51,12 @@ cdef object map_leaves(function, item, int depth=0):
     return item._make(parts) if hasattr(item, "_make") else tuple(parts)
 
 
+cdef object nested_as(item, list leaves):
+    """The same nest, with those leaves in order."""
+    remaining = iter(leaves)
+    return map_leaves(lambda _: next(remaining), item)
+
+
 cdef object leaf_at(item, tuple path):
     """None, if the nest ends or has None on the way."""
     for key in path:

@@ -13,8 +13,6 @@ cdef class Number:
     # float's layout, this field alone, so that `settle` can make it one.
     cdef double value
 
-    __array_priority__ = 500  # above NumPy's own, and below a Matrix's
-
     def __init__(self):
         raise TypeError("a recorded number comes from a tape, as from tape.watch(1.0)")
 
@@ -98,7 +96,7 @@ cdef class Number:
     # Every other way out is a leak.
 
     def __float__(self):
-        check_exit(matrix_of(self))
+        check_exit(matrix_of(self), FLOAT)
         return self.value
 
     def __int__(self):
@@ -111,7 +109,11 @@ cdef class Number:
         return round(float(self), ndigits)
 
     def __array__(self, dtype=None, copy=None):
-        return np.array(float(self), dtype)
+        check_exit(matrix_of(self), NUMPY)
+        return np.array(self.value, dtype)
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return apply_ufunc(self, ufunc, method, inputs, options)
 
     def __reduce__(self):
         return float, (float(self),)
@@ -133,8 +135,8 @@ cdef object as_number(Matrix m):
     """What Python gets for a result with no axes."""
     cdef double value = read(m.grid.data, m.grid.itemsize)
     cdef Tape tape = recording_tape()
-    if tape is None or step_of(tape, m) is None:
-        check_exit(m)
+    if tape is None or not is_followed(tape, m):
+        check_exit(m, UNSEEN)
         return value
     cdef Number number = Number.__new__(Number)
     number.value = value
@@ -144,7 +146,7 @@ cdef object as_number(Matrix m):
 
 cdef Matrix matrix_of(number):
     """A real number as a float64 Matrix with no axes, which is recorded if the number is."""
-    for tape in open_tapes if type(number) is Number else ():
+    for tape in reversed(open_tapes) if type(number) is Number else ():
         if (entry := (<Tape>tape).numbers.get(id(number))) is not None:
             return entry[1]
     return scalar(plain(number), True)
@@ -157,8 +159,8 @@ cdef void settle(number) noexcept:
 cdef object recorded_as(value, fw_map_op op, Matrix a, Matrix b):
     """`value`, which Python worked out, so that its last bit and its errors are a float's."""
     if type(value) is complex:
-        check_exit(a)
-        check_exit(b)
+        check_exit(a, "a complex number")
+        check_exit(b, "a complex number")
         return value
     cdef Matrix out = scalar(value, True)
     record_map(out, op, a, b)
@@ -182,12 +184,18 @@ cdef object combined(function, fw_map_op op, a, b):
         return NotImplemented
     if is_real(a) and is_real(b):
         return recorded_as(function(plain(a), plain(b)), op, matrix_of(a), matrix_of(b))
+    cdef Matrix m
+    if cnp.PyArray_Check(a) or cnp.PyArray_Check(b):
+        m = as_vector_or_matrix(b if type(a) is Number else a)
+        if type(a) is Number:
+            return result(mapped(op, as_operand(a, m), m))
+        return result(mapped(op, m, as_operand(b, m)))
     return function(float(a) if type(a) is Number else a, float(b) if type(b) is Number else b)
 
 
 cdef object remainder(a, b):
     if not (is_real(a) and is_real(b)):
-        return combined(operator.mod, FW_SUBTRACT, a, b)
+        return (float(a) if type(a) is Number else a) % (float(b) if type(b) is Number else b)
     quotient, rest = divmod(plain(a), plain(b))
     return recorded_as(rest, FW_SUBTRACT, matrix_of(a), matrix_of(quotient * b))
 

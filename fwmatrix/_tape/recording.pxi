@@ -1,14 +1,6 @@
-# Which tapes are open, how an operation gets onto one, and what happens when a value slips out.
+# Which tapes are open, and how an operation gets onto them.
 
 cdef list open_tapes = []  # of every thread, the innermost last
-
-cdef str DETACH = "fwmatrix.detach(x) gives a plain copy, through which no gradient flows"
-cdef str NO_RULE = "float(), math, tolist(), NumPy or an operation with no gradient rule"
-cdef str NESTED = (
-    "another tape or a rule of your own (there are no second derivatives, and such a rule covers "
-    "only its function's arguments)"
-)
-cdef str OTHER_THREAD = "another thread (a tape belongs to the thread that opened it)"
 
 
 cdef Tape innermost_tape():
@@ -23,7 +15,12 @@ cdef Tape innermost_tape():
 
 cdef Tape recording_tape():
     cdef Tape tape = innermost_tape() if any_tape else None
-    return None if tape is None or tape.is_pause else tape
+    return None if tape is None or tape.graph is None else tape
+
+
+cdef bint are_tapes_nested() except -1:
+    cdef Tape tape = recording_tape()
+    return tape is not None and tape.graph.recording != tape.bit
 
 
 cdef int push(Tape tape) except -1:
@@ -41,54 +38,94 @@ cdef int pop(Tape tape) except -1:
     return 0
 
 
+def _forget_other_threads():
+    """A forked child has only the thread that forked, and a new one may get another's number."""
+    cdef Tape tape
+    for tape in list(open_tapes):
+        if tape.thread != PyThread_get_thread_ident():
+            pop(tape)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
+
+
 @cython.final
 @cython.internal
 cdef class Pause:
-    """Within it, this thread records nothing."""
+    """Within it, this thread records nothing, and using what its tapes follow is an error; unless
+    it `is_trusted` to account for that."""
 
-    cdef Tape marker
+    cdef Tape marker, muted
+    cdef uint64_t recording
+
+    def __cinit__(self, bint is_trusted=False):
+        self.muted = recording_tape() if is_trusted else None
 
     def __enter__(self):
-        if recording_tape() is not None:
-            self.marker = Tape()
-            self.marker.is_pause = True
+        if self.muted is not None:
+            self.recording, self.muted.graph.recording = self.muted.graph.recording, 0
+        if any_tape:
+            self.marker = Tape.__new__(Tape)
             push(self.marker)
 
     def __exit__(self, *error):
         if self.marker is not None:
             pop(self.marker)
+        if self.muted is not None:
+            self.muted.graph.recording = self.recording
 
 
 cdef Step step_of(Tape tape, Matrix m):
-    """The present state of m's root on this tape, or None if it is a constant there."""
+    """The present state of m's root on the tape's graph, or None. Other tapes may follow it."""
     cdef Matrix root = root_of(m)
-    if root.tag is None:
-        return None
-    step = tape.states.get(root.tag)
-    if step is None and tape.watches_parameters:
-        parameter = parameter_of(root)
-        if parameter is not None and parameter.trainable:
-            return add_source(tape, root, parameter)
-    return <Step>step
-
-
-cdef Step add_source(Tape tape, Matrix root, parameter):
-    cdef Step step = new_step(NULL, root, None)
-    step.settings = parameter
-    tape.states[tag_for(root)] = tape.sources[root.tag] = step
+    cdef Step step = state_on(tape.graph, root.tag)
+    if root.tag is None or root.tag.parameter is None:
+        return step
+    cdef uint64_t missing = tape.graph.watching_parameters & tape.graph.recording
+    missing &= ~(0 if step is None else step.followers)
+    parameter = parameter_of(root) if missing else None
+    if parameter is None or not parameter.trainable:
+        return step
+    for tape in tapes_among(tape.graph, missing):
+        step = add_source(tape, root)
+        step.settings, step.is_public = root.tag.parameter, True
     return step
 
 
-cdef Step add_step(Tape tape, Rule rule, Matrix root, list inputs):
-    cdef Step step = new_step(rule, root, inputs)
-    tape.steps.append(step)
-    tape.states[tag_for(root)] = step
-    return step
+cdef list tapes_among(Graph graph, uint64_t bits):
+    cdef Tape tape
+    return [tape for tape in open_tapes if tape.graph is graph and tape.bit & bits]
 
 
-cdef Edge edge_to(Tape tape, Matrix m):
+cdef inline bint is_followed(Tape tape, Matrix m) except -1:
+    """By it, or by a tape around it that is recording."""
     cdef Step step = None if m is None else step_of(tape, m)
-    return None if step is None else new_edge(step, m)
+    return step is not None and step.followers & tape.graph.recording != 0
+
+
+cdef Step add_source(Tape tape, Matrix root):
+    """To any other tape that follows the root, the source is a copy of it."""
+    cdef Step last = state_on(tape.graph, root.tag)
+    cdef uint64_t others = 0 if last is None else last.followers & tape.graph.recording
+    cdef Step step = add_step(tape.graph, others, copy_rule, root)
+    step.inputs, step.is_source = (last,) if others else None, not others
+    step.followers |= tape.bit
+    tape.sources[root.tag] = step
+    return step
+
+
+cdef Step add_step(Graph graph, uint64_t followers, Rule rule, Matrix root):
+    if root.owner is not None and overlaps_itself(root):
+        raise ValueError("a Matrix whose elements share memory has no gradient; use a copy")
+    cdef Step step = Step.__new__(Step)
+    step.rule, step.layout, step.graph = rule, root.layout, graph
+    step.followers = step.asking = followers
+    set_state(tag_for(root), step)
+    for tape in open_tapes:
+        if (<Tape>tape).bit & followers and (<Tape>tape).graph is graph:
+            (<Tape>tape).steps.append(step)
+    return step
 
 
 cdef Step record(Rule rule, Matrix out, tuple operands):
@@ -97,15 +134,26 @@ cdef Step record(Rule rule, Matrix out, tuple operands):
     Returns the Step, for what its rule will need; or None, if no gradient can pass through it.
     """
     cdef Tape tape = recording_tape()
-    if len(open_tapes) > (tape is not None):
+    if len(open_tapes) > (0 if tape is None else tape.depth):
         tell_other_tapes(tape, out, operands)
     if tape is None:
         return None
-    cdef list inputs = [edge_to(tape, m) for m in operands]
-    for edge in inputs:
-        if edge is not None:
-            return add_step(tape, rule, out, inputs)
-    return None
+    cdef tuple inputs = PyTuple_New(len(operands))
+    cdef uint64_t followers = 0
+    cdef Py_ssize_t place
+    cdef Step step
+    for place in range(len(operands)):
+        step = None if operands[place] is None else step_of(tape, <Matrix>operands[place])
+        if step is not None and step.followers & tape.graph.recording:
+            followers |= step.followers & tape.graph.recording
+            put(inputs, place, part_of(step, <Matrix>operands[place]))
+        else:
+            put(inputs, place, None)
+    if not followers:
+        return None
+    step = add_step(tape.graph, followers, rule, out)
+    step.inputs = inputs
+    return step
 
 
 cdef int record_fault(Matrix out, tuple operands, str way) except -1:
@@ -129,49 +177,5 @@ cdef Step record_results(Rule rule, list results, tuple operands):
 
 
 cdef tuple part_rule(Step step, Matrix d):
-    (<Edge>step.inputs[0]).step.parts[step.settings] = d
+    (<Step>step.inputs[0]).parts[step.settings] = d
     return (scalar(0, True),)  # so that the walk runs the hub's rule
-
-
-cdef int tell_other_tapes(Tape current, Matrix out, tuple operands) except -1:
-    """`out` would be a constant on them, though it depends on what they follow."""
-    cdef Tape tape
-    for tape in list(open_tapes):
-        if tape is current or tape.is_pause:
-            continue
-        for m in operands:
-            if m is not None and note_use(tape, m, NESTED):
-                add_step(tape, NULL, out, None).fault = OTHER_THREAD
-                break
-    return 0
-
-
-cdef bint note_use(Tape tape, Matrix m, str way) except -1:
-    """Raises, if m is used in a way that the tape cannot follow. But any thread may compute
-    with what is only watched, so that is left to the caller: it returns True."""
-    cdef Step step = step_of(tape, m)
-    if step is None:
-        return False
-    cdef bint is_source = step.inputs is None and step.fault is None
-    if tape.thread != PyThread_get_thread_ident():
-        if is_source or step.fault is OTHER_THREAD:
-            return True
-        way = OTHER_THREAD
-    raise TypeError(f"a recorded value would lose its gradient in {way}; {DETACH}")
-
-
-cdef int check_exit(Matrix m) except -1:
-    """Called before m's numbers leave the tape's sight."""
-    for tape in list(open_tapes) if any_tape else ():
-        if not (<Tape>tape).is_pause:
-            note_use(tape, m, NO_RULE)
-    return 0
-
-
-cdef Matrix as_constant(data):
-    """`as_matrix`, for an operation that has no rule."""
-    cdef Matrix m = as_matrix(data)
-    if not any_tape:
-        return m
-    check_exit(m)
-    return alias(m)

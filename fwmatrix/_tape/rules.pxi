@@ -1,5 +1,6 @@
 # The gradient rules of Matrix's operations. A rule takes its Step and d, the gradient of the
 # result, and returns one for each operand, or None. The walk undoes broadcasting and casts.
+# A rule is written in operations that are themselves recorded, which gives every higher derivative.
 # At a tie or a kink, the choice is PyTorch's.
 
 
@@ -12,25 +13,46 @@ cdef inline Matrix only_where(Matrix positive, Matrix d):
     return mapped(FW_RELU_GRAD, d, positive)
 
 
+cdef Matrix zero_where(mask, Matrix d):
+    """As a choice, so that an outer tape knows those elements of d to be unused."""
+    return chosen(np.asarray(mask), scalar(0, d.is_f64), d) if mask.any() else d
+
+
 # Element-wise operations
 
 
 cdef Step record_map(Matrix out, fw_map_op op, Matrix a, Matrix b):
-    if op == FW_SIGN or FW_FLOOR <= op <= FW_ROUND_BY:  # a constant, wherever it has a slope
-        return None
-    cdef bint is_binary = FW_ADD <= op <= FW_MINIMUM
-    cdef Rule rule = binary_rule if is_binary else relu_rule if op == FW_RELU else unary_rule
-    cdef Step step = record(rule, out, (a, b) if is_binary else (a,))
+    if op in (FW_SIGN, FW_GREATER, FW_EQUAL) or FW_FLOOR <= op <= FW_ROUND_BY:
+        return None  # a constant, wherever it has a slope
+    if op == FW_ADD or op == FW_SUBTRACT:
+        return record(add_rule if op == FW_ADD else subtract_rule, out, (a, b))
+    cdef Step step
+    if op == FW_RELU_GRAD:
+        step = record(relu_rule, out, (a,))
+    elif op >= FW_ADD:
+        step = record(curvature_rule if op >= FW_TANH_GRAD else binary_rule, out, (a, b))
+    else:
+        step = record(relu_rule if op == FW_RELU else unary_rule, out, (a,))
     if step is None:
         return None
     step.settings = op
     if op in (FW_SQRT, FW_EXP, FW_TANH, FW_RELU):
         step.save((out,))
+    elif op == FW_RELU_GRAD:
+        step.save((b,))
     elif op == FW_MULTIPLY:
         step.save((a if step.wants(1) else None, b if step.wants(0) else None))
-    elif op not in (FW_ADD, FW_SUBTRACT, FW_NEGATE):
-        step.save((a, b) if is_binary else (a,))
+    elif op != FW_NEGATE:
+        step.save((a, b) if op >= FW_ADD else (a,))
     return step
+
+
+cdef tuple add_rule(Step step, Matrix d):
+    return d, d
+
+
+cdef tuple subtract_rule(Step step, Matrix d):
+    return d, mapped(FW_NEGATE, d, d) if step.wants(1) else None
 
 
 cdef tuple unary_rule(Step step, Matrix d):
@@ -65,6 +87,37 @@ cdef dict GRADIENT_MAPS = {
 }
 
 
+cdef tuple curvature_rule(Step step, Matrix d):
+    """For one of the GRADIENT_MAPS, e f'(x)."""
+    cdef fw_map_op op = step.settings
+    cdef Matrix e = step.value(0), x = step.value(1)
+    return (
+        mapped(op, d, x) if step.wants(0) else None,
+        times_each(times_each(d, e), curvature(op, x)) if step.wants(1) else None,
+    )
+
+
+cdef Matrix curvature(fw_map_op op, Matrix x):
+    """The slope of f' in x, which for tanh is its result."""
+    if op == FW_TANH_GRAD:
+        return x * -2
+    if op == FW_RELU2_GRAD:
+        return mapped(FW_GREATER, x, scalar(0, x.is_f64)) * 2
+    cdef Matrix squares = times_each(x, x), s, t, slope
+    if op == FW_GELU_GRAD:  # the normal density, times 2 - x^2
+        return times_each((squares * -0.5).exp(), 2 - squares) * (M_2_SQRTPI * M_SQRT1_2 / 2)
+    if op == FW_GELU_TANH_GRAD:  # with t = tanh(u): (1 - t^2) (u' + x (u'' / 2 - t u'^2))
+        root = M_2_PI ** 0.5
+        t = (times_each(x, 1 + 0.044715 * squares) * root).tanh()
+        slope = (1 + 3 * 0.044715 * squares) * root
+        s = x * (3 * 0.044715 * root) - times_each(t, times_each(slope, slope))
+        return times_each(1 - times_each(t, t), slope + times_each(x, s))
+    s, t = mapped(FW_SIGMOID, x, x), -x
+    t = mapped(FW_SIGMOID, t, t)  # 1 - s, with all its digits
+    slope = t - s if op == FW_SIGMOID_GRAD else 2 + times_each(x, t - s)
+    return times_each(times_each(s, t), slope)
+
+
 cdef tuple relu_rule(Step step, Matrix d):
     """Apart from the others, so that a product can recognise it and do its work."""
     return (only_where(step.value(0), d),)
@@ -77,10 +130,6 @@ cdef tuple deviation_rule(Step step, Matrix d):
 
 cdef tuple binary_rule(Step step, Matrix d):
     cdef fw_map_op op = step.settings
-    if op == FW_ADD:
-        return d, d
-    if op == FW_SUBTRACT:
-        return d, -d if step.wants(1) else None
     cdef Matrix a = step.value(0), b = step.value(1)
     return (
         left_gradient(op, d, a, b) if step.wants(0) else None,
@@ -93,9 +142,11 @@ cdef Matrix left_gradient(fw_map_op op, Matrix d, Matrix a, Matrix b):
         return times_each(d, b)
     if op == FW_DIVIDE:
         return mapped(FW_DIVIDE, d, b)
-    if op == FW_POWER:
-        return only_where(abs(b), times_each(d, times_each(b, mapped(FW_POWER, a, b - 1))))
-    return times_each(d, 1 - loses(op, a, b) - mapped(FW_EQUAL, a, b) * 0.5)  # a tie is shared
+    if op == FW_POWER:  # 0 ** 0 is flat in its base
+        d = times_each(d, times_each(b, a.power(b - 1)))
+        return zero_where(b.equal(0) & ~(abs(a) > 0), d) if 0 in b else d
+    cdef Matrix share = 1 - loses(op, a, b) - mapped(FW_EQUAL, a, b) * 0.5  # a tie is shared
+    return only_where(share, times_each(d, share))
 
 
 cdef Matrix right_gradient(fw_map_op op, Matrix d, Matrix a, Matrix b):
@@ -103,7 +154,7 @@ cdef Matrix right_gradient(fw_map_op op, Matrix d, Matrix a, Matrix b):
         return times_each(-d, mapped(FW_DIVIDE, mapped(FW_DIVIDE, a, b), b))
     if op == FW_POWER:  # 0 ** b is flat from b = 0 on
         slope = times_each(mapped(FW_POWER, a, b), a.log())
-        return only_where(abs(a) - b.minimum(0), times_each(d, slope))
+        return zero_where(a.equal(0) & (b >= 0), times_each(d, slope))
     return left_gradient(op, d, b, a)
 
 
@@ -121,20 +172,34 @@ cdef tuple clip_rule(Step step, Matrix d):
 # Products and reductions
 
 
-cdef int record_product(Matrix out, Matrix a, Matrix b) except -1:
-    cdef Step step = record(product_rule, out, (a, b))
+cdef int record_product(Rule rule, Matrix out, Matrix a, Matrix b) except -1:
+    cdef Step step = record(rule, out, (a, b))
     if step is not None:
         step.save((a if step.wants(1) else None, b if step.wants(0) else None))
     return 0
 
 
+cdef inline int ndim_of(Step step, int operand) noexcept:
+    return (<Step>step.inputs[operand]).layout.ndim
+
+
 cdef tuple product_rule(Step step, Matrix d):
     """d_a = d b', and d_b = a' d."""
-    cdef Matrix a = step.value(0), b = step.value(1)
-    d_a = None if b is None else product_of(d, transposed(b))
-    if a is not None and (<Edge>step.inputs[1]).grid.shape[0] == 1:  # one b for a whole stack
+    d_a = product_of(d, transposed(step.value(1)), ndim_of(step, 0)) if step.wants(0) else None
+    if not step.wants(1):
+        return d_a, None
+    cdef Matrix a = step.value(0)
+    if ndim_of(step, 1) < 3:  # one b for a whole stack
         a, d = as_table(a), as_table(d)
-    return d_a, None if a is None else product_of(transposed(a), d)
+    return d_a, product_of(transposed(a), d, ndim_of(step, 1))
+
+
+cdef tuple column_rule(Step step, Matrix d):
+    """For a times a vector v: d_a = d v', and d_v = d a."""
+    return (
+        product_of(transposed(d), step.value(1), ndim_of(step, 0)) if step.wants(0) else None,
+        product_of(with_ndim(d, 1), step.value(0), 1) if step.wants(1) else None,
+    )
 
 
 cdef int record_reduction(Matrix out, Reduction kind, Matrix m, list axes, divisor) except -1:
@@ -150,21 +215,22 @@ cdef int record_reduction(Matrix out, Reduction kind, Matrix m, list axes, divis
 
 
 cdef Matrix with_axes_kept(Step step, Matrix reduction):
-    cdef Grid grid = (<Edge>step.inputs[0]).grid
+    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
     for axis in step.settings[0]:
-        grid.shape[<int>axis] = 1
-    return regrouped(reduction, 3, grid.shape[0], grid.shape[1], grid.shape[2])
+        shape.lengths[<int>axis] = 1
+    return regrouped(reduction, shape)
 
 
 cdef tuple sum_rule(Step step, Matrix d):
     """Every term gets d; in a mean, over the divisor."""
+    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
     divisor = step.settings[1]
     d = with_axes_kept(step, d if divisor == 1 else d / divisor)
-    cdef Grid grid = d.grid
-    for axis in step.settings[0]:
-        grid.shape[<int>axis] = (<Edge>step.inputs[0]).grid.shape[<int>axis]
-        grid.strides[<int>axis] = 0
-    return (view_of(d, &grid, 3),)
+    if not step.is_nested(d):
+        return (stretched(d, shape),)
+    cdef Matrix each = of_shape(shape, d.is_f64)
+    assign(each, d)
+    return (each,)
 
 
 cdef tuple extreme_rule(Step step, Matrix d):
@@ -175,12 +241,26 @@ cdef tuple extreme_rule(Step step, Matrix d):
 
 
 cdef tuple prod_rule(Step step, Matrix d):
-    """Each element gets the product of the others, which a zero among them makes 0."""
-    axes = step.settings[0]
-    cdef Matrix x = step.value(0), is_zero = mapped(FW_EQUAL, x, scalar(0, x.is_f64))
-    cdef Matrix nonzero = x + is_zero, others_zero = reduced(SUM, is_zero, axes, True) - is_zero
-    cdef Matrix others = mapped(FW_DIVIDE, reduced(PRODUCT, nonzero, axes, True), nonzero)
-    return (only_where(1 - others_zero, times_each(with_axes_kept(step, d), others)),)
+    """Each element gets the product of the others."""
+    cdef Matrix x = step.value(0)
+    d = with_axes_kept(step, d)
+    for axis in step.settings[0]:
+        d, x = times_each(d, products_of_others(x, axis)), reduced(PRODUCT, x, [axis], True)
+    return (d,)
+
+
+cdef Matrix products_of_others(Matrix x, int axis):
+    """By halves, with no division, so that every derivative is right beside a zero."""
+    cdef Shape shape = shape_of(x)
+    cdef Py_ssize_t n = shape.lengths[axis], half = (n + 1) // 2
+    if n < 2:
+        return filled(shape, 1, x.is_f64)
+    shape.lengths[axis] = n % 2
+    x = joined([x, filled(shape, 1, x.is_f64)], axis - AXES)
+    cdef Matrix first = section(x, axis, 0, half), second = section(x, axis, half, half)
+    cdef Matrix rest = products_of_others(times_each(first, second), axis)
+    x = joined([times_each(rest, second), times_each(rest, first)], axis - AXES)
+    return section(x, axis, 0, n)
 
 
 cdef tuple length_rule(Step step, Matrix d):
@@ -226,31 +306,65 @@ cdef tuple take_rule(Step step, Matrix d):
     cdef Indices wanted
     cdef int axis
     cdef Py_ssize_t i
-    cdef Matrix total = gradient_at(step.inputs[0])
+    cdef Matrix total = gradient_at(step.inputs[0]), line
     wanted, axis = step.settings
     for i in range(wanted.count):
-        add_into(section(total, axis, wanted.data[i], 1), section(d, axis, i, 1))
+        line = section(total, axis, wanted.data[i], 1)
+        map_into(line, FW_ADD, line, section(d, axis, i, 1))
+    if any_tape:
+        key = (Ellipsis, np.array(wanted.to_list(), np.intp)) + (EVERYTHING,) * (COLUMNS - axis)
+        record_change(scatter_add_rule, total, d, key)
     return ()
 
 
 cdef tuple gather_rule(Step step, Matrix d):
-    np.add.at(np.asarray(gradient_at(step.inputs[0])), step.settings, np.asarray(d))
+    cdef Matrix total = gradient_at(step.inputs[0])
+    np.add.at(array_over(total, True), step.settings, array_over(d))
+    if any_tape:
+        record_change(scatter_add_rule, total, d, step.settings)
     return ()
 
 
 cdef int record_write(Matrix target, Matrix source) except -1:
-    if not target.is_view:  # nothing is left of what it held
-        record(copy_rule, target, (source,))
-        return 0
-    cdef Matrix root = root_of(target)
-    cdef Step step = record(write_rule, root, (source, root))
-    if step is not None:
-        step.settings = new_edge(new_step(NULL, root, None), target)
+    if target.is_view or record(copy_rule, target, (source,)) is None:
+        record_change(write_rule, target, source, None)
     return 0
+
+
+cdef int record_change(Rule rule, Matrix target, Matrix source, key) except -1:
+    """For a write that leaves the rest of the target's root as it was."""
+    cdef Matrix root = root_of(target)
+    cdef Step step = record(rule, root, (source, root)), whole
+    if step is not None:
+        whole = Step.__new__(Step)  # the step itself would hold itself
+        whole.layout = root.layout
+        step.settings = part_of(whole, target), None if key is None else deepcopy(key)
+    return 0
+
+
+cdef inline bint changes_in_place(Step step) noexcept:
+    """Whether its rule reads and writes d through a view."""
+    return step.rule == write_rule or step.rule == scatter_rule or step.rule == scatter_add_rule
 
 
 cdef tuple write_rule(Step step, Matrix d):
     """The source gets the gradient of the elements written, and the root's last state the rest."""
-    cdef Matrix written = same_view(d, step.settings), d_source = unrecorded_copy(written)
-    copy_elements(written, scalar(0, d.is_f64))
+    cdef Matrix written = same_view(d, step.settings[0]), d_source = copied(written, d.is_f64)
+    assign(written, scalar(0, d.is_f64))
     return d_source, d
+
+
+cdef tuple scatter_rule(Step step, Matrix d):
+    """The same. Where a place is named twice, only the value that stayed there counts."""
+    part, key = step.settings
+    cdef Matrix written = same_view(d, part), d_source = gathered(written, key)
+    marks = array_over(written, True).view(np.int64 if d.is_f64 else np.int32)
+    marks[key] = order = np.arange(count(d_source), dtype=marks.dtype).reshape(d_source.shape)
+    d_source = zero_where(marks[key] != order, d_source)
+    scatter(written, key, scalar(0, d.is_f64))
+    return d_source, d
+
+
+cdef tuple scatter_add_rule(Step step, Matrix d):
+    part, key = step.settings
+    return gathered(same_view(d, part), key), d

@@ -1,4 +1,7 @@
-# The Tape, and the functions that make a gradient of a function.
+# The Tape.
+
+cdef enum:
+    MOST_TAPES = 64  # on one graph, each with a bit
 
 
 @cython.final
@@ -6,7 +9,8 @@ cdef class Tape:
     """Tape()\n--\n
     Records what this thread computes within `with`, to walk it back once for the gradients.
 
-    It follows every trainable Parameter, and whatever it is told to `watch`.
+    It follows every trainable Parameter, and whatever it is told to `watch`. A tape that was open
+    around it, and still is, records that walk, and so gives second derivatives.
 
     >>> with Tape() as tape:
     ...     A = tape.watch(Matrix([1, 2]))
@@ -15,27 +19,40 @@ cdef class Tape:
     [2.0, 4.0]
     """
 
+    cdef Graph graph  # None until it is opened, and for the marker of a Pause
+    cdef uint64_t bit  # 0 once it is walked
+    cdef Tape outer
+    cdef Py_ssize_t depth  # from 1
     cdef list steps
-    cdef dict states  # each root's tag, to its latest Step
-    cdef dict sources  # the same, to its first, for the roots that are watched
+    cdef dict sources  # each watched root's tag, to its first Step
     cdef dict numbers  # the id of each recorded number, to it and its Matrix
     cdef dict snapshots  # see `snapshot`
+    cdef list rules  # those written in Python, where the garbage collector can see them
     cdef unsigned long thread
-    cdef bint was_opened, is_open, is_busy
-    cdef bint watches_parameters
-    cdef bint is_pause  # it only marks a Pause
+    cdef bint is_open, is_walking, ignores_parameters
 
     def __cinit__(self):
-        self.steps, self.states, self.sources, self.numbers, self.snapshots = [], {}, {}, {}, {}
-        self.watches_parameters = True
+        self.steps, self.sources, self.numbers, self.snapshots, self.rules = [], {}, {}, {}, []
 
     def __init__(self):
         pass  # which refuses arguments
 
+    def __del__(self):
+        self.release()
+
     def __enter__(self):
-        if self.was_opened:
+        if self.graph is not None:
             raise RuntimeError("a Tape records once; make a new one")
-        self.was_opened = self.is_open = True
+        cdef Tape outer = recording_tape()
+        cdef Graph graph = Graph.__new__(Graph) if outer is None else outer.graph
+        self.bit = ~graph.taken & (graph.taken + 1)  # the lowest that is free
+        if not self.bit:
+            raise RuntimeError(f"within one tape, at most {MOST_TAPES} can wait to be walked back")
+        self.graph, self.outer, self.is_open = graph, outer, True
+        self.depth = 1 if outer is None else outer.depth + 1
+        graph.taken |= self.bit
+        graph.recording |= self.bit
+        graph.watching_parameters |= 0 if self.ignores_parameters else self.bit
         push(self)
         return self
 
@@ -49,46 +66,73 @@ cdef class Tape:
 
     def watch(self, value):
         """Follow a Matrix from now on, and return it; for a float, the recorded number to use."""
-        if recording_tape() is not self:
+        cdef Tape current = recording_tape()
+        if not self.is_open or current is None or current.graph is not self.graph:
             raise RuntimeError("watch belongs within the tape's own `with` block, on its thread")
         if type(value) is not Matrix and not is_real(value):
             raise TypeError(f"a tape watches a Matrix or a float, not {type(value).__name__}")
-        cdef Matrix m = value if type(value) is Matrix else scalar(float(value), True)
-        cdef Step step = step_of(self, m)
-        if step is None:
-            add_source(self, root_of(m), None)
-        elif step is not self.sources.get(root_of(m).tag):
-            raise ValueError(f"this Matrix is computed from what the tape watches; {DETACH}")
-        return result(m)
+        cdef Matrix m = value if type(value) is Matrix else copied(matrix_of(value), True)
+        if self.operand_for(m) is None:
+            add_source(self, root_of(m))
+        elif step_of(self, m) is not self.sources.get(root_of(m).tag):
+            raise ValueError(
+                "this Matrix is computed from what the tape watches; fwmatrix.detach(x) gives a "
+                "plain copy"
+            )
+        value = result(m)
+        if type(value) is Number:
+            self.numbers[id(value)] = value, matrix_of(value)
+        return value
 
     def follows(self, value):
         """Whether a Matrix or a number was computed from what it watches, and so has a gradient."""
-        return edge_to(self, self.matrix_for(value)) is not None
+        return self.operand_for(self.matrix_for(value)) is not None
 
     def backward(self, target, d_target=None):
         """Add the target's gradient to the `.grad` of each trainable Parameter.
 
         The target is a number, or a Matrix whose own gradient is `d_target`.
         """
-        self.walk_from(target, d_target)
-        self.add_to_parameters()
+        self.walk_once(target, d_target, None)
 
     def gradient(self, target, sources, d_target=None):
         """The target's gradient for each source, in the same form. No `.grad` is changed.
 
         A source is something watched or a trainable Parameter, or a tuple, list or dict of them.
         """
-        edges = map_leaves(lambda source: self.source_edge(source), sources)
-        self.walk_from(target, d_target)
-        return gradients_at(edges)
+        operands = map_leaves(lambda source: self.source_for(source), sources)
+        return self.walk_once(target, d_target, operands)
 
     cdef int close(self) except -1:
-        if self.is_open:
-            self.is_open = False
-            pop(self)
-            self.snapshots.clear()
-            for number, _ in self.numbers.values():
-                settle(number)
+        """Its numbers become floats, but for those that a tape around it follows."""
+        if not self.is_open:
+            return 0
+        self.is_open = False
+        self.graph.recording &= ~self.bit
+        self.graph.watching_parameters &= ~self.bit
+        self.snapshots.clear()
+        pop(self)
+        cdef Tape heir = self.outer
+        while heir is not None and not heir.is_open:
+            heir = heir.outer
+        for key, entry in self.numbers.items():
+            if heir is not None and is_followed(heir, entry[1]):
+                heir.numbers[key] = entry
+            else:
+                settle(entry[0])
+        return 0
+
+    cdef int release(self) except -1:
+        """Lets go of its steps, the last first, so that freeing them does not recurse."""
+        cdef Step step
+        if not self.bit:
+            return 0
+        for step in reversed(self.steps):
+            leave(step, self)
+        for step in self.sources.values():
+            leave(step, self)
+        self.graph.taken &= ~self.bit
+        self.bit, self.steps, self.rules = 0, [], []
         return 0
 
     cdef Matrix matrix_for(self, value):
@@ -98,107 +142,99 @@ cdef class Tape:
         entry = self.numbers.get(id(value))
         return None if entry is None else entry[1]
 
-    cdef Edge source_edge(self, source):
+    cdef Step operand_for(self, Matrix m):
+        """None unless this tape follows it."""
+        cdef Step step = None if m is None or not self.bit else step_of(self, m)
+        return part_of(step, m) if step is not None and step.followers & self.bit else None
+
+    cdef Step source_for(self, source):
+        self.check_unwalked()
         cdef Matrix m = self.matrix_for(getattr(source, "value", source))  # a Parameter's
-        if m is not None:
-            step_of(self, m)  # a Parameter that was not used is a source too
+        self.operand_for(m)
         step = None if m is None else self.sources.get(root_of(m).tag)
+        if step is None and m is not None and self.bit:  # a Parameter that was not used
+            if getattr(parameter_of(root_of(m)), "trainable", False):
+                step = Step.__new__(Step)  # which no gradient reaches
+                (<Step>step).layout = root_of(m).layout
         if step is None:
             raise ValueError(
                 f"the tape did not watch this {type(source).__name__}; call tape.watch before it "
                 "is used"
             )
-        return new_edge(step, m)
+        return part_of(step, m)
 
-    cdef int walk_from(self, target, d_target) except -1:
-        if self.is_busy:
+    cdef int check_unwalked(self) except -1:
+        if self.is_walking or (self.graph is not None and not self.bit):
             raise RuntimeError("a Tape is walked back once, which frees it; record a new one")
+        return 0
+
+    cdef object walk_once(self, target, d_target, operands):
+        """Returns the gradients of a nest of operands; without any, it adds to the Parameters'."""
+        self.check_unwalked()
         if self.is_open and recording_tape() is not self:
             raise RuntimeError("the tape is still recording, on another thread or further out")
         if type(target) is not Matrix and not is_real(target):
             raise TypeError(f"the target must be a number or a Matrix, not {type(target).__name__}")
-        cdef Edge edge = edge_to(self, self.matrix_for(target))
-        if edge is None:
+        cdef Step start = self.operand_for(self.matrix_for(target))
+        if start is None:
             raise RuntimeError(
                 "the target was not computed, within this tape's `with` block, from a trainable "
                 "Parameter or from anything that it watches"
             )
-        if d_target is None and element_count(&edge.grid) != 1:
+        if d_target is None and elements_in(&start.layout) != 1:
             raise ValueError(
                 f"a target of shape {target.shape} is not one number; sum it, or give d_target"
             )
         self.close()
         cdef Matrix d = scalar(1, True)
         if d_target is not None:
-            d = checked_gradient(d_target, &edge.grid, edge.ndim, "d_target")
-        self.is_busy = True
-        send(edge, d)
-        walk(self.steps)
-        self.steps, self.states = [], {}
-        return 0
+            d = checked_gradient(d_target, &start.layout, "d_target")
+        try:
+            return self.gradients(start, d, operands, True)
+        finally:
+            self.release()
 
-    cdef int add_to_parameters(self) except -1:
+    cdef object gradients(self, Step start, Matrix d, operands, bint is_last):
+        """One walk of a closed tape. Only a tape that saw all that it recorded may record it."""
+        cdef Tape around = self.outer, current = recording_tape()
+        cdef Step source
+        while around is not None and around is not current:
+            around = around.outer
+        self.is_walking = True
+        with Pause() if around is None else UNPAUSED:
+            if start is not None:
+                walk(self, start, d, is_last)
+            if operands is None:
+                found = self.add_to_parameters()
+            else:
+                found = map_leaves(gradient_of, operands)
+        for source in self.sources.values():
+            source.gradient = None
+        self.is_walking = False
+        return found
+
+    cdef object add_to_parameters(self):
         cdef Step source
         for source in list(self.sources.values()):
-            parameter = source.settings
+            parameter = None if source.settings is None else source.settings()
             if source.gradient is None or parameter is None:
                 continue
             if parameter._grad is None:
                 parameter._grad = taken_gradient(source)
             else:
                 parameter.grad += dense(taken_gradient(source))
-        return 0
 
 
-cdef object gradients_at(edges):
-    def gradient_of(Edge edge):
-        return result(unrecorded_copy(gradient_at(edge)))
-
-    return map_leaves(gradient_of, edges)
+cdef object UNPAUSED = contextlib.nullcontext()
 
 
-def value_and_grad(function, argnums=0):
-    """A function that returns `function`'s value, one number, and its gradient as `grad` does."""
-    several = isinstance(argnums, (tuple, list))
-    places = [operator.index(place) for place in (argnums if several else [argnums])]
-
-    def evaluate(*args, **kwargs):
-        cdef Tape tape = Tape()
-        if not all([-len(args) <= place < len(args) for place in places]):
-            raise TypeError(f"argnums is {argnums}, but {len(args)} arguments were given by place")
-        chosen, given, edges = [place % len(args) for place in places], list(args), {}
-        tape.watches_parameters = False
-        with tape:
-            for place in set(chosen):
-                given[place] = map_leaves(lambda leaf: watched_copy(tape, leaf), args[place])
-                edges[place] = map_leaves(lambda leaf: tape.source_edge(leaf), given[place])
-            value = function(*given, **kwargs)
-        if not is_real(value) and (type(value) is not Matrix or count(value) != 1):
-            kind = f"shape {value.shape}" if type(value) is Matrix else type(value).__name__
-            raise TypeError(f"a gradient is that of one number, but the function returned {kind}")
-        if tape.follows(value):
-            tape.walk_from(value, None)
-        gradients = tuple([gradients_at(edges[place]) for place in chosen])
-        return value, gradients if several else gradients[0]
-
-    return evaluate
+cdef inline void leave(Step step, Tape tape) noexcept:
+    step.followers &= ~tape.bit
+    if tape.is_walking:  # and failed
+        step.gradient = None
+    if not step.followers:
+        step.settings = step.inputs = step.saved = step.parts = None
 
 
-def grad(function, argnums=0):
-    """A function that returns the gradient of `function` for its argument number `argnums`.
-
-    That argument is a Matrix, a float, or a tuple, list or dict of them, and the gradient has the
-    same form. With a tuple of `argnums`, it returns a tuple.
-
-    >>> grad(lambda A: A.power(3).sum())(Matrix([1, 2])).tolist()
-    [3.0, 12.0]
-    """
-    evaluate = value_and_grad(function, argnums)
-    return lambda *args, **kwargs: evaluate(*args, **kwargs)[1]
-
-
-cdef object watched_copy(Tape tape, leaf):
-    """A copy, so that the same Matrix is a constant where the function gets it in another way."""
-    cdef Matrix m = copied(matrix_of(leaf), True) if is_real(leaf) else Matrix(leaf)
-    add_source(tape, m, None)
-    return result(m)
+def gradient_of(Step source):
+    return result(gradient_at(source).copy())

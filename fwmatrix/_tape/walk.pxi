@@ -1,8 +1,6 @@
 # The walk back. A Step's gradient has its root's shape and dtype. To be added to through a view,
 # it must also be a mirror: held by nothing else, and with the root's strides.
 
-cdef str WALKED = "a part of the tape that was already walked back"
-
 
 cdef class SparseGradient:
     """The base of a gradient that holds only some of its elements."""
@@ -11,78 +9,108 @@ cdef class SparseGradient:
         raise NotImplementedError
 
 
-cdef int walk(list steps) except -1:
-    """Applies the rules of those steps, from the last to the first, and frees what they saved."""
-    with Pause():
-        for step in reversed(steps):
-            apply_rule(step)
+cdef int walk(Tape tape, Step target, Matrix d, bint is_last) except -1:
+    """Applies the rules from the last to the first. The last walk frees what they saved."""
+    cdef dict used = None  # see unused.pxi
+    cdef tuple gradients
+    cdef Step step
+    send(target, d)
+    for step in reversed(tape.steps):
+        gradients = ()
+        if step.gradient is not None:
+            step.asking = tape.bit
+            gradients = apply_rule(step)
+            if has_slope(step) and holds_nan(gradients):
+                used = find_used(tape, target, d) if used is None else used
+                gradients = only_used(gradients, used.get(step))
+            step.gradient = None
+        if is_last and step.followers == tape.bit:
+            step.saved = None
+            if step.fused is not None:  # and so may hold much
+                step.settings = None
+        pass_on(step, gradients)
     return 0
 
 
-cdef int apply_rule(Step step) except -1:
-    cdef list inputs = step.inputs
-    cdef tuple gradients = ()
-    cdef Py_ssize_t place
-    if step.gradient is not None:
-        if step.fault is not None:
-            raise lost_gradient(step.fault)
-        if step.rule == write_rule:
-            make_mirror(step)
+cdef tuple apply_rule(Step step):
+    if step.fault is not None:
+        raise lost_gradient(step.fault)
+    if changes_in_place(step):
+        make_mirror(step)
+    cdef tuple gradients
+    if step.fused is not None and step.is_nested(step.gradient):
+        gradients = without_derivatives(step)
+    else:
         gradients = step.rule(step, step.gradient)
-    retire(step)
+    if step.parts is not None:
+        step.parts = [None] * len(step.parts)
+    return gradients
+
+
+cdef tuple without_derivatives(Step step):
+    """A fused rule's gradients, which are an error to an outer tape if its own reach them."""
+    cdef Tape tape = recording_tape()
+    with Pause(True):
+        gradients = step.rule(step, step.gradient)
+    gradients = [None if d is None else unrecorded_copy(d) for d in gradients]
+    for d in gradients:
+        if d is not None:
+            add_step(tape.graph, tape.graph.recording, NULL, d).fault = (
+                f"the gradient of {step.fused}, which is fused and has no second derivative; "
+                "write that layer in Matrix operations"
+            )
+    return tuple(gradients)
+
+
+cdef inline int pass_on(Step step, tuple gradients) except -1:
+    cdef int place
     for place in range(len(gradients)):
-        if gradients[place] is not None and inputs[place] is not None:
-            send(inputs[place], gradients[place])
+        if gradients[place] is not None and step.wants(place):
+            send(<Step>step.inputs[place], gradients[place])
     return 0
 
 
-cdef inline void retire(Step step) noexcept:
-    step.gradient = step.settings = step.inputs = step.saved = step.parts = None
-    step.fault = WALKED
-
-
-cdef object lost_gradient(str way):
-    return RuntimeError(f"the gradient would be wrong: a value has passed through {way}; {DETACH}")
-
-
-cdef int send(Edge edge, gradient) except -1:
-    """Adds an operand's gradient to its Step's."""
-    cdef Step step = edge.step
+cdef int send(Step operand, gradient) except -1:
+    """Adds an operand's gradient to its root's."""
+    cdef bint is_whole = operand.root is None
+    cdef Step step = operand if is_whole else operand.root
     cdef bint is_first = step.gradient is None
     if type(gradient) is not Matrix:  # a SparseGradient, which only a source can keep
-        if is_first and edge.is_whole and step.inputs is None:
+        if is_first and is_whole and step.is_source:
             step.gradient = gradient
             return 0
         gradient = dense(gradient)
-    cdef Matrix d = summed_to(gradient, &edge.grid, edge.ndim)
-    cdef Grid grid = step.grid
-    if is_first and edge.is_whole:
+    cdef Matrix d = summed_to(<Matrix>gradient, &operand.layout)
+    cdef Layout layout
+    if is_first and is_whole:
         step.gradient = d
     elif (
-        is_first and element_count(&edge.grid) == element_count(&grid)
-        and same_strides(&edge.grid, &d.grid)
+        is_first and count(d) == elements_in(&step.layout)
+        and same_strides(&operand.layout, &d.layout)
     ):
-        grid.data = d.grid.data - (edge.grid.data - grid.data)  # a transpose or a reshape of it all
-        step.gradient = view_of(d, &grid, step.ndim)
-    elif edge.is_whole and not is_mirror(step):
+        layout = step.layout  # the operand was a transpose or a reshape of it all
+        layout.data = d.layout.data - (operand.layout.data - layout.data)
+        step.gradient = view_of(d, &layout)
+    elif is_whole and not is_mirror(step):
         step.gradient = mapped(FW_ADD, dense(step.gradient), d)
     else:
-        add_into(gradient_at(edge), d)
+        add_into(gradient_at(operand), d)
     return 0
 
 
-cdef Matrix summed_to(Matrix d, const Grid* operand, int ndim):
+cdef Matrix summed_to(Matrix d, const Layout* operand):
     """The gradient of a broadcast result, brought to the shape and dtype of an operand."""
     cdef int axis
-    for axis in range(3):
-        if operand.shape[axis] == 1 and d.grid.shape[axis] != 1:
-            d = reduce_axis(SUM, d, axis, True)
-    d = cast(d, operand.itemsize == 8)
-    return d if d.ndim == ndim else view_of(d, &d.grid, ndim)
+    for axis in range(AXES - d.ndim, AXES):
+        if operand.shape[axis] == 1 and d.layout.shape[axis] != 1:
+            d = reduced(SUM, d, [axis], True)
+    return with_ndim(cast(d, operand.itemsize == 8), operand.ndim)
 
 
 cdef inline int add_into(Matrix total, Matrix d) except -1:
-    return map_into(total, FW_ADD, total, d)
+    if recording_tape() is None:
+        return map_into(total, FW_ADD, total, d)
+    return assign(total, mapped(FW_ADD, total, d))
 
 
 cdef inline Matrix dense(gradient):
@@ -93,7 +121,7 @@ cdef bint is_mirror(Step step) noexcept:
     cdef PyObject* held = <PyObject*>step.gradient
     if type(step.gradient) is not Matrix or Py_REFCNT(held) > 1:
         return False
-    if not same_strides(&step.grid, &(<Matrix>held).grid):
+    if not same_strides(&step.layout, &(<Matrix>held).layout):
         return False
     if (<Matrix>held).is_view:
         held = <PyObject*>(<Matrix>held).owner
@@ -103,46 +131,48 @@ cdef bint is_mirror(Step step) noexcept:
 cdef int make_mirror(Step step) except -1:
     if is_mirror(step):
         return 0
-    cdef Grid grid = step.grid
-    cdef (char*, char*) span = extent(&grid)
-    cdef Py_ssize_t size = (span[1] - span[0]) // grid.itemsize if element_count(&grid) else 0
-    cdef Matrix memory = new_matrix(1, 1, 1, size, grid.itemsize == 8)
-    grid.data = memory.grid.data + (grid.data - span[0])
-    cdef Matrix mirror = view_of(memory, &grid, step.ndim)
+    cdef Layout layout = step.layout
+    cdef (char*, char*) span = extent(&layout)
+    cdef Py_ssize_t size = (span[1] - span[0]) // layout.itemsize if elements_in(&layout) else 0
+    cdef Matrix memory = new_matrix(1, 1, 1, size, layout.itemsize == 8)
+    layout.data = memory.grid.data + (layout.data - span[0])
+    cdef Matrix mirror = view_of(memory, &layout)
     if step.gradient is None:
-        memset(memory.grid.data, 0, size * grid.itemsize)
+        memset(memory.grid.data, 0, size * layout.itemsize)
     else:
-        copy_elements(mirror, dense(step.gradient))
+        assign(mirror, dense(step.gradient))
     step.gradient = mirror
     return 0
 
 
-cdef Matrix same_view(Matrix mirror, Edge edge):
-    """The elements of a Step's gradient that the edge's operand was of its root."""
-    cdef Grid grid = edge.grid
-    grid.data = mirror.grid.data + (grid.data - edge.step.grid.data)
-    return view_of(mirror, &grid, edge.ndim)
+cdef Matrix same_view(Matrix mirror, Step operand):
+    """The elements of a root's gradient that the operand was of that root."""
+    if operand.root is None:
+        return mirror
+    cdef Layout layout = operand.layout
+    layout.data = mirror.layout.data + (layout.data - operand.root.layout.data)
+    return view_of(mirror, &layout)
 
 
-cdef Matrix gradient_at(Edge edge):
-    """The operand's gradient so far, to add to in place."""
-    make_mirror(edge.step)
-    return same_view(edge.step.gradient, edge)
+cdef Matrix gradient_at(Step operand):
+    """Its gradient so far, to add to in place."""
+    cdef Step step = operand if operand.root is None else operand.root
+    make_mirror(step)
+    return same_view(step.gradient, operand)
 
 
 cdef object taken_gradient(Step step):
     """Its whole gradient, for the caller to keep and to change; None if nothing reached it."""
     if type(step.gradient) is Matrix and not is_mirror(step):
-        step.gradient = unrecorded_copy(step.gradient)
+        step.gradient = step.gradient.copy()
     gradient, step.gradient = step.gradient, None
     return gradient
 
 
-cdef Matrix checked_gradient(gradient, const Grid* grid, int ndim, str name):
+cdef Matrix checked_gradient(gradient, const Layout* layout, str name):
     """What a user gave as the gradient of a value of that shape."""
-    is_number = isinstance(gradient, numbers.Real)
-    cdef Matrix d = scalar(gradient, True) if is_number else as_constant(gradient)
-    shape = (grid.shape[0], grid.shape[1], grid.shape[2])[3 - ndim:]
+    cdef Matrix d = matrix_of(gradient) if is_real(gradient) else as_matrix(gradient)
+    shape = as_tuple(shape_at(layout))
     if d.shape != shape:
         raise ValueError(f"{name} has shape {d.shape}, but the value had shape {shape}")
     return d

@@ -2,8 +2,8 @@
 
 from fwmatrix._kernels.gate cimport gate, gate_backward
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_matrix, cols, count, like, mapped, new_matrix, record, rows,
-    sheets, with_rows
+    Matrix, Step, any_tape, as_matrix, cols, count, like, mapped, record, rows, with_rows,
+    with_width
 )
 from fwmatrix._runtime.core cimport (
     FW_GELU, FW_GELU_GRAD, FW_GELU_TANH, FW_GELU_TANH_GRAD, FW_RELU, FW_RELU2, FW_RELU_GRAD,
@@ -77,8 +77,14 @@ cdef Matrix gated_values(Matrix x, fw_map_op op):
 
 
 cdef tuple gated_rule(Step step, Matrix d):
+    """d b activation'(a) for a, and d activation(a) for b."""
     cdef Matrix x = step.value(0), d_x = like(x)
     cdef fw_map_op op = step.settings[0], gradient = step.settings[1]
+    if step.is_nested(d):
+        a, b = x[..., :cols(d)], x[..., cols(d):]
+        d_x[..., :cols(d)] = mapped(gradient, d.hadamard(b), a)
+        d_x[..., cols(d):] = d.hadamard(mapped(op, a, a))
+        return (d_x,)
     d = with_rows(d, x.is_f64)
     if count(x) and x.is_f64:
         gate_backward(op, gradient, d.f64, x.f64, d_x.f64)
@@ -96,4 +102,4 @@ cdef tuple gate_maps(activation):
 cdef Matrix half_of(Matrix x):
     if cols(x) % 2:
         raise ValueError(f"the rows of shape {x.shape} cannot be split into two halves")
-    return new_matrix(x.ndim, sheets(x), rows(x), cols(x) // 2, x.is_f64)
+    return with_width(x, cols(x) // 2, x.is_f64)

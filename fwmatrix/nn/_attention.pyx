@@ -8,8 +8,8 @@ from fwmatrix._kernels.grid cimport Grid, grid_of
 from fwmatrix._matrix.generator cimport draw_key
 from fwmatrix._matrix.indices cimport Indices, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Rule, Step, any_tape, as_matrix, as_table, cols, new_matrix, record, record_fault,
-    rows, section, sheets, with_rows
+    COLUMNS, Matrix, Rule, Step, any_tape, as_matrix, as_table, cols, new_matrix, record,
+    record_fault, rows, section, sheets, with_rows
 )
 from fwmatrix.nn.sequences cimport check_sequences, sequence_starts
 
@@ -124,7 +124,8 @@ cdef Matrix read_mask(Layout layout, mask):
     cdef const Sequences* s = &layout.sequences
     cdef Py_ssize_t i
     shape = s.count, layout.most_queries, layout.most_keys
-    if any([added.grid.shape[i] not in (1, shape[i]) for i in range(3 if s.count else 0)]):
+    fits = all([added.grid.shape[i] in (1, shape[i]) for i in range(3 if s.count else 0)])
+    if added.ndim > 3 or not fits:
         raise ValueError(
             f"a mask of shape {added.shape} does not broadcast to (sequences, queries, keys), "
             f"which is {shape}"
@@ -258,7 +259,7 @@ def attention(
 cdef int record_attention(Rule rule, Matrix out, Layout layout, tuple operands) except -1:
     cdef Step step = record(rule, out, operands)
     if step is not None:
-        step.settings = layout
+        step.settings, step.fused = layout, "nn.attention"
         step.save(operands)
     return 0
 
@@ -302,6 +303,6 @@ cdef tuple split(Matrix qkv, Py_ssize_t heads, Py_ssize_t kv_heads):
         raise ValueError(f"shape {qkv.shape} cannot be split into queries, keys and values")
     cdef Py_ssize_t width = cols(qkv) // (group + 2), start = group * width
     return (
-        section(qkv, 2, 0, start), section(qkv, 2, start, width),
-        section(qkv, 2, start + width, width),
+        section(qkv, COLUMNS, 0, start), section(qkv, COLUMNS, start, width),
+        section(qkv, COLUMNS, start + width, width),
     )

@@ -31,6 +31,9 @@ cdef class DropoutMask:
             random.dropout(self.key, self.rate, x.f64, out.f64)
         else:
             random.dropout(self.key, self.rate, x.f32, out.f32)
+        cdef Step step = record(dropout_rule, out, (x,)) if any_tape else None
+        if step is not None:
+            step.settings = self
         return out
 
 
@@ -38,11 +41,7 @@ def dropout(x, double rate, *, seed=None):
     """Zero each element with probability `rate`, and divide the rest by 1 - rate: (out, mask)."""
     cdef Matrix inputs = as_matrix(x)
     cdef DropoutMask mask = DropoutMask(draw_key(seed), rate, inputs.shape)
-    cdef Matrix out = mask.apply(inputs)
-    cdef Step step = record(dropout_rule, out, (inputs,)) if any_tape else None
-    if step is not None:
-        step.settings = mask
-    return out, mask
+    return mask.apply(inputs), mask
 
 
 cdef tuple dropout_rule(Step step, Matrix d):

@@ -8,8 +8,8 @@ from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.grid cimport read, write
 from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
 from fwmatrix._matrix.matrix cimport (
-    Edge, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, new_matrix, record,
-    rows, sheets, with_rows
+    COLUMNS, Shape, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, new_matrix,
+    of_shape, record, rows, shape_at, sheets, transposed, with_rows
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport wrong_gradient
@@ -136,7 +136,7 @@ cdef class RowGradient(SparseGradient):
 
     def __cinit__(self, ids, values, Py_ssize_t total):
         self.ids = ids if type(ids) is Indices else read_indices(ids, "id")
-        cdef Matrix given = as_constant(values)
+        cdef Matrix given = as_constant(values, "RowGradient")
         self.values, self.total = contiguous(given, given.is_f64), total
         cdef Py_ssize_t i
         if self.values.ndim != 2 or rows(self.values) != self.ids.count or total < 0:
@@ -181,9 +181,11 @@ def embedding(table, ids, *, lengths=None, combiner="mean", bint sparse=False):
     cdef Matrix source = packed.memory if direct else as_weights(table)
     table_shape = packed.shape if direct else source.shape
     cdef Sparse chosen = lookup(table_shape, ids, lengths, combiner, source.is_f64)
-    shape = chosen.ids.shape or (1, chosen.height)
-    cdef int ndim = 2 if chosen.ids.shape is None else 3
-    cdef Matrix out = new_matrix(ndim, shape[0], shape[1], table_shape[1], source.is_f64)
+    cdef Matrix out
+    if chosen.ids.shape is None:
+        out = new_matrix(2, 1, chosen.height, table_shape[1], source.is_f64)
+    else:
+        out = Matrix.empty(*chosen.ids.shape, table_shape[1], dtype=source.dtype)
     out = packed.columns(chosen.ids, out) if direct else chosen.times(source, out)
     if any_tape:
         record_gather(out, packed.stand_in if direct else source, chosen, sparse)
@@ -198,15 +200,20 @@ cdef int record_gather(Matrix out, Matrix source, Sparse chosen, bint by_rows) e
 
 
 cdef tuple gather_rule(Step step, Matrix d):
-    cdef Edge source = step.inputs[0]
-    cdef Py_ssize_t stack = source.grid.shape[0], height = source.grid.shape[1]
+    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
+    cdef Py_ssize_t axis, height = 1
+    for axis in range(COLUMNS):
+        height *= shape.lengths[axis]
     chosen, by_rows = step.settings
-    cdef Sparse users = (<Sparse>chosen).transposed(stack * height)
-    cdef Indices used = users.drop_empty_rows() if by_rows else None
-    cdef Matrix values = users.times(d, new_matrix(2, 1, users.height, cols(d), d.is_f64))
-    if by_rows:
+    cdef Sparse users = (<Sparse>chosen).transposed(height)
+    if by_rows and not step.is_nested(d):
+        used = users.drop_empty_rows()
+        values = users.times(d, new_matrix(2, 1, users.height, cols(d), d.is_f64))
         return (RowGradient(used, values, height),)
-    return (values.reshape(stack, height, cols(d)) if source.ndim == 3 else values,)
+    cdef Matrix d_source = users.times(d, of_shape(shape, d.is_f64))
+    if any_tape:
+        record_gather(d_source, d, users, False)
+    return (d_source,)
 
 
 def mean_pool(x, *, lengths=None):
@@ -226,7 +233,7 @@ def mean_pool(x, *, lengths=None):
 
 def mean_pool_backward(d_out, x, *, lengths=None):
     """d_x: each token gets its sequence's gradient, divided by the length."""
-    cdef Matrix inputs = as_constant(x), d = as_constant(d_out)
+    cdef Matrix inputs = as_matrix(x), d = as_constant(d_out, "mean_pool_backward")
     cdef bint is_f64 = inputs.is_f64 or d.is_f64
     cdef Sparse means = bags(sequence_starts(inputs, lengths, "lengths"), None, "mean", is_f64)
     if d.ndim != 2 or rows(d) != means.height or cols(d) != cols(inputs):

@@ -57,6 +57,8 @@ cdef tuple norm_rule(Step step, Matrix d):
     cdef double eps = step.settings[0]
     cdef bint centred = step.settings[1]
     cdef Matrix x = step.value(0), gain = step.value(1)
+    if step.is_nested(d):
+        return recorded_norm_rule(d, x, gain, eps, centred)
     d = with_rows(d, d.is_f64)
     cdef Py_ssize_t blocks = ceil_div(sheets(d) * rows(d), kernels.NORM_BLOCK) if cols(d) else 0
     cdef Matrix d_x = like(x)
@@ -70,3 +72,14 @@ cdef tuple norm_rule(Step step, Matrix d):
             d.f32, x.f32, gain.f32, eps, centred, d_x.f32, d_gammas.f32, d_betas.f32
         )
     return d_x, summed_rows(d_gammas, 1), summed_rows(d_betas, 1)
+
+
+cdef tuple recorded_norm_rule(d, x, gain, double eps, bint centred):
+    """The same in Matrix operations. With y = x / size, and e = d gain, the gradient of x is
+    (e - y mean(e y)) / size, where a layer norm first takes their means from x and e."""
+    e = d.hadamard(gain)
+    if centred:
+        x, e = x - x.mean(-1, keepdims=True), e - e.mean(-1, keepdims=True)
+    size = (x.power(2).mean(-1, keepdims=True) + eps).sqrt()
+    y = x.divide(size)
+    return (e - y.hadamard(e.hadamard(y).mean(-1, keepdims=True))).divide(size), d.hadamard(y), d

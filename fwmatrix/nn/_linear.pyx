@@ -4,9 +4,9 @@ from fwmatrix._kernels cimport integers, linear as kernels, product
 from fwmatrix._kernels.blocking cimport BFLOAT16, UNPACKED, Packing, Plane
 from fwmatrix._kernels.grid cimport ceil_div, round_up
 from fwmatrix._matrix.matrix cimport (
-    Edge, Matrix, Step, alias, any_tape, as_matrix, as_table, cast, cols, contiguous,
-    count, mapped, multiply_into, new_matrix, record, relu_rule, rows, section, send,
-    sheets, summed_rows, transposed, with_rows
+    COLUMNS, Matrix, ROWS, Step, alias, any_tape, as_matrix, as_table, cast, cols, contiguous,
+    count, mapped, multiply_into, new_matrix, product_of, record, relu_rule, rows, section, send,
+    summed_rows, transposed, with_rows, with_width
 )
 from fwmatrix._runtime.core cimport (
     FW_GELU, FW_GELU_TANH, FW_RELU, FW_RELU2, FW_RELU_GRAD, FW_SIGMOID, FW_SILU, FW_TANH, fw_map,
@@ -70,7 +70,7 @@ cdef Matrix linear_plain(Matrix x, Matrix w, Matrix bias, int op, bint is_f64):
         misfit(x, w.shape)
     if bias is not None:
         bias = contiguous(feature_vector(bias, "the bias", w, "a weight matrix"), is_f64)
-    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), cols(w), is_f64)
+    cdef Matrix out = with_width(x, cols(w), is_f64)
     x, w = as_table(cast(x, is_f64)), cast(w, is_f64)
     if op < 0 or count(out) == 0 or count(w) == 0:
         multiply_into(as_table(out), x, w, bias)
@@ -84,7 +84,7 @@ cdef Matrix linear_packed(Matrix x, PackedWeight w, Matrix bias, int op):
     cdef bint is_f64 = w.memory.is_f64
     if cols(x) != w.weights.k:
         misfit(x, w.shape)
-    cdef Matrix out = new_matrix(x.ndim, sheets(x), rows(x), w.weights.n, is_f64), table
+    cdef Matrix out = with_width(x, w.weights.n, is_f64), table
     if bias is not None:
         bias = contiguous(feature_vector(bias, "the bias", out, "an output"), is_f64)
     if count(out) == 0:
@@ -120,20 +120,26 @@ cdef inline fw_map map_of(const fw_table* ops, int op) noexcept:
 
 cdef inline Step undone_relu(Step step):
     """The ReLU that x came from, which a product with plain weights undoes within itself."""
-    return step.producer(0, relu_rule) if step.settings is None else None
+    cdef Step relu = step.producer(0, relu_rule) if step.settings is None else None
+    return None if relu is None or relu.settings == FW_RELU_GRAD else relu
 
 
 cdef tuple linear_rule(Step step, Matrix d):
     cdef Matrix x = step.value(0), w = step.value(1), d_x = None, d_w = None, d_b = None
-    cdef Step relu = undone_relu(step)
-    cdef Edge weights = step.inputs[1]
+    cdef Step relu = undone_relu(step), weights = step.inputs[1] if step.wants(1) else None
     if weights is not None and x is None:
         x = step.remade(0)
+    if step.is_nested(d):
+        if step.wants(0):
+            d_x = product_of(d, transposed(as_weights(step.settings) if w is None else w))
+        if weights is not None:
+            d_w = product_of(transposed(as_table(x)), as_table(d))
+        return d_x, d_w, d
     if step.wants(0) and w is None:
         d_x = through_packed(d, step.settings)
     elif step.wants(0):
         d_x = input_gradient(d, x, w, relu is not None)
-    if weights is not None and weights.grid.strides[2] > weights.grid.strides[1]:
+    if weights is not None and weights.layout.strides[COLUMNS] > weights.layout.strides[ROWS]:
         d_w = transposed(weight_gradient(cast(x, d.is_f64), d, None))  # laid out as a tied table is
     elif weights is not None:
         d_b = new_matrix(1, 1, 1, cols(d), d.is_f64) if step.wants(2) else None
@@ -150,18 +156,18 @@ cdef Matrix through_packed(Matrix d, PackedWeight w):
     """d w', for which w is unpacked a slab at a time, and so is never copied whole."""
     cdef Py_ssize_t k = w.weights.k, n = w.weights.n, first, stop
     cdef Py_ssize_t width = round_up(ceil_div(SLAB_ELEMENTS, k), w.ops.tile_cols)
-    cdef Matrix d_x = new_matrix(d.ndim, sheets(d), rows(d), k, d.is_f64), total = as_table(d_x)
+    cdef Matrix d_x = with_width(d, k, d.is_f64), total = as_table(d_x)
     d = as_table(d)
     for first in range(0, n, width):
         stop = min(first + width, n)
-        slab = cast(w.slab(first, stop), d.is_f64)
-        multiply_into(total, section(d, 2, first, stop - first), slab, total if first else None)
+        slab, part = cast(w.slab(first, stop), d.is_f64), section(d, COLUMNS, first, stop - first)
+        multiply_into(total, part, slab, total if first else None)
     return d_x
 
 
 cdef Matrix input_gradient(Matrix d, Matrix x, Matrix w, bint rectified):
     """d w', in d's dtype. x may be None unless it is `rectified`."""
-    cdef Matrix d_x = new_matrix(d.ndim, sheets(d), rows(d), rows(w), d.is_f64)
+    cdef Matrix d_x = with_width(d, rows(w), d.is_f64)
     cdef Matrix table = as_table(d_x)
     cdef fw_map gradient = map_of(table_for(d.grid.itemsize), FW_RELU_GRAD if rectified else -1)
     if x is not None:

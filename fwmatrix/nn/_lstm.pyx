@@ -7,8 +7,9 @@ from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.lstm cimport Steps, recur, recur_backward
 from fwmatrix._matrix.indices cimport Indices, new_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_matrix, as_table, cols, contiguous, copied, count, multiply_into,
-    new_matrix, record_results, rows, section, sheets, summed_rows, transposed, with_rows
+    Matrix, ROWS, Step, any_tape, as_matrix, as_table, cols, contiguous, copied, count,
+    multiply_into, new_matrix, record_results, rows, section, sheets, summed_rows, transposed,
+    with_rows
 )
 from fwmatrix.nn.checks cimport feature_vector
 from fwmatrix.nn.sequences cimport sequence_starts
@@ -64,10 +65,10 @@ cdef class Trace:
         return pick(source, ids, self.new_rows(ids.count, cols(source)))
 
     cdef Matrix first_states(self, Matrix states):
-        return section(states, 1, 0, self.order.count)
+        return section(states, ROWS, 0, self.order.count)
 
     cdef Matrix later_states(self, Matrix states):
-        return section(states, 1, self.order.count, self.token.count)
+        return section(states, ROWS, self.order.count, self.token.count)
 
     cdef tuple read_state(self, state):
         """Two matrices of (sequences, hidden); None stands for zeros."""
@@ -155,7 +156,7 @@ def lstm(x, w, u, b, state=None, *, lengths=None):
     h, c = t.rows_at(t.h, t.last), t.rows_at(t.c, t.last)
     cdef Step step = record_results(lstm_rule, [outputs, h, c], operands) if any_tape else None
     if step is not None:
-        step.settings = t
+        step.settings, step.fused = t, "nn.lstm"
         step.save((t.w, t.u))
     return outputs, (h.reshape(t.state_shape), c.reshape(t.state_shape)), t
 
@@ -179,8 +180,8 @@ cdef tuple lstm_gradients(Matrix d, Trace t, Matrix w, Matrix u, d_state):
     zeroed(t.first_states(d_h))
     pick(d, t.token, t.later_states(d_h))
     for s in range(t.last.count):
-        row = section(d_h, 1, t.last.data[s], 1)
-        row += section(d_last, 1, s, 1)
+        row = section(d_h, ROWS, t.last.data[s], 1)
+        row += section(d_last, ROWS, s, 1)
     if d_h.is_f64:
         recur_backward(t.steps(), u.f64, t.gates.f64, t.c.f64, d_h.f64, d_c.f64, d_gates.f64)
     else:

@@ -204,7 +204,7 @@ def pack(w, precision=None, *, inputs=None):
     and a sample of its `inputs`, (..., d_in), gives more digits to the rows that meet large ones.
     """
     cdef PackedWeight packed = w if type(w) is PackedWeight and not w.transposed else None
-    cdef Matrix source = as_constant(w) if packed is None else None
+    cdef Matrix source = as_constant(w, "pack") if packed is None else None
     shape, dtype = (source.shape, source.dtype) if packed is None else (w.shape, w.dtype)
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"a weight to pack has two axes and is not empty, unlike {shape}")
@@ -239,14 +239,14 @@ cdef int check_precision(precision, tuple choices, dtype) except -1:
 
 
 cdef PackedWeight pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision, inputs):
-    cdef Matrix sample = None if inputs is None else as_constant(inputs)
+    cdef Matrix sample = None if inputs is None else as_constant(inputs, "pack")
     if sample is not None and cols(sample) != k:
         raise ValueError(f"inputs of shape {sample.shape} do not fit weights of shape {(k, n)}")
     cdef PackedWeight packed = new_weight(k, n, precision)
     form, scales = FORMATS.get(precision), []
 
     def slab(first, stop):
-        found = np.array(as_constant(columns(first, stop)), packed.dtype, order="C")
+        found = np.array(as_constant(columns(first, stop), "pack"), packed.dtype, order="C")
         if found.shape != (stop - first, k):
             raise ValueError(f"columns {first} to {stop} of {k} rows have shape {found.shape}")
         return found

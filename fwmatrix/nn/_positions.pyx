@@ -32,18 +32,13 @@ def rotary(x, angles, n_heads=None):
     `sinusoidal_positions` for its position. With `n_heads`, only that many heads are turned, from
     the left, so the values can stay beside the queries and keys.
     """
-    cdef Matrix inputs = as_matrix(x), table = as_constant(angles)
-    cdef Py_ssize_t heads = checked_heads(inputs, table, n_heads)
-    cdef Matrix out = rotated(inputs, table, heads, 1)
-    cdef Step step = record(rotary_rule, out, (inputs,)) if any_tape else None
-    if step is not None:
-        step.settings = heads
-        step.save((table,))
-    return out
+    cdef Matrix inputs = as_matrix(x), table = as_constant(angles, "rotary's angles")
+    return rotated(inputs, table, checked_heads(inputs, table, n_heads), 1)
 
 
 cdef tuple rotary_rule(Step step, Matrix d):
-    return (rotated(d, step.value(0), step.settings, -1),)
+    heads, direction = step.settings
+    return (rotated(d, step.value(0), heads, -direction),)
 
 
 cdef Py_ssize_t checked_heads(Matrix x, Matrix angles, n_heads) except -1:
@@ -66,4 +61,8 @@ cdef Matrix rotated(Matrix x, Matrix angles, Py_ssize_t heads, int direction):
         rotate(x.f64, angles.f64, heads, direction, out.f64)
     elif count(x):
         rotate(x.f32, angles.f32, heads, direction, out.f32)
+    cdef Step step = record(rotary_rule, out, (x,)) if any_tape else None
+    if step is not None:
+        step.settings = heads, direction
+        step.save((angles,))
     return out

@@ -41,7 +41,7 @@ def top_log_probs(logits, k):
 
     The lower id wins a tie. A k above the number of ids means all of them.
     """
-    cdef Matrix x = table_of(as_constant(logits))
+    cdef Matrix x = table_of(as_constant(logits, "top_log_probs"))
     cdef Py_ssize_t row, width = at_most_all(k, x, "k")
     cdef Matrix log_probs = new_matrix(2, 1, rows(x), width, True)
     cdef Indices ids = new_indices(rows(x) * width)

@@ -6,26 +6,25 @@ from libc.math cimport INFINITY, isnan
 from fwmatrix._kernels cimport softmax as kernels
 from fwmatrix._matrix.indices cimport Indices, check_index, read_indices
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, alias, any_tape, as_constant, as_matrix, cols, copied, count, grid_axis, like,
-    new_matrix, preserve_saved, record, record_fault, result, rows, scalar, send, sheets, with_rows
+    COLUMNS, Matrix, Step, alias, any_tape, are_tapes_nested, as_constant, as_matrix, cast, cols,
+    copied, count, like, new_matrix, preserve_saved, read_axis, record, record_fault, result, rows,
+    scalar, send, sheets, with_rows, with_width
 )
 from fwmatrix.nn.checks cimport wrong_gradient
 
 import operator
 
-cdef str SECOND_DERIVATIVE = "the gradient that cross_entropy returns, which has none of its own"
+cdef str SECOND_DERIVATIVE = (
+    "the gradient that cross_entropy returns; take it with grad, or with an inner Tape"
+)
 
 
 def softmax(x, axis=-1):
     """exp(x) / sum(exp(x)) along `axis`. A row with NaN, +inf, or only -inf gives NaN."""
     cdef Matrix inputs = as_matrix(x)
-    cdef int along = grid_axis(inputs, axis)
-    if along == 2:
+    if read_axis(inputs, axis) == COLUMNS:
         return softmax_of_rows(inputs)
-    order = list(range(inputs.ndim))
-    place = along - (3 - inputs.ndim)
-    order[place], order[inputs.ndim - 1] = inputs.ndim - 1, place
-    return softmax_of_rows(inputs.transpose(order)).transpose(order).copy()
+    return softmax_of_rows(inputs.swapaxes(axis, -1)).swapaxes(axis, -1).copy()
 
 
 cdef Matrix softmax_of_rows(Matrix inputs):
@@ -43,14 +42,19 @@ cdef Matrix softmax_of_rows(Matrix inputs):
 
 def softmax_backward(d_out, probs):
     """d_x, from the forward's output."""
-    cdef Matrix p = as_constant(probs), d = as_constant(d_out)
+    cdef Matrix p = as_constant(probs, "softmax_backward")
+    cdef Matrix d = as_constant(d_out, "softmax_backward")
     if d.shape != p.shape:
         wrong_gradient(d, p.shape)
     return softmax_gradient(d, p)
 
 
 cdef tuple softmax_rule(Step step, Matrix d):
-    return (softmax_gradient(d, step.value(0)),)
+    return ((recorded_gradient if step.is_nested(d) else softmax_gradient)(d, step.value(0)),)
+
+
+cdef Matrix recorded_gradient(Matrix d, Matrix p):
+    return p.hadamard(d - d.hadamard(p).sum(-1, keepdims=True))
 
 
 cdef Matrix softmax_gradient(Matrix d, Matrix p):
@@ -74,6 +78,7 @@ cdef class Targets:
     cdef Matrix weights  # a contiguous float64 for each row, or None
     cdef double smoothing
     cdef double share  # of one row, in the mean
+    cdef bint from_logits
 
     cdef int gradient(self, Matrix x, bint from_logits, Matrix losses, Matrix d_x) except -1:
         """Fills d_x, which logits may share, and each row's loss."""
@@ -88,6 +93,15 @@ cdef class Targets:
                 x.f32, from_logits, classes, self.smoothing, self.share, own, losses.f64, d_x.f32
             )
         return 0
+
+    cdef Matrix shares(self, Matrix x):
+        """Each row's in the loss, as a column for x."""
+        cdef Matrix each = with_width(x, 1, True)
+        cdef Py_ssize_t row
+        for row in range(self.classes.count):
+            weight = 1.0 if self.weights is None else (<double*>self.weights.grid.data)[row]
+            (<double*>each.grid.data)[row] = self.share * weight * (self.classes.data[row] >= 0)
+        return cast(each, x.is_f64)
 
     cdef Matrix new_losses(self):
         return new_matrix(1, 1, 1, self.classes.count, True)
@@ -107,7 +121,9 @@ def cross_entropy(
     cdef Matrix x = as_matrix(probs)
     cdef Targets given = read_targets(x, targets, label_smoothing, pad_id, weights)
     x = with_rows(x, x.is_f64)
+    given.from_logits = from_logits
     cdef bint in_place = overwrite and from_logits and x.owner is None and not x.read_only
+    in_place = in_place and not are_tapes_nested()
     cdef Matrix losses = given.new_losses(), d_x = x if in_place else like(x)
     preserve_saved(d_x)
     given.gradient(x, from_logits, losses, d_x)
@@ -122,8 +138,8 @@ def cross_entropy(
     cdef Matrix loss = scalar(total * given.share, True)
     cdef Step step = record(cross_entropy_rule, loss, (x,))
     if step is not None:
-        step.settings = None if from_logits else given
-        step.save((d_x,))
+        step.settings = given
+        step.save((d_x, x if step.is_shared() else None))
     record_fault(d_x, (x,), SECOND_DERIVATIVE)
     return result(loss), d_x
 
@@ -131,17 +147,30 @@ def cross_entropy(
 cdef tuple cross_entropy_rule(Step step, Matrix d):
     """After a softmax it goes straight to the logits, where no probability can have underflowed."""
     cdef Targets given = step.settings
-    cdef Step softmax = None if given is None else step.producer(0, softmax_rule)
-    cdef double factor = d.f64[0, 0, 0]
-    cdef Matrix d_x = step.value(0)
+    cdef Step softmax = None if given.from_logits else step.producer(0, softmax_rule), slope
+    cdef Matrix d_x = alias(step.value(0)), x = step.value(1)
+    if step.is_nested(d):
+        if x is not None and (slope := record(curvature_rule, d_x, (x,))) is not None:
+            slope.settings = given
+            slope.save((d_x, x))
+        return (d_x.hadamard(cast(d, d_x.is_f64)),)
     if softmax is not None:
         d_x = softmax.value(0).log()
         given.gradient(d_x, True, given.new_losses(), d_x)
-    d_x = d_x if factor == 1 else d_x * factor
+    d_x = d_x if d.f64[0, 0, 0] == 1 else d_x * d.f64[0, 0, 0]
     if softmax is None:
         return (d_x,)
     send(softmax.inputs[0], d_x)
     return ()
+
+
+cdef tuple curvature_rule(Step step, Matrix d):
+    """For the loss's gradient: share (softmax(x) - target), or else -share target / x."""
+    cdef Targets given = step.settings
+    cdef Matrix slope = step.value(0), x = step.value(1)
+    if given.from_logits:
+        return (recorded_gradient(d.hadamard(given.shares(x)), softmax_of_rows(x)),)
+    return (-d.hadamard(slope).divide(x + slope.equal(0)),)  # which is never 0 / 0
 
 
 cdef Targets read_targets(Matrix x, targets, double smoothing, pad_id, weights):
@@ -150,7 +179,9 @@ cdef Targets read_targets(Matrix x, targets, double smoothing, pad_id, weights):
     cdef Py_ssize_t total = sheets(x) * rows(x)
     if not 0 <= smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {smoothing}")
-    if classes.count != total or classes.shape not in (None, (sheets(x), rows(x)), (total, 1)):
+    if classes.count != total or classes.shape not in (
+        None, x.shape[:x.ndim - 1], (sheets(x), rows(x)), (total, 1)
+    ):
         raise ValueError(
             f"predictions of shape {x.shape} need one class number for each row, but the "
             f"targets have shape {classes.shape or (classes.count,)}"
@@ -158,7 +189,7 @@ cdef Targets read_targets(Matrix x, targets, double smoothing, pad_id, weights):
     given.classes, given.smoothing = classes, smoothing
     given.share = 1.0 / max(mark_padding(classes, cols(x), pad_id), 1)
     if weights is not None:
-        given.weights = copied(as_constant(weights), True)
+        given.weights = copied(as_constant(weights, "cross_entropy's weights"), True)
         if count(given.weights) != total:
             raise ValueError(f"there are {total} targets, but {count(given.weights)} weights")
         if total and not (given.weights.min() >= 0 and given.weights.max() < INFINITY):

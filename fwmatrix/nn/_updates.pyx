@@ -37,7 +37,7 @@ cdef Matrix updated(value, str name):
     if (<Matrix>value).read_only:
         raise ValueError(f"{name} is read-only")
     preserve_saved(value)
-    return as_constant(value)
+    return as_constant(value, "an optimiser's update")
 
 
 cdef Matrix moment(value, str name, Matrix w):
@@ -98,7 +98,7 @@ cdef Operands operands(Rule rule, fw_update settings, Matrix w, dw, Matrix m, Ma
         each.sparse = dw
         each.dw, each.step.rows = each.sparse.values, each.sparse.ids.data
     else:
-        dw = each.dw = as_constant(dw)
+        dw = each.dw = as_constant(dw, "an optimiser's update")
     if not same_shape(each.dw, w) if each.sparse is None else dw.shape != w.shape:
         raise ValueError(f"dw has shape {dw.shape}, but w has shape {w.shape}")
     return each
@@ -214,6 +214,6 @@ def global_norm(gradients):
     """The Euclidean length of all the gradients together; not finite if any element is not."""
     cdef double total = 0
     for each in gradients:
-        values = (<RowGradient>each).values if type(each) is RowGradient else as_constant(each)
-        total = hypot(total, length_of(values))
+        values = (<RowGradient>each).values if type(each) is RowGradient else each
+        total = hypot(total, length_of(as_constant(values, "global_norm")))
     return total

@@ -3,7 +3,7 @@ from fwmatrix._matrix.matrix cimport Matrix, check_few_if_empty, rows, sheets
 
 
 cdef inline int check_sequences(Matrix x, lengths, str what) except -1:
-    if x.ndim < 2:
+    if not 2 <= x.ndim <= 3:
         raise ValueError(f"expected shape (seq, d) or (batch, seq, d), not {x.shape}")
     if x.ndim == 3 and lengths is not None:
         raise ValueError(f"{what} go with sequences packed as (tokens, d), not with {x.shape}")

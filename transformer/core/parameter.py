@@ -12,6 +12,7 @@ from fwmatrix.typing import DTypeLike, MatrixLike
 
 from .classes import bare
 from .mode import setting
+from .operand import Operand
 from .types import Json, Weights
 
 Stored = TypeVar("Stored", bound=Weights)
@@ -66,11 +67,11 @@ class _Stored:
         vars(parameter)["stored"] = nn.bind(weights, parameter)
 
 
-class Parameter:
+class Parameter(Operand):
     """A Matrix that optimisers step and checkpoints save, with its gradient.
 
     It copies `value`, and takes the dtype of the first module that holds it. Tapes and optimisers
-    leave it alone unless it is `trainable`.
+    leave it alone unless it is `trainable`. It is an operand wherever a Matrix is.
     """
 
     stored: Weights = _Stored()  # type: ignore[assignment]
@@ -138,6 +139,9 @@ class Parameter:
 
     def zero_grad(self) -> None:
         self._grad = None
+
+    def __matrix__(self) -> Matrix:
+        return self.stored if isinstance(self.stored, Matrix) else self.stored.unpack()
 
     def __setstate__(self, state: Json) -> None:
         for name, value in state.items():

@@ -84,7 +84,7 @@ def prediction(model: TokenModel, inputs: Sequence[list[Row]], rows: list[Row]) 
         features, targets = features.take(scored, axis=0), [targets[i] for i in scored]
     lengths = [len(row) - row.count(UNSCORED) for row in rows]
     logits = model.projection.forward(features)
-    best = logits.argmax(axis=1) if model.projection._can_bypass_forward() else None
+    best = logits.argmax(axis=1).tolist() if model.projection._can_bypass_forward() else None
     return Prediction(logits, targets, True, model.pad_id, lengths, best)
 
 

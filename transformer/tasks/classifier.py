@@ -205,7 +205,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
             return [labels or fallback.copy() for labels in found], probs
         if threshold is None and unknown is not None:
             raise ValueError("unknown is the label for what is below a threshold; give threshold=")
-        best = probs.argmax(axis=1)
+        best = probs.argmax(axis=1).tolist()
         if threshold is None:
             return self.classes_[best], probs
         chosen = [i if probs[row, i] >= threshold else -1 for row, i in enumerate(best)]

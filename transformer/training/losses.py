@@ -128,7 +128,8 @@ class Objective:
         output, targets, right = asmatrix(prediction.output), prediction.targets, 0.0
         count = len(targets) - (prediction.pad_id is not None and targets.count(prediction.pad_id))
         if self.loss == "cross_entropy":
-            best = prediction.best or output.reshape(len(targets), output.shape[-1]).argmax(1)
+            rows = output.reshape(len(targets), output.shape[-1])
+            best = prediction.best or rows.argmax(1).tolist()
             counted = [None if t == prediction.pad_id else t for t in _classes(targets)]
             right = sum(map(operator.eq, best, counted))
         elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
