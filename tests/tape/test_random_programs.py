@@ -41,6 +41,10 @@ def shift(a, b):
     return a
 
 
+def attend(a, b):
+    return nn.attention(a, b, a, causal=True)
+
+
 def leak_if_harmless(a, b):
     """It may be refused, but if not, the gradient must not miss b."""
     return a + Matrix(np.asarray(b))
@@ -66,7 +70,9 @@ OPERATIONS = [
     lambda a, b: nn.linear(nn.relu(a + 0.1234), b.T, a[0]).tanh(),
     lambda a, b: nn.softmax(a),
     lambda a, b: nn.rms_norm(a, b[0], 1.0),
-    lambda a, b: nn.attention(a, b, a, causal=True),
+    attend,
+    lambda a, b: (a[:, None, None, :] + b[None, :, :, None]).swapaxes(0, 2).sin().mean((1, 2)),
+    lambda a, b: fwmatrix.where(a > 0.1234, (a - 0.1).sqrt(), b) / 9,
     lambda a, b: nn.embedding(a, [1, 1, 2], sparse=True),
     lambda a, b: a * nn.cross_entropy(nn.softmax(b), [0, 2, 1])[0] / 4,
     write(np.s_[0]),
@@ -81,11 +87,11 @@ OPERATIONS = [
 ]
 
 
-def program(seed):
+def program(seed, operations=OPERATIONS):
     """Its second result says whether it may be refused."""
     choose = random.Random(seed)
     leaky = seed % 10 == 0
-    operations = OPERATIONS + [leak_if_harmless] * 3 * leaky
+    operations = operations + [leak_if_harmless] * 3 * leaky
     steps = [(choose.choice(operations), choose.random(), choose.random()) for _ in range(14)]
 
     def run(inputs):
@@ -116,3 +122,23 @@ def test_each_gradient_is_right_or_refused(first_seed):
         slope = sum(g.hadamard(d).sum() for g, d in zip(gradients, direction, strict=True))
         # Values of up to 100 are rounded to 1e-14, and the difference is over 2e-6.
         assert slope == pytest.approx((ahead - behind) / (2 * STEP), rel=1e-6, abs=1e-6), seed
+
+
+@pytest.mark.parametrize("first_seed", range(0, 400, 50))
+def test_each_second_derivative_is_right_or_refused(first_seed):
+    """Against differences of the gradient, both by a gradient of it and by its slope."""
+    for seed in range(first_seed, first_seed + 50):
+        is_fused = seed % 10 == 1
+        run, leaky = program(seed, [each for each in OPERATIONS if is_fused or each is not attend])
+        x, direction = (Matrix.normal(2, N, N, seed=seed + k) for k in (2, 3))
+        gradient = grad(lambda x, run=run: run(list(x)))
+        try:
+            backward = grad(lambda x, g=gradient, v=direction: g(x).hadamard(v).sum())(x)
+            forward = fwmatrix.jvp(gradient, (x,), (direction,))[1]
+        except TypeError as error:
+            assert (leaky and "NumPy" in str(error)) or "nn.attention" in str(error), seed
+            continue
+        expected = (gradient(x + STEP * direction) - gradient(x - STEP * direction)) / (2 * STEP)
+        size = 1e-5 * max(abs(expected).max(), 1)
+        assert backward.allclose(expected, rtol=0, atol=size), seed
+        assert forward.allclose(backward, rtol=0, atol=size * 1e-5), seed

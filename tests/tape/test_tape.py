@@ -4,8 +4,12 @@ import copy
 import inspect
 import json
 import math
+import operator
+import os
 import pickle
+import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -112,7 +116,7 @@ EXITS = {
     "asarray": lambda a: np.asarray(a).sum(),
     "ufunc": lambda a: np.exp(a).sum(),
     "ufunc of a number": lambda a: np.exp(a.sum()),
-    "array times number": lambda a: (np.ones(2) * a.sum()).sum(),
+    "added to an array": lambda a: np.ones(2).__iadd__(a.sum()),
     "array of numbers": lambda a: np.array([a[0, 0], a[0, 1]]).sum(),
     "function": lambda a: np.sum(a),
     "assigned to an array": lambda a: np.ones((2, 2)).__setitem__(..., a),
@@ -129,12 +133,8 @@ EXITS = {
     "global_norm": lambda a: nn.global_norm([a]),
     "d_probs": lambda a: nn.cross_entropy(a, [0, 1], from_logits=True)[1].power(2).sum(),
     "a cache": lambda a: nn.attention(a, a, a, key_lengths=[2], key_starts=[0]).sum(),
-    "second derivative": lambda a: grad(lambda b: b.power(3).sum())(a).sum(),
-    "second derivative of a number": lambda a: grad(lambda x: x**3)(a.sum()),
-    "closure": lambda a: grad(lambda x: x * a.sum())(1.0),
     "closure of a rule": lambda a: custom_gradient(lambda x: (x * a.sum(), abs))(1.0),
-    **{name: getattr(Matrix, name) for name in ("svd", "eig", "eigvals", "qr", "pinv", "cond")},
-    "lstsq": lambda a: square().lstsq(a).sum(),
+    **{name: getattr(Matrix, name) for name in ("eig", "eigvals", "null_space", "cond")},
 }
 
 
@@ -249,13 +249,136 @@ def test_a_repeated_eigenvalue_has_a_gradient_but_its_vectors_have_none():
 def test_a_tape_belongs_to_its_thread():
     with ThreadPoolExecutor(1) as pool, Tape() as tape:
         a = tape.watch(square())
-        assert pool.submit(lambda: (a * a).tolist()).result() == [[5, 5], [5, 10]]
+        assert pool.submit(lambda: a * a).result() == [[5, 5], [5, 10]]
         assert pool.submit(grad(lambda x: x.hadamard(a).sum()), a).result() == square()
         with pytest.raises(TypeError, match="another thread"):
             pool.submit(Matrix.exp, 2 * a).result()
         loss = (a + pool.submit(Matrix.exp, a).result()).sum()
     with pytest.raises(RuntimeError, match="another thread"):
         tape.gradient(loss, a)
+
+
+def test_floats_from_other_threads_do_not_pass_for_constants():
+    def total(x):
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(lambda k: (k * x).sum(), [1, 2]))
+
+    with pytest.raises(TypeError, match="another thread"):
+        grad(total)(square())
+
+
+def test_another_thread_may_predict_with_weights_that_are_being_trained():
+    class Owner:
+        trainable, _grad = True, None
+
+    owner = Owner()
+    weights = nn.bind(square(), owner)
+    with ThreadPoolExecutor(1) as pool, Tape() as tape:
+        loss = weights.sum()
+        assert pool.submit(lambda: (2 * weights).sum()).result() == 14
+    tape.backward(loss)
+    assert owner._grad == Matrix.ones(2, 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_childs_threads_inherit_no_tape():
+    code = """
+        import os, threading
+        from fwmatrix import Tape
+
+        opened, done = threading.Event(), threading.Event()
+
+        def record():
+            with Tape():
+                opened.set()
+                done.wait()
+
+        threading.Thread(target=record).start()
+        opened.wait()
+        if os.fork() == 0:
+            threading.Thread(target=lambda: os._exit(Tape.current() is not None)).start()
+            threading.Event().wait()
+        done.set()
+        print(os.wait()[1])
+    """
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(code)]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "0\n"
+
+
+@pytest.mark.parametrize(
+    ("function", "named", "advice"),
+    [
+        (lambda a: math.exp(a.sum()), "math", r"fwmatrix\.exp"),
+        (lambda a: np.exp(a).sum(), "NumPy", "custom_gradient"),
+        (lambda a: a.tolist()[0][0], "tolist", "index it"),
+        (lambda a: a.cond(), "cond", "detach"),
+        (lambda a: nn.global_norm([a]), "global_norm", "detach"),
+    ],
+)
+def test_a_lost_gradient_names_its_operation(function, named, advice):
+    with pytest.raises(TypeError, match=f"{named}.*{advice}"):
+        grad(function)(square())
+
+
+def test_an_array_whose_operators_would_change_is_refused():
+    with pytest.raises(TypeError, match="matrix product"):
+        value_and_grad(lambda w: (w**2).sum())(np.array([[1.0, 2], [3, 4]]))
+    with pytest.raises(TypeError, match="matrix product"):
+        grad(lambda k: ((k * np.ones((2, 2))) ** 2).sum())(1.0)
+    assert grad(lambda w: w @ w)(np.array([1.0, 2])) == [2, 4]
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow"])
+def test_a_number_meets_a_numpy_vector(name):
+    t, operation = np.array([1.0, 2, 3]), getattr(operator, name)
+    for function in (lambda k: operation(k, t).sum(), lambda k: operation(t, k).sum()):
+        value, slope = value_and_grad(function)(2.0)
+        assert value == pytest.approx(function(2.0), rel=1e-14)
+        assert slope == pytest.approx((function(2 + 1e-6) - function(2 - 1e-6)) / 2e-6, rel=1e-7)
+
+
+def zeroed(y, x):
+    y[x <= 0] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda y, x: fwmatrix.where(x > 0, y, 0),
+        lambda y, x: fwmatrix.where(x > 0, (y + 1).log().exp() - 1, 0),
+        lambda y, x: y[2:],
+        lambda y, x: y[x > 0],
+        lambda y, x: y[[2]],
+        zeroed,
+    ],
+)
+def test_an_element_that_is_not_used_has_no_gradient_whatever_its_slope(drop):
+    x = Matrix([-1, 0, 4])
+    assert_close(grad(lambda x: drop(x.sqrt(), x).sum())(x), [0, 0, 0.25])
+    assert_close(fwmatrix.hessian(lambda x: drop(x.sqrt(), x).sum())(x), np.diag([0, 0, -1 / 32]))
+
+
+def test_missing_data_that_is_masked_out_spoils_no_gradient():
+    y = Matrix([1, math.nan, 3])
+    assert grad(lambda k: fwmatrix.where(y.isnan(), 0, (k - y).power(2)).sum())(1.0) == -4
+
+
+@pytest.mark.parametrize("identity", [lambda x: x.sqrt().power(2), lambda x: x.log().exp()])
+def test_a_gradient_that_only_happens_to_be_zero_does_not_pass_for_unused(identity):
+    x = Matrix([0, 4, -1])
+    found = grad(lambda x: fwmatrix.where(x >= 0, identity(x), 0).sum())(x)
+    assert_close(found, [math.nan, 1, 0], equal_nan=True)
+
+
+def test_writes_through_lists_take_memory_in_proportion_to_what_they_write():
+    def f(w):
+        y = Matrix.zeros(20_000, 8)  # a copy of its places for each write would be 25 GB
+        for i in range(len(y)):
+            y[[i]] = w
+        return y.sum()
+
+    assert grad(f)(Matrix.ones(8)) == [20_000] * 8
 
 
 def test_threads_take_gradients_at_once():
