@@ -5,8 +5,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,16 +14,12 @@ from typing import Any
 import numpy as np
 import peers
 from limits import limits
-from timing import Row, Timer, timer
+from timing import Mean, Row, Timer, ready, timer
 
 from fwmatrix import Matrix, grad, nn
 from fwmatrix.testing import assert_close
 
 RANDOM = np.random.default_rng(0)
-
-
-def _ready(clock: Timer) -> Callable[[], Timer]:
-    return lambda: clock
 
 
 def tiny() -> Iterator[Row]:
@@ -37,7 +32,7 @@ def tiny() -> Iterator[Row]:
         names = {"a": a, "b": b, "A": Matrix(a), "B": Matrix(b)}
         assert eval(ours, dict(names)).allclose(eval(theirs, dict(names)))
         work = f"{n} x {n} {'sum' if '+' in ours else 'product'}"
-        peer = {"NumPy": _ready(timer(theirs, **names))}
+        peer = {"NumPy": ready(timer(theirs, **names))}
         yield Row(
             f"{work}, float64", timer(ours, **names), peer, target, headline=work * (n % 4 == 0)
         )
@@ -78,7 +73,7 @@ def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:
         np.testing.assert_allclose(A * B, (x @ y).numpy(), rtol=tolerance)
         return timer("x @ y", x=x, y=y)
 
-    sides = {"NumPy": _ready(timer("a @ b", a=a, b=b)), "PyTorch": with_torch}
+    sides = {"NumPy": ready(timer("a @ b", a=a, b=b)), "PyTorch": with_torch}
     floor = limits().floor(2 * a.size * b.shape[-1], str(a.dtype)) if len(a) > 1 else None
     named = work in ("128 x 128 x 128", "1024 x 1024 x 1024") and a.dtype == "float32"
     headline = f"{len(a)} x {len(a)} product" * named
@@ -86,6 +81,11 @@ def _product(work: str, a: np.ndarray, b: np.ndarray) -> Row:
 
 
 def products() -> Iterator[Row]:
+    mean = Mean("Those products' geometric mean", 1.15)
+    return (replace(row, mean=mean) for row in _products())
+
+
+def _products() -> Iterator[Row]:
     """m x k x n."""
     shapes = [(n, n, n) for n in (64, 128, 199, 512, 777, 1024, 2048)]
     shapes += [(16, 384, 1536), (2000, 500, 70), (70, 2048, 70), (1, 500, 700), (1, 2048, 2048)]
@@ -149,38 +149,18 @@ def layouts() -> Iterator[Row]:
     for work, A in views.items():
         assert (A * B).allclose(np.asarray(A) @ np.asarray(B))
         ours, copied = timer("A * B", A=A, B=B), timer("A.copy() * B", A=A, B=B)
-        yield Row(f"{work}, 512 x 512", ours, {"a copy first": _ready(copied)})
+        yield Row(f"{work}, 512 x 512", ours, {"a copy first": ready(copied)})
 
 
 def solving() -> Iterator[Row]:
-    """Stacks, a Kalman filter and a kernel matrix. operations.py has the single calls."""
+    """Stacks and a Kalman filter. operations.py has the single calls."""
     for n in (2, 3, 4):
         a = RANDOM.normal(size=(10_000, n, n))
         assert Matrix(a).inv().allclose(np.linalg.inv(a))
-        peer = {"NumPy": _ready(timer(partial(np.linalg.inv, a)))}
+        peer = {"NumPy": ready(timer(partial(np.linalg.inv, a)))}
         yield Row(f"the inverses of 10,000 matrices, {n} x {n}", timer(Matrix(a).inv), peer, 3)
     for states, measured in ((2, 1), (4, 2), (7, 3), (8, 4)):
         yield from _kalman_rows(states, measured)
-    yield from _kernel_rows()
-
-
-def _kernel_rows() -> Iterator[Row]:
-    """An RBF kernel on 400 points in [0, 10], plus 1e-10 I. Its condition number is 1e12."""
-    x = np.linspace(0, 10, 400)
-    k, y = np.exp(-(np.subtract.outer(x, x) ** 2) / 2) + 1e-10 * np.eye(400), np.sin(x)
-    for name, operands in {"cholesky": [k], "solve": [k, y], "slogdet": [k]}.items():
-        ours = partial(_without_warnings, getattr(Matrix, name), *map(Matrix, operands))
-        theirs = partial(getattr(np.linalg, name), *operands)
-        size = np.abs(theirs()).max()
-        np.testing.assert_allclose(ours(), theirs(), atol=1e-3 * size)
-        work = f"{name} of an ill-conditioned kernel matrix, 400 x 400"
-        yield Row(work, timer(ours), {"NumPy": _ready(timer(theirs))}, 0.33)
-
-
-def _without_warnings(function: Callable[..., Any], *arguments: Any) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        return function(*arguments)
 
 
 def _kalman(la: Any, Q: Any, R: Any, F: Any, H: Any, x: Any, P: Any, seen: Any) -> Any:
@@ -206,7 +186,7 @@ def _kalman_rows(states: int, measured: int) -> Iterator[Row]:
         partial(_kalman, np.linalg, *arrays),
     )
     np.testing.assert_allclose(ours(), theirs(), rtol=1e-10)
-    yield Row(work, timer(ours), {"NumPy": _ready(timer(theirs))}, 4)
+    yield Row(work, timer(ours), {"NumPy": ready(timer(theirs))}, 4)
     slopes = partial(grad(partial(_kalman, Matrix), (0, 1)), *map(Matrix, arrays))
 
     def with_torch() -> Timer:
@@ -235,7 +215,7 @@ def files() -> Iterator[Row]:
             yield Row(
                 f"load a {rows:,} x {cols:,} CSV (peak {peak:.0f} MB traced)",
                 timer("load(path)", load=Matrix.load, path=path),
-                {"loadtxt": _ready(timer(partial(np.loadtxt, path, delimiter=",")))},
+                {"loadtxt": ready(timer(partial(np.loadtxt, path, delimiter=",")))},
                 1 / 1.5,
             )
 
@@ -251,4 +231,4 @@ def importing() -> Iterator[Row]:
     numpy = seconds("numpy")
     target = numpy / (numpy + 0.03)
     ours, peer = lambda: seconds("fwmatrix"), lambda: seconds("numpy")
-    yield Row("import, in a new process", ours, {"NumPy": _ready(peer)}, target)
+    yield Row("import, in a new process", ours, {"NumPy": ready(peer)}, target)

@@ -4,13 +4,20 @@ As a script, it sets up one piece of work and prints the checkout that it import
 round for each line of its input.
 """
 
+import json
+import math
 import random
+import statistics
 import sys
+import timeit
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from string import ascii_lowercase
 
+from operation_table import COMPUTING, FACTORING, VIEWING, operands
 from published import MINILM, PROSE, SMOLLM
 from timing import Timer, timer
 from training_rows import RATE, STEPS, example, fivewin_step
@@ -21,6 +28,7 @@ from transformer import Adam, SentenceEncoder, TextClassifier, TextGenerator, Tr
 
 QUIET = {"seed": 0, "verbose": False}
 NEW_TOKENS = 32
+OPERATION_SECONDS = 0.002  # for each operation, in a round
 MODELS = {
     f"`{cls.__name__}{sizes}`, {shape[0]} x {shape[1]}": (cls, sizes, shape)
     for cls, sizes, shape, _, headline in STEPS
@@ -28,8 +36,26 @@ MODELS = {
 }
 
 
-def product() -> Timer:
-    return timer("A * B", A=Matrix.ones(4, 4), B=Matrix.ones(4, 4))
+def tiny(statement: str) -> Timer:
+    return timer(statement, A=Matrix.ones(4, 4), B=Matrix.ones(4, 4))
+
+
+def operations(n: int) -> Timer:
+    """The geometric mean of the times of the operations that the first side has, in float64."""
+    warnings.simplefilter("ignore", RuntimeWarning)
+    names = operands(n, "float64")
+
+    def clock(statement: str) -> timeit.Timer:
+        return timeit.Timer(statement, "import gc; gc.enable(); C = A.copy()", globals=names)
+
+    if not (path := Path(f"operations of {n}.json")).exists():
+        calls = {}
+        for statement in FACTORING | COMPUTING | VIEWING:
+            with suppress(AttributeError, TypeError):
+                calls[statement] = math.ceil(OPERATION_SECONDS / min(clock(statement).repeat(2, 1)))
+        path.write_text(json.dumps(calls))
+    clocks = [(clock(each), count) for each, count in json.loads(path.read_text()).items()]
+    return lambda: statistics.geometric_mean(each.timeit(count) / count for each, count in clocks)
 
 
 def step(name: str) -> Timer:
@@ -103,8 +129,12 @@ def continuing(prompt: str, count: int) -> Timer:
 
 
 GROUPS: dict[str, dict[str, Callable[[], Timer]]] = {
+    "algebra": {
+        "4 x 4 product": partial(tiny, "A * B"),
+        "4 x 4 sum": partial(tiny, "A + B"),
+        **{f"every operation's mean, {n} x {n}": partial(operations, n) for n in (4, 32, 400)},
+    },
     "models": {
-        "4 x 4 product": product,
         **{f"step: {name}": partial(step, name) for name in MODELS},
         **{f"FiveWin's loop: {name}": partial(fivewin, name) for name in list(MODELS)[:1]},
         **{f"predict: {name}": partial(predict, name) for name in MODELS if "Seq2Seq" not in name},

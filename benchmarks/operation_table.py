@@ -182,6 +182,19 @@ VIEWING = {
     "A[1:, :2]": "a[1:, :2]",
     "A.shape, A.ndim, A.nbytes, A.size, A.dtype": "a.shape, a.ndim, a.nbytes, a.size, a.dtype",
 }
+# On (batch, heads, tokens, size). M is one (heads, 1, size) for the whole batch.
+FOUR_AXES = {
+    "A + B": "a + b",
+    "A.hadamard(M)": "a * m",
+    "A.exp()": "np.exp(a)",
+    "A.sum(-1)": "a.sum(-1)",
+    "A.mean(1)": "a.mean(1)",
+    "A.swapaxes(1, 2).copy()": "a.swapaxes(1, 2).copy()",
+    "fw.concatenate([A, B], 2)": "np.concatenate([a, b], 2)",
+    "fw.where(mask, A, 0)": "np.where(mask, a, 0)",
+    "A * B.T": "a @ b.swapaxes(-1, -2)",
+    "nn.softmax(A)": "special.softmax(a, -1)",
+}
 # Their answers are right without being the peer's.
 NOT_UNIQUE = ("empty", "uniform", "normal", "null_space")
 # Public names with no row: they have no such peer, or a group of speed.py is theirs.
@@ -243,3 +256,12 @@ def operands(n: int, dtype: str) -> dict[str, Any]:
         "Matrix": Matrix,
         "top_three": top_three,
     }
+
+
+def stacked_operands() -> dict[str, Any]:
+    """The names that FOUR_AXES uses."""
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 8, 4, 48, 24))
+    arrays = {"a": a, "b": b, "m": rng.normal(size=(4, 1, 24))}
+    matrices = {name.title(): Matrix(x) for name, x in arrays.items()}
+    return operands(2, "float64") | arrays | matrices | {"mask": b[0, 0] > 0}

@@ -10,3 +10,11 @@ def torch() -> Any:
 
     torch.set_num_threads(fwmatrix.get_num_threads())
     return torch
+
+
+def jax() -> Any:
+    """In float64, which is not its default."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax

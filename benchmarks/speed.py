@@ -8,7 +8,7 @@ garbage, cannot slow another's.
 
 import argparse
 import os
-import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -27,10 +27,14 @@ def run(group: Callable[[], Iterator[Row]], rounds: int) -> list[Result]:
     import fwmatrix
 
     threadpool_limits(fwmatrix.get_num_threads())
-    results = []
+    results, ratios = [], defaultdict(list)
     for row in group():
         results.append(measure(row, rounds))
         print(results[-1].line, flush=True)
+        if row.mean:
+            ratios[row.mean].append(results[-1].ratio)
+    for mean, found in ratios.items():
+        print(mean.line(found), flush=True)
     return results
 
 
@@ -42,6 +46,7 @@ def main() -> None:
     import training_rows as training
     import transformers_rows as against
     from limits import limits
+    from numerical_rows import numerical
 
     import fwmatrix
 
@@ -50,7 +55,7 @@ def main() -> None:
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
     functions += [llama.llama, llama.larger_llama, llama.widths]
     functions += [against.chatting, against.reranking, against.adapting]
-    functions += [algebra.awkward, algebra.layouts, algebra.solving, algebra.files]
+    functions += [algebra.awkward, algebra.layouts, algebra.solving, numerical, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]
     groups = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -66,12 +71,7 @@ def main() -> None:
     results = []
     for name in options.groups or groups:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            found = process.submit(run, groups[name], options.rounds).result()
-        results += found
-        if name == "products":
-            mean = statistics.geometric_mean(result.ratio for result in found)
-            target = "1.15" + " **missed**" * (mean < 1.15)
-            print(f"| Those products' geometric mean | | | {mean:.2f} | {target} | |", flush=True)
+            results += process.submit(run, groups[name], options.rounds).result()
     if options.chart:
         from chart import draw
 

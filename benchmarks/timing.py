@@ -13,6 +13,19 @@ Timer = Callable[[], float]  # runs one round, and returns the seconds for one c
 HEADER = "| Work | Ours | Peers | Speed-up (range) | Target | Of the limit |\n" + "| --- " * 6 + "|"
 
 
+@dataclass(frozen=True)
+class Mean:
+    """A line for the geometric mean of several rows' speed-ups."""
+
+    work: str
+    target: float
+
+    def line(self, ratios: list[float]) -> str:
+        mean = statistics.geometric_mean(ratios)
+        target = f"{self.target}" + " **missed**" * (mean < self.target)
+        return f"| {self.work} | | | {mean:.2f} | {target} | |"
+
+
 @dataclass
 class Row:
     work: str
@@ -21,6 +34,7 @@ class Row:
     target: float | None = None  # the least that the fastest peer's time over ours should be
     floor: float | None = None  # the seconds that the hardware allows
     headline: str = ""  # its name in the chart
+    mean: Mean | None = None  # that it counts towards
 
 
 @dataclass
@@ -45,6 +59,11 @@ def timer(statement: str | Callable[[], object], **names: object) -> Timer:
         return clock.timeit(calls) / calls
 
     return one_round
+
+
+def ready(clock: Timer) -> Callable[[], Timer]:
+    """A peer that needs no setting up."""
+    return lambda: clock
 
 
 def measure(row: Row, rounds: int) -> Result:
