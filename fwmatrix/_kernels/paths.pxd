@@ -20,3 +20,11 @@ cdef int multiply_tiny(
     const fw_table* ops, const Product* p, Py_ssize_t sheets, Py_ssize_t a_sheet,
     Py_ssize_t b_sheet, Py_ssize_t c_sheet,
 ) noexcept nogil
+
+cdef enum:
+    TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
+    TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
+
+
+cdef inline bint is_tiny(Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    return k <= TINY_DEPTH and m * n * k <= TINY_TERMS

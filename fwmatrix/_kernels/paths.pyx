@@ -14,8 +14,6 @@ from fwmatrix._runtime.core cimport (
 )
 
 cdef enum:
-    TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
-    TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
     SHALLOW = 4  # with such short sums, what counts is to write c in order
     SHALLOW_BYTES = 16384  # of b, which must stay in L1
     DOT_DEPTH = 24  # for each row of a; shorter dots do not repay their sums across lanes
@@ -37,8 +35,8 @@ cdef Path choose_path(const fw_table* ops, Product* p, bint may_turn) noexcept n
         return PACKED_ROW if p.m == 1 and p.a.col == size else TILES
     cdef bint is_plain = p.addend.data == NULL and p.activation == NULL
     cdef bint is_bare = is_plain and p.b_sums == NULL
-    if is_bare and p.b.col == size and p.k <= TINY_DEPTH and (
-        p.m * p.n * p.k <= TINY_TERMS
+    if is_bare and p.b.col == size and (
+        is_tiny(p.m, p.n, p.k)
         or (p.k <= SHALLOW and p.n >= ops.lanes and p.k * p.n * size <= SHALLOW_BYTES)
     ):
         return TINY

@@ -4,9 +4,14 @@ from fwmatrix._kernels.blocking cimport Packing, Plane, Product
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
+cdef enum:  # which operands of `multiply` are given as their transposes
+    TURN_A = 1
+    TURN_B = 2
+    TURN_OUT = 4
+
 cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
-    floating[:, :, :] out,
+    floating[:, :, :] out, int turns,
 ) except -1
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, Packing packing, char* bias,

@@ -7,7 +7,8 @@ k alone, and by k alone, so no other split changes its bits.
 from fwmatrix._kernels.blocking cimport BLOCK_ROW_BYTES, moved, plain_product, plane_in
 from fwmatrix._kernels.grid cimport boundary, ceil_div, round_up
 from fwmatrix._kernels.paths cimport (
-    DOTS, PACKED_ROW, ROW_SUMS, SPARSE, TINY, Path, choose_path, multiply_by, multiply_tiny
+    DOTS, PACKED_ROW, ROW_SUMS, SPARSE, TINY, TINY_TERMS, Path, choose_path, is_tiny, multiply_by,
+    multiply_tiny
 )
 from fwmatrix._kernels.sparse cimport PANEL_VECTORS
 from fwmatrix._runtime.core cimport (
@@ -34,16 +35,22 @@ cdef struct Job:
 
 cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
-    floating[:, :, :] out,
+    floating[:, :, :] out, int turns,
 ) except -1:
     """out = a b, plus addend if `add`. Stacks broadcast, and addend may be one row, or out.
 
-    k > 0; out is contiguous and overlaps nothing else.
+    k > 0; each matrix of out is contiguous, and it overlaps nothing else.
     """
     cdef Job job
+    cdef double[TINY_TERMS] rows_of_b
+    cdef Py_ssize_t m = a.shape[2 if turns & TURN_A else 1], k = a.shape[1 if turns & TURN_A else 2]
+    cdef Py_ssize_t n = b.shape[1 if turns & TURN_B else 2]
+    cdef Plane right = plane_as(b, turns & TURN_B)
+    if right.col != sizeof(floating) and b.shape[0] == 1 and is_tiny(m, n, k):
+        right = by_rows(k, n, right, <floating*>rows_of_b)
     job.ops, job.sheets, job.depth_parts = table_for(sizeof(floating)), out.shape[0], 1
     job.product = plain_product(
-        a.shape[1], b.shape[2], a.shape[2], plane_in(a), plane_in(b), plane_in(out)
+        m, n, k, plane_as(a, turns & TURN_A), right, plane_as(out, turns & TURN_OUT)
     )
     if add:
         job.product.addend = plane_in(addend)
@@ -51,6 +58,22 @@ cdef int multiply(
     job.b_sheet = b.strides[0] if b.shape[0] > 1 else 0
     job.c_sheet = out.strides[0]
     return start(&job)
+
+
+cdef inline Plane plane_as(floating[:, :, :] x, bint is_turned) noexcept nogil:
+    """`plane_in`, of x or of its transpose."""
+    cdef int rows = 2 if is_turned else 1, cols = 3 - rows
+    cdef Py_ssize_t col = <Py_ssize_t>sizeof(floating) if x.shape[cols] == 1 else x.strides[cols]
+    return Plane(x._data, 0 if x.shape[rows] == 1 else x.strides[rows], col)
+
+
+cdef inline Plane by_rows(Py_ssize_t rows, Py_ssize_t cols, Plane x, floating* out) noexcept nogil:
+    """A copy with contiguous rows, which the tiny path needs."""
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        for j in range(cols):
+            out[i * cols + j] = (<floating*>(x.data + i * x.row + j * x.col))[0]
+    return Plane(<char*>out, cols * sizeof(floating), sizeof(floating))
 
 
 cdef int project(

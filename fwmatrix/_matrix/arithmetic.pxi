@@ -110,35 +110,40 @@ cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan
     return elementwise.all_close(a.f32, b.f32, rtol, atol, equal_nan)
 
 
-cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1:
-    """out = a b + addend, in shapes that fit and one dtype. addend is one row or None; or out,
-    if that has up to three axes."""
+cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend, int turns=0) except -1:
+    """out = a b + addend, in shapes that fit and one dtype. addend is one row or None; or out, if
+    that has up to three axes. `turns` says which are transposed first, and spares making views."""
     cdef bint add = addend is not None
     if count(out) == 0:
         return 0
-    if cols(a) == 0:
+    if count(a) == 0:
         return copy_elements(out, addend if add else scalar(0, out.is_f64))
     if out.ndim > 3:
         for out, a, b in in_blocks((out, a, b), 2):
-            multiply_into(out, a, b, addend)
+            multiply_into(out, a, b, addend, turns)
         return 0
     if not add:
         addend = out
     if out.is_f64:
-        return product.multiply(a.f64, b.f64, addend.f64, add, out.f64)
-    return product.multiply(a.f32, b.f32, addend.f32, add, out.f32)
+        return product.multiply(a.f64, b.f64, addend.f64, add, out.f64, turns)
+    return product.multiply(a.f32, b.f32, addend.f32, add, out.f32, turns)
 
 
-cdef Matrix product_of(Matrix a, Matrix b, int ndim=2):
+cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     """Where the inner lengths agree, and a vector is a row. So is the result, if `ndim` is 1."""
+    if turns and recording_tape() is not None:
+        a, b = transposed(a) if turns & TURN_A else a, transposed(b) if turns & TURN_B else b
+        turns = 0
     cdef Shape shape = broadcast(a, b, ROWS)
     shape.ndim = shape.ndim if shape.ndim > 2 else min(ndim, 2)
-    shape.lengths[COLUMNS] = cols(b)
+    shape.lengths[ROWS] = cols(a) if turns & TURN_A else rows(a)
+    shape.lengths[COLUMNS] = rows(b) if turns & TURN_B else cols(b)
     cdef Matrix out = of_shape(shape, a.is_f64 or b.is_f64)
-    if b.ndim == 2 and sheets(a) > 1 and is_contiguous(a):  # one tall product packs b once
-        multiply_into(as_table(out), as_table(cast(a, out.is_f64)), cast(b, out.is_f64), None)
+    cdef Matrix left = cast(a, out.is_f64), right = cast(b, out.is_f64)
+    if sheets(a) > 1 and b.ndim == 2 and not turns & TURN_A and is_contiguous(a):
+        multiply_into(as_table(out), as_table(left), right, None, turns)  # which packs b once
     else:
-        multiply_into(out, cast(a, out.is_f64), cast(b, out.is_f64), None)
+        multiply_into(out, left, right, None, turns)
     if any_tape:
         record_product(product_rule, out, a, b)
     return out
@@ -147,7 +152,7 @@ cdef Matrix product_of(Matrix a, Matrix b, int ndim=2):
 cdef Matrix times_column(Matrix a, Matrix v):
     """For an `a` of up to two axes."""
     cdef Matrix out = new_matrix(a.ndim - 1, 1, 1, rows(a), a.is_f64 or v.is_f64)
-    multiply_into(transposed(out), cast(a, out.is_f64), transposed(cast(v, out.is_f64)), None)
+    multiply_into(out, cast(a, out.is_f64), cast(v, out.is_f64), None, TURN_B | TURN_OUT)
     if any_tape:
         record_product(column_rule, out, a, v)
     return out

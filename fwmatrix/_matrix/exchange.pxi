@@ -181,20 +181,17 @@ cdef object apply_ufunc(own, ufunc, str method, tuple inputs, dict options):
     """NumPy's result, for a Matrix or a recorded number. But `array + own` also comes here, as
     np.add(array, own), and is ours to do; `array += own` comes with an `out`."""
     left = inputs[0]
-    if (
-        method == "__call__" and not options and ufunc in REFLECTIONS
-        and isinstance(left, (cnp.ndarray, np.generic)) and left.dtype.kind in "biuf"
-    ):
-        reflected = getattr(own, REFLECTIONS[ufunc])
-        if type(own) is Number or (not left.ndim and ufunc is not np.power):
-            return reflected(left if left.ndim else left[()])
-        if ufunc is np.multiply:
+    cdef bint is_operator = method == "__call__" and isinstance(left, (cnp.ndarray, np.generic))
+    if is_operator and ufunc is np.multiply and left.ndim and type(inputs[1]) is Matrix:
+        if not options or options.get("out", [None])[0] is left:
             raise TypeError(
                 "an array times a Matrix is ambiguous: array @ A is the matrix product, and "
                 "A.hadamard(array) the element-wise one"
             )
-        if ufunc is not np.power and ufunc is not np.divide:
-            return reflected(left)
+    if is_operator and not options and ufunc in REFLECTIONS and left.dtype.kind in "biuf":
+        # For an array on the left of a Matrix, / and ** can only be NumPy's.
+        if type(own) is Number or not (ufunc is np.power or (ufunc is np.divide and left.ndim)):
+            return getattr(own, REFLECTIONS[ufunc])(left if left.ndim else left[()])
     options = {name: with_arrays(value, (Matrix, Number)) for name, value in options.items()}
     return getattr(ufunc, method)(*with_arrays(inputs, (Matrix, Number)), **options)
 

@@ -31,10 +31,16 @@ cdef object compared(Matrix m, other, bint asks_equal):
     if not is_operand(other):
         return NotImplemented
     cdef Matrix given
+    if is_complex(other):  # NaN equals nothing
+        other = np.where(other.imag == 0, other.real, np.nan)
     try:
         given = as_operand(other, m)
-        broadcast(m, given)
-    except (TypeError, ValueError, OverflowError):  # no Matrix could hold it, or it does not fit
+    except (TypeError, ValueError, OverflowError):  # no Matrix could hold it
+        if hasattr(other, "__array__") and not isinstance(other, np.generic):
+            raise
+        return not asks_equal
+    cdef Shape shape = shape_of(m)
+    if not widen(&shape, given, AXES):
         return not asks_equal
     cdef cnp.ndarray mask = tested(FW_IS_EQUAL, m, given, Equality)
     cdef char* flags = cnp.PyArray_BYTES(mask)
@@ -69,9 +75,20 @@ cdef bint is_mask_for(Matrix m, key) noexcept:
     return True
 
 
+cdef bint holds_booleans(data) except -1:
+    """Whether it is a mask in any form, such as a list, a DataFrame or a tensor."""
+    if type(data) is list or type(data) is tuple:
+        for _ in range(AXES):
+            data = data[0] if type(data) in (list, tuple) and data else data
+        return type(data) is bool or type(data) is np.bool_ or is_mask(data)
+    if not cnp.PyArray_Check(data) and not hasattr(data, "__matrix__"):
+        data = real_array(data)
+    return is_mask(data) and cnp.PyArray_NDIM(data) > 0
+
+
 cdef Matrix as_factor(other, Matrix partner):
     """`as_operand`, for `*`."""
-    if type(other) is not Matrix and is_mask(other) and cnp.PyArray_NDIM(other):
+    if type(other) not in (Matrix, float, int, Number) and holds_booleans(other):
         raise TypeError(
             "* is the matrix product, which is seldom meant with a mask: A.hadamard(mask) or "
             "fwmatrix.where(mask, A, 0) applies it, and A @ mask is the product"
@@ -92,7 +109,7 @@ def where(condition, x, y):
             "for shapes that do not broadcast; to choose by a number, use `if`"
         )
     if not (is_plain_mask(condition) and condition.ndim <= AXES):
-        condition = np.asarray(real_array(detach(condition)) != 0)
+        condition = np.asarray(real_array(plain_copy(condition)) != 0)
     cdef Matrix yes, no
     if type(x) in (float, int, Number):  # it takes the other's dtype
         no = as_operand(y, scalar(0, True))

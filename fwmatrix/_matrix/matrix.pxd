@@ -64,6 +64,7 @@ cdef class Saved:
 @cython.final
 cdef class Graph:
     cdef uint64_t taken, recording, watching_parameters  # a bit for each tape
+    cdef bint is_in_custom_rule  # and recording it
 
 
 ctypedef tuple (*Rule)(Step step, Matrix d)
@@ -80,8 +81,12 @@ cdef class Step:
     cdef Step other  # the same root's state on another graph
     cdef uint64_t followers  # the tapes whose sources it depends on
     cdef uint64_t asking  # those, or in a walk the one that walks
-    cdef tuple inputs  # a Step or None for each operand
-    cdef tuple saved
+    # A Step or None for each operand, and a Saved or None for each value. The first two of each
+    # stand apart, since tuples would be a third of a small operation's cost.
+    cdef Py_ssize_t operands
+    cdef Step first_input, second_input
+    cdef Saved first_saved, second_saved
+    cdef list more_inputs, more_saved
     cdef object settings  # whatever else the rule needs
     cdef object gradient  # None, a Matrix, or for a source a SparseGradient
     cdef list parts  # see `record_results`
@@ -89,6 +94,7 @@ cdef class Step:
     cdef str fused  # its name, if its rule cannot be recorded, and so has no derivative
     cdef bint is_source, is_public  # see `note_use`
 
+    cdef Step input(self, Py_ssize_t operand)
     cdef bint wants(self, int operand) noexcept
     cdef bint is_shared(self) noexcept
     cdef bint is_nested(self, Matrix d) except -1
@@ -148,6 +154,11 @@ cdef inline Shape shape_of(Matrix m) noexcept:
     return shape_at(&m.layout)
 
 
+cdef inline Shape input_shape(Step step, Py_ssize_t operand) noexcept:
+    cdef Step source = step.input(operand)
+    return shape_at(&source.layout)
+
+
 cdef inline Shape stack_shape(
     int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept:
@@ -200,8 +211,8 @@ cdef Matrix triangle(Matrix m, offset, bint lower)
 
 # arithmetic.pxi
 cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b)
-cdef Matrix product_of(Matrix a, Matrix b, int ndim=*)
-cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend) except -1
+cdef Matrix product_of(Matrix a, Matrix b, int ndim=*, int turns=*)
+cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend, int turns=*) except -1
 
 # reductions.pxi
 cdef Matrix reduced(Reduction kind, Matrix m, list axes, bint keep, double divisor=*)

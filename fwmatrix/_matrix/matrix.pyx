@@ -14,15 +14,15 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from cpython.slice cimport PySlice_GetIndicesEx
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.type cimport PyType_Modified
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport M_2_PI, M_2_SQRTPI, M_SQRT1_2, ceil, fabs, isfinite, isnan, pow
 from libc.stdint cimport uint64_t
-from libc.string cimport memchr, memcmp, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 from fwmatrix._kernels cimport elementwise, gather, masks, product, random, ranking, reduce
 from fwmatrix._kernels.grid cimport element_count, read, write
+from fwmatrix._kernels.product cimport TURN_A, TURN_B, TURN_OUT
 from fwmatrix._kernels.reduce cimport (
     LARGEST, LENGTH, PRODUCT, SMALLEST, SUM, WHERE_LARGEST, WHERE_SMALLEST
 )
@@ -103,7 +103,7 @@ cdef class Matrix:
     [[19.0, 22.0], [43.0, 50.0]]
     """
 
-    __array_priority__ = 1000  # a masked array's operators then leave the work to ours
+    __array_priority__ = 1000  # np.matrix's and SciPy's operators then leave the work to ours
     __pandas_priority__ = 5000  # and so do those of a DataFrame, whose priority is 4000
 
     def __cinit__(self, data, dtype=None):
@@ -117,7 +117,7 @@ cdef class Matrix:
             cnp.PyArray_CopyInto(array_over(self, True), data)
             return
         cdef bint is_f64 = dtype is not None and names_f64(dtype)
-        cdef Matrix source = as_matrix(parse_rows(data) if type(data) is str else data)
+        cdef Matrix source = as_matrix(parse_rows(data) if isinstance(data, str) else data)
         shape = shape_of(source)
         allocate_for(self, &shape, source.is_f64 if dtype is None else is_f64)
         copy_elements(self, source)
@@ -331,7 +331,7 @@ cdef class Matrix:
     def __contains__(self, value):
         if type(value) is float or type(value) is int:
             return has_byte(tested(FW_IS_EQUAL, self, as_operand(value, self)), True)
-        return with_arrays(detach(value), Matrix) in self._shown()
+        return with_arrays(plain_copy(value), Matrix) in self._shown()
 
     # Operators
 

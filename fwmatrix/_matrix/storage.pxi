@@ -56,8 +56,12 @@ cdef inline void lay_out(Layout* layout, const Shape* shape, Py_ssize_t itemsize
     cdef Py_ssize_t stride = itemsize
     cdef int axis
     layout.itemsize, layout.ndim = itemsize, shape.ndim
-    for axis in range(AXES - 1, -1, -1):
-        layout.shape[axis], layout.strides[axis] = shape.lengths[axis], stride
+    memcpy(layout.shape, shape.lengths, sizeof(layout.shape))
+    for axis in range(COLUMNS, ROWS - 1, -1):
+        layout.strides[axis] = stride
+        stride *= max(shape.lengths[axis], 1)
+    for axis in range(SHEETS, AXES - 1 - max(shape.ndim, 3), -1):
+        layout.strides[axis] = stride
         stride *= max(shape.lengths[axis], 1)
 
 
@@ -74,17 +78,26 @@ cdef inline tuple as_tuple(Shape shape):
     return tuple([shape.lengths[axis] for axis in range(AXES - shape.ndim, AXES)])
 
 
-cdef inline int check_size(const Shape* shape) except -1:
-    """So that no size or offset can overflow, even with an axis of length 0 left out."""
-    cdef double size = 1
+cdef inline Py_ssize_t check_size(const Shape* shape) except -1:
+    """Returns its number of elements. No size or offset can then overflow, even with an axis of
+    length 0 left out."""
+    cdef const Py_ssize_t* n = shape.lengths
+    if shape.ndim <= 2 and <size_t>(n[ROWS] | n[COLUMNS]) < 1 << 29:
+        return n[ROWS] * n[COLUMNS]
+    return checked_size(shape)
+
+
+cdef Py_ssize_t checked_size(const Shape* shape) except -1:
+    cdef double reach = 1
+    cdef size_t size = 1
     cdef int axis
     for axis in range(AXES - shape.ndim, AXES):
         if shape.lengths[axis] < 0:
             raise ValueError(f"the shape {as_tuple(shape[0])} has a negative length")
-        size *= max(shape.lengths[axis], 1)
-    if size > 2.0 ** 59:
+        reach, size = reach * max(shape.lengths[axis], 1), size * shape.lengths[axis]
+    if reach > 2.0 ** 59:
         raise ValueError(f"a Matrix of shape {as_tuple(shape[0])} is too large")
-    return 0
+    return size
 
 
 cdef int check_few_if_empty(Matrix m) except -1:
@@ -98,9 +111,8 @@ cdef int check_few_if_empty(Matrix m) except -1:
 
 
 cdef inline int allocate_for(Matrix m, const Shape* shape, bint is_f64) except -1:
-    check_size(shape)
-    lay_out(&m.layout, shape, 8 if is_f64 else 4)
-    cdef Py_ssize_t size = elements_in(&m.layout) * m.layout.itemsize
+    cdef Py_ssize_t itemsize = 8 if is_f64 else 4, size = check_size(shape) * itemsize
+    lay_out(&m.layout, shape, itemsize)
     m.layout.data = allocate(size)
     if m.layout.data == NULL:
         raise MemoryError(

@@ -52,8 +52,8 @@ cdef object call_with_rule(function, tuple args, dict kwargs, bint is_ours):
     cdef CustomRule custom = CustomRule()
     operands = custom.find_operands((*args, *kwargs.values()))
     with Pause():
-        copies = [detach(arg) for arg in args]
-        returned = function(*copies, **{name: detach(arg) for name, arg in kwargs.items()})
+        copies = [plain_copy(arg) for arg in args]
+        returned = function(*copies, **{name: plain_copy(arg) for name, arg in kwargs.items()})
         output, custom.rule = result_and_rule(returned)
         output = map_leaves(private_result, output)
     results = {path: leaf for path, leaf in leaves_of(output) if type(leaf) is Matrix}
@@ -65,7 +65,7 @@ cdef object call_with_rule(function, tuple args, dict kwargs, bint is_ours):
         step.settings = weakref.ref(custom)
         if step.is_shared():
             custom.function, custom.keywords = function, list(kwargs)
-            custom.given = [detach(arg) for arg in (*args, *kwargs.values())]
+            custom.given = [plain_copy(arg) for arg in (*args, *kwargs.values())]
             step.save((*operands, *results.values()))
         for tape in tapes_among(step.graph, step.followers):
             tape.rules.append(custom)
@@ -143,7 +143,7 @@ cdef class CustomRule:
             args[place] = nested_as(args[place], leaves)
         first = len(args) - len(self.keywords)
         returned = self.function(*args[:first], **dict(zip(self.keywords, args[first:])))
-        again = dict(leaves_of(detach(returned[0])))
+        again = dict(leaves_of(plain_copy(returned[0])))
         for i, (path, _, _) in enumerate(self.outputs, len(self.paths)):
             if not are_close(private_result(again[path]), step.value(i), 1e-4, 1e-6, True):
                 raise lost_gradient("a custom_gradient that gives another result each time")
@@ -164,14 +164,20 @@ cdef tuple custom_rule(Step step, Matrix d):
     cdef CustomRule custom = step.settings()
     cdef Tape tape = recording_tape()
     cdef bint is_nested = step.is_nested(d)
+    cdef bint is_guarded = is_nested and not (custom.is_ours or tape.graph.is_in_custom_rule)
     try:
+        if is_guarded:
+            tape.graph.is_in_custom_rule = True
         is_rerun = is_nested and step.followers & tape.graph.recording
         rule = custom.recorded_rule(step) if is_rerun else custom.rule
         by_argument = custom.by_argument(rule(*custom.d_outputs(step.parts)))
     except LostGradientError as error:
-        if custom.is_ours or not is_nested:
+        if not is_guarded:
             raise
-        raise LostGradientError(f"{NO_SECOND}: {error}") from None
+        raise LostGradientError(f"{NO_SECOND}: {str(error).partition('. ')[0]}") from None
+    finally:
+        if is_guarded:
+            tape.graph.is_in_custom_rule = False
     gradients = [None] * len(custom.paths)
     for place, path in enumerate(custom.paths):
         if not step.wants(place):
@@ -181,10 +187,7 @@ cdef tuple custom_rule(Step step, Matrix d):
                 f"a custom rule gave no gradient for argument {path[0]}, which needs one; "
                 "fwmatrix.detach(x) makes it a constant"
             )
-        gradients[place] = gradient = fitted(gradient, step.inputs[place])
-        if is_nested and any([is_followed(tape, part) for part in step.parts]):
-            if not is_followed(tape, dense(gradient)) and array_over(dense(gradient)).any():
-                raise LostGradientError(f"{NO_SECOND}: it detaches the gradient that it is given")
+        gradients[place] = fitted(gradient, step.input(place))
     return tuple(gradients)
 
 

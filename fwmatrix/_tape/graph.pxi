@@ -39,9 +39,14 @@ cdef class Saved:
 cdef class Step:
     """A recorded operation, and the gradient of its result so far."""
 
+    cdef Step input(self, Py_ssize_t operand):
+        if operand > 1:
+            return self.more_inputs[operand - 2]
+        return self.second_input if operand else self.first_input
+
     cdef bint wants(self, int operand) noexcept:
         """Whether that operand needs a gradient."""
-        cdef Step source = <Step>self.inputs[operand]
+        cdef Step source = self.input(operand)
         return source is not None and source.followers & self.asking != 0
 
     cdef bint is_shared(self) noexcept:
@@ -57,34 +62,34 @@ cdef class Step:
 
     cdef int save(self, tuple values) except -1:
         """Keeps matrices, or None, for `value`."""
-        cdef Py_ssize_t place
-        self.saved = PyTuple_New(len(values))
-        for place in range(len(values)):
-            put(self.saved, place, None if values[place] is None else saved(values[place]))
+        self.first_saved = saved(<Matrix>values[0]) if values else None
+        self.second_saved = saved(<Matrix>values[1]) if len(values) > 1 else None
+        self.more_saved = [saved(m) for m in values[2:]] if len(values) > 2 else None
         return 0
 
     cdef Matrix value(self, int place):
-        cdef Saved kept = <Saved>self.saved[place]
+        cdef Saved kept = self.second_saved if place else self.first_saved
+        if place > 1:
+            kept = self.more_saved[place - 2]
         return None if kept is None else kept.value
 
     cdef bint can_remake(self, int operand) noexcept:
         """Whether a rule can have that operand from `remade`, and so need not save it."""
-        cdef Step maker = <Step>self.inputs[operand]
+        cdef Step maker = self.input(operand)
         return self.wants(operand) and maker.remake != NULL and not self.is_shared()
 
     cdef Matrix remade(self, int operand):
-        cdef Step maker = self.inputs[operand]
+        cdef Step maker = self.input(operand)
         return maker.remake(maker)
 
     cdef Step producer(self, int operand, Rule rule):
         """The Step that made all of that operand, if it has this rule, for fusing with it."""
-        cdef Step maker = self.inputs[operand]
+        cdef Step maker = self.input(operand)
         return maker if self.wants(operand) and maker.rule == rule else None
 
 
-cdef inline void put(tuple new, Py_ssize_t place, item) noexcept:
-    Py_INCREF(item)
-    PyTuple_SET_ITEM(new, place, item)
+cdef inline void forget_saved(Step step) noexcept:
+    step.first_saved = step.second_saved = step.more_saved = None
 
 
 cdef inline Matrix root_of(Matrix m):
@@ -130,6 +135,8 @@ cdef Step part_of(Step root, Matrix m):
 
 cdef Saved saved(Matrix m):
     cdef Saved kept
+    if m is None:
+        return None
     if can_change_unseen(m):
         kept = Saved.__new__(Saved)
         kept.value = snapshot(recording_tape(), m)

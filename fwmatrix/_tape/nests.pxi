@@ -75,12 +75,21 @@ def detach(x):
 
     It works with or without a tape, and on each value in a tuple, list or dict.
     """
+    cdef Tape tape = recording_tape()
+    if tape is not None and tape.graph.is_in_custom_rule:  # whose copies were plain the first time
+        for _, leaf in leaves_of(x):
+            if is_value(leaf):
+                check_exit(leaf if type(leaf) is Matrix else matrix_of(leaf), "detach")
+    return plain_copy(x)
+
+
+cdef object plain_copy(x):
     return map_leaves(detached, x) if holds_values(x) else x
 
 
 cdef Matrix assembled(data):
     """The Matrix of nested lists that hold recorded values."""
-    cdef Matrix out = Matrix(real_array(detach(data)))
+    cdef Matrix out = Matrix(real_array(plain_copy(data)))
     for path, leaf in leaves_of(data):
         if is_value(leaf):
             out[path] = leaf

@@ -109,7 +109,9 @@ cdef Step add_source(Tape tape, Matrix root):
     cdef Step last = state_on(tape.graph, root.tag)
     cdef uint64_t others = 0 if last is None else last.followers & tape.graph.recording
     cdef Step step = add_step(tape.graph, others, copy_rule, root)
-    step.inputs, step.is_source = (last,) if others else None, not others
+    step.is_source = not others
+    if others:
+        step.operands, step.first_input = 1, last
     step.followers |= tape.bit
     tape.sources[root.tag] = step
     return step
@@ -138,22 +140,25 @@ cdef Step record(Rule rule, Matrix out, tuple operands):
         tell_other_tapes(tape, out, operands)
     if tape is None:
         return None
-    cdef tuple inputs = PyTuple_New(len(operands))
     cdef uint64_t followers = 0
-    cdef Py_ssize_t place
-    cdef Step step
-    for place in range(len(operands)):
-        step = None if operands[place] is None else step_of(tape, <Matrix>operands[place])
-        if step is not None and step.followers & tape.graph.recording:
-            followers |= step.followers & tape.graph.recording
-            put(inputs, place, part_of(step, <Matrix>operands[place]))
-        else:
-            put(inputs, place, None)
+    cdef Step first = input_for(tape, <Matrix>operands[0], &followers) if operands else None
+    second = input_for(tape, <Matrix>operands[1], &followers) if len(operands) > 1 else None
+    more = [input_for(tape, m, &followers) for m in operands[2:]] if len(operands) > 2 else None
     if not followers:
         return None
-    step = add_step(tape.graph, followers, rule, out)
-    step.inputs = inputs
+    cdef Step step = add_step(tape.graph, followers, rule, out)
+    step.operands = len(operands)
+    step.first_input, step.second_input, step.more_inputs = first, second, more
     return step
+
+
+cdef inline Step input_for(Tape tape, Matrix m, uint64_t* followers):
+    """None for a constant. Otherwise it adds to the followers."""
+    cdef Step step = None if m is None or root_of(m).tag is None else step_of(tape, m)
+    if step is None or not step.followers & tape.graph.recording:
+        return None
+    followers[0] |= step.followers & tape.graph.recording
+    return part_of(step, m)
 
 
 cdef int record_fault(Matrix out, tuple operands, str way) except -1:
@@ -177,5 +182,5 @@ cdef Step record_results(Rule rule, list results, tuple operands):
 
 
 cdef tuple part_rule(Step step, Matrix d):
-    (<Step>step.inputs[0]).parts[step.settings] = d
+    step.input(0).parts[step.settings] = d
     return (scalar(0, True),)  # so that the walk runs the hub's rule

@@ -13,6 +13,11 @@ cdef inline Matrix only_where(Matrix positive, Matrix d):
     return mapped(FW_RELU_GRAD, d, positive)
 
 
+cdef inline Matrix nonzero(Matrix m):
+    """With 1 for each 0, as a divisor."""
+    return mapped(FW_ADD, m, mapped(FW_EQUAL, m, scalar(0, m.is_f64)))
+
+
 cdef Matrix zero_where(mask, Matrix d):
     """As a choice, so that an outer tape knows those elements of d to be unused."""
     return chosen(np.asarray(mask), scalar(0, d.is_f64), d) if mask.any() else d
@@ -125,7 +130,7 @@ cdef tuple relu_rule(Step step, Matrix d):
 
 cdef tuple deviation_rule(Step step, Matrix d):
     """The square root in `std`, whose slope is taken as 0 where nothing varies."""
-    return (only_where(step.value(0), unary_gradient(FW_SQRT, d, step.value(0))),)
+    return (only_where(step.value(0), unary_gradient(FW_SQRT, d, nonzero(step.value(0)))),)
 
 
 cdef tuple binary_rule(Step step, Matrix d):
@@ -180,25 +185,25 @@ cdef int record_product(Rule rule, Matrix out, Matrix a, Matrix b) except -1:
 
 
 cdef inline int ndim_of(Step step, int operand) noexcept:
-    return (<Step>step.inputs[operand]).layout.ndim
+    return step.input(operand).layout.ndim
 
 
 cdef tuple product_rule(Step step, Matrix d):
     """d_a = d b', and d_b = a' d."""
-    d_a = product_of(d, transposed(step.value(1)), ndim_of(step, 0)) if step.wants(0) else None
+    d_a = product_of(d, step.value(1), ndim_of(step, 0), TURN_B) if step.wants(0) else None
     if not step.wants(1):
         return d_a, None
     cdef Matrix a = step.value(0)
     if ndim_of(step, 1) < 3:  # one b for a whole stack
         a, d = as_table(a), as_table(d)
-    return d_a, product_of(transposed(a), d, ndim_of(step, 1))
+    return d_a, product_of(a, d, ndim_of(step, 1), TURN_A)
 
 
 cdef tuple column_rule(Step step, Matrix d):
     """For a times a vector v: d_a = d v', and d_v = d a."""
     return (
-        product_of(transposed(d), step.value(1), ndim_of(step, 0)) if step.wants(0) else None,
-        product_of(with_ndim(d, 1), step.value(0), 1) if step.wants(1) else None,
+        product_of(d, step.value(1), ndim_of(step, 0), TURN_A) if step.wants(0) else None,
+        product_of(d, step.value(0), 1) if step.wants(1) else None,
     )
 
 
@@ -215,7 +220,7 @@ cdef int record_reduction(Matrix out, Reduction kind, Matrix m, list axes, divis
 
 
 cdef Matrix with_axes_kept(Step step, Matrix reduction):
-    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
+    cdef Shape shape = input_shape(step, 0)
     for axis in step.settings[0]:
         shape.lengths[<int>axis] = 1
     return regrouped(reduction, shape)
@@ -223,7 +228,7 @@ cdef Matrix with_axes_kept(Step step, Matrix reduction):
 
 cdef tuple sum_rule(Step step, Matrix d):
     """Every term gets d; in a mean, over the divisor."""
-    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
+    cdef Shape shape = input_shape(step, 0)
     divisor = step.settings[1]
     d = with_axes_kept(step, d if divisor == 1 else d / divisor)
     if not step.is_nested(d):
@@ -266,7 +271,7 @@ cdef Matrix products_of_others(Matrix x, int axis):
 cdef tuple length_rule(Step step, Matrix d):
     """x over its length; where that is 0, so is the gradient."""
     cdef Matrix size = with_axes_kept(step, step.value(1))
-    cdef Matrix direction = mapped(FW_DIVIDE, step.value(0), size)
+    cdef Matrix direction = mapped(FW_DIVIDE, step.value(0), nonzero(size))
     return (only_where(size, times_each(with_axes_kept(step, d), direction)),)
 
 
@@ -306,7 +311,7 @@ cdef tuple take_rule(Step step, Matrix d):
     cdef Indices wanted
     cdef int axis
     cdef Py_ssize_t i
-    cdef Matrix total = gradient_at(step.inputs[0]), line
+    cdef Matrix total = gradient_at(step.input(0)), line
     wanted, axis = step.settings
     for i in range(wanted.count):
         line = section(total, axis, wanted.data[i], 1)
@@ -318,7 +323,7 @@ cdef tuple take_rule(Step step, Matrix d):
 
 
 cdef tuple gather_rule(Step step, Matrix d):
-    cdef Matrix total = gradient_at(step.inputs[0])
+    cdef Matrix total = gradient_at(step.input(0))
     np.add.at(array_over(total, True), step.settings, array_over(d))
     if any_tape:
         record_change(scatter_add_rule, total, d, step.settings)

@@ -233,7 +233,8 @@ cdef inline void leave(Step step, Tape tape) noexcept:
     if tape.is_walking:  # and failed
         step.gradient = None
     if not step.followers:
-        step.settings = step.inputs = step.saved = step.parts = None
+        step.settings = step.parts = step.first_input = step.second_input = step.more_inputs = None
+        forget_saved(step)
 
 
 def gradient_of(Step source):

@@ -40,7 +40,7 @@ cdef dict find_used(Tape tape, Step target, Matrix d):
             if step.gradient is not None and step.fault is None:
                 step.gradient, step.asking = step.gradient.sign(), tape.bit
                 if has_slope(step):
-                    used[step] = ~tested(FW_IS_EQUAL, step.gradient, scalar(0, True))
+                    used[step] = np.asarray(~step.gradient.equal(0))
                 pass_on(step, uses_of(step))
             step.gradient = None
     for step, gradient in kept:
@@ -51,9 +51,8 @@ cdef dict find_used(Tape tape, Step target, Matrix d):
 cdef tuple uses_of(Step step):
     """Which elements of each operand go into the used elements of its result."""
     cdef Rule rule = step.rule
-    cdef Step operand
     if has_slope(step) or rule in (add_rule, subtract_rule, relu_rule, clip_rule, deviation_rule):
-        return (step.gradient,) * len(step.inputs)
+        return (step.gradient,) * step.operands
     if changes_in_place(step) or rule in (
         copy_rule, where_rule, triangle_rule, join_rule, take_rule, gather_rule, sum_rule,
         running_rule,
@@ -61,6 +60,6 @@ cdef tuple uses_of(Step step):
         return apply_rule(step)  # it only moves and adds
     cdef Matrix any_used = scalar(1 if count(step.gradient) and step.gradient.max() else 0, True)
     return tuple([
-        None if operand is None else stretched(any_used, shape_at(&operand.layout))
-        for operand in step.inputs
+        stretched(any_used, input_shape(step, place)) if step.wants(place) else None
+        for place in range(step.operands)
     ])

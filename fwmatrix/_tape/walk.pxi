@@ -25,7 +25,7 @@ cdef int walk(Tape tape, Step target, Matrix d, bint is_last) except -1:
                 gradients = only_used(gradients, used.get(step))
             step.gradient = None
         if is_last and step.followers == tape.bit:
-            step.saved = None
+            forget_saved(step)
             if step.fused is not None:  # and so may hold much
                 step.settings = None
         pass_on(step, gradients)
@@ -66,7 +66,7 @@ cdef inline int pass_on(Step step, tuple gradients) except -1:
     cdef int place
     for place in range(len(gradients)):
         if gradients[place] is not None and step.wants(place):
-            send(<Step>step.inputs[place], gradients[place])
+            send(step.input(place), gradients[place])
     return 0
 
 

@@ -8,8 +8,8 @@ from fwmatrix._kernels.gather cimport Selection, gather
 from fwmatrix._kernels.grid cimport read, write
 from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
 from fwmatrix._matrix.matrix cimport (
-    COLUMNS, Shape, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, new_matrix,
-    of_shape, record, rows, shape_at, sheets, transposed, with_rows
+    COLUMNS, Shape, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, input_shape,
+    new_matrix, of_shape, record, rows, sheets, transposed, with_rows
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport wrong_gradient
@@ -200,7 +200,7 @@ cdef int record_gather(Matrix out, Matrix source, Sparse chosen, bint by_rows) e
 
 
 cdef tuple gather_rule(Step step, Matrix d):
-    cdef Shape shape = shape_at(&(<Step>step.inputs[0]).layout)
+    cdef Shape shape = input_shape(step, 0)
     cdef Py_ssize_t axis, height = 1
     for axis in range(COLUMNS):
         height *= shape.lengths[axis]

@@ -126,7 +126,7 @@ cdef inline Step undone_relu(Step step):
 
 cdef tuple linear_rule(Step step, Matrix d):
     cdef Matrix x = step.value(0), w = step.value(1), d_x = None, d_w = None, d_b = None
-    cdef Step relu = undone_relu(step), weights = step.inputs[1] if step.wants(1) else None
+    cdef Step relu = undone_relu(step), weights = step.input(1) if step.wants(1) else None
     if weights is not None and x is None:
         x = step.remade(0)
     if step.is_nested(d):
@@ -148,7 +148,7 @@ cdef tuple linear_rule(Step step, Matrix d):
         d_b = summed_rows(as_table(d), 1)
     if relu is None:
         return d_x, d_w, d_b
-    send(relu.inputs[0], d_x)
+    send(relu.input(0), d_x)
     return None, d_w, d_b
 
 

@@ -167,7 +167,7 @@ cdef tuple lstm_rule(Step step, Matrix _):
     if d_out is None:
         d_out = Matrix.zeros(t.output_shape(), dtype=t.u.dtype)
     d_state = [None if d is None else d.reshape(t.state_shape) for d in (d_h, d_c)]
-    return lstm_gradients(d_out, t, step.value(0), step.value(1), d_state)[:len(step.inputs)]
+    return lstm_gradients(d_out, t, step.value(0), step.value(1), d_state)[:step.operands]
 
 
 cdef tuple lstm_gradients(Matrix d, Trace t, Matrix w, Matrix u, d_state):

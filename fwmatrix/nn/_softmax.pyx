@@ -160,7 +160,7 @@ cdef tuple cross_entropy_rule(Step step, Matrix d):
     d_x = d_x if d.f64[0, 0, 0] == 1 else d_x * d.f64[0, 0, 0]
     if softmax is None:
         return (d_x,)
-    send(softmax.inputs[0], d_x)
+    send(softmax.input(0), d_x)
     return ()
 
 
