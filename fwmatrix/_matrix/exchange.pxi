@@ -160,7 +160,7 @@ cdef inline Matrix quickly_read(data):
         return assembled(data)
     if type(data) is list:
         return from_lists(data)
-    return <Matrix?>data.__matrix__() if hasattr(data, "__matrix__") else None
+    return <Matrix?>data.__matrix__() if stands_for_matrix(data) else None
 
 
 cdef bint is_operand(other) except -1:

@@ -81,7 +81,7 @@ cdef bint holds_booleans(data) except -1:
         for _ in range(AXES):
             data = data[0] if type(data) in (list, tuple) and data else data
         return type(data) is bool or type(data) is np.bool_ or is_mask(data)
-    if not cnp.PyArray_Check(data) and not hasattr(data, "__matrix__"):
+    if not cnp.PyArray_Check(data) and not stands_for_matrix(data):
         data = real_array(data)
     return is_mask(data) and cnp.PyArray_NDIM(data) > 0
 

@@ -119,7 +119,7 @@ cdef class CustomRule:
                 for path, leaf in leaves_of(arg, (place,)):
                     if is_value(leaf):
                         self.paths.append(path)
-                        operands.append(leaf if type(leaf) is Matrix else matrix_of(leaf))
+                        operands.append(held_in(leaf))
         self.first_is_tuple = bool(self.holders) and isinstance(args[self.holders[0]], tuple)
         return operands
 

@@ -9,7 +9,16 @@ cdef inline bint is_nest(item) noexcept:
 
 
 cdef inline bint is_value(item) noexcept:
-    return type(item) is Matrix or type(item) is Number
+    return type(item) is Matrix or type(item) is Number or stands_for_matrix(item)
+
+
+cdef inline bint stands_for_matrix(item) noexcept:
+    """As a Parameter does."""
+    return hasattr(type(item), "__matrix__")
+
+
+cdef inline Matrix held_in(value):
+    return matrix_of(value) if type(value) is Number else as_matrix(value)
 
 
 cdef inline int check_depth(int depth) except -1:
@@ -67,7 +76,9 @@ cdef object leaf_at(item, tuple path):
 
 
 cdef object detached(item):
-    return unrecorded_copy(item) if type(item) is Matrix else plain(item)
+    if type(item) is Matrix or stands_for_matrix(item):
+        return unrecorded_copy(as_matrix(item))
+    return plain(item)
 
 
 def detach(x):
@@ -79,7 +90,7 @@ def detach(x):
     if tape is not None and tape.graph.is_in_custom_rule:  # whose copies were plain the first time
         for _, leaf in leaves_of(x):
             if is_value(leaf):
-                check_exit(leaf if type(leaf) is Matrix else matrix_of(leaf), "detach")
+                check_exit(held_in(leaf), "detach")
     return plain_copy(x)
 
 

@@ -184,6 +184,8 @@ cdef object combined(function, fw_map_op op, a, b):
         return NotImplemented
     if is_real(a) and is_real(b):
         return recorded_as(function(plain(a), plain(b)), op, matrix_of(a), matrix_of(b))
+    if stands_for_matrix(b):
+        return NotImplemented
     cdef Matrix m
     if cnp.PyArray_Check(a) or cnp.PyArray_Check(b):
         m = as_vector_or_matrix(b if type(a) is Number else a)
