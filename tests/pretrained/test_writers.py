@@ -127,7 +127,9 @@ def test_every_end_token_and_the_checkpoints_defaults(publish, edit_json):
     edit_json(folder / "generation_config.json", max_new_tokens=12)
     generator = TextGenerator.from_pretrained(folder)
     assert generator.generate("a", seed=1) == plain.generate("a", 12, seed=1, **own)
-    assert generator.chat("a", seed=1) == plain.chat("a", 12, seed=1, **own)
+    assert generator.chat("a", 30, seed=1) == plain.chat("a", 30, seed=1, **own)
+    whole = generator.chat("a", seed=1, stop=generator.chat("a", 30, seed=1)[-4:])
+    assert len(whole) > len(plain.chat("a", 12, seed=1, **own))
     usual = {"temperature": 1.0, "top_k": None, "top_p": 1.0, "repetition_penalty": 1.0}
     assert generator.generate("a", 20, seed=1, **usual) == plain.generate("a", 20, seed=1)
 
