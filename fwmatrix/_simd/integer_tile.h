@@ -131,7 +131,7 @@ INLINE void integer_tile(tile_form t, const fw_integer_strip *s, fw_size row, fw
         const vec bias = own.bias ? load(own.bias + j, lanes) : splat(0);
         const float offset = own.offsets[row + (t.apart ? 0 : r)];
         store((real *)(c + r * c_row) + v * LANES, lanes,
-              totals[r][v] * load(own.scales + j, lanes) + offset + bias);
+              totals[r][v] * (load(own.scales + j, lanes) * HEADROOM) + offset + bias);
     }
 }
 

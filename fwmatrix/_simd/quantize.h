@@ -57,21 +57,44 @@ INLINE void measure_block(fw_size n, const float *x, const float *factors, fw_in
     out->scale = fold_rows(1, &top, larger_size)[0];
 }
 
-/* The block's scale is the largest size when this starts. */
-INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
-    const float size = out->scale, inverse = size > 0x1p-100f ? 127 / size : 0;
+/* Rounds x factors lift inverse, where `lift` is a constant. */
+INLINE void round_values(fw_size n, const float *x, const float *factors, const float lift,
+                         float inverse, fw_int8_block *out) {
     bits total = {0};
     uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low bytes are the integer */
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
-        const bits rounded = (bits)(weighted(n, x, factors, v) * inverse + ROUNDER);
+        const bits rounded = (bits)(weighted(n, x, factors, v) * lift * inverse + ROUNDER);
         memcpy(wide + v * LANES, &rounded, sizeof rounded);
         total += rounded;
     }
     for (int i = 0; i < FW_INT8_BLOCK; i++) out->values[i] = (int8_t)wide[i];
     total -= BLOCK_VECTORS * (bits)splat(ROUNDER);
     const vec sums = __builtin_convertvector((ints)total, vec);
-    out->scale = size / 127;
-    out->excess = isfinite(size) ? -WEIGHT_OFFSET * (int32_t)add_lanes(sums) : 0;
+    out->excess = isfinite(out->scale) ? -WEIGHT_OFFSET * (int32_t)add_lanes(sums) : 0;
+}
+
+/* A block's scale is its step over this, and the tile multiplies by it last. A weight's integer is
+ * below it, so the tile's totals overflow no sooner than a product of floats would. */
+#define HEADROOM 0x1p15f
+
+/* 1 / step would overflow, so both sides are lifted. A subnormal scale has few digits: it is
+ * rounded up, and the step follows it. */
+static __attribute__((noinline, cold)) void round_tiny(fw_size n, const float *x,
+                                                       const float *factors, fw_int8_block *out) {
+    const float lift = 0x1p64f;
+    out->scale = out->scale / (127 * HEADROOM) + 0x1p-149f;
+    round_values(n, x, factors, lift, 1 / (out->scale * lift * HEADROOM), out);
+}
+
+/* The block's scale is the largest size when this starts. */
+INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+    const float size = out->scale;
+    if (size < 0x1p-100f && size > 0) {
+        round_tiny(n, x, factors, out);
+        return;
+    }
+    out->scale = size / (127 * HEADROOM);
+    round_values(n, x, factors, 1, size > 0 ? 127 / size : 0, out);
 }
 
 #define EACH_BLOCK(stage)                                                                        \

@@ -70,7 +70,10 @@ def spreads(slabs: Iterable[Any], k: int, n: int) -> tuple[Any, Any]:
             origin = slab[0].copy() if origin is None else origin  # so that no digits cancel
             moved = slab - origin
             sums += moved.sum(axis=0)
-            squares += np.einsum("jp,jp->p", moved, moved)
+            own = np.einsum("jp,jp->p", moved, moved).astype(np.float64)
+            is_faint = own < _TINY  # so float32's squares may have underflowed
+            own[is_faint] = np.square(moved[:, is_faint], dtype=np.float64).sum(axis=0)
+            squares += own
         factors = np.sqrt(np.maximum(squares / n - (sums / n) ** 2, 0)).astype(np.float32)
     if not np.isfinite(factors).all():
         raise ValueError("weights that hold NaN, infinity or huge numbers cannot be integers")
@@ -90,7 +93,8 @@ def balanced(deviations: Any, inputs: Any) -> Any:
 
 
 def standardized(slab: Any, factors: Any, means: Any) -> Any:
-    return (slab - means) * np.where(factors > _TINY, 1 / np.maximum(factors, _TINY), 0)
+    least = np.finfo(np.float32).smallest_normal
+    return (slab - means) * np.where(factors > least, 1 / np.maximum(factors, least), 0)
 
 
 def _bfloat16(slab: Any) -> tuple[Any, None]:

@@ -117,6 +117,30 @@ def test_an_outlying_input_does_not_swamp_the_rest(simd_level):
 
 
 @every_level
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("power", [-122, -110, -101, -100, -99, 100, 118])
+def test_tiny_and_huge_inputs_are_as_right_as_ordinary_ones(simd_level, precision, power):
+    x, w = (
+        np.array(normal((7, 300), "float32")),
+        nn.pack(normal((300, 70), "float32", 1), precision),
+    )
+    wanted = x.astype(float) @ np.asarray(w.unpack())
+    found = np.asarray(nn.linear(np.ldexp(x, power), w), float) / 2.0**power
+    assert np.linalg.norm(found - wanted) < 0.008 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("power", [-110, -80, -66])
+def test_tiny_weights_are_as_right_as_ordinary_ones(precision, power):
+    x, w = normal((7, 300), "float32"), normal((300, 70), "float32", 1)
+    errors = [
+        (nn.linear(x, nn.pack(w * size, precision)) / size - x * w).norm()
+        for size in (1, 2.0**power)
+    ]
+    assert errors[1] < 1.02 * errors[0]
+
+
+@every_level
 @pytest.mark.parametrize("special", SPECIALS)
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 def test_a_special_spoils_its_own_row_and_no_other(simd_level, special, precision):
