@@ -62,13 +62,16 @@ def matrices(
     """Matrices in any layout. `shape`, each of its sides, `dtype` and `layout` may be strategies.
 
     By default the elements are 0 or from 0.001 to 100 in size; `elements=st.floats()` adds NaN,
-    infinities and subnormals. They are rounded to the dtype.
+    infinities and subnormals. They are rounded to the dtype, within the bounds of `st.floats`.
     """
     drawn = _value(draw, shape)
     sides = [_value(draw, side) for side in (drawn if isinstance(drawn, Sequence) else [drawn])]
     count = math.prod(sides)
     size = min(count, MOST_DRAWN)
     values = np.array(draw(st.lists(elements, min_size=size, max_size=size)), np.float64)
+    dtype = _value(draw, dtype)
+    if Matrix.zeros(0, dtype=dtype).dtype == np.float32:
+        values = _narrowed(values, _intervals(elements))
     if count > size:
         values = np.random.default_rng(draw(st.integers(0, 2**32))).choice(values, count)
     return _finish(draw, values.reshape(sides), dtype, layout)
@@ -134,6 +137,33 @@ def positive_definite(
 
 def _value(draw: st.DrawFn, given: Any) -> Any:
     return draw(given) if isinstance(given, st.SearchStrategy) else given
+
+
+def _intervals(strategy: Any) -> list[tuple[float, float]]:
+    """The bounds of each `st.floats` in it, which Hypothesis has no public way to tell."""
+    strategy = getattr(strategy, "wrapped_strategy", strategy)
+    if hasattr(strategy, "min_value") and isinstance(strategy.min_value, float):
+        return [(strategy.min_value, strategy.max_value)]
+    if hasattr(strategy, "filtered_strategy"):
+        return _intervals(strategy.filtered_strategy)
+    return [
+        each for part in getattr(strategy, "element_strategies", []) for each in _intervals(part)
+    ]
+
+
+def _narrowed(values: NDArray[Any], intervals: list[tuple[float, float]]) -> NDArray[Any]:
+    """In float32: the nearest that is in the value's interval, and 0 or infinite only if it is."""
+    limits = np.finfo(np.float32)
+    sizes = np.clip(np.abs(values), limits.smallest_subnormal, limits.max)
+    is_ordinary = np.isfinite(values) & (values != 0)
+    nearest = np.where(is_ordinary, np.copysign(sizes, values), values).astype(np.float32)
+    with np.errstate(all="ignore"):
+        other = np.nextafter(nearest, np.where(nearest < values, np.inf, -np.inf).astype("float32"))
+    candidates = np.array([values, nearest, other], np.float64)
+    for low, high in intervals:
+        has_value, has_nearest, has_other = (low <= candidates) & (candidates <= high)
+        nearest = np.where(has_value & has_other & ~has_nearest, other, nearest)
+    return nearest
 
 
 def _finish(draw: st.DrawFn, values: NDArray[Any], dtype: Any, layout: Given[str]) -> Matrix:

@@ -236,8 +236,8 @@ def test_gradcheck_passes_a_right_layer_and_leaves_it_alone():
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        *[(f, "wrong gradient for gain$") for f in ("scale", "forgets", "nan", "one element")],
-        ("input", "wrong gradient for input 0$"),
+        *[(f, "wrong gradient for gain\n") for f in ("scale", "forgets", "nan", "one element")],
+        ("input", "wrong gradient for input 0\n"),
     ],
 )
 def test_gradcheck_catches_a_wrong_rule(fault, message):
@@ -255,7 +255,7 @@ def test_a_rule_with_a_missing_or_misshapen_gradient_is_refused():
 def test_gradcheck_names_a_parameter_deep_in_a_model():
     model = Transformer(1, 3, 1, 8, 5, seed=0)
     model.blocks[0].norm2 = Gain("scale")
-    with pytest.raises(AssertionError, match=r"for blocks\.0\.norm2\.gain$"):
+    with pytest.raises(AssertionError, match=r"for blocks\.0\.norm2\.gain\n"):
         gradcheck(model, [[1, 2]])
 
 

@@ -508,5 +508,5 @@ def test_assert_gradient_names_the_wrong_one():
     def product(a, k):
         return a * k, lambda d: (d * k, 1.001 * d.hadamard(a).sum())
 
-    with pytest.raises(AssertionError, match=r"product gives a wrong gradient for input 1$"):
+    with pytest.raises(AssertionError, match=r"product gives a wrong gradient for input 1\n"):
         assert_gradient(product, square(), 2.0)

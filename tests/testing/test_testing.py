@@ -239,3 +239,20 @@ def test_a_tuple_is_compared_part_by_part():
         assert_close((A, A[0, :1]), (A, [2]))
     with pytest.raises(AssertionError, match="2 parts, but 1"):
         assert_close((A, A), [A])
+
+
+@pytest.mark.parametrize(
+    ("elements", "is_allowed"),
+    [
+        (st.floats(0, 1, exclude_min=True), lambda x: (x > 0) & (x <= 1)),
+        (st.floats(1, 2, exclude_min=True, exclude_max=True), lambda x: (x > 1) & (x < 2)),
+        (st.floats(0.7, 0.8) | st.floats(-0.8, -0.7), lambda x: (abs(x) >= 0.7) & (abs(x) <= 0.8)),
+        (st.floats(-0.1, 0.1).filter(bool), lambda x: (x != 0) & (abs(x) <= 0.1)),
+        (st.floats(allow_nan=False, allow_infinity=False), np.isfinite),
+        (st.just(0.1), lambda x: x == float(np.float32(0.1))),
+    ],
+)
+@given(st.data())
+def test_float32_elements_keep_their_bounds(elements, is_allowed, data):
+    A = data.draw(matrices(elements=elements, dtype="float32"))
+    assert is_allowed(np.asarray(A, np.float64)).all()
