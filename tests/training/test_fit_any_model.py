@@ -130,7 +130,8 @@ def test_a_checkpoint_knows_its_loss_and_weights(tmp_path):
     [
         ({"loss": "cross_entropy"}, TypeError, 'loss="mse"'),
         ({"loss": "huber"}, ValueError, "'mae'.*not 'huber'"),
-        ({"loss": "binary_cross_entropy"}, ValueError, "nn.sigmoid"),
+        ({"loss": "binary_cross_entropy"}, ValueError, "targets from 0 to 1"),
+        ({"loss": "binary_cross_entropy", "y": CLASSES}, ValueError, "nn.sigmoid"),
         ({"y": X[:, :2]}, ValueError, r"\(60, 1\).*\(60, 2\)"),
         ({"y": Y * np.nan}, FloatingPointError, "NaN"),
         ({"label_smoothing": 0.1}, ValueError, "label_smoothing"),
@@ -180,3 +181,42 @@ def test_a_function_in_a_sequential_runs_but_needs_load_weights(tmp_path):
     model.save_weights(tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="load_weights"):
         transformer.load(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("loss", "last", "outputs"),
+    [("cross_entropy", nn.softmax, 2), ("binary_cross_entropy", nn.sigmoid, 1)],
+)
+def test_logits_train_and_score_as_their_probabilities_do(loss, last, outputs):
+    options = {"loss": loss, "label_smoothing": 0.1}
+    found = []
+    for more, keywords in (([last], {}), ([], {"from_logits": True})):
+        model = line(*more, outputs=outputs)
+        step = model.train_step(X, CLASSES, SGD(0.1), **options, **keywords)
+        history = model.fit(
+            X, CLASSES, epochs=2, validation=0.3, class_weight="balanced", seed=0, verbose=False,
+            **options, **keywords,
+        )  # fmt: skip
+        scores = model.evaluate(X, CLASSES, loss=loss, **keywords)
+        found.append([step, *scores.values(), *np.ravel(list(history.history.values()))])
+    assert_close(*found, atol=1e-8)
+
+
+def test_a_logit_far_on_the_wrong_side_still_has_its_loss_and_its_gradient():
+    model = line()
+    model[0].weight.value[:] = 0
+    options = {"loss": "binary_cross_entropy", "from_logits": True}
+    for logit, loss, slope in ((-1000, 1000, 1), (0, np.log(2), 0.5)):
+        model[0].bias.value[:] = logit
+        assert_close(model.train_step(np.zeros((1, 3)), [1], SGD(1), **options), loss)
+        assert_close(model[0].bias.value, [logit + slope])
+
+
+def test_from_logits_is_advised_where_it_helps_and_refused_elsewhere():
+    for loss, outputs in (("cross_entropy", 2), ("binary_cross_entropy", 1)):
+        with pytest.raises(ValueError, match="pass from_logits=True"):
+            fitted(line(outputs=outputs), y=CLASSES, loss=loss)
+    with pytest.raises(ValueError, match="only for a cross-entropy"):
+        fitted(line(), loss="mse", from_logits=True)
+    with pytest.raises(ValueError, match="returns probabilities"):
+        Classifier(1, 4, 2, 8, 5, num_classes=2).evaluate([[1]], [0], from_logits=True)

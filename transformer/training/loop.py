@@ -191,6 +191,7 @@ class Loop:
             **{name: str(getattr(plan, name)) for name in names},
             "label_smoothing": str(plan.objective.label_smoothing),
             "loss": None if loss == "cross_entropy" else loss,
+            "from_logits": plan.objective.from_logits or None,
             "shuffle": plan.shuffler is not None,
             **plan.batches.settings,
             "training data": fingerprint.digest(plan.batches.contents()),
@@ -243,7 +244,7 @@ class Loop:
 def evaluate(
     model: Model, batches: Batches, objective: Objective, processes: SingleProcess
 ) -> dict[str, float]:
-    unsmoothed = Objective(objective.loss)
+    unsmoothed = Objective(objective.loss, from_logits=objective.from_logits)
     with inference():
         own = Metrics.of(
             _share_of(model, batch, unsmoothed, processes) for batch in batches.epoch()

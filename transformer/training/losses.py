@@ -56,13 +56,19 @@ class Metrics:
 
 
 def _binary_cross_entropy(probs: Matrix, targets: Matrix) -> Matrix:
-    if probs.min() < 0 or probs.max() > 1 or targets.min() < 0 or targets.max() > 1:
+    if probs.min() < 0 or probs.max() > 1:
         raise ValueError(
-            "binary_cross_entropy needs targets and outputs from 0 to 1; end the model with "
-            "nn.sigmoid"
+            "binary_cross_entropy needs outputs from 0 to 1; end the model with nn.sigmoid, or "
+            "pass from_logits=True"
         )
     yes, no = (p.maximum(NEAREST_TO_CERTAIN).log() for p in (probs, 1 - probs))
     return -targets.hadamard(yes) - (1 - targets).hadamard(no)
+
+
+def _binary_cross_entropy_of_logits(logits: Matrix, targets: Matrix) -> Matrix:
+    """log(1 + exp(z)) - t z, with no exponential that can overflow."""
+    size = abs(logits)
+    return (logits + size) / 2 + (-size).exp().log1p() - targets.hadamard(logits)
 
 
 ELEMENTWISE: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
@@ -78,6 +84,7 @@ class Objective:
     label_smoothing: float = 0.0
     positive_weights: list[float] | None = None  # for each output, where its target is 1
     offsets: list[float] | None = None  # added to the logits, which the prediction must hold
+    from_logits: bool = False  # `forward` leaves out the last softmax or sigmoid
 
     def __post_init__(self) -> None:
         if not 0 <= self.label_smoothing <= 1:
@@ -86,6 +93,8 @@ class Objective:
             check_choice("loss, if not a function,", self.loss, ["cross_entropy", *ELEMENTWISE])
         if self.label_smoothing and not self.has_accuracy:
             raise ValueError("label_smoothing is only for a cross-entropy")
+        if self.from_logits and not self.has_accuracy:
+            raise ValueError("from_logits is only for a cross-entropy")
 
     @property
     def has_accuracy(self) -> bool:
@@ -96,6 +105,8 @@ class Objective:
     ) -> Matrix | float:
         """The mean loss, in which each example's is multiplied by its weight."""
         output, targets, are_logits, pad_id, lengths, best = prediction
+        if self.from_logits and are_logits:
+            raise ValueError("this model returns probabilities, so leave from_logits out")
         if weights is not None and lengths is not None:
             weights = list(chain.from_iterable(map(repeat, weights, lengths)))
         if self.loss == "cross_entropy":
@@ -104,8 +115,8 @@ class Objective:
             if self.offsets is not None:
                 output = output + Matrix(self.offsets, output.dtype)
             return nn.cross_entropy(
-                output, targets, from_logits=are_logits, label_smoothing=self.label_smoothing,
-                pad_id=pad_id, weights=weights, overwrite=best is not None,
+                output, targets, from_logits=are_logits or self.from_logits, pad_id=pad_id,
+                label_smoothing=self.label_smoothing, weights=weights, overwrite=best is not None,
             )[0]  # fmt: skip
         output = nn.softmax(output) if are_logits else asmatrix(output)
         if pad_id is not None:
@@ -114,7 +125,10 @@ class Objective:
             weights = weights and [weights[row] for row in rows]
         if not callable(self.loss):
             wanted = _shaped_like(output, targets)
-            each = ELEMENTWISE[self.loss](output, wanted + self.label_smoothing * (0.5 - wanted))
+            if self.has_accuracy and (wanted.min() < 0 or wanted.max() > 1):
+                raise ValueError("binary_cross_entropy needs targets from 0 to 1")
+            loss = _binary_cross_entropy_of_logits if self.from_logits else ELEMENTWISE[self.loss]
+            each = loss(output, wanted + self.label_smoothing * (0.5 - wanted))
             if self.positive_weights is not None:
                 each = each.hadamard(wanted.hadamard(self.positive_weights) + 1 - wanted)
             by_row = each.reshape(len(each), -1)
@@ -133,7 +147,8 @@ class Objective:
             counted = [None if t == prediction.pad_id else t for t in _classes(targets)]
             right = sum(map(operator.eq, best, counted))
         elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
-            sides = (output - 0.5).hadamard(_shaped_like(output, targets) - 0.5).sign()
+            leanings = output if self.from_logits else output - 0.5
+            sides = leanings.hadamard(_shaped_like(output, targets) - 0.5).sign()
             right = sides.maximum(0).mean() * count
         return Metrics(loss * count, right, count)
 

@@ -55,12 +55,14 @@ class Model(Module):
         optimizer: Optimizer,
         *,
         loss: Loss = "cross_entropy",
+        from_logits: bool = False,
         label_smoothing: float = 0.0,
     ) -> float:
         """Forward, loss, backward, step and zero_grad on one batch. Returns the loss."""
         self._check_training()
         try:
-            _, value = self._add_gradients(x, y, Objective(loss, label_smoothing))
+            objective = Objective(loss, label_smoothing, from_logits=from_logits)
+            _, value = self._add_gradients(x, y, objective)
             optimizer.step(self)
         finally:
             self.zero_grad()
@@ -77,6 +79,7 @@ class Model(Module):
         minutes: float | None = None,
         optimizer: Optimizer | str = "adam",
         loss: Loss = "cross_entropy",
+        from_logits: bool = False,
         class_weight: str | Mapping[int, float] | None = None,
         sample_weight: Iterable[float] | None = None,
         callbacks: Iterable[Callback] = (),
@@ -97,6 +100,8 @@ class Model(Module):
         in `class_weight`, a dict or "balanced". After each epoch, each of `callbacks` gets (epoch,
         scores), and one that returns True stops the training.
 
+        With `from_logits`, a cross-entropy takes `forward`'s output as logits, not probabilities.
+
         With `batch_tokens`, a batch is rows of like length that hold about that many ids. Training
         stops after `minutes`, and a decay schedule is hurried to end then too.
 
@@ -113,7 +118,8 @@ class Model(Module):
             check_sizes(epochs=epochs, batch_size=batch_size)
             if batch_tokens is not None:
                 check_sizes(batch_tokens=batch_tokens)
-            stepper, objective = as_optimizer(optimizer), Objective(loss, label_smoothing)
+            stepper = as_optimizer(optimizer)
+            objective = Objective(loss, label_smoothing, from_logits=from_logits)
             x, y = examples_of(x, y)
             if sample_weight is not None:
                 sample_weight = paired_rows(y, sample_weight, ("y", "sample_weight"))[1]
@@ -141,11 +147,12 @@ class Model(Module):
         *,
         batch_size: int = 64,
         loss: Loss = "cross_entropy",
+        from_logits: bool = False,
     ) -> dict[str, float]:
         """The mean "loss" over the targets, and a cross-entropy's "accuracy". Not of padding."""
         check_sizes(batch_size=batch_size)
         x, y = examples_of(x, y)
-        return self._evaluate(RowBatches(x, y, batch_size), loss)
+        return self._evaluate(RowBatches(x, y, batch_size), loss, from_logits)
 
     def predict(self, x: Iterable[Any], *, batch_size: int = 64) -> Matrix:
         """What `forward` gives, without dropout, and a batch at a time."""
@@ -206,8 +213,10 @@ class Model(Module):
         if not self.training:
             raise RuntimeError("a model cannot be trained within inference()")
 
-    def _evaluate(self, batches: Batches, loss: Loss = "cross_entropy") -> dict[str, float]:
-        return evaluate(self, batches, Objective(loss), SingleProcess())
+    def _evaluate(
+        self, batches: Batches, loss: Loss = "cross_entropy", from_logits: bool = False
+    ) -> dict[str, float]:
+        return evaluate(self, batches, Objective(loss, from_logits=from_logits), SingleProcess())
 
     def _check_data(self, x: Column, y: Column, objective: Objective) -> None:
         """Finds before training what would otherwise stop it part of the way through."""
