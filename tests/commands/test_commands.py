@@ -120,3 +120,16 @@ def test_it_answers_each_line_as_it_comes_and_is_quiet_at_a_closed_pipe(folder):
 def test_the_prompt():
     typed = "A = Matrix([[2, 0], [0, 4]])\nA.inv()[1, 1]\n"
     assert subprocess.run(COMMAND, input=typed, capture_output=True, text=True).stdout == "0.25\n"
+
+
+def test_the_prompt_shows_a_mistake_as_one_line():
+    typed = [
+        "A = Matrix(np.ones((2, 2)))", "A.inv()", "A.trac()", "Matirx", "A[0 1]",
+        "try: {}[0]\nexcept KeyError: 1 / 0\n", "print(cos(pi))",
+    ]  # fmt: skip
+    run = subprocess.run(COMMAND, input="\n".join([*typed, ""]), capture_output=True, text=True)
+    singular, attribute, name, syntax, chained = run.stderr.strip().splitlines()
+    assert "singular" in singular
+    assert attribute.endswith("Did you mean: 'trace'?") and name.endswith("Did you mean: 'Matrix'?")
+    assert syntax.startswith("SyntaxError: ") and chained.startswith("ZeroDivisionError: ")
+    assert run.stdout == "-1.0\n"

@@ -8,7 +8,7 @@ import fwmatrix
 from transformer.core import Json
 from transformer.text.terminal import spelled_out
 
-from . import embedding, inference, inspection, training
+from . import embedding, inference, inspection, prompt, training
 from .flags import FLAGS, LABELLED, LOADING, PAIRS, SAMPLING, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
@@ -51,7 +51,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], Json]:
         epilog="With no command, it opens a Python prompt where Matrix is imported.",
     )
     parser.add_argument("--version", action="version", version=f"fwmatrix {fwmatrix.__version__}")
-    parser.set_defaults(command=inspection.prompt)
+    parser.set_defaults(command=prompt.prompt)
     commands = parser.add_subparsers(metavar="COMMAND")
     train = commands.add_parser("train", help="Train a model on a file, and save it.")
     jobs = train.add_subparsers(metavar="JOB", required=True)

@@ -1,8 +1,5 @@
-"""The commands for looking at things: the prompt, view and info."""
+"""The commands for looking at things: view and info."""
 
-import code
-import contextlib
-import sys
 from collections import Counter
 from typing import Any
 
@@ -13,23 +10,6 @@ from transformer.text.terminal import spelled_out
 from .flags import refuse
 from .inputs import source_of
 from .loading import open_task
-
-
-def prompt() -> None:
-    """A Python prompt where the public names of fwmatrix are imported."""
-    names = {name: value for name, value in vars(fwmatrix).items() if not name.startswith("_")}
-    names |= {"fwmatrix": fwmatrix, "transformer": sys.modules["transformer"]}
-    with contextlib.suppress(ImportError):  # Windows edits lines by itself
-        import readline
-        import rlcompleter
-
-        readline.set_completer(rlcompleter.Completer(names).complete)
-        readline.parse_and_bind("tab: complete")
-    sys.ps1, sys.ps2 = (">>> ", "... ") if sys.stdin.isatty() else ("", "")
-    banner = (
-        f"fwmatrix {fwmatrix.__version__}. Try Matrix([[2, 1], [1, 3]]).inv(), or help(Matrix)."
-    )
-    code.interact(banner * sys.stdin.isatty(), local=names, exitmsg="")
 
 
 def view(file: str = "-", fmt: str = "", **options: Any) -> None:
