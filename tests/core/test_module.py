@@ -18,6 +18,7 @@ from transformer import (
     Linear,
     Module,
     Parameter,
+    Sequential,
     Transformer,
     inference,
 )
@@ -169,6 +170,15 @@ def test_repr_nests_the_parts():
         "  part: Holder(norms=...)\n"
         "    norms.0: LayerNorm(3, eps=0.1, dtype='float64')"
     )
+
+
+def test_repr_lists_the_layers_of_a_sequential_once():
+    assert repr(Sequential(LayerNorm(3), "relu", LayerNorm(3))).splitlines() == [
+        "Sequential(...)",
+        "  layers.0: LayerNorm(3)",
+        "  layers.1: Activation('relu')",
+        "  layers.2: LayerNorm(3)",
+    ]
 
 
 def test_inference_nests_ends_and_stays_on_its_thread():

@@ -46,7 +46,10 @@ class Arguments(NamedTuple):
         ]
         required = len(_by_place(kind)) - len(optional) if optional else len(self.args)
         named = dict(zip(optional, self.args[required:], strict=False)) | self.kwargs
-        return [*map(_brief, self.args[:required])] + [
+        placed, variadic = [*map(_brief, self.args[:required])], len(_by_place(kind))
+        if "..." in placed[variadic:]:  # such as a Sequential's layers, which are listed below it
+            placed[variadic:] = ["..."]
+        return placed + [
             f"{name}={_brief(value)}"
             for name, value in named.items()
             if name != "dtype" and value != getattr(declared.get(name), "default", None)
