@@ -1,5 +1,6 @@
 """Choosing the part of a large Matrix to show, without reading the rest."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -29,9 +30,14 @@ def check_size(values: NDArray[Any], most: int, method: str) -> None:
         )
 
 
-def as_stack(values: NDArray[Any]) -> NDArray[Any]:
-    """A view with three axes. A vector is one row."""
-    return values[(None,) * (3 - values.ndim)]
+def stack_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The numbers of matrices, rows and columns. A vector is one row."""
+    return math.prod(shape[:-2]), *(1, *shape)[-2:]
+
+
+def sheet_name(shape: tuple[int, ...], number: int) -> str:
+    """The index of a stack's matrix, such as "[1, 0]". A matrix that is alone has none."""
+    return str([int(i) for i in np.unravel_index(number, shape[:-2])]) if shape[:-2] else ""
 
 
 def ends(length: int, edge: int) -> Places:
@@ -44,13 +50,15 @@ def ends(length: int, edge: int) -> Places:
 def excerpt(
     values: NDArray[Any], places: Sequence[Places], fmt: str, filler: str = ""
 ) -> NDArray[Any]:
-    """The texts of the elements at `places`.
+    """The texts of the elements at `places`, which are along its own axes or its `stack_shape`.
 
     A column of GAP stands for the columns left out, and `filler` for the rows and matrices.
     """
-    texts = spell(values[np.ix_(*([i for i in axis if i is not None] for axis in places))], fmt)
+    shape = values.shape if len(places) == values.ndim else stack_shape(values.shape)
+    kept = np.ix_(*([i for i in axis if i is not None] for axis in places))
+    texts = spell(values.flat[np.ravel_multi_index(kept, shape)], fmt)
     for number, axis in enumerate(places):
         if None in axis:
-            gap = GAP if number == values.ndim - 1 else filler
+            gap = GAP if number == len(places) - 1 else filler
             texts = np.insert(texts, axis.index(None), gap, axis=number)
     return texts

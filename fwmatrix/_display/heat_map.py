@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwmatrix._display.colours import Scale, choose_scale, ink_for
-from fwmatrix._display.excerpt import as_stack, check_size
+from fwmatrix._display.excerpt import check_size, sheet_name, stack_shape
 from fwmatrix._display.labels import Labels, Names, read_labels
 from fwmatrix._display.notebook import mark_as_shown
 from fwmatrix._extras import require
@@ -52,17 +52,17 @@ def plot(
     returns `ax`.
     """
     values = self._shown()
-    stack = as_stack(values)
     if values.size == 0:
         raise ValueError(f"a Matrix of shape {values.shape} has nothing to plot")
     check_size(values, MOST_ELEMENTS, "plot")
+    stack = values.reshape(stack_shape(values.shape))
     if len(stack) > MOST_PANELS:
         raise ValueError(
             f"plot draws at most {MOST_PANELS} matrices, not {len(stack)}; take a slice first"
         )
     headings, row_names, col_names = read_labels(values.shape, stack_labels, row_labels, col_labels)
-    if headings is None and values.ndim == 3:
-        headings = [f"[{i}]" for i in range(len(stack))]
+    if headings is None and values.ndim > 2:
+        headings = [sheet_name(values.shape, i) for i in range(len(stack))]
     if row_names is None and values.ndim == 1:
         row_names = [""]
     row_names, col_names = _shorten(row_names), _shorten(col_names)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from fwmatrix._display.excerpt import stack_shape
+
 Labels: TypeAlias = Iterable[object] | None
 Names: TypeAlias = list[str] | None
 
@@ -13,7 +15,7 @@ def read_labels(
     """The names along each axis of `shape`, taken as a stack; None where none are given."""
     options = {"stack_labels": stack_labels, "row_labels": row_labels, "col_labels": col_labels}
     axes: list[Names] = []
-    for (option, labels), length in zip(options.items(), (1, 1, *shape)[-3:], strict=True):
+    for (option, labels), length in zip(options.items(), stack_shape(shape), strict=True):
         if isinstance(labels, str | bytes) or not isinstance(labels, Iterable | None):
             raise TypeError(f"{option} must be a list of labels, not {labels!r:.60}")
         names = None if labels is None else [printable(label) for label in labels]

@@ -3,7 +3,7 @@
 import re
 
 from fwmatrix._display.cells import spell
-from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
+from fwmatrix._display.excerpt import MOST_WRITTEN, check_size, sheet_name, stack_shape
 from fwmatrix._matrix.matrix import Matrix
 
 MOST_BMATRIX_COLUMNS = 10  # amsmath's MaxMatrixCols
@@ -12,7 +12,8 @@ MOST_BMATRIX_COLUMNS = 10  # amsmath's MaxMatrixCols
 def to_latex(self: Matrix, *, fmt: str = "") -> str:
     r"""Every element, for LaTeX's math mode with amsmath. `fmt` is a format such as ".2f".
 
-    A vector is one row, and a stack is its matrices with commas between them.
+    A vector is one row, and a stack is its matrices with commas between them. With more than
+    three axes, each has its index below it.
 
     >>> from fwmatrix import Matrix
     >>> print(Matrix([[1, 0.5], [2.5e-7, float("inf")]]).to_latex())
@@ -23,7 +24,7 @@ def to_latex(self: Matrix, *, fmt: str = "") -> str:
     """
     values = self._shown()
     check_size(values, MOST_WRITTEN, "to_latex")
-    texts = as_stack(spell(values, fmt))
+    texts = spell(values, fmt).reshape(stack_shape(values.shape))
     if values.size == 0:
         return r"[\;]"  # the brackets of an empty bmatrix cross over
     opening, closing = r"\begin{bmatrix}", r"\end{bmatrix}"
@@ -31,7 +32,13 @@ def to_latex(self: Matrix, *, fmt: str = "") -> str:
         opening = r"\left[\begin{array}{" + "c" * values.shape[-1] + "}"
         closing = r"\end{array}\right]"
     bodies = (" \\\\\n".join(" & ".join(map(_typeset, row)) for row in sheet) for sheet in texts)
-    return ",\\quad\n".join(f"{opening}\n{body}\n{closing}" for body in bodies)
+    sheets = [f"{opening}\n{body}\n{closing}" for body in bodies]
+    if values.ndim > 3:
+        sheets = [
+            rf"\underset{{{sheet_name(values.shape, i)}}}{{{sheet}}}"
+            for i, sheet in enumerate(sheets)
+        ]
+    return ",\\quad\n".join(sheets)
 
 
 def _typeset(text: str) -> str:

@@ -38,7 +38,7 @@ def to_literal(self: Matrix, fmt: str = "") -> str:
     else:
         keywords.insert(0, f"shape={values.shape}")
         for edge in (5, 4, 3, 2):
-            places = list(map(ends, values.shape, (1, 3, edge)[-values.ndim :]))
+            places = list(map(ends, values.shape, (1, 1, 1, 1, 3, edge)[-values.ndim :]))
             texts = excerpt(values, places, fmt)
             if _row_width(align_columns(texts)) <= room:
                 break
@@ -78,5 +78,5 @@ def _nest(cells: NDArray[Any], places: Sequence[Places], indent: int, per_line: 
             GAP if place is None else _nest(part, places[1:], indent + 1, per_line)
             for place, part in zip(places[0], cells, strict=True)
         ]
-    separator = ",\n\n" if cells.ndim == 3 else ",\n"
+    separator = ",\n\n" if cells.ndim > 2 else ",\n"
     return "[" + (separator + " " * indent).join(items) + "]"

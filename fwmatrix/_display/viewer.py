@@ -3,7 +3,7 @@
 import sys
 
 from fwmatrix._display.cells import check_format
-from fwmatrix._display.excerpt import MOST_WRITTEN, as_stack, check_size
+from fwmatrix._display.excerpt import MOST_WRITTEN, check_size, stack_shape
 from fwmatrix._display.html_table import to_html
 from fwmatrix._display.labels import Labels, read_labels
 from fwmatrix._display.notebook import notebook_shell
@@ -41,7 +41,7 @@ def view(
     names = read_labels(values.shape, stack_labels, row_labels, col_labels)
     check_format(fmt)
     if shell := notebook_shell():
-        edges = _notebook_edges(as_stack(values).shape)
+        edges = _notebook_edges(stack_shape(values.shape))
         table = tabulate(values, edges, names, title, fmt)
         # A console that is attached to a kernel shows the text.
         shell.display_pub.publish({"text/html": to_html(table), "text/plain": to_grid(table, 80)})

@@ -18,9 +18,9 @@ def read_npy(file: IO[bytes]) -> NDArray[Any]:
     shape, fortran_order, dtype = _read_header(start)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded")
-    if dtype.kind not in "biuf" or not 1 <= len(shape) <= 3 or min(shape) < 0:
+    if dtype.kind not in "biuf" or not 1 <= len(shape) <= 6 or min(shape) < 0:
         raise ValueError(
-            f"it holds {dtype} of shape {shape}; a Matrix has real numbers on one to three axes"
+            f"it holds {dtype} of shape {shape}; a Matrix has real numbers on one to six axes"
         )
     needed, data = math.prod(shape) * dtype.itemsize, bytearray(start.read())
     while len(data) <= needed and (chunk := file.read(1 << 24)):

@@ -178,10 +178,10 @@ class MatrixFile(Mapping[str, Any]):
 
     def _matrix(self, name: str, rows: slice = slice(None)) -> Matrix:
         dtype, shape = self._entries[name]["dtype"], tuple(self._entries[name]["shape"])
-        if dtype not in _STORED or not 1 <= len(shape) <= 3:
+        if dtype not in _STORED or not 1 <= len(shape) <= 6:
             raise ValueError(
                 f"{name!r} in {self._path} is {dtype} of shape {shape}; a Matrix is read from "
-                "F16, BF16, F32, F64 or integers, on one to three axes"
+                "F16, BF16, F32, F64 or integers, on one to six axes"
             )
         wanted, is_single = range(shape[0])[rows], dtype in ("F16", "BF16", "F32")
         matrix = Matrix.empty(len(wanted), *shape[1:], dtype="float32" if is_single else "float64")

@@ -19,7 +19,7 @@ from fwmatrix._tables.source import Source
 from fwmatrix._tables.streams import count_line_feeds
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
-_SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,2})"?[ \t;,]*$', re.MULTILINE)
+_SHAPE_LINE = re.compile(r'"?# fwmatrix shape ([0-9]+(?: x [0-9]+){0,5})"?[ \t;,]*$', re.MULTILINE)
 _BLOCK = 1 << 16  # characters: enough to hide the cost of a call to NumPy's parser
 _SAMPLE_CELLS = 300
 

@@ -89,7 +89,7 @@ class _Probe(NamedTuple):
         # Along a standard normal direction, the slope is about as large as the gradient is long.
         allowed, passed = rtol * np.linalg.norm(self.gradient * sizes) + noise, 0
         for tried in range(1, DIRECTIONS + 1):
-            step = sizes * np.asarray(Matrix.normal(self.x.shape, seed=generator))
+            step: NDArray[Any] = sizes * np.asarray(Matrix.normal(self.x.shape, seed=generator))
             step = (step + step.swapaxes(-1, -2)) / 2 if self.is_symmetric else step
             passed += self.error(step) <= allowed < np.inf
             if passed > DIRECTIONS // 2:

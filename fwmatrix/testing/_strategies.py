@@ -29,7 +29,7 @@ MODERATE = st.floats(-100, 100).map(lambda x: x if abs(x) >= 1e-3 else 0.0)
 def shapes(
     *, min_dims: int = 1, max_dims: int = 3, min_side: int = 0, max_side: int = 8
 ) -> st.SearchStrategy[tuple[int, ...]]:
-    """Shapes of one to three axes, empty ones included."""
+    """Shapes, empty ones included. A Matrix can have up to six axes, for `max_dims`."""
     sides = st.integers(min_side, max_side)
     return st.lists(sides, min_size=min_dims, max_size=max_dims).map(tuple)
 

@@ -450,3 +450,39 @@ def test_the_docs_page_prints_what_it_says(tmp_path):
 
 def test_latex_groups_digits_by_commas():
     assert "1{,}234{,}567.5" in Matrix([[1234567.5]]).to_latex(fmt="_.1f")
+
+
+# More than three axes
+
+
+@given(matrices(shapes(min_dims=4, max_dims=6, max_side=2)))
+def test_the_repr_of_many_axes_makes_the_matrix_again(M):
+    again = eval(repr(M))
+    assert (again.shape, again.dtype) == (M.shape, M.dtype) and again.allclose(M)
+
+
+@pytest.mark.parametrize("leading", [(2, 3), (2, 1, 3), (1, 2, 3, 1)])
+def test_each_matrix_is_shown_under_its_index(leading, capsys, tmp_path):
+    M = counting(*leading[::-1], 2, 2).transpose(*range(len(leading))[::-1], -2, -1)
+    expected = [(str(list(at)), np.ravel(M[at]).tolist()) for at in np.ndindex(leading)]
+
+    def sheets(text, cell):
+        _, *parts = re.split(r"(\[[\d, ]+\])", text)
+        found = [[float(x) for row in re.findall(cell, part) for x in row] for part in parts[1::2]]
+        return list(zip(parts[::2], found, strict=True))
+
+    M.view()
+    assert sheets(capsys.readouterr().out, r"\d \| +(\d+) +(\d+)") == expected
+    assert sheets(M.to_latex(), r"(\d+) & (\d+)") == expected
+    shown = sheets(M._repr_html_(), r"<td[^>]*> *(\d+)</td><td[^>]*> *(\d+)")
+    assert shown == expected
+    panels = M.plot(tmp_path / "stack.png").axes[:-1]
+    assert [(p.get_title(), p.images[0].get_array().ravel().tolist()) for p in panels] == expected
+    with pytest.raises(ValueError, match="needs 6"):
+        M.view(stack_labels=["a", "b"])
+
+
+def test_only_the_ends_of_six_long_axes_are_read():
+    M = huge(*[300] * 6)
+    assert "shape=(300, 300, 300, 300, 300, 300)" in repr(M) and longest_line(repr(M)) <= 80
+    assert "[299, 299, 299, 299]" in M._repr_html_()

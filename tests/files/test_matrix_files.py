@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fwmatrix import Matrix
+from fwmatrix import Matrix, load_matrices, save_matrices
 from fwmatrix._tables import bulk, numbers
 from fwmatrix.testing import matrices, shapes
 
@@ -456,8 +456,8 @@ def test_npy_never_unpickles(load, tmp_path):
         (npy_header((-1, -1)) + bytes(8), r"shape \(-1, -1\)"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header is cut off"),
         (npy_bytes(np.ones(2, complex)), "complex128"),
-        (npy_bytes(np.ones((1, 1, 1, 1))), "one to three axes"),
-        (npy_bytes(np.float64(1)), "one to three axes"),
+        (npy_bytes(np.ones((1,) * 7)), "one to six axes"),
+        (npy_bytes(np.float64(1)), "one to six axes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -469,3 +469,13 @@ def test_bad_npy(load, content, message):
 def test_text_options_do_not_apply_to_npy(load):
     with pytest.raises(ValueError, match="usecols= is only for text"):
         load(npy_bytes(np.ones((2, 2))), ".npy", usecols=[0])
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 2, 4), (2, 1, 3, 2, 1), (2, 2, 1, 3, 2, 2), (2, 0, 1, 3)])
+def test_many_axes_come_back_from_every_format(shape, tmp_path):
+    M = Matrix.normal(shape[::-1], seed=0).transpose(*range(len(shape))[::-1])
+    for name in ("m.npy", "m.csv", "m.tsv", "m.txt"):
+        M.save(tmp_path / name)
+        assert np.array_equal(Matrix.load(tmp_path / name), M)
+    save_matrices(tmp_path / "m.safetensors", {"m": M})
+    assert np.array_equal(load_matrices(tmp_path / "m.safetensors")["m"], M)

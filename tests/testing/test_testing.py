@@ -256,3 +256,12 @@ def test_a_tuple_is_compared_part_by_part():
 def test_float32_elements_keep_their_bounds(elements, is_allowed, data):
     A = data.draw(matrices(elements=elements, dtype="float32"))
     assert is_allowed(np.asarray(A, np.float64)).all()
+
+
+@given(matrices(shapes(min_dims=4, max_dims=6, min_side=1, max_side=3)))
+def test_many_axes_are_drawn_and_compared(A):
+    other, last = np.array(A), [side - 1 for side in A.shape]
+    assert_close(A, other, ulps=0)
+    other[tuple(last)] += 1
+    with pytest.raises(AssertionError, match=re.escape(f"the worst is at {last}")):
+        assert_close(A, other, ulps=1)

@@ -14,6 +14,8 @@ from transformer import (
     LanguageModel,
     Linear,
     Model,
+    Muon,
+    Parameter,
     RMSNorm,
     Sequential,
 )
@@ -220,3 +222,28 @@ def test_from_logits_is_advised_where_it_helps_and_refused_elsewhere():
         fitted(line(), loss="mse", from_logits=True)
     with pytest.raises(ValueError, match="returns probabilities"):
         Classifier(1, 4, 2, 8, 5, num_classes=2).evaluate([[1]], [0], from_logits=True)
+
+
+class Gains(Model):
+    def __init__(self, shape):
+        super().__init__(dtype="float64")
+        self.gains = Parameter(Matrix.zeros(shape))
+
+    def forward(self, x):
+        return x.hadamard(self.gains.value)
+
+
+@pytest.mark.parametrize("optimizer", [Adam, SGD, Muon])
+@pytest.mark.parametrize("shape", [(2, 3, 2), (2, 1, 3, 2), (1, 2, 1, 3, 2)])
+def test_examples_and_parameters_of_many_axes(shape, optimizer, tmp_path):
+    random = np.random.default_rng(0)
+    x, gains = random.normal(size=(40, *shape)), random.uniform(-1, 1, shape)
+    model = Gains(shape)
+    rate = transformer.LinearDecay(2 if optimizer is SGD else 0.1, 200)
+    fitted(model, x, x * gains, loss="mse", epochs=200, optimizer=optimizer(rate), validation=0.2)
+    assert_close(model.predict(x, batch_size=7), x * gains, atol=0.01)
+    model.save(tmp_path / "gains.safetensors")
+    (loaded := Gains(shape)).load_weights(tmp_path / "gains.safetensors")
+    assert loaded.gains.value == model.gains.value
+    with pytest.raises(ValueError, match="but the targets"):
+        model.evaluate(x, x[..., :1], loss="mse")

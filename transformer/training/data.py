@@ -27,7 +27,7 @@ def plain_rows(rows: Iterable[Any], name: str) -> list[Any]:
 
 
 def holds_floats(rows: Any) -> bool:
-    return getattr(getattr(rows, "dtype", None), "kind", "") == "f" and 1 <= rows.ndim <= 3
+    return getattr(getattr(rows, "dtype", None), "kind", "") == "f" and rows.ndim > 0
 
 
 def matrix_or_rows(rows: Any, name: str) -> Column:

@@ -5,7 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, repeat, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 from fwmatrix import Matrix, asmatrix, nn
@@ -185,6 +185,6 @@ def _classes(targets: Column) -> list[Any]:
 def _shaped_like(output: Matrix, targets: Column) -> Matrix:
     """A vector may stand for a column. Anything else would broadcast into a wrong loss."""
     wanted = asmatrix(targets, output.dtype)
-    if (*output.shape, 1, 1)[:3] != (*wanted.shape, 1, 1)[:3]:
+    if any(a != b for a, b in zip_longest(output.shape, wanted.shape, fillvalue=1)):
         raise ValueError(f"the output has shape {output.shape}, but the targets {wanted.shape}")
     return wanted.reshape(output.shape)
