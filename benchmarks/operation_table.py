@@ -43,6 +43,7 @@ COMPUTING = {
     "A.tolist()": "a.tolist()",
     # Moving elements
     "A.T.copy()": "a.T.copy()",
+    "A.flatten()": "a.flatten()",
     "A.T.reshape(-1)": "a.T.reshape(-1)",
     "A[::2, ::2].copy()": "a[::2, ::2].copy()",
     "A[1, 2]": "a[1, 2]",
@@ -63,6 +64,8 @@ COMPUTING = {
     "A.tril()": "np.tril(a)",
     "fw.concatenate([A, B])": "np.concatenate([a, b])",
     "fw.concatenate([A, B], 1)": "np.concatenate([a, b], 1)",
+    "fw.hstack([A, B])": "np.hstack([a, b])",
+    "fw.vstack([A, B])": "np.vstack([a, b])",
     "fw.stack([A, B])": "np.stack([a, b])",
     "fw.block([[A, B], [B, A]])": "np.block([[a, b], [b, a]])",
     "fw.where(mask, A, B)": "np.where(mask, a, b)",
@@ -102,6 +105,8 @@ COMPUTING = {
     **{f"A.{f}()": f"np.{f}(a)" for f in ("exp", "tanh", "sin", "cos", "sign", "floor", "ceil")},
     **{f"P.{f}()": f"np.{f}(p)" for f in ("log", "log1p", "sqrt")},
     **{f"fw.{f}(P)": f"np.{f}(p)" for f in ("exp", "log", "sqrt", "sin", "cos", "tanh")},
+    **{f"Q.{f}()": f"np.{f}(q)" for f in ("tan", "arcsin", "arccos", "arctan")},
+    "fw.arctan2(A, B)": "np.arctan2(a, b)",
     "A.erf()": "special.erf(a)",
     "A.round()": "a.round()",
     "A.round(2)": "a.round(2)",
@@ -115,7 +120,8 @@ COMPUTING = {
     "A.equal(B)": "a == b",
     "A.isnan()": "np.isnan(a)",
     "A.isfinite()": "np.isfinite(a)",
-    "A == C": "np.array_equal(a, c)",
+    "A == B": "a == b",
+    "bool(A == C)": "np.array_equal(a, c)",
     "A.allclose(C)": "np.allclose(a, c)",
     "9.5 in A": "9.5 in a",
     # Reducing
@@ -131,6 +137,7 @@ COMPUTING = {
     "A.trace()": "a.trace()",
     # Products
     "A * B": "a @ b",
+    "A.dot(B)": "a.dot(b)",
     "A @ b": "a @ b",
     "A.T * B": "a.T @ b",
     "A * B.T": "a @ b.T",
@@ -177,6 +184,11 @@ VIEWING = {
     "A.T": "a.T",
     "A.transpose(1, 0)": "a.transpose(1, 0)",
     "A.reshape(-1)": "a.reshape(-1)",
+    "A.ravel()": "a.ravel()",
+    "A.swapaxes(0, 1)": "a.swapaxes(0, 1)",
+    "A[:1].squeeze()": "a[:1].squeeze()",
+    "A[:1, :1].item()": "a[:1, :1].item()",
+    "tuple(A.split(2))": "tuple(np.split(a, 2))",
     "A.diagonal()": "a.diagonal()",
     "A[1]": "a[1]",
     "A[1:, :2]": "a[1:, :2]",
@@ -200,7 +212,7 @@ NOT_UNIQUE = ("empty", "uniform", "normal", "null_space")
 # Public names with no row: they have no such peer, or a group of speed.py is theirs.
 ELSEWHERE = {
     *("rref", "save", "load", "view", "plot", "to_latex", "load_matrices", "open_matrices"),
-    *("replacing", "replacing_folder"),
+    *("replacing", "replacing_folder", "jacobian", "hessian", "jvp"),
     *("save_matrices", "grad", "value_and_grad", "custom_gradient", "Tape", "Generator", "seed"),
     *("get_num_threads", "set_num_threads", "show_config", "tables", "testing"),
 }

@@ -13,7 +13,15 @@ pytest.importorskip("scipy")
 pytest.importorskip("threadpoolctl")
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
-from operation_table import COMPUTING, ELSEWHERE, FACTORING, VIEWING, operands
+from operation_table import (
+    COMPUTING,
+    ELSEWHERE,
+    FACTORING,
+    FOUR_AXES,
+    VIEWING,
+    operands,
+    stacked_operands,
+)
 from operations import check
 
 ROWS = FACTORING | COMPUTING | VIEWING
@@ -28,3 +36,8 @@ def test_every_public_name_has_a_row():
 def test_both_sides_agree(dtype):
     for ours, theirs in ROWS.items():
         check(ours, theirs, operands(6, dtype))
+
+
+def test_both_sides_agree_on_four_axes():
+    for ours, theirs in FOUR_AXES.items():
+        check(ours, theirs, stacked_operands())

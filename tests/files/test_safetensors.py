@@ -101,7 +101,7 @@ def test_other_damage_is_named(path, damage, cause):
         load_matrices(path)
 
 
-@pytest.mark.parametrize("array", [np.ones(2, "complex64"), np.ones(()), np.ones((1, 1, 1, 1))])
+@pytest.mark.parametrize("array", [np.ones(2, "complex64"), np.ones(()), np.ones((1,) * 7)])
 def test_a_tensor_that_no_matrix_can_hold_is_named(path, array):
     safetensors.numpy.save_file({"odd": array}, path)
     with pytest.raises(ValueError, match=r"'odd' in .* a Matrix is read from F16"):
