@@ -247,3 +247,16 @@ def test_examples_and_parameters_of_many_axes(shape, optimizer, tmp_path):
     assert loaded.gains.value == model.gains.value
     with pytest.raises(ValueError, match="but the targets"):
         model.evaluate(x, x[..., :1], loss="mse")
+
+
+@pytest.mark.parametrize("leading", [(10, 6), (10, 2, 3), (10, 1, 2, 1, 3)])
+def test_an_example_may_have_a_class_for_each_of_many_rows(leading):
+    x, y, weights = X.reshape(*leading, 3), CLASSES.reshape(leading), np.arange(10)
+    nested, flat = line(outputs=2), line(outputs=2)
+    assert_close(
+        fitted(nested, x, y, from_logits=True, sample_weight=weights),
+        fitted(flat, X, CLASSES, from_logits=True, sample_weight=weights.repeat(6)),
+        atol=ROUNDING,
+    )
+    scores = nested.evaluate(x, y, from_logits=True)
+    assert scores == pytest.approx(flat.evaluate(X, CLASSES, from_logits=True))

@@ -112,6 +112,9 @@ class Objective:
         if self.loss == "cross_entropy":
             if isinstance(targets, Matrix):
                 raise TypeError('each target must be an integer; for floats, try loss="mse"')
+            if weights is not None and lengths is None:  # an example may have many rows
+                rows_each = math.prod(asmatrix(output).shape[1:-1])
+                weights = [weight for weight in weights for _ in range(rows_each)]
             if self.offsets is not None:
                 output = output + Matrix(self.offsets, output.dtype)
             return nn.cross_entropy(
@@ -140,11 +143,14 @@ class Objective:
 
     def metrics(self, prediction: Prediction, loss: float) -> Metrics:
         output, targets, right = asmatrix(prediction.output), prediction.targets, 0.0
+        if self.loss == "cross_entropy":
+            while len(targets) and isinstance(targets[0], list):  # down to a class for each row
+                targets = list(chain.from_iterable(targets))
         count = len(targets) - (prediction.pad_id is not None and targets.count(prediction.pad_id))
         if self.loss == "cross_entropy":
             rows = output.reshape(len(targets), output.shape[-1])
             best = prediction.best or rows.argmax(1).tolist()
-            counted = [None if t == prediction.pad_id else t for t in _classes(targets)]
+            counted = [None if t == prediction.pad_id else t for t in targets]
             right = sum(map(operator.eq, best, counted))
         elif self.has_accuracy:  # the share of a row's outputs on their target's side of a half
             leanings = output if self.from_logits else output - 0.5
