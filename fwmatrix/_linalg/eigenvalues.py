@@ -56,7 +56,7 @@ def eigvals(self: Matrix) -> Array:
         _mend(a, values, vectors, epsilon(self))
     if values.imag.any():
         return (values + 0.0).astype(np.result_type(self.dtype, np.complex64))
-    return (values.real + 0.0).astype(self.dtype)
+    return np.asarray(values.real + 0.0, self.dtype)
 
 
 @np.errstate(all="ignore")

@@ -4,25 +4,37 @@ cdef enum:
     FEW_TO_TRANSPOSE = 2048  # elements; more are left in the order that they came in, as by NumPy
 
 
-cdef inline bint widen(Shape* shape, Matrix m, int axes) noexcept:
-    """Broadcasts a shape with m's, along the first so many axes. Returns whether they fit."""
+cdef inline bint widen(Py_ssize_t* lengths, Matrix m, int axes) noexcept:
+    """Broadcasts them with m's, along the first so many axes. Returns whether they fit."""
     cdef Py_ssize_t length
     cdef int axis
-    shape.ndim = max(shape.ndim, m.ndim)
     for axis in range(AXES - m.ndim, axes):
         length = m.layout.shape[axis]
-        if shape.lengths[axis] == 1:
-            shape.lengths[axis] = length
-        elif length != 1 and length != shape.lengths[axis]:
-            return False
+        if length != lengths[axis] and length != 1:
+            if lengths[axis] != 1:
+                return False
+            lengths[axis] = length
     return True
 
 
-cdef inline Shape broadcast(Matrix a, Matrix b, int axes=AXES) except *:
+cdef int misfit(Matrix a, Matrix b) except -1:
+    raise ValueError(f"shapes {a.shape} and {b.shape} cannot be broadcast together")
+
+
+cdef inline Shape broadcast(Matrix a, Matrix b) except *:
     cdef Shape shape = shape_of(a)
-    if not widen(&shape, b, axes):
-        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be broadcast together")
+    shape.ndim = max(a.ndim, b.ndim)
+    if not widen(shape.lengths, b, AXES):
+        misfit(a, b)
     return shape
+
+
+cdef inline Matrix unallocated_for(Matrix a, Matrix b, int axes):
+    """In the shape that they broadcast to, along the first so many axes."""
+    cdef Matrix out = unallocated(max(a.ndim, b.ndim), a.layout.shape)
+    if not widen(out.layout.shape, b, axes):
+        misfit(a, b)
+    return out
 
 
 cdef int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
@@ -42,7 +54,8 @@ cdef Matrix mapped(fw_map_op op, Matrix a, Matrix b):
 
 cdef inline Matrix mapped_with(Rule rule, fw_map_op op, Matrix a, Matrix b):
     """With a gradient rule other than the operation's own, unless it is NULL."""
-    cdef Matrix out = of_shape(broadcast(a, b), a.is_f64 or b.is_f64)
+    cdef Matrix out = unallocated_for(a, b, AXES)
+    allocate_for(out, a.is_f64 or b.is_f64)
     if count(out) > FEW_TO_TRANSPOSE and is_transposed(a, out) and (
         count(b) == 1 or is_transposed(b, out)
     ):
@@ -103,8 +116,10 @@ cdef Matrix divisor(Matrix m):
 
 cdef bint are_close(Matrix a, Matrix b, double rtol, double atol, bint equal_nan) except -1:
     cdef bint is_f64 = a.is_f64 or b.is_f64
-    cdef Shape shape = broadcast(a, b)
-    a, b = [as_stack(stretched(cast(alias(m), is_f64), shape)) for m in (a, b)]
+    cdef Shape shape
+    if not (same_shape(a, b) and a.is_f64 == b.is_f64 and a.is_stack and b.is_stack):
+        shape = broadcast(a, b)
+        a, b = [as_stack(stretched(cast(alias(m), is_f64), shape)) for m in (a, b)]
     if is_f64:
         return elementwise.all_close(a.f64, b.f64, rtol, atol, equal_nan)
     return elementwise.all_close(a.f32, b.f32, rtol, atol, equal_nan)
@@ -134,11 +149,11 @@ cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     if turns and recording_tape() is not None:
         a, b = transposed(a) if turns & TURN_A else a, transposed(b) if turns & TURN_B else b
         turns = 0
-    cdef Shape shape = broadcast(a, b, ROWS)
-    shape.ndim = shape.ndim if shape.ndim > 2 else min(ndim, 2)
-    shape.lengths[ROWS] = cols(a) if turns & TURN_A else rows(a)
-    shape.lengths[COLUMNS] = rows(b) if turns & TURN_B else cols(b)
-    cdef Matrix out = of_shape(shape, a.is_f64 or b.is_f64)
+    cdef Matrix out = unallocated_for(a, b, ROWS)
+    out.layout.ndim = out.layout.ndim if out.layout.ndim > 2 else min(ndim, 2)
+    out.layout.shape[ROWS] = cols(a) if turns & TURN_A else rows(a)
+    out.layout.shape[COLUMNS] = rows(b) if turns & TURN_B else cols(b)
+    allocate_for(out, a.is_f64 or b.is_f64)
     cdef Matrix left = cast(a, out.is_f64), right = cast(b, out.is_f64)
     if sheets(a) > 1 and b.ndim == 2 and not turns & TURN_A and is_contiguous(a):
         multiply_into(as_table(out), as_table(left), right, None, turns)  # which packs b once

@@ -23,17 +23,18 @@ cdef inline bint holds_integers(data) noexcept:
 
 cdef Matrix over(cnp.ndarray array):
     """Of any array of up to six axes. Only one that can_share may reach Python, through `share`."""
-    cdef Matrix m = blank()
-    cdef Shape shape = stack_shape(cnp.PyArray_NDIM(array), 1, 1, 1)
-    cdef int axis, first = AXES - shape.ndim
+    cdef Matrix m = unallocated(cnp.PyArray_NDIM(array), ONES)
+    cdef Layout* layout = &m.layout
+    cdef int axis, first = AXES - layout.ndim
     for axis in range(first, AXES):
-        shape.lengths[axis] = cnp.PyArray_DIM(array, axis - first)
-    check_size(&shape)
-    m.owner, m.layout.data = array, cnp.PyArray_BYTES(array)
-    lay_out(&m.layout, &shape, cnp.PyArray_ITEMSIZE(array))
-    for axis in range(first, AXES if elements_in(&m.layout) else 0):
-        if shape.lengths[axis] != 1:  # or its stride may be anything
-            m.layout.strides[axis] = cnp.PyArray_STRIDE(array, axis - first)
+        layout.shape[axis] = cnp.PyArray_DIM(array, axis - first)
+    cdef Py_ssize_t size = check_size(layout.ndim, layout.shape)
+    m.owner, layout.data = array, cnp.PyArray_BYTES(array)
+    layout.itemsize = cnp.PyArray_ITEMSIZE(array)
+    close_up(layout)
+    for axis in range(first, AXES if size else 0):
+        if layout.shape[axis] != 1:  # or its stride may be anything
+            layout.strides[axis] = cnp.PyArray_STRIDE(array, axis - first)
     describe(m)
     return m
 
@@ -69,7 +70,7 @@ cdef object array_over(Matrix m, bint writable=False):
 
 
 cdef cnp.ndarray new_array(Shape shape, int kind, array_type=np.ndarray):
-    check_size(&shape)
+    check_size(shape.ndim, shape.lengths)
     cdef cnp.npy_intp* lengths = <cnp.npy_intp*>&shape.lengths[AXES - shape.ndim]
     return cnp.PyArray_New(array_type, shape.ndim, lengths, kind, NULL, NULL, 0, 0, None)
 

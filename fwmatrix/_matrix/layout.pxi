@@ -99,7 +99,7 @@ cdef Matrix unrecorded_copy(Matrix m):
 
 
 cdef Matrix copied(Matrix m, bint is_f64):
-    cdef Matrix out = of_shape(shape_of(m), is_f64)
+    cdef Matrix out = with_width(m, cols(m), is_f64)
     copy_elements(out, m)
     if any_tape:
         record(copy_rule, out, (m,))

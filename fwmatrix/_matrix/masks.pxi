@@ -40,7 +40,7 @@ cdef object compared(Matrix m, other, bint asks_equal):
             raise
         return not asks_equal
     cdef Shape shape = shape_of(m)
-    if not widen(&shape, given, AXES):
+    if not widen(shape.lengths, given, AXES):
         return not asks_equal
     cdef cnp.ndarray mask = tested(FW_IS_EQUAL, m, given, Equality)
     cdef char* flags = cnp.PyArray_BYTES(mask)
@@ -123,7 +123,8 @@ def where(condition, x, y):
 cdef Matrix chosen(cnp.ndarray mask, Matrix yes, Matrix no):
     cdef Matrix flags = over(mask)
     cdef Shape shape = broadcast(yes, no)
-    if not widen(&shape, flags, AXES):
+    shape.ndim = max(shape.ndim, flags.ndim)
+    if not widen(shape.lengths, flags, AXES):
         raise ValueError(
             f"a mask of shape {flags.shape} cannot be broadcast with shapes {yes.shape} and "
             f"{no.shape}"

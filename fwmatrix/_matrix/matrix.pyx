@@ -89,7 +89,7 @@ include "../_tape/parameters.pxi"
 
 @cython.final
 @cython.no_gc
-@cython.freelist(32)
+@cython.freelist(2048)  # for a long tape
 cdef class Matrix:
     """Matrix(data, dtype=None)\n--\n
     A vector, a matrix or a stack of matrices on up to six axes, of float32 or float64 numbers.
@@ -110,16 +110,15 @@ cdef class Matrix:
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
         if data is BLANK:
             return
-        cdef Shape shape
         if holds_integers(data) and cnp.PyArray_NDIM(data):  # converted straight into place
-            shape = read_shape(data.shape)
-            allocate_for(self, &shape, dtype is None or names_f64(dtype))
+            self.layout = over(data).layout
+            allocate_for(self, dtype is None or names_f64(dtype))
             cnp.PyArray_CopyInto(array_over(self, True), data)
             return
         cdef bint is_f64 = dtype is not None and names_f64(dtype)
         cdef Matrix source = as_matrix(parse_rows(data) if isinstance(data, str) else data)
-        shape = shape_of(source)
-        allocate_for(self, &shape, source.is_f64 if dtype is None else is_f64)
+        self.layout = source.layout
+        allocate_for(self, source.is_f64 if dtype is None else is_f64)
         copy_elements(self, source)
         if any_tape:
             record(copy_rule, self, (source,))

@@ -3,11 +3,12 @@
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the fields
 cdef tuple ONLY_BLANK = (BLANK,)
+cdef Py_ssize_t[AXES] ONES = [1, 1, 1, 1, 1, 1]
 
-# Acquiring a memoryview costs more than a small product. So one of each dtype is acquired here,
-# and every Matrix holds a copy of it, pointed at its own memory.
-cdef float[:, :, :] FLOAT32_VIEW = np.empty((1, 1, 1), FLOAT32)
-cdef double[:, :, :] FLOAT64_VIEW = np.empty((1, 1, 1), FLOAT64)
+# Acquiring a memoryview costs more than a small product, and so does counting its users. So a
+# Matrix's are slices of None, which are not counted, pointed at memory that the Matrix keeps alive.
+cdef float[:, :, :] FLOAT32_VIEW = None
+cdef double[:, :, :] FLOAT64_VIEW = None
 
 
 cdef inline Matrix blank():
@@ -53,16 +54,19 @@ cdef bint merge_leading_axes(const Layout* layout, Grid* grid) noexcept:
 
 cdef inline void lay_out(Layout* layout, const Shape* shape, Py_ssize_t itemsize) noexcept:
     """Contiguously. It leaves `data` alone."""
-    cdef Py_ssize_t stride = itemsize
-    cdef int axis
     layout.itemsize, layout.ndim = itemsize, shape.ndim
     memcpy(layout.shape, shape.lengths, sizeof(layout.shape))
-    for axis in range(COLUMNS, ROWS - 1, -1):
-        layout.strides[axis] = stride
-        stride *= max(shape.lengths[axis], 1)
-    for axis in range(SHEETS, AXES - 1 - max(shape.ndim, 3), -1):
-        layout.strides[axis] = stride
-        stride *= max(shape.lengths[axis], 1)
+    close_up(layout)
+
+
+cdef inline void close_up(Layout* layout) noexcept:
+    """Gives it contiguous strides."""
+    cdef int axis
+    layout.strides[COLUMNS] = layout.itemsize
+    layout.strides[ROWS] = layout.itemsize * max(layout.shape[COLUMNS], 1)
+    layout.strides[SHEETS] = layout.strides[ROWS] * max(layout.shape[ROWS], 1)
+    for axis in range(SHEETS - 1, AXES - 1 - layout.ndim, -1):
+        layout.strides[axis] = layout.strides[axis + 1] * max(layout.shape[axis + 1], 1)
 
 
 cdef inline Py_ssize_t elements_in(const Layout* layout) noexcept:
@@ -78,26 +82,28 @@ cdef inline tuple as_tuple(Shape shape):
     return tuple([shape.lengths[axis] for axis in range(AXES - shape.ndim, AXES)])
 
 
-cdef inline Py_ssize_t check_size(const Shape* shape) except -1:
-    """Returns its number of elements. No size or offset can then overflow, even with an axis of
+cdef inline Py_ssize_t check_size(int ndim, const Py_ssize_t* lengths) except -1:
+    """Returns the number of elements. No size or offset can then overflow, even with an axis of
     length 0 left out."""
-    cdef const Py_ssize_t* n = shape.lengths
-    if shape.ndim <= 2 and <size_t>(n[ROWS] | n[COLUMNS]) < 1 << 29:
-        return n[ROWS] * n[COLUMNS]
-    return checked_size(shape)
+    if ndim <= 2 and <size_t>(lengths[ROWS] | lengths[COLUMNS]) < 1 << 29:
+        return lengths[ROWS] * lengths[COLUMNS]
+    return checked_size(ndim, lengths)
 
 
-cdef Py_ssize_t checked_size(const Shape* shape) except -1:
+cdef Py_ssize_t checked_size(int ndim, const Py_ssize_t* lengths) except -1:
     cdef double reach = 1
     cdef size_t size = 1
+    cdef bint is_negative = False
     cdef int axis
-    for axis in range(AXES - shape.ndim, AXES):
-        if shape.lengths[axis] < 0:
-            raise ValueError(f"the shape {as_tuple(shape[0])} has a negative length")
-        reach, size = reach * max(shape.lengths[axis], 1), size * shape.lengths[axis]
-    if reach > 2.0 ** 59:
-        raise ValueError(f"a Matrix of shape {as_tuple(shape[0])} is too large")
-    return size
+    for axis in range(AXES - ndim, AXES):
+        is_negative |= lengths[axis] < 0
+        reach, size = reach * max(lengths[axis], 1), size * lengths[axis]
+    if not is_negative and reach <= 2.0 ** 59:
+        return size
+    shape = tuple([lengths[axis] for axis in range(AXES - ndim, AXES)])
+    if is_negative:
+        raise ValueError(f"the shape {shape} has a negative length")
+    raise ValueError(f"a Matrix of shape {shape} is too large")
 
 
 cdef int check_few_if_empty(Matrix m) except -1:
@@ -110,47 +116,64 @@ cdef int check_few_if_empty(Matrix m) except -1:
     return 0
 
 
-cdef inline int allocate_for(Matrix m, const Shape* shape, bint is_f64) except -1:
-    cdef Py_ssize_t itemsize = 8 if is_f64 else 4, size = check_size(shape) * itemsize
-    lay_out(&m.layout, shape, itemsize)
+cdef inline Matrix unallocated(int ndim, const Py_ssize_t* lengths):
+    """Its layout's shape can still be changed."""
+    cdef Matrix m = blank()
+    m.layout.ndim = ndim
+    memcpy(m.layout.shape, lengths, sizeof(m.layout.shape))
+    return m
+
+
+cdef inline int allocate_for(Matrix m, bint is_f64) except -1:
+    """For its layout's shape. The memory is contiguous, and not initialised."""
+    m.layout.itemsize = 8 if is_f64 else 4
+    cdef Py_ssize_t size = check_size(m.layout.ndim, m.layout.shape) * m.layout.itemsize
+    close_up(&m.layout)
     m.layout.data = allocate(size)
     if m.layout.data == NULL:
-        raise MemoryError(
-            f"no memory for a Matrix of shape {as_tuple(shape[0])}: {size / 1e9:.3g} GB"
-        )
+        shape = as_tuple(shape_of(m))
+        raise MemoryError(f"no memory for a Matrix of shape {shape}: {size / 1e9:.3g} GB")
     describe(m)
     return 0
 
 
 cdef Matrix of_shape(Shape shape, bint is_f64):
-    """Contiguous, and not initialised."""
-    cdef Matrix m = blank()
-    allocate_for(m, &shape, is_f64)
+    cdef Matrix m = unallocated(shape.ndim, shape.lengths)
+    allocate_for(m, is_f64)
     return m
 
 
 cdef Matrix new_matrix(int ndim, Py_ssize_t sheets, Py_ssize_t rows, Py_ssize_t cols, bint is_f64):
-    """The same, for up to three axes."""
+    """For up to three axes."""
     if ndim > 3:
         raise ValueError(f"this operation takes up to three axes, not {ndim}")
-    return of_shape(stack_shape(ndim, sheets, rows, cols), is_f64)
+    cdef Matrix m = unallocated(ndim, ONES)
+    m.layout.shape[SHEETS], m.layout.shape[ROWS], m.layout.shape[COLUMNS] = sheets, rows, cols
+    allocate_for(m, is_f64)
+    return m
 
 
 cdef Matrix like(Matrix m):
-    return of_shape(shape_of(m), m.is_f64)
+    return with_width(m, cols(m), m.is_f64)
 
 
 cdef Matrix with_width(Matrix m, Py_ssize_t width, bint is_f64):
     """A new Matrix whose shape is m's, but for the last axis."""
-    cdef Shape shape = shape_of(m)
-    shape.lengths[COLUMNS] = width
-    return of_shape(shape, is_f64)
+    cdef Matrix new = unallocated(m.ndim, m.layout.shape)
+    new.layout.shape[COLUMNS] = width
+    allocate_for(new, is_f64)
+    return new
+
+
+cdef inline Matrix undescribed_view(Matrix m, const Layout* layout):
+    cdef Matrix view = blank()
+    view.owner, view.is_view, view.read_only = root_of(m), True, m.read_only
+    memcpy(&view.layout, layout, sizeof(Layout))
+    return view
 
 
 cdef Matrix view_of(Matrix m, const Layout* layout):
-    cdef Matrix view = blank()
-    view.owner, view.is_view, view.read_only = root_of(m), True, m.read_only
-    view.layout = layout[0]
+    cdef Matrix view = undescribed_view(m, layout)
     describe(view)
     return view
 

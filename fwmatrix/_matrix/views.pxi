@@ -42,10 +42,11 @@ cdef inline void swap_axes(Layout* layout, int i, int j) noexcept:
 
 
 cdef Matrix swapped(Matrix m, int i, int j):
-    cdef Layout layout = m.layout
-    swap_axes(&layout, i, j)
-    layout.ndim = max(layout.ndim, AXES - min(i, j))
-    return view_of(m, &layout)
+    cdef Matrix view = undescribed_view(m, &m.layout)
+    swap_axes(&view.layout, i, j)
+    view.layout.ndim = max(m.ndim, AXES - min(i, j))
+    describe(view)
+    return view
 
 
 cdef Matrix transposed(Matrix m):
@@ -156,7 +157,7 @@ cdef Matrix reshaped(Matrix m, Shape given):
             break
     cdef bint may_fit = 0 <= size_of(shape) <= 2.0 * count(m)
     if may_fit:
-        check_size(&shape)
+        check_size(shape.ndim, shape.lengths)
         lay_out(&layout, &shape, layout.itemsize)
     if not may_fit or elements_in(&layout) != count(m):
         raise ValueError(f"cannot reshape {m.shape} into {as_tuple(given)}")

@@ -83,7 +83,7 @@ cdef object private_result(leaf):
     if isinstance(leaf, (float, np.floating)):
         return scalar(leaf, True)
     if is_float_array(leaf):
-        return unrecorded_copy(as_constant(leaf, "a custom result")) if leaf.ndim else scalar(leaf, True)
+        return unrecorded_copy(as_constant(leaf, "a result")) if leaf.ndim else scalar(leaf, True)
     return leaf
 
 

@@ -12,7 +12,7 @@
 
 @cython.final
 @cython.no_gc
-@cython.freelist(64)
+@cython.freelist(2048)
 cdef class Tag:
     """What tapes know of a root."""
 
@@ -25,7 +25,7 @@ cdef class Graph:
 
 @cython.final
 @cython.no_gc
-@cython.freelist(64)
+@cython.freelist(2048)
 cdef class Saved:
     """A value that a rule will read. It is copied before a write, or if one would go unseen."""
 
@@ -35,7 +35,7 @@ cdef class Saved:
 
 @cython.final
 @cython.no_gc
-@cython.freelist(64)
+@cython.freelist(2048)
 cdef class Step:
     """A recorded operation, and the gradient of its result so far."""
 

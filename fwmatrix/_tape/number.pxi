@@ -131,6 +131,11 @@ cdef inline object plain(value):
     return (<Number>value).value if type(value) is Number else value
 
 
+cdef inline object key_of(number):
+    """`id`, without the call."""
+    return <size_t><PyObject*>number
+
+
 cdef object as_number(Matrix m):
     """What Python gets for a result with no axes."""
     cdef double value = read(m.grid.data, m.grid.itemsize)
@@ -140,14 +145,14 @@ cdef object as_number(Matrix m):
         return value
     cdef Number number = Number.__new__(Number)
     number.value = value
-    tape.numbers[id(number)] = number, copied(m, True) if m.is_view else cast(m, True)
+    tape.numbers[key_of(number)] = number, copied(m, True) if m.is_view else cast(m, True)
     return number
 
 
 cdef Matrix matrix_of(number):
     """A real number as a float64 Matrix with no axes, which is recorded if the number is."""
     for tape in reversed(open_tapes) if type(number) is Number else ():
-        if (entry := (<Tape>tape).numbers.get(id(number))) is not None:
+        if (entry := (<Tape>tape).numbers.get(key_of(number))) is not None:
             return entry[1]
     return scalar(plain(number), True)
 

@@ -81,7 +81,7 @@ cdef class Tape:
             )
         value = result(m)
         if type(value) is Number:
-            self.numbers[id(value)] = value, matrix_of(value)
+            self.numbers[key_of(value)] = value, matrix_of(value)
         return value
 
     def follows(self, value):
@@ -139,7 +139,7 @@ cdef class Tape:
         """None for a number that this tape did not record."""
         if type(value) is Matrix:
             return value
-        entry = self.numbers.get(id(value))
+        entry = self.numbers.get(key_of(value))
         return None if entry is None else entry[1]
 
     cdef Step operand_for(self, Matrix m):

@@ -2,7 +2,7 @@
 
 from fwmatrix._kernels.gate cimport gate, gate_backward
 from fwmatrix._matrix.matrix cimport (
-    Matrix, Step, any_tape, as_matrix, cols, count, like, mapped, record, rows, with_rows,
+    Matrix, Step, any_tape, as_matrix, cols, count, like, mapped, record, with_rows,
     with_width
 )
 from fwmatrix._runtime.core cimport (

@@ -9,7 +9,7 @@ from fwmatrix._kernels.grid cimport read, write
 from fwmatrix._matrix.indices cimport check_index, new_indices, read_indices, read_starts
 from fwmatrix._matrix.matrix cimport (
     COLUMNS, Shape, Step, any_tape, as_constant, as_matrix, as_table, cols, contiguous, input_shape,
-    new_matrix, of_shape, record, rows, sheets, transposed, with_rows
+    new_matrix, of_shape, record, rows, sheets, with_rows
 )
 from fwmatrix.nn._packed cimport PackedWeight, as_weights
 from fwmatrix.nn.checks cimport wrong_gradient
