@@ -43,15 +43,19 @@ cdef int multiply(
     """
     cdef Job job
     cdef double[TINY_TERMS] rows_of_b
-    cdef Py_ssize_t m = a.shape[2 if turns & TURN_A else 1], k = a.shape[1 if turns & TURN_A else 2]
-    cdef Py_ssize_t n = b.shape[1 if turns & TURN_B else 2]
-    cdef Plane right = plane_as(b, turns & TURN_B)
-    if right.col != sizeof(floating) and b.shape[0] == 1 and is_tiny(m, n, k):
-        right = by_rows(k, n, right, <floating*>rows_of_b)
+    cdef Product* p = &job.product
     job.ops, job.sheets, job.depth_parts = table_for(sizeof(floating)), out.shape[0], 1
     job.product = plain_product(
-        m, n, k, plane_as(a, turns & TURN_A), right, plane_as(out, turns & TURN_OUT)
+        a.shape[1], b.shape[2], a.shape[2], plane_in(a), plane_in(b), plane_in(out)
     )
+    if turns & TURN_A:
+        p.m, p.k, p.a = a.shape[2], a.shape[1], turned_plane(a)
+    if turns & TURN_B:
+        p.n, p.b = b.shape[1], turned_plane(b)
+    if turns & TURN_OUT:
+        p.c = turned_plane(out)
+    if p.b.col != sizeof(floating) and b.shape[0] == 1 and is_tiny(p.m, p.n, p.k):
+        p.b = by_rows(p.k, p.n, p.b, <floating*>rows_of_b)
     if add:
         job.product.addend = plane_in(addend)
     job.a_sheet = a.strides[0] if a.shape[0] > 1 else 0
@@ -60,11 +64,10 @@ cdef int multiply(
     return start(&job)
 
 
-cdef inline Plane plane_as(floating[:, :, :] x, bint is_turned) noexcept nogil:
-    """`plane_in`, of x or of its transpose."""
-    cdef int rows = 2 if is_turned else 1, cols = 3 - rows
-    cdef Py_ssize_t col = <Py_ssize_t>sizeof(floating) if x.shape[cols] == 1 else x.strides[cols]
-    return Plane(x._data, 0 if x.shape[rows] == 1 else x.strides[rows], col)
+cdef inline Plane turned_plane(floating[:, :, :] x) noexcept nogil:
+    """`plane_in` of its transpose."""
+    cdef Py_ssize_t col = <Py_ssize_t>sizeof(floating) if x.shape[1] == 1 else x.strides[1]
+    return Plane(x._data, 0 if x.shape[2] == 1 else x.strides[2], col)
 
 
 cdef inline Plane by_rows(Py_ssize_t rows, Py_ssize_t cols, Plane x, floating* out) noexcept nogil:

@@ -79,7 +79,7 @@ cdef bint holds_booleans(data) except -1:
     """Whether it is a mask in any form, such as a list, a DataFrame or a tensor."""
     if type(data) is list or type(data) is tuple:
         for _ in range(AXES):
-            data = data[0] if type(data) in (list, tuple) and data else data
+            data = data[0] if isinstance(data, (list, tuple)) and data else data
         return type(data) is bool or type(data) is np.bool_ or is_mask(data)
     if not cnp.PyArray_Check(data) and not stands_for_matrix(data):
         data = real_array(data)
@@ -88,7 +88,9 @@ cdef bint holds_booleans(data) except -1:
 
 cdef Matrix as_factor(other, Matrix partner):
     """`as_operand`, for `*`."""
-    if type(other) not in (Matrix, float, int, Number) and holds_booleans(other):
+    if type(other) is Matrix:
+        return <Matrix>other
+    if type(other) is not float and not is_real(other) and holds_booleans(other):
         raise TypeError(
             "* is the matrix product, which is seldom meant with a mask: A.hadamard(mask) or "
             "fwmatrix.where(mask, A, 0) applies it, and A @ mask is the product"
