@@ -1,12 +1,15 @@
 """NumPy's names for what takes a few of Matrix's own operations. Importing adds the methods."""
 
+import numbers
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import SupportsIndex
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from fwmatrix._matrix.convert import OnTheTypeAlone
 from fwmatrix._matrix.matrix import Matrix, add_methods, asmatrix, concatenate, stack
 from fwmatrix.typing import MatrixLike
 
@@ -27,12 +30,12 @@ def split(self: Matrix, sections: SupportsIndex | Sequence[int], axis: int = 0) 
 
 def dot(self: Matrix, other: MatrixLike | float) -> Matrix | float:
     """`A @ B`, or for a number, A times it."""
-    if getattr(other, "ndim", 0) == 0 and not isinstance(other, Sequence):
+    if _is_number(other):
         return self.hadamard(other)
-    other = asmatrix(other)
-    if self.ndim > 1 and other.ndim > 2:
+    factor = other if isinstance(other, np.ndarray) else asmatrix(other)  # it may be complex
+    if self.ndim > 1 and factor.ndim > 2:
         raise ValueError("for a stack, NumPy's dot is not the product of each matrix; use A @ B")
-    return self @ other
+    return self @ factor
 
 
 def ravel(self: Matrix) -> Matrix:
@@ -82,10 +85,14 @@ def vstack(matrices: Iterable[MatrixLike | float]) -> Matrix:
     return concatenate([_at_least(part, 2) for part in matrices])
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
+
+
 def _at_least(part: MatrixLike | float, ndim: int) -> Matrix:
-    is_number = getattr(part, "ndim", 0) == 0 and not isinstance(part, Sequence)
-    matrix = stack([part]) if is_number else asmatrix(part)
+    matrix = stack([part]) if _is_number(part) else asmatrix(part)
     return matrix[None] if matrix.ndim < ndim else matrix
 
 
 add_methods(split, dot, ravel, flatten, squeeze, item, abs=absolute, __round__=rounded)
+add_methods(__array_ufunc__=OnTheTypeAlone(vars(Matrix)["__array_ufunc__"]))

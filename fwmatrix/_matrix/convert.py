@@ -1,12 +1,25 @@
 """Between the user's data and NumPy arrays of real numbers."""
 
 import numbers
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+class OnTheTypeAlone:
+    """For `__array_ufunc__`: the method on the type, and None on an instance.
+
+    NumPy's ufuncs look on the type. A masked array's operators look on the instance, and work
+    element by element unless they find None there.
+    """
+
+    def __init__(self, method: Callable[..., object]) -> None:
+        self.method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object] | None:
+        return self.method if instance is None else None
 
 
 def real_array(data: Any) -> NDArray[Any]:
@@ -44,7 +57,7 @@ def parse_rows(text: str) -> list[list[float]]:
     """The matrix in "1 2; 3 4", "[1, 2; 3, 4]", or the same with a line for each row."""
     body = text.strip()
     body = body[1:-1] if body.startswith("[") and body.endswith("]") else body
-    lines = [line for line in re.split("[;\n]", body) if line.strip()]
+    lines = [line for line in body.replace(";", "\n").splitlines() if line.strip()]
     separator = "," if "," in body else None
     try:
         if lines:

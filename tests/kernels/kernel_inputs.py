@@ -12,7 +12,8 @@ SPECIALS = (np.nan, np.inf, -np.inf)
 # A vector has up to 16 lanes, and the reductions take four vectors at a time.
 WIDTHS = st.integers(1, 35) | st.sampled_from([63, 64, 65, 130])
 LEADING = st.lists(st.sampled_from([2, 1, 3, 7, 0]), max_size=2).map(tuple)
-SHAPES = st.builds(lambda leading, width: (*leading, width), LEADING, WIDTHS)
+MANY = st.sampled_from([(2, 1, 3), (2, 3, 2), (2, 0, 2), (3, 1, 2, 2), (2, 2, 1, 2, 2)])
+SHAPES = st.builds(lambda leading, width: (*leading, width), LEADING | LEADING | MANY, WIDTHS)
 LENGTHS = st.lists(st.integers(0, 9), max_size=4)
 
 

@@ -30,6 +30,9 @@ SHAPES = [
     (16,),
     (4, 12),
     (2, 4, 4),
+    (2, 2, 4, 4),
+    (2, 1, 2, 1, 4, 4),
+    (2, 0, 2, 4),
     (0, 4),
     (4, 0),
     (0,),
@@ -93,7 +96,7 @@ OPERATORS = [
     getattr(operator, prefix + name)
     for name in ("add", "sub", "mul", "matmul", "truediv", "pow")
     for prefix in ("", "i")
-] + [getattr(operator, name) for name in ("eq", "lt", "ge", "contains")]
+] + [getattr(operator, name) for name in ("eq", "ne", "lt", "ge", "contains")]
 OPERATORS += [operator.getitem, operator.setitem, operator.delitem]
 FUNCTIONS = {
     f"{owner.__name__}.{name}": member
@@ -101,7 +104,7 @@ FUNCTIONS = {
     for name in getattr(owner, "__all__", dir(owner))
     if callable(member := getattr(owner, name))
     and not name.startswith("_")
-    and type(member).__name__ != "function"  # written in Python
+    and (type(member).__name__ != "function" or member.__module__ == "fwmatrix._spellings")
     and name not in ("seed", "set_num_threads", "PackedWeight")
 } | {f"operator.{function.__name__}": function for function in OPERATORS}
 
@@ -130,7 +133,7 @@ def test_foreign_objects_in_every_position():
 def test_the_worst_outcome_is_an_exception(name):
     owner, _, own = name.rpartition(".")
     valid = f"Matrix.__{own}__" if owner == "operator" else name
-    if valid not in valid_calls.REFUSED:
+    if valid not in valid_calls.REFUSED and not inspect.isfunction(FUNCTIONS[name]):
         use(valid_calls.attempt(valid))
     call_with_awkward_values(name)
 
@@ -142,6 +145,8 @@ def call_with_awkward_values(name, data):
     for i, parameter in enumerate(inspect.signature(function).parameters.values()):
         # Mostly plausible, so that the call gets past its first check; and often an alias.
         likely = arrays() if parameter.name in MATRIX_NAMES else ANYTHING
+        if parameter.name == "matrices":
+            likely = st.lists(arrays(), max_size=3)
         if parameter.name == "steps":
             likely = st.lists(STEPS, max_size=3)
         choices = [likely] * 6 + [ANYTHING, *[st.sampled_from(args)] * bool(args)]
@@ -149,7 +154,7 @@ def call_with_awkward_values(name, data):
         if i == 0 and (parameter.name == "self" or name.startswith("operator")):
             value = Generator(0) if name.startswith("Generator") else Matrix(data.draw(arrays()))
         if parameter.kind == parameter.VAR_POSITIONAL:
-            args += data.draw(st.lists(INTEGERS, max_size=4))
+            args += data.draw(st.lists(INTEGERS, max_size=7))
         elif parameter.default is parameter.empty:
             args.append(value)
         elif data.draw(st.booleans()):

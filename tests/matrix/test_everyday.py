@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from numpy_oracle import ANY_FLOAT, WHOLE, any_matrix, assert_same, broadcastable
+from numpy_oracle import ANY_FLOAT, WHOLE, any_matrix, any_shape, assert_array, assert_same, broadcastable
 
 import fwmatrix
 from fwmatrix import Matrix, nn
-from fwmatrix.testing import LAYOUTS, assert_close, matrices, shapes, with_layout
+from fwmatrix.testing import LAYOUTS, assert_close, matrices, with_layout
 
 pytestmark = [
     pytest.mark.usefixtures("simd_level"),
@@ -20,12 +20,7 @@ pytestmark = [
 ]
 
 COMPARISONS = [operator.gt, operator.ge, operator.lt, operator.le]
-TABLES = matrices(shapes(min_dims=2, max_side=5), elements=WHOLE)
-
-
-def assert_array(actual, expected):
-    assert type(actual) is np.ndarray
-    np.testing.assert_array_equal(actual, expected, strict=True)
+TABLES = any_matrix(min_dims=2)
 
 
 def axis_of(A, data):
@@ -65,17 +60,6 @@ def test_past_every_tile_and_run(shape, layout):
         assert_same(A.take(places, axis), a.take(places, axis))
         assert_same(A.cumsum(axis), a.cumsum(axis))
         assert_same(A.topk(3, axis).values, np.flip(np.sort(a, axis), axis).take(range(3), axis))
-
-
-def test_numpys_habits_warn_and_name_what_to_use():
-    A = Matrix([[1, 2], [3, 4]])
-    for compare, expected in [(lambda: A == 1, False), (lambda: np.float32(1) != A, True)]:
-        with pytest.warns(RuntimeWarning, match=r"A\.equal") as caught:
-            assert compare() is expected
-        assert caught[0].filename == __file__
-    for product in (lambda: A * (A > 2), lambda: (A > 2) * A, lambda: A.copy().__imul__(A > 2)):
-        with pytest.warns(RuntimeWarning, match="hadamard.*where"):
-            product()
 
 
 @pytest.mark.filterwarnings("error")
@@ -183,7 +167,7 @@ def test_a_diagonal_is_a_view_that_cannot_be_written():
 def test_transpose(A):
     a = np.asarray(A)
     assert_same(A.transpose(), a.transpose())
-    for order in itertools.permutations(range(-1, A.ndim - 1)):
+    for order in list(itertools.permutations(range(-1, A.ndim - 1)))[:: 1 if A.ndim < 4 else 23]:
         assert_same(A.transpose(*order), a.transpose(order))
         assert np.asarray(A.transpose(order)).ctypes.data == a.ctypes.data or not a.size
 
@@ -220,14 +204,14 @@ def test_eye(n, m, k):
     assert_same(Matrix.eye(n, m, k), np.eye(n, m, k))
 
 
-@given(shapes(max_dims=2, max_side=4), st.data())
+@given(any_shape(max_dims=5), st.data())
 def test_stack(shape, data):
     parts = data.draw(st.lists(matrices(shape), min_size=1, max_size=3))
     axis = data.draw(st.integers(-len(shape) - 1, len(shape)))
     assert_same(fwmatrix.stack(iter(parts), axis), np.stack([np.array(p) for p in parts], axis))
 
 
-@given(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.sampled_from([(), (2,)]), st.data())
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.sampled_from([(), (2,), (2, 1, 3)]), st.data())
 def test_block(sides, stacked, data):
     rows = [[data.draw(matrices((*stacked, m, n))) for n in sides[2:]] for m in sides[:2]]
     assert_same(fwmatrix.block(rows), np.block([[np.array(part) for part in row] for row in rows]))
@@ -263,7 +247,7 @@ def test_kron(A, B):
         ("Matrix.linspace(0, 1, -1)", ValueError, "negative"),
         ("stack([])", ValueError, "nothing to stack"),
         ("stack([A, A[0]])", ValueError, r"\(2, 2\) and \(2,\)"),
-        ("stack([A[None]])", ValueError, "at most three axes"),
+        ("stack([A[None, None, None, None]])", ValueError, "at most six axes"),
         ("block([[A, A[0]]])", ValueError, "does not line up"),
         ("block([[A, A], [A]])", ValueError, "row 1 of the blocks is 2 wide, but row 0 is 4"),
         ("block([[A], A])", ValueError, "must be a list"),

@@ -71,8 +71,8 @@ def test_a_list_of_indices_copies_and_can_be_assigned_to():
     A[[1]] += [10, 20]
     A[[1, 0]] = A
     assert_same(A, np.float32([[13, 24], [1, 2]]))
-    with pytest.raises(ValueError, match="three axes"):
-        A[np.zeros((1, 1, 1), int)]
+    with pytest.raises(ValueError, match="six axes"):
+        A[np.zeros((1,) * 6, int)]
 
 
 def test_chained_indices_and_rows_are_views():
@@ -96,7 +96,7 @@ def test_chained_indices_and_rows_are_views():
         (2**70, IndexError, "index-sized"),
         ((0, 0, 0), IndexError, "too many"),
         ((..., ...), IndexError, "only one"),
-        ((None, None), IndexError, "three axes"),
+        ((None,) * 5, IndexError, "six axes"),
         (slice(None, None, 0), ValueError, "zero"),
         (slice(0.5), TypeError, "integers"),
         (1.0, TypeError, "float"),
@@ -143,9 +143,9 @@ def test_reshape_is_a_view_whenever_numpys_is(layout, shape):
         assert np.shares_memory(reshaped, A) == np.shares_memory(expected, A)
 
 
-@pytest.mark.parametrize("shape", [(5,), (5, -1), (-1, -1), (-2, -12), (0, -1), (1, 2, 3, 4)])
+@pytest.mark.parametrize("shape", [(5,), (5, -1), (-1, -1), (-2, -12), (0, -1), (1,) * 6 + (24,)])
 def test_bad_reshapes(shape):
-    with pytest.raises(ValueError, match=r"cannot reshape|three axes"):
+    with pytest.raises(ValueError, match=r"cannot reshape|six axes"):
         Matrix(STACK).reshape(shape)
 
 

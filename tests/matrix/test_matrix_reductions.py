@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on
 
 def every_reduction(ndim):
     subsets = [c for n in range(ndim + 1) for c in itertools.combinations(range(ndim), n)]
-    for axis in (None, *range(-ndim, ndim), *subsets):
+    for axis in (None, *range(-ndim, ndim), *subsets[:: 1 + len(subsets) // 9]):
         yield {"axis": axis}
         yield {"axis": axis, "keepdims": True}
 
@@ -40,8 +40,8 @@ def test_extremes(A):
 )
 def test_the_first_extreme_or_nan_is_located(A):
     for axis in (None, *range(-A.ndim, A.ndim)):
-        assert A.argmax(axis) == np.asarray(A).argmax(axis).tolist()
-        assert A.argmin(axis) == np.asarray(A).argmin(axis).tolist()
+        np.testing.assert_array_equal(A.argmax(axis), np.asarray(A).argmax(axis), strict=True)
+        np.testing.assert_array_equal(A.argmin(axis), np.asarray(A).argmin(axis), strict=True)
     assert type(A.argmax()) is int
 
 
@@ -75,7 +75,7 @@ def test_empty_axes():
     assert_same(A.mean(axis=0), np.full(3, np.nan))
     assert_same(A.var(), np.nan)
     assert_same(A.max(axis=1), np.zeros(0))
-    assert A.argmax(axis=1) == []
+    assert A.argmax(axis=1).shape == (0,)
     for reduce in (A.max, A.min, A.argmax, A.argmin):
         for axis in (None, 0):
             with pytest.raises(ValueError, match="empty"):

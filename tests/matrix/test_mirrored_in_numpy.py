@@ -11,7 +11,7 @@ from numpy_oracle import WHOLE, assert_same, keys
 from fwmatrix import Matrix
 
 # Few shapes, so that operands often fit each other and freed blocks are soon used again.
-SHAPES = st.sampled_from([(3, 3), (2, 3, 3), (3,), (3, 18)])
+SHAPES = st.sampled_from([(3, 3), (2, 3, 3), (3,), (3, 18), (2, 1, 2, 3, 3)])
 DTYPES = st.sampled_from(["float64", "float32"])
 
 
@@ -60,6 +60,12 @@ class Mirror(RuleBasedStateMachine):
     def transpose(self, data):
         A, a = self.pick(data, lambda a: a.ndim > 1)
         self.pairs.append((A.T, a.mT))
+
+    @rule(data=st.data())
+    def permute(self, data):
+        A, a = self.pick(data)
+        order = data.draw(st.permutations(range(a.ndim)))
+        self.pairs.append((A.transpose(order), a.transpose(order)))
 
     @rule(data=st.data())
     def flatten(self, data):

@@ -155,3 +155,32 @@ def test_matplotlib():
     assert [line.get_ydata().tolist() for line in axes.plot(A)] == A.T.tolist()
     assert axes.scatter(A[:, 0], A[:, 1]).get_offsets().tolist() == VALUES
     assert axes.hist(A[0], bins=2)[0].tolist() == [1, 1]
+
+
+def test_masks_of_other_libraries_are_no_factors(pd, torch):
+    A = Matrix(VALUES)
+    for mask in (pd.DataFrame(VALUES) > 2, torch.tensor(VALUES) > 2):
+        with pytest.raises(TypeError, match="hadamard"):
+            A * mask
+        assert A.hadamard(mask).tolist() == [[4, 0], [0, 3]]
+
+
+def test_equality_and_ufuncs_beside_pandas(pd):
+    frame, A = pd.DataFrame(VALUES), Matrix(VALUES)
+    assert np.mean(frame[0] == Matrix([4, 0])) == np.mean(Matrix([4, 0]) == frame[0]) == 0.5
+    assert frame[A[:, 0] == 2].to_numpy().tolist() == [[2, 3]]
+    assert np.maximum(A.T, frame).to_numpy().tolist() == [[4, 2], [2, 3]]
+
+
+def test_a_masked_array_on_the_left_is_never_element_wise():
+    A, a = Matrix(VALUES), np.array(VALUES)
+    assert (np.ma.array(a) * A).tolist() == (a @ a).tolist()
+    with pytest.raises(ValueError, match="masked"):
+        np.ma.array(a, mask=a > 3) * A
+
+
+def test_scipys_ufuncs_and_solvers():
+    special, optimize = pytest.importorskip("scipy.special"), pytest.importorskip("scipy.optimize")
+    A = Matrix(VALUES)
+    assert_close(special.erf(A), A.erf())
+    assert_close(optimize.least_squares(lambda x: A @ x - [6, 8], [0, 0]).x, [1, 2], rtol=1e-6)

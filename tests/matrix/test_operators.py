@@ -94,7 +94,7 @@ def test_a_number_promotes_as_in_numpy(dtype, number):
 def test_an_array_promotes_as_in_numpy(code):
     a, other = np.float32([[0.5, 2], [3, 4]]), np.eye(2).astype(code)
     assert_same(Matrix(a) - other, a - other)
-    assert_same(Matrix(a) * other, a @ other)
+    assert_same(Matrix(a) @ other, a @ other)
 
 
 def test_a_fraction_is_a_number(A):
@@ -104,7 +104,7 @@ def test_a_fraction_is_a_number(A):
 @st.composite
 def factors(draw):
     pairs = mutually_broadcastable_shapes(
-        signature=np.matmul.signature, max_dims=1, min_side=0, max_side=5
+        signature=np.matmul.signature, max_dims=4, min_side=0, max_side=3
     )
     return [draw(matrices(shape, elements=WHOLE)) for shape in draw(pairs).input_shapes]
 
@@ -153,7 +153,7 @@ def test_matrix_power(A):
         ("A /= A", TypeError, r"A\.divide\(B\)"),
         ("A / [1, 2]", TypeError, r"A\.divide\(B\)"),
         ("1 / A", TypeError, r"power\(-1\)"),
-        ("np.eye(2) / A", TypeError, r"A\.divide\(B\)"),
+        ("np.float64(1) / A", TypeError, r"A\.divide\(B\)"),
         ("A ** 0.5", TypeError, r"A\.power\(p\)"),
         ("A ** A", TypeError, r"A\.power\(p\)"),
         ("A ** np.inf", TypeError, "needs an integer"),
@@ -162,7 +162,7 @@ def test_matrix_power(A):
         ("2 ** A", TypeError, "unsupported"),
         ("v * v", TypeError, "v @ w.*hadamard"),
         ("v *= v", TypeError, "v @ w.*hadamard"),
-        ("np.ones(2) * v", TypeError, "v @ w.*hadamard"),
+        ("np.ones(2) * v", TypeError, "array @ A.*hadamard"),
         ("v.T", ValueError, "reshape"),
         ("A @ 2", TypeError, r"use \*"),
         ("wide * A", ValueError, r"\(2, 3\) and \(2, 2\)"),
@@ -221,13 +221,13 @@ def test_adding_float64_into_float32_rounds_once():
     assert A[0] == 1 + 2**-23
 
 
-def test_equality_is_one_bool(A):
+def test_equality_as_a_condition_is_about_the_shape_and_every_element(A):
     for equal in (A.copy(), A.astype("float32"), A.tolist(), np.array(A)):
-        assert (equal == A) is True
-        assert A.__ne__(equal) is False
+        assert equal == A
+        assert not bool(equal != A)
     for other in (A.T, A.reshape(1, 2, 2), A[0], 1, None, "A", [[1, 2], [3]], [1j], [10**400]):
-        assert (other == A) is False
-        assert (other != A) is True
+        assert not bool(other == A)
+        assert other != A
     assert Matrix([[1, 1]]) != Matrix.ones(2, 2)
     assert Matrix.zeros(0, 2) != Matrix.zeros(0, 3)
     assert Matrix([np.nan]) != Matrix([np.nan])
@@ -252,7 +252,6 @@ def test_one_element_converts_to_a_number():
 def test_numpy_on_the_left(A):
     a, swap = np.array(A), np.array([[0, 1], [1, 0]])
     assert_same(np.float32(2) * A, 2 * a)
-    assert_same(swap * A, swap @ a)
     assert_same(swap @ A, swap @ a)
     assert_same(np.ma.array(swap) * A, swap @ a)
     assert_same(swap + A, swap + a)

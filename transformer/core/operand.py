@@ -2,15 +2,16 @@
 
 import operator
 from collections.abc import Callable
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, TypeVar
 
 from fwmatrix import Matrix
 from fwmatrix.typing import Array, DTypeLike
 
-Operator: TypeAlias = Callable[["Operand", object], Matrix]
+Result = TypeVar("Result")
+Operator: TypeAlias = Callable[["Operand", object], Result]
 
 
-def _on_both_sides(operation: Callable[..., Matrix]) -> tuple[Operator, Operator]:
+def _on_both_sides(operation: Callable[..., Result]) -> tuple[Operator[Result], Operator[Result]]:
     return (
         lambda self, other: operation(self.__matrix__(), other),
         lambda self, other: operation(other, self.__matrix__()),
@@ -31,6 +32,20 @@ class Operand:
     __matmul__, __rmatmul__ = _on_both_sides(operator.matmul)
     __truediv__, __rtruediv__ = _on_both_sides(operator.truediv)
     __pow__, __rpow__ = _on_both_sides(operator.pow)
+    __lt__, __gt__ = _on_both_sides(operator.lt)
+    __le__, __ge__ = _on_both_sides(operator.le)
+
+    def __eq__(self, other: object) -> "bool | Array":  # type: ignore[override]
+        """A mask. But two operands are equal only if they are one, so lists and sets find them."""
+        return self is other if isinstance(other, Operand) else self.__matrix__() == other
+
+    def __ne__(self, other: object) -> "bool | Array":  # type: ignore[override]
+        return self is not other if isinstance(other, Operand) else self.__matrix__() != other
+
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> Matrix:
+        return +self.__matrix__()
 
     def __neg__(self) -> Matrix:
         return -self.__matrix__()
