@@ -11,7 +11,20 @@ from fwmatrix.testing import assert_close
 from transformer import SGD, Model, Parameter
 
 VALUES = [[0.5, -0.25], [0.75, 0.125]]
-NAMES = {**vars(fwmatrix), "np": np, "A": Matrix([[1, 2], [3, 5]]), "a": np.eye(2) + 1}
+
+
+@fwmatrix.custom_gradient
+def cube(x):
+    return x.power(3), lambda d: 3 * d.hadamard(x.power(2))
+
+
+NAMES = {
+    "cube": cube,
+    **vars(fwmatrix),
+    "np": np,
+    "A": Matrix([[1, 2], [3, 5]]),
+    "a": np.eye(2) + 1,
+}
 EXPRESSIONS = [
     *(f"{left} {op} {right}" for op in "+-*@" for left, right in ["Aw", "wA", "ww", "wa"]),
     *("a + w", "a - w", "a @ w", "[1, 2] * w", "2 * w", "np.float64(2) * w", "1 - w", "w / 2"),
@@ -21,6 +34,7 @@ EXPRESSIONS = [
     *("Matrix(w)", "Matrix([w, w])", "A.copy().__iadd__(w)", "nn.softmax(w)", "nn.gelu(w)"),
     *("nn.linear(A, w)", "nn.linear(w, A)", "nn.embedding(w, [1, 1])", "nn.mean_pool(w)"),
     *("nn.layer_norm(w, A[0], A[1])", "nn.dropout(w, 0.5, seed=0)[0]"),
+    *("w + detach(w)", "where(w, w, 0)", "(w + 0).sum() * w", "w / (w + 0).sum()", "cube(w)"),
 ]
 
 
@@ -66,7 +80,7 @@ def test_a_packed_weight_is_read_and_stays_packed(precision):
     parameter = Parameter._holding(packed)
     assert NAMES["A"] * parameter == NAMES["A"] * packed.unpack()
     assert parameter + 1 == packed.unpack() + 1
-    assert parameter.stored is packed
+    assert type(parameter.stored) is nn.PackedWeight
 
 
 class Line(Model):

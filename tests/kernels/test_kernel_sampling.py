@@ -71,14 +71,14 @@ def test_seeds_and_extreme_settings(dtype):
     assert nn.sample(x, seed=1) == nn.sample(x, seed=1) != nn.sample(x, seed=2)
     assert nn.sample(x, seed=shared) != nn.sample(x, seed=shared)
     for options in ({"temperature": 1e-300}, {"top_k": 1}, {"top_p": 1e-300}):
-        assert nn.sample(x, **options) == x.argmax(axis=1)
+        assert nn.sample(x, **options) == x.argmax(axis=1).tolist()
     assert set(nn.sample([[-np.inf, 0, 9]] * 50, temperature=1e300, seed=0)) == {1, 2}
 
 
 def test_greedy_takes_the_first_of_the_best_and_draws_no_number(dtype):
     x, shared = normal((50, 33), dtype), Generator(0)
     assert nn.sample(np.array([[0, 2, 2], [-np.inf, -9, -9]], dtype), temperature=0) == [1, 1]
-    assert nn.sample(x, temperature=0, seed=shared) == x.argmax(axis=1)
+    assert nn.sample(x, temperature=0, seed=shared) == x.argmax(axis=1).tolist()
     assert nn.sample(x, seed=shared) == nn.sample(x, seed=Generator(0))
     with pytest.raises(FloatingPointError, match="only -inf"):
         nn.sample(np.full((1, 40), -np.inf, dtype), temperature=0)

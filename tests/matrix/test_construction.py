@@ -98,11 +98,11 @@ def test_copies_are_equal_and_apart(A):
         (np.ones(2, "datetime64[s]"), TypeError, "datetime64"),
         ([1.5, np.timedelta64(1, "s")], TypeError, "timedelta64"),
         (np.ma.array([1, 2], mask=[0, 1]), ValueError, "masked"),
-        (np.ones((1, 1, 1, 2)), ValueError, r"one to three axes.*\(1, 1, 1, 2\)"),
+        (np.ones((1,) * 6 + (2,)), ValueError, r"one to six axes.*1, 1, 2\)"),
         ([10**400], OverflowError, "too large"),
         (3, TypeError, "not the number 3"),
         (None, TypeError, "None"),
-        ("12", TypeError, "str"),
+        (["12"], TypeError, "str"),
         ({1, 2}, TypeError, "set"),
     ],
 )
@@ -184,8 +184,8 @@ def test_identity_and_diag():
 @pytest.mark.parametrize(
     ("shape", "error", "message"),
     [
-        ((), ValueError, "one to three axes"),
-        ((1, 1, 1, 1), ValueError, "one to three axes"),
+        ((), ValueError, "one to six axes"),
+        ((1,) * 7, ValueError, "one to six axes"),
         ((2, -1), ValueError, "negative"),
         ((-(2**13), -(2**13)), ValueError, "negative"),
         ((2.0, 2), TypeError, "integers"),

@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from numpy_oracle import ANY_FLOAT, WHOLE, any_matrix, any_shape, assert_array, assert_same, broadcastable
+from numpy_oracle import (
+    ANY_FLOAT,
+    WHOLE,
+    any_matrix,
+    any_shape,
+    assert_array,
+    assert_same,
+    broadcastable,
+)
 
 import fwmatrix
 from fwmatrix import Matrix, nn
@@ -75,9 +83,10 @@ def test_the_intended_spellings_do_not_warn():
 def test_where(pair, data):
     (A, B), (a, b) = pair, map(np.asarray, pair)
     mask = mask_for(data.draw(st.sampled_from([a.shape, b.shape, ()])), data)
+    listed = mask.tolist() if mask.size and mask.ndim else mask
     assert_same(fwmatrix.where(mask, A, B), np.where(mask, a, b))
     assert_same(fwmatrix.where(mask, 0.1, B), np.where(mask, 0.1, b))
-    assert_same(fwmatrix.where(mask.tolist() if mask.size else mask, A, 0), np.where(mask, a, 0))
+    assert_same(fwmatrix.where(listed, A, 0), np.where(mask, a, 0))
     assert_same(fwmatrix.where(A, 1, 2), np.where(a, 1.0, 2.0))
 
 
@@ -211,7 +220,11 @@ def test_stack(shape, data):
     assert_same(fwmatrix.stack(iter(parts), axis), np.stack([np.array(p) for p in parts], axis))
 
 
-@given(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.sampled_from([(), (2,), (2, 1, 3)]), st.data())
+@given(
+    st.lists(st.integers(0, 3), min_size=4, max_size=4),
+    st.sampled_from([(), (2,), (2, 1, 3)]),
+    st.data(),
+)
 def test_block(sides, stacked, data):
     rows = [[data.draw(matrices((*stacked, m, n))) for n in sides[2:]] for m in sides[:2]]
     assert_same(fwmatrix.block(rows), np.block([[np.array(part) for part in row] for row in rows]))

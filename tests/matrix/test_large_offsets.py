@@ -46,7 +46,7 @@ def test_arithmetic(huge, step):
     for axis in (None, 0, 1):
         assert_same(A.sum(axis), a.sum(axis))
         assert_same(A.max(axis), a.max(axis))
-        assert A.argmin(axis) == a.argmin(axis).tolist()
+        np.testing.assert_array_equal(A.argmin(axis), a.argmin(axis), strict=True)
     A += A[::-1]
     np.testing.assert_array_equal(huge[::step, -70:], a + a[::-1])
 
@@ -59,7 +59,6 @@ def test_arithmetic(huge, step):
         Matrix.trace,
         Matrix.tolist,
         concatenate,
-        lambda z: z.argmax(2),
         nn.mean_pool,
     ],
 )
@@ -67,4 +66,5 @@ def test_empty_and_huge_is_refused_at_once(call):
     empty = Matrix.zeros(2**31, 0, 4)
     with pytest.raises(ValueError, match="empty"):
         call(empty)
+    assert empty.argmax(2).shape == (2**31, 0)
     assert concatenate([empty, empty], axis=2).shape == (2**31, 0, 8)

@@ -52,7 +52,7 @@ def test_what_is_made_from_an_equality_is_a_plain_mask(A):
 
 
 def test_lists_of_matrices_compare_and_search(A):
-    assert [A, A.T] == [A.copy(), A.T]
+    assert [A.copy(), A.T] == [A, A.T]
     assert [A[0], Matrix.ones(3), A.T, A.copy()].index(A) == 3
 
 
@@ -114,7 +114,7 @@ def test_ufuncs_follow_numpys_rules(A):
 
 def test_equality_with_complex_or_masked_numbers_is_never_one_false(A):
     a = np.array(A)
-    assert np.mean(A == a + np.diag([1j, 0])) == 0.75
+    assert np.mean(operator.eq(A, a + np.diag([1j, 0]))) == 0.75
     with pytest.raises(ValueError, match="masked"):
         operator.eq(A, np.ma.array(a, mask=a > 3))
 
@@ -127,7 +127,14 @@ def test_rows_without_their_list(rows):
 
 @pytest.mark.parametrize(
     "text",
-    ["1 2; 3 -4", "[1, 2; 3, -4]", "1,2;3,-4;", "\n 1\t2\r\n 3 -4e0\n", "1 2\r3 -4", "1. 2 ; +3 -4"],
+    [
+        "1 2; 3 -4",
+        "[1, 2; 3, -4]",
+        "1,2;3,-4;",
+        "\n 1\t2\r\n 3 -4e0\n",
+        "1 2\r3 -4",
+        "1. 2 ; +3 -4",
+    ],
 )
 def test_a_matrix_from_text(text):
     assert_same(Matrix(text), np.array([[1.0, 2], [3, -4]]))
