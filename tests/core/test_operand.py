@@ -14,12 +14,12 @@ VALUES = [[0.5, -0.25], [0.75, 0.125]]
 
 
 @fwmatrix.custom_gradient
-def cube(x):
-    return x.power(3), lambda d: 3 * d.hadamard(x.power(2))
+def sine(x):
+    return fwmatrix.sin(x), lambda d: d.hadamard(fwmatrix.cos(x))
 
 
 NAMES = {
-    "cube": cube,
+    "sine": sine,
     **vars(fwmatrix),
     "np": np,
     "A": Matrix([[1, 2], [3, 5]]),
@@ -34,7 +34,7 @@ EXPRESSIONS = [
     *("Matrix(w)", "Matrix([w, w])", "A.copy().__iadd__(w)", "nn.softmax(w)", "nn.gelu(w)"),
     *("nn.linear(A, w)", "nn.linear(w, A)", "nn.embedding(w, [1, 1])", "nn.mean_pool(w)"),
     *("nn.layer_norm(w, A[0], A[1])", "nn.dropout(w, 0.5, seed=0)[0]"),
-    *("w + detach(w)", "where(w, w, 0)", "(w + 0).sum() * w", "w / (w + 0).sum()", "cube(w)"),
+    *("w + detach(w)", "where(w, w, 0)", "(w + 0).sum() * w", "w / (w + 0).sum()", "sine(w)"),
 ]
 
 

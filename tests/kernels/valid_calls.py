@@ -144,6 +144,8 @@ CALLS = {name: (function, cls) for name, function, cls in compiled()}
 def parameters(name):
     """Operators and classes do not state theirs."""
     function, cls = CALLS[name]
+    if name.endswith(".__del__"):
+        return inspect.signature(lambda self: 0).parameters
     try:
         return inspect.signature(function).parameters
     except ValueError:
