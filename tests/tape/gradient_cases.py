@@ -15,6 +15,8 @@ torch, F = Lazy("torch"), Lazy("torch.nn.functional")
 
 LENGTHS = [3, 0, 2]
 IDS = [4, 0, 4, 2, 1]
+REPEATS = [2, 0, 2, 2]
+NESTED_IDS = np.arange(12).reshape(2, 1, 2, 3) % 5
 ALLOWED = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 1, 1]], bool)
 ANGLES = nn.sinusoidal_positions(5, 4, base=100)
 
@@ -29,6 +31,10 @@ def definite(*shape):
         return a @ a.mT + np.eye(shape[-1])
 
     return make
+
+
+def within_one(*shape):
+    return lambda rng: rng.uniform(-0.9, 0.9, shape)
 
 
 def exactly(values):
@@ -104,6 +110,20 @@ def written(key):
     return write
 
 
+def last_write_stays(a, b):
+    """PyTorch leaves open which of two writes to one place stays, and gives both a gradient."""
+    a = a * 1
+    for row, values in zip(REPEATS, b, strict=True):
+        a[row] = values
+    return a
+
+
+def added_at_repeats(a, b):
+    a = a * 1
+    a[REPEATS] += b
+    return a
+
+
 def added_to_a_view(a, b):
     a = a * 1
     view = a[1:, ::-1] if isinstance(a, Matrix) else None
@@ -153,6 +173,16 @@ CASES = {
         name: same(lambda a, name=name: getattr(a, name)(), positive(3, 4))
         for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "log1p")
     },
+    **{
+        name: same(lambda a, name=name: getattr(a, name)(), within_one(3, 4))
+        for name in ("tan", "arcsin", "arccos", "arctan")
+    },
+    "arctan2": (fw.arctan2, torch.arctan2, (3, 4), (4,)),
+    "arctan2 of numbers": (
+        lambda a: (fw.arctan2(a[0], a[1]), fw.arctan2(a, a[2])),
+        lambda a: (a[0].arctan2(a[1]), a.arctan2(a[2])),
+        (3,),
+    ),
     "steps": (
         lambda a: tuple(a.hadamard(b) for b in (a.floor(), a.ceil(), a.round(), a.round(1))),
         lambda a: tuple(a * b for b in (a.floor(), a.ceil(), a.round(), a.round(decimals=1))),
@@ -210,6 +240,10 @@ CASES = {
     },
     "prod": same(lambda a: (a.prod(), a.prod(0), a.prod(2)), (2, 3, 2)),
     "prod with zeros": same(lambda a: a.prod(1), exactly([[0, 2, 3], [0, 0, 3], [1, 2, 3]])),
+    "prod of all, with zeros": same(
+        lambda a: (a.prod(), a[0].prod(), a[1:].prod(), a.prod(0)),
+        exactly([[0, 2, 3], [4, 0, 3], [1, 2, 3]]),
+    ),
     "cumsum": (
         lambda a: (a.cumsum(), a.cumsum(0), a.cumsum(-1)),
         lambda a: (a.flatten().cumsum(0), a.cumsum(0), a.cumsum(-1)),
@@ -268,6 +302,18 @@ CASES = {
         (2, 3),
         (2, 3),
     ),
+    "split": (
+        lambda a: (*a.split(2, axis=-1), *a.split([1, 2])),
+        lambda a: (*a.chunk(2, -1), *a.tensor_split([1, 2])),
+        (3, 4),
+    ),
+    "swapaxes": same(lambda a: (a.swapaxes(0, 2), a.swapaxes(-1, 1).reshape(2, 12)), (2, 3, 4)),
+    "hstack and vstack": (
+        lambda a, v: (fw.hstack([a, a]), fw.hstack([v, v[0]]), fw.vstack([a, v])),
+        lambda a, v: (torch.hstack([a, a]), torch.hstack([v, v[0]]), torch.vstack([a, v])),
+        (2, 3),
+        (3,),
+    ),
     "block": (
         lambda a, b: fw.block([[a, b], [b.T, a[0, 0]]]),
         lambda a, b: torch.cat([torch.cat([a, b], 1), torch.cat([b.T, a[:1, :1]], 1)]),
@@ -286,6 +332,19 @@ CASES = {
     ),
     "write": same(written(np.s_[1:, :2]), (3, 4), (2,)),
     "scatter": same(written(([0, 2], [1, 3])), (3, 4), (2,)),
+    "scatter with repeats": (written(REPEATS), last_write_stays, (3, 2), (4, 2)),
+    "scatter of one row, with repeats": (
+        written(REPEATS),
+        lambda a, b: last_write_stays(a, b.expand(4, 2)),
+        (3, 2),
+        (2,),
+    ),
+    "add at repeats": (
+        added_at_repeats,
+        lambda a, b: last_write_stays(a, a[REPEATS] + b),
+        (3, 2),
+        (4, 2),
+    ),
     "add to a view": same(added_to_a_view, (3, 4), (4,)),
     # Numbers
     "numbers": same(
@@ -308,6 +367,14 @@ CASES = {
             positive(2),
         )
         for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")
+    },
+    **{
+        f"{name} of a number": (
+            lambda a, name=name: getattr(fw, name)(a[0]) * getattr(fw, name)(a),
+            lambda a, name=name: getattr(torch, name)(a[0]) * getattr(torch, name)(a),
+            within_one(2),
+        )
+        for name in ("tan", "arcsin", "arccos", "arctan")
     },
     # Linear algebra
     **{
@@ -535,4 +602,106 @@ CASES = {
         (2, 2),
         (2, 2),
     ),
+    # Four to six axes
+    "broadcasting on six axes": (
+        lambda a, b: (a + b, a.hadamard(b), a.maximum(b), fw.where(a > b, a, b)),
+        lambda a, b: (a + b, a * b, a.maximum(b), a.where(a > b, b)),
+        (2, 1, 2, 1, 1, 2),
+        (2, 1, 2, 2, 1),
+    ),
+    **{
+        f"product of {a} and {b}": same(lambda a, b: a @ b, a, b)
+        for a, b in [
+            ((2, 2, 2, 3), (2, 2, 3, 2)),
+            ((2, 1, 2, 3), (3, 3, 2)),
+            ((2, 2, 2, 3), (3, 2)),
+            ((2, 3), (2, 1, 2, 3, 2)),
+            ((2, 2, 2, 3), (3,)),
+            ((3,), (2, 2, 3, 2)),
+            ((2, 1, 2, 1, 2, 3), (2, 1, 2, 3, 1)),
+        ]
+    },
+    "product of swapped heads": (
+        lambda a: a.swapaxes(1, 2) * a.swapaxes(1, 2).T,
+        lambda a: a.swapaxes(1, 2) @ a.swapaxes(1, 2).mT,
+        (2, 3, 2, 2),
+    ),
+    **{
+        f"reductions of six axes over {axis}": (
+            lambda a, axis=axis: (
+                *(a.sum(axis), a.mean(axis, keepdims=True), a.max(axis), a.var(axis)),
+                a.std(axis),
+            ),
+            lambda a, axis=axis: (
+                *(a.sum(axis), a.mean(axis, keepdim=True), a.amax(axis), a.var(axis, correction=0)),
+                a.std(axis, correction=0),
+            ),
+            (2, 2, 1, 3, 2, 2),
+        )
+        for axis in [0, 3, (1, 4), (0, 3, 5)]
+    },
+    "running along five axes": (
+        lambda a: (a.prod(1), a.cumsum(0), a.cumsum(2), a.sort(1), nn.softmax(a, 1)),
+        lambda a: (a.prod(1), a.cumsum(0), a.cumsum(2), a.sort(1).values, a.softmax(1)),
+        (2, 3, 2, 1, 2),
+    ),
+    "indexing five axes": same(
+        lambda a: (a[1], a[:, ::2, None], a[..., 1, :], a[:, [2, 0, 2]], a[[1, 1], :, [0, 1]]),
+        (2, 3, 2, 2, 2),
+    ),
+    "views of five axes": (
+        lambda a: (a.transpose(3, 0, 4, 1, 2).reshape(4, 6), a.take([1, 1], 0), a.tril()),
+        lambda a: (a.permute(3, 0, 4, 1, 2).reshape(4, 6), a[[1, 1]], a.tril()),
+        (2, 3, 1, 2, 2),
+    ),
+    "write to five axes": same(written(np.s_[:, 1:, :, 0]), (2, 3, 2, 2, 2), (2, 1, 2)),
+    "scatter to four axes": same(written(np.s_[:, [2, 0]]), (2, 3, 2, 2), (2, 1, 2)),
+    "joins of four axes": (
+        lambda a, b: (*(fw.concatenate([a, b], i) for i in (0, 1, 3)), fw.stack([a, b], 1)),
+        lambda a, b: (*(torch.cat([a, b], i) for i in (0, 1, 3)), torch.stack([a, b], 1)),
+        (2, 2, 1, 2),
+        (2, 2, 1, 2),
+    ),
+    "linear on five axes": (
+        lambda x, w, b: nn.linear(x.swapaxes(0, 2), w, b, activation="gelu"),
+        lambda x, w, b: F.gelu(x.swapaxes(0, 2) @ w + b),
+        (2, 1, 2, 2, 3),
+        (3, 2),
+        (2,),
+    ),
+    "norms on four axes": (
+        lambda x, g, b: (nn.layer_norm(x.swapaxes(0, 1), g, b), nn.rms_norm(x, g)),
+        lambda x, g, b: (F.layer_norm(x.swapaxes(0, 1), (3,), g, b), F.rms_norm(x, (3,), g, 1e-5)),
+        (2, 2, 2, 3),
+        (3,),
+        (3,),
+    ),
+    "softmax and gated on six axes": (
+        lambda x: (nn.softmax(x), nn.gated(x.swapaxes(0, 2))),
+        lambda x: (x.softmax(-1), (F.silu(x[..., :2]) * x[..., 2:]).swapaxes(0, 2)),
+        (2, 1, 2, 1, 2, 4),
+    ),
+    "dropout on four axes": (
+        lambda x: nn.dropout(x, 0.4, seed=3)[0],
+        lambda x: x * kept_by_dropout((2, 2, 2, 3)),
+        (2, 2, 2, 3),
+    ),
+    "rotary on four axes": (
+        lambda x: nn.rotary(x, ANGLES, 1),
+        lambda x: rotary(x, 1),
+        (2, 2, 5, 4),
+    ),
+    "embedding of four axes": (
+        lambda w: nn.embedding(w, NESTED_IDS),
+        lambda w: w[torch.tensor(NESTED_IDS)],
+        (6, 2),
+    ),
+    "cross_entropy on five axes": (
+        lambda x: nn.cross_entropy(x, NESTED_IDS, from_logits=True)[0],
+        lambda x: F.cross_entropy(x.reshape(-1, 5), torch.tensor(NESTED_IDS).flatten()),
+        (2, 1, 2, 3, 5),
+    ),
 }
+
+# The cases that have no second derivative, with the name by which they say so.
+FUSED = {name: layer for name in CASES for layer in ("attention", "lstm") if layer in name}
