@@ -9,6 +9,7 @@ from fwmatrix._linalg.operands import as_array, as_result, check_symmetric
 from fwmatrix._matrix.matrix import Matrix, differentiable
 
 
+@differentiable(gradients.qr)
 def qr(self: Matrix, mode: Literal["reduced", "complete", "r"] = "reduced") -> Any:
     """(Q, R), where Q has orthonormal columns, R is upper triangular and Q * R is A.
 
@@ -24,8 +25,11 @@ def svd(self: Matrix, *, full_matrices: bool = False, compute_uv: bool = True) -
 
     `full_matrices=True` makes U and Vh square, and `compute_uv=False` gives S alone.
     """
-    if not compute_uv:
-        return singular_values(self)
+    return _factors(self, full_matrices) if compute_uv else singular_values(self)
+
+
+@differentiable(gradients.svd)
+def _factors(self: Matrix, full_matrices: bool) -> Any:
     return as_result(np.linalg.svd(as_array(self, "svd"), full_matrices), self.dtype)
 
 

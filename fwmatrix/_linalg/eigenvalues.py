@@ -7,6 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg.operands import as_array, as_result, epsilon, has_close_pair
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.verdicts import EPS64, Array, subject, warn
 from fwmatrix._matrix.matrix import Matrix
 
@@ -22,6 +23,8 @@ def eig(self: Matrix, *, complex: bool = False) -> Any:
     that cannot be diagonalised gets a warning, and columns that are parallel, or nearly.
     """
     a = as_array(self, "eig", True)
+    if self.ndim > 3:
+        return as_one_stack(eig, self, complex=complex)
     values, vectors = pairs = np.linalg.eig(a)
     if has_close_pair(values, self, NEAR) and (defective := _mend(a, *pairs, epsilon(self))):
         warn(
@@ -50,12 +53,14 @@ def eigvals(self: Matrix) -> Array:
     [1j, -1j]
     """
     a = as_array(self, "eigvals", True)
+    if self.ndim > 3:
+        return np.asarray(as_one_stack(eigvals, self))
     values: Array = np.linalg.eigvals(a)
     if values.dtype.kind == "c" and has_close_pair(values, self, NEAR, conjugate=True):
         values, vectors = np.linalg.eig(a)
         _mend(a, values, vectors, epsilon(self))
     if values.imag.any():
-        return (values + 0.0).astype(np.result_type(self.dtype, np.complex64))
+        return np.asarray(values + 0.0, np.result_type(self.dtype, np.complex64))
     return np.asarray(values.real + 0.0, self.dtype)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg.operands import as_result, check_finite, check_matrix
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.verdicts import EPS64, singular_from, subject, warn_if_doubtful
 from fwmatrix._matrix.matrix import Matrix, asmatrix, detach, where
 
@@ -36,6 +37,8 @@ def expm(self: Matrix) -> Any:
     [[1.0, 2.0], [0.0, 1.0]]
     """
     check_matrix(self, "expm", True)
+    if self.ndim > 3:
+        return as_one_stack(expm, self)
     check_finite(self)
     if self.size == 0:
         return self.copy()

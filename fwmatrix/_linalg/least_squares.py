@@ -5,19 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from fwmatrix._linalg import normal_equations
+from fwmatrix._linalg import gradients, normal_equations
 from fwmatrix._linalg.operands import (
+    as_columns,
     as_plain,
     as_result,
     as_sides,
+    check_matrix,
     epsilon,
     has_faint_line,
     like_sides,
 )
 from fwmatrix._linalg.shortest import shortest_solution
 from fwmatrix._linalg.spectrum import ranks_of
-from fwmatrix._linalg.verdicts import Array, check_cutoff, singular_from, warn_if_doubtful
-from fwmatrix._matrix.matrix import Matrix, asmatrix, where
+from fwmatrix._linalg.stacks import as_one_stack
+from fwmatrix._linalg.verdicts import Array, check_cutoff, singular_from, subject, warn_if_doubtful
+from fwmatrix._matrix.matrix import Matrix, asmatrix, differentiable, where
 
 ROUNDING_BITS = 12
 LARGEST_ROUNDING = 2.0**-7  # so that a column of ones is data beside any other
@@ -33,13 +36,25 @@ def lstsq(self: Matrix, b: Any, *, rcond: float | None = None) -> Any:
     >>> Matrix([[1, 0], [1, 1], [1, 2]]).lstsq([6, 0, 0]).tolist()
     [5.0, -3.0]
     """
-    a, given = as_plain(self, "lstsq"), asmatrix(b)
-    x = _best_fit(self, a, as_sides(a, given), rcond)
-    return like_sides(as_result(x, max(self.dtype, given.dtype)), given)
+    check_matrix(self, "lstsq")
+    given = asmatrix(b)
+    if self.ndim > 3 or given.ndim > 3:
+        as_columns(self, given)  # whose error has the user's shapes
+        return as_one_stack(lstsq, self, given, rcond=rcond)
+    return like_sides(_fitted_columns(self, given, rcond), given)
 
 
+@differentiable(gradients.lstsq)
+def _fitted_columns(matrix: Matrix, b: Matrix, rcond: float | None) -> Any:
+    a = as_plain(matrix, "lstsq")
+    return as_result(_best_fit(matrix, a, as_sides(a, b), rcond), max(matrix.dtype, b.dtype))
+
+
+@differentiable(gradients.pinv)
 def pinv(self: Matrix, *, rcond: float | None = None) -> Any:
     """The pseudo-inverse: A.pinv() * b is A.lstsq(b), and `rcond` means the same."""
+    if self.ndim > 3:
+        return as_one_stack(pinv, self, rcond=rcond)
     return as_result(_best_fit(self, as_plain(self, "pinv"), None, rcond), self.dtype)
 
 
@@ -80,11 +95,14 @@ def _refuse_rounding_error(a: Matrix, eps: float) -> None:
     A row can do the same, where rows are not in surplus."""
     for name, axis in [("column", -2), ("row", -1)][: 1 + (a.shape[-2] <= a.shape[-1])]:
         suspects = _looks_like_rounding(np.asarray(a), axis, eps)
-        if suspects.any() and ranks_of(where(suspects, 0, a), eps) != ranks_of(a, eps):
+        if not suspects.any():
+            continue
+        for k in np.flatnonzero(ranks_of(where(suspects, 0, a), eps) != ranks_of(a, eps)):
+            line = (suspects[k] if a.ndim == 3 else suspects).argmax()
             raise LinAlgError(
-                f"{name} {np.argwhere(suspects.squeeze(axis))[0, -1]} looks like nothing but "
-                f"rounding error, and would be fitted as data; rcond={eps**0.5:.0e} counts it as "
-                "zero. If it is data, give it in larger units"
+                f"in {subject(a, k)}, {name} {line} looks like nothing but rounding error, and "
+                f"would be fitted as data; rcond={eps**0.5:.0e} counts it as zero. If it is data, "
+                "give it in larger units"
             )
 
 

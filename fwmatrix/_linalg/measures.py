@@ -11,6 +11,7 @@ from fwmatrix._linalg import careful, normal_equations
 from fwmatrix._linalg.decompositions import singular_values
 from fwmatrix._linalg.operands import as_array, as_plain, epsilon, squeezed
 from fwmatrix._linalg.shortest import shortest_solution
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.subspaces import rank
 from fwmatrix._linalg.verdicts import singular_from
 from fwmatrix._matrix.matrix import Matrix, asmatrix, detach, length, where
@@ -30,8 +31,8 @@ def norm(self: Matrix, ord: Any = None, axis: Any = None, *, keepdims: bool = Fa
     if ord is None and type(axis) is not tuple:
         return length(self, axis, keepdims)
     axes = tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
-    if axis is None and len(axes) == 3:
-        raise ValueError(f"for the norm {ord!r} of each matrix of a stack, give axis=(1, 2)")
+    if axis is None and len(axes) > 2:
+        raise ValueError(f"for the norm {ord!r} of each matrix of a stack, give axis={axes[-2:]}")
     if len(axes) == 2:
         _check_norm(ord)
     elif len(axes) != 1 or isinstance(ord, str):
@@ -58,6 +59,8 @@ def cond(self: Matrix, p: Any = None) -> Any:
     m, n = a.shape[-2:]
     if 0 in (m, n):
         raise LinAlgError(f"an empty matrix, of shape {self.shape}, has no condition number")
+    if self.ndim > 3:
+        return as_one_stack(cond, self, p=p)
     values = _ratios(a, epsilon(self)) if p in (2, -2) else None
     if values is None:
         values = _by_inverses(self, a if a.ndim == 3 else a[None], 2 if p == -2 else p)

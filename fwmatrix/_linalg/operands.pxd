@@ -2,7 +2,7 @@ from fwmatrix._matrix.matrix cimport Matrix, Shape
 
 
 cpdef int check_matrix(Matrix m, str method, bint square=*) except -1
-cpdef int check_finite(Matrix m, str name=*) except -1
+cpdef int check_finite(Matrix m, bint is_b=*) except -1
 cpdef int check_symmetric(Matrix m, str method) except -1
 cpdef double epsilon(Matrix m) except -1
 cpdef Matrix as_columns(Matrix a, Matrix b)

@@ -15,7 +15,7 @@ from fwmatrix._runtime.core cimport FW_ADD, fw_table, table_for
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from fwmatrix._linalg.verdicts import EPS32, EPS64, doubtful_from, subject
+from fwmatrix._linalg.verdicts import EPS32, EPS64, doubtful_from, place_in, subject
 
 cnp.import_array()
 
@@ -31,8 +31,6 @@ cpdef int check_matrix(Matrix m, str method, bint square=False) except -1:
             f"{method} needs a matrix, not a vector of shape {m.shape}; v.reshape(-1, 1) is a "
             "column"
         )
-    if m.ndim > 3:
-        raise LinAlgError(f"{method} takes up to three axes, not shape {m.shape}")
     if count(m) == 0 and max(sheets(m), rows(m), cols(m)) > MOST_EMPTY_ROWS:
         raise LinAlgError(f"shape {m.shape} is empty, but too long for {method} to go through")
     if square and rows(m) != cols(m):
@@ -51,13 +49,15 @@ cdef bint is_finite(Matrix m) except -1:
 
 
 @cython.nonecheck(True)
-cpdef int check_finite(Matrix m, str name="the matrix") except -1:
+cpdef int check_finite(Matrix m, bint is_b=False) except -1:
     if not m.ndim or is_finite(m):
         return 0
-    place = np.argwhere(~m.isfinite())[0].tolist()
-    if m.ndim == 3:
-        name = f"matrix {place[0]} of " + ("the stack" if name == "the matrix" else name)
-    raise LinAlgError(f"{name} is non-finite: it has {array_over(m)[tuple(place)]} at {place}")
+    faults = ~m.isfinite()
+    place, k = np.argwhere(faults)[0].tolist(), faults.argmax() // (rows(m) * cols(m))
+    raise LinAlgError(
+        f"{subject(m, k, is_b)} is non-finite: it has {array_over(m)[tuple(place)]} at "
+        f"{place_in(m, k, is_b) + place[max(m.ndim - 2, 0):]}"
+    )
 
 
 cpdef int check_symmetric(Matrix m, str method) except -1:
@@ -72,7 +72,7 @@ cpdef int check_symmetric(Matrix m, str method) except -1:
         return 0
     check_finite(m)
     k, i, j = np.unravel_index(place, (sheets(m), rows(m), cols(m)))
-    values = array_over(m)[k] if m.ndim == 3 else array_over(m)
+    values = array_over(m).reshape(-1, rows(m), cols(m))[k]
     raise LinAlgError(
         f"{method} needs a symmetric matrix, and {subject(m, k)} is asymmetric: [{i}, {j}] is "
         f"{values[i, j]!s} but [{j}, {i}] is {values[j, i]!s}; (A + A.T) / 2 is symmetric"
@@ -101,7 +101,7 @@ cpdef Matrix as_columns(Matrix a, Matrix b):
             f"a matrix of shape {a.shape} needs a b with {rows(a)} "
             f"{'elements' if b.ndim == 1 else 'rows'}, not shape {b.shape}"
         )
-    if sheets(a) != sheets(b) and sheets(a) != 1 and sheets(b) != 1:
+    if a.ndim == b.ndim == 3 and sheets(a) != sheets(b) and sheets(a) != 1 and sheets(b) != 1:
         raise LinAlgError(f"stacks of shapes {a.shape} and {b.shape} differ in length")
     return sides
 
@@ -163,7 +163,7 @@ def as_plain(Matrix m, str method, bint square=False):
 def as_sides(Matrix a, Matrix b not None):
     """The same for the right sides of a, as columns."""
     b = plain(as_constant(b, "lstsq"))
-    check_finite(b, "b")
+    check_finite(b, True)
     return as_columns(a, b)
 
 

@@ -25,12 +25,12 @@ class Spectrum(NamedTuple):
 
 
 def ranks_of(a: Matrix, eps: float) -> Any:
-    """Of a plain float64 matrix; or a list, for a stack."""
+    """Of a plain float64 matrix; or an array, for a stack."""
     m, n = a.shape[-2:]
     if has_full_rank(a, eps):
-        return [min(m, n)] * len(a) if a.ndim == 3 else min(m, n)
+        return np.full(len(a), min(m, n)) if a.ndim == 3 else min(m, n)
     if a.ndim == 3:
-        return [ranks_of(each, eps) for each in a]
+        return np.array([ranks_of(each, eps) for each in a])
     array = np.asarray(a)
     found = clear_rank(a, np.linalg.svdvals(array), eps)
     if found is not None:

@@ -6,7 +6,7 @@ to `careful.py`, so that is also where NaN and infinity are found.
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log
+from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log, sqrt
 
 from fwmatrix._kernels.grid cimport write
 from fwmatrix._kernels.reduce cimport SUM
@@ -18,7 +18,7 @@ from fwmatrix._linalg.operands cimport (
 from fwmatrix._linalg.screening cimport Screened, identity_for, judged, solved
 from fwmatrix._matrix.matrix cimport (
     COLUMNS, Matrix, Step, any_tape, array_over, as_matrix, cast, contiguous, diagonal_of, mapped,
-    product_of, read_offset, record, record_fault, reduced, regrouped, result, rows, sheets,
+    product_of, read_offset, record, reduced, regrouped, result, rows, sheets,
     stack_shape, transposed
 )
 from fwmatrix._runtime.core cimport FW_MULTIPLY, fw_verdict
@@ -28,7 +28,9 @@ import math
 
 from numpy.linalg import LinAlgError
 
-from fwmatrix._linalg import careful, gradients
+from fwmatrix._linalg import careful
+from fwmatrix._linalg.cofactors import cofactors_of
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.verdicts import check_regular, singular_from, subject, warn_if_doubtful
 
 SlogdetResult = collections.namedtuple("SlogdetResult", ["sign", "logabsdet"], module=__name__)
@@ -43,6 +45,8 @@ def inv(Matrix self):
     [[-2.0, 1.0], [1.5, -0.5]]
     """
     check_matrix(self, "inv", True)
+    if self.ndim > 3:
+        return as_one_stack(inv, self)
     cdef Matrix x = solution(
         self, identity_for(self), None, "it has no inverse; A.pinv() is the pseudo-inverse"
     )
@@ -67,6 +71,8 @@ def solve(Matrix self, b):
     """
     check_matrix(self, "solve", True)
     cdef Matrix given = as_matrix(b), sides = as_columns(self, given)
+    if self.ndim > 3 or given.ndim > 3:
+        return as_one_stack(solve, self, given)
     cdef Matrix x = solution(
         self, sides, given, "there is no solution or there are many; A.lstsq(b) finds the best fit"
     )
@@ -95,7 +101,7 @@ cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
         return in_dtype(s.x, is_f64)
     check_finite(a)
     if given is not None:
-        check_finite(given, "b")
+        check_finite(given, True)
     check_regular(a, mended(s, a, sides, epsilon(a)), consequence)
     cdef Matrix x = cast(s.x, is_f64)
     check_range(x)
@@ -136,7 +142,10 @@ def det(Matrix self):
     >>> Matrix([[1, 2], [3, 4]]).det(), Matrix([[1, 2, 3], [4, 5, 6], [7, 8, 9]]).det()
     (-2.0, 0.0)
     """
-    cdef Screened s = determinants(self, "det")
+    check_matrix(self, "det", True)
+    if self.ndim > 3:
+        return as_one_stack(det, self)
+    cdef Screened s = determinants(self)
     cdef Matrix values = per_matrix(self)
     cdef double* each = <double*>values.grid.data
     cdef Py_ssize_t i
@@ -161,13 +170,14 @@ def det(Matrix self):
 
 
 cdef tuple det_rule(Step step, Matrix d):
-    """d times the cofactors, which for a regular matrix are det(a) inverse(a)'."""
+    """d times the cofactors, which for a regular matrix are det(a) inverse(a)'. The derivative of
+    that is a difference which cancels as the condition number grows, so it is given up sooner."""
     cdef Matrix a = step.value(0), values = step.value(1)
     cdef Screened s = solved(a, identity_for(a), IF_NEEDED, 0)
     cdef Matrix cofactors = scaled_each(transposed(as_solution(s.x, a, identity_for(a))), values)
-    if s.worst >= doubtful(s.x) or not is_finite(cofactors) or not array_over(values).all():
-        cofactors = as_matrix(gradients.cofactors(array_over(plain(a))))
-        record_fault(cofactors, (a,), "the second derivative of det, at a matrix that is singular")
+    cdef double limit = sqrt(doubtful(a)) if step.is_shared() else doubtful(s.x)
+    if s.worst >= limit or not is_finite(cofactors) or not array_over(values).all():
+        cofactors = cofactors_of(a)
     return (scaled_each(cofactors, d),)
 
 
@@ -181,7 +191,10 @@ def slogdet(Matrix self):
     >>> Matrix([[0, 1], [1, 0]]).slogdet()
     SlogdetResult(sign=-1.0, logabsdet=0.0)
     """
-    cdef Screened s = determinants(self, "slogdet")
+    check_matrix(self, "slogdet", True)
+    if self.ndim > 3:
+        return as_one_stack(slogdet, self)
+    cdef Screened s = determinants(self)
     cdef Matrix signs = per_matrix(self), logs = per_matrix(self)
     cdef Py_ssize_t i
     for i in range(sheets(self)):
@@ -216,8 +229,7 @@ cdef inline double log_of(const fw_verdict* verdict) noexcept:
     return log(fabs(verdict.fraction) * (1 + shift)) + (verdict.power - shift) * M_LN2
 
 
-cdef Screened determinants(Matrix a, str method):
-    check_matrix(a, method, True)
+cdef Screened determinants(Matrix a):
     cdef Screened s = judged(a, epsilon(a))
     if s.worst < doubtful(a):
         return s

@@ -9,12 +9,13 @@ from fwmatrix._linalg.basis import echelon_rows
 from fwmatrix._linalg.normal_equations import has_condition_below
 from fwmatrix._linalg.operands import as_array, as_plain, as_result, epsilon
 from fwmatrix._linalg.spectrum import ranks_of, spectrum_of
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.verdicts import EPS64, Array, check_cutoff
 from fwmatrix._matrix.matrix import Matrix, where
 
 
 def rank(self: Matrix, *, tol: float | None = None, rtol: float | None = None) -> Any:
-    """The number of independent rows, whatever their scales: an int, or a list for a stack.
+    """The number of independent rows, whatever their scales: an int, or an array for a stack.
 
     With `tol` or `rtol`, it is the number of singular values above `tol`, or above that share of
     the largest, and nothing is scaled.
@@ -26,12 +27,14 @@ def rank(self: Matrix, *, tol: float | None = None, rtol: float | None = None) -
     a = as_plain(self.reshape(1, self.size) if self.ndim == 1 else self, "rank")
     if tol is not None and rtol is not None:
         raise ValueError("give tol or rtol, not both")
-    if tol is not None:
-        return (np.linalg.svdvals(as_array(a, "rank")) > check_cutoff(tol, "tol")).sum(-1).tolist()
-    if rtol is not None:
-        values = np.linalg.svdvals(as_array(a, "rank"))
-        return (values > check_cutoff(rtol, "rtol") * values[..., :1]).sum(-1).tolist()
-    return ranks_of(a, epsilon(self))
+    if self.ndim > 3:
+        return as_one_stack(rank, self, tol=tol, rtol=rtol)
+    if tol is None and rtol is None:
+        return ranks_of(a, epsilon(self))
+    values = np.linalg.svdvals(as_array(a, "rank"))
+    cutoff = check_cutoff(tol or 0, "tol") + check_cutoff(rtol or 0, "rtol") * values[..., :1]
+    ranks = (values > cutoff).sum(-1)
+    return ranks if a.ndim == 3 else int(ranks)
 
 
 def null_space(self: Matrix, *, rcond: float | None = None) -> Any:
@@ -45,7 +48,7 @@ def null_space(self: Matrix, *, rcond: float | None = None) -> Any:
     [[0.0], [1.0]]
     """
     matrix = as_plain(self, "null_space")
-    if self.ndim == 3:
+    if self.ndim > 2:
         raise LinAlgError("null_space takes one matrix, since a stack's may differ in dimension")
     m, n = matrix.shape
     cutoff = max(m, n, 16) * epsilon(self) if rcond is None else check_cutoff(rcond, "rcond")

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from fwmatrix._linalg import careful, gradients
+from fwmatrix._linalg.stacks import as_one_stack
 from fwmatrix._linalg.verdicts import subject
 from fwmatrix._matrix.matrix import differentiable
 
@@ -38,6 +39,8 @@ def lu(Matrix self):
     [[[0.0, 1.0], [1.0, 0.0]], [[1.0, 0.0], [0.25, 1.0]], [[4.0, 4.0], [0.0, 1.0]]]
     """
     check_matrix(self, "lu")
+    if self.ndim > 3:
+        return as_one_stack(lu, self)
     check_finite(self)
     cdef Py_ssize_t m = rows(self), n = cols(self), k = min(m, n)
     cdef Matrix a = with_rows(self, self.is_f64)
@@ -63,6 +66,8 @@ def cholesky(Matrix self, *, bint upper=False):
     [[2.0, 0.0], [1.0, 3.0]]
     """
     check_matrix(self, "cholesky", True)
+    if self.ndim > 3:
+        return as_one_stack(cholesky, self, upper=upper)
     cdef Matrix a = plain(self), lower = like(self), pivots = per_matrix(self)
     cdef double* least = <double*>pivots.grid.data
     cdef Py_ssize_t i
@@ -116,11 +121,13 @@ def solve_triangular(Matrix self, b, *, bint lower=False, bint unit_diagonal=Fal
     """
     check_matrix(self, "solve_triangular", True)
     cdef Matrix given = as_matrix(b), sides = as_columns(self, given)
+    if self.ndim > 3 or given.ndim > 3:
+        return as_one_stack(solve_triangular, self, given, lower=lower, unit_diagonal=unit_diagonal)
     cdef Matrix x = substituted(self, sides, lower, unit_diagonal)
     cdef Matrix diagonal = unrecorded_copy(diagonal_of(self, 0))
     if not (is_finite(x) and (unit_diagonal or is_finite(diagonal))):
         check_finite(triangle(alias(self), unit_diagonal * (-1 if lower else 1), lower))
-        check_finite(given, "b")
+        check_finite(given, True)
         if not unit_diagonal and (zero := np.argwhere(diagonal.equal(0))).size:
             raise LinAlgError(
                 f"{subject(self, zero[0, 0])} is singular: element {zero[0].tolist().pop()} of its "

@@ -3,7 +3,8 @@
 import inspect
 import math
 import warnings
-from typing import Any, TypeAlias
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -14,6 +15,16 @@ from fwmatrix._matrix.matrix import Matrix
 Array: TypeAlias = NDArray[Any]
 
 EPS32, EPS64 = 2.0**-23, 2.0**-52
+
+
+class Merged(NamedTuple):
+    """What messages must know of the leading axes that `as_one_stack` has merged."""
+
+    leading: tuple[int, ...]
+    axes: list[int]  # how many of them A has, and b
+
+
+MERGED: ContextVar[Merged | None] = ContextVar("merged", default=None)
 
 
 def doubtful_from(eps: float) -> float:
@@ -32,8 +43,18 @@ def check_cutoff(value: float, name: str) -> float:
     return value
 
 
-def subject(matrix: Matrix, index: Any) -> str:
-    return f"matrix {index} of the stack" if matrix.ndim == 3 else "the matrix"
+def place_in(stack: Matrix, index: Any, is_b: bool = False) -> list[int]:
+    """The indices by which the user would take the matrix that is counted as `index`."""
+    merged = MERGED.get() if stack.ndim == 3 else None
+    leading, axes = (merged.leading, merged.axes[is_b]) if merged else (stack.shape[:-2], 0)
+    return [int(i) for i in np.unravel_index(index, leading)[-axes:]] if leading else []
+
+
+def subject(matrix: Matrix, index: Any, is_b: bool = False) -> str:
+    place = place_in(matrix, index, is_b)
+    if not place:
+        return "b" if is_b else "the matrix"
+    return f"matrix {place if len(place) > 1 else place[0]} of {'b' if is_b else 'the stack'}"
 
 
 def check_regular(matrix: Matrix, conditions: Array, consequence: str) -> None:

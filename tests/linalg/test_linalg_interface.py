@@ -38,14 +38,11 @@ def assert_like_numpy(ours, theirs):
         for pair in zip(ours, theirs, strict=True):
             assert_like_numpy(*pair)
         return
-    if isinstance(ours, Matrix):
+    if isinstance(ours, Matrix | np.ndarray):
         assert ours.dtype == theirs.dtype
     else:
-        assert type(ours) in ((list,) if theirs.ndim else (int, float))
-    if type(ours) is list and not ours:  # a list cannot keep the lengths after a 0
-        assert len(theirs) == 0
-    else:
-        assert_close(np.asarray(ours, theirs.dtype), theirs)
+        assert type(ours) in (int, float)
+    assert_close(np.asarray(ours, theirs.dtype), theirs)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -120,8 +117,7 @@ def test_options():
 
 def test_eigenvalues_are_complex_only_where_need_be():
     A = Matrix([[0, -1, 0], [1, 0, 0], [0, 0, 1e20]])
-    assert [type(z) for z in A.eigvals()] == [complex, complex, float]
-    assert A.eigvals() == [1j, -1j, 1e20]
+    assert A.eigvals().tolist() == [1j, -1j, 1e20]
     with pytest.raises(LinAlgError, match=r"complex eigenvalue 0\+1j.*numpy.linalg.eig"):
         A.eig()
 
@@ -133,7 +129,7 @@ def test_repeated_real_eigenvalues_stay_real():
         for A in (Matrix(np.outer(u, v)), Matrix(np.outer(u, u) + np.eye(n))):
             values, V = A.eig()
             assert_close(A * V, V * Matrix.diag(values), atol=16 * n * 2.0**-52 * A.norm())
-            assert {type(z) for z in A.eigvals()} == {float}
+            assert A.eigvals().dtype == np.float64
 
 
 @pytest.mark.parametrize("name", [*SQUARE_ONLY, "solve"])

@@ -148,7 +148,7 @@ def test_a_defective_root_stays_real_and_warns(block, dtype):
         A = Matrix(np.rint(p @ jordan @ np.linalg.inv(p)), dtype)
         with pytest.warns(RuntimeWarning, match="defective"):
             values, V = A.eig()
-        assert {type(z) for z in A.eigvals()} == {float}
+        assert A.eigvals().dtype == dtype
         assert_close(values.sort(), np.diag(jordan), atol=(1e4 * EPS) ** (1 / block))
         assert_close(A * V, V.hadamard(values), atol=100 * np.finfo(dtype).eps * A.norm())
 
@@ -157,7 +157,7 @@ def test_a_defective_root_stays_real_and_warns(block, dtype):
     "rows", [[[1, -1e-9], [1e-9, 1]], [[0, 1], [-1e-12, 0]], [[1, 1], [-1e-10, 1]]]
 )
 def test_a_slight_rotation_stays_complex(rows):
-    assert [type(z) for z in Matrix(rows).eigvals()] == [complex, complex]
+    assert Matrix(rows).eigvals().imag.all()
     assert Matrix(rows).eig(complex=True).eigenvalues.imag.all()
 
 

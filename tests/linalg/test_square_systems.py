@@ -211,7 +211,7 @@ def test_results_out_of_range_are_refused():
 
 def test_a_stack_names_the_matrix_at_fault():
     stack = Matrix([np.eye(3), 2 * np.eye(3), ONE_TO_NINE, np.zeros((3, 3))])
-    assert stack.rank() == [3, 3, 2, 0]
+    assert stack.rank().tolist() == [3, 3, 2, 0]
     assert stack.det() == [1, 8, 0, 0]
     assert stack.cond() == [1, 1, math.inf, math.inf]
     with pytest.raises(LinAlgError, match="matrix 2 of the stack is singular"):

@@ -139,6 +139,29 @@ def projector(eigh):
     return eigh[0], eigh[1][..., :1] @ swapped(eigh[1][..., :1])
 
 
+def times(a, b):
+    return a.hadamard(b) if isinstance(a, Matrix) else a * b
+
+
+def unsigned(*vectors):
+    """The products of each element with the first of its column, which no sign changes."""
+    return tuple(times(v, v[..., :1, :]) for v in vectors)
+
+
+def svd_parts(svd):
+    u, s, vh = svd
+    return *unsigned(u, swapped(vh)), s, u @ vh
+
+
+def with_last_vector(u):
+    """PyTorch gives the vector that completes a basis no gradient, but it spans what is left."""
+    return torch.eye(len(u)) - u @ u.T
+
+
+def by_cofactors(a):
+    return (a[..., 0, :] * torch.linalg.cross(a[..., 1, :], a[..., 2, :])).sum(-1)
+
+
 def swapped(a):
     return a.T if isinstance(a, Matrix) else a.mT
 
@@ -420,10 +443,88 @@ CASES = {
         for lower in (True, False)
         for unit in (True, False)
     },
-    "singular det": (
-        Matrix.det,
-        lambda a: a[0] @ torch.linalg.cross(a[1], a[2]),
-        exactly([[1, 2, 3], [2, 4, 6], [1, 0, 1]]),
+    **{
+        f"det {name}": (Matrix.det, by_cofactors, exactly(rows))
+        for name, rows in {
+            "of rank 2": [[1, 2, 3], [2, 4, 6], [1, 0, 1]],
+            "of rank 1": [[1, 2, 3], [2, 4, 6], [3, 6, 9]],
+            "of zeros": np.zeros((3, 3)),
+            "near rank 2": [[1, 2, 3], [4, 5, 6], [7, 8, 9 + 1e-8]],
+            "near rank 1": [[1, 2, 3], [2, 4.01, 6], [3, 6, 9.01]],
+            "of a stack with a singular matrix": [np.ones((3, 3)), np.diag([1, 2, 3])],
+        }.items()
+    },
+    **{
+        f"expm of {name}": (Matrix.expm, torch.matrix_exp, exactly(rows))
+        for name, rows in {
+            "zeros": np.zeros((2, 2)),
+            "a nilpotent matrix": [[0, 9, 2], [0, 0, 3], [0, 0, 0]],
+            "a fast and a slow rate": [[-900, 1], [2, -0.5]],
+            "small and large matrices": [[[0.1, 0], [0.2, 0.3]], [[-40, 30], [-20, 1]]],
+        }.items()
+    },
+    **{
+        f"svd of {shape}": (
+            lambda a: svd_parts(a.svd()),
+            lambda a: svd_parts(torch.linalg.svd(a, full_matrices=False)),
+            shape,
+        )
+        for shape in [(3, 3), (4, 2), (2, 4), (2, 3, 2), (2, 1, 2, 3)]
+    },
+    "the first vectors of a full svd": (
+        lambda a: unsigned(a.svd(full_matrices=True).U[:, :2]),
+        lambda a: unsigned(torch.linalg.svd(a).U[:, :2]),
+        (5, 2),
+    ),
+    "the vector that completes a basis": (
+        lambda a: tuple(
+            fw.outer(v, v) for v in (a.T.svd(full_matrices=True).Vh[-1], a.qr("complete").Q[:, -1])
+        ),
+        lambda a: (with_last_vector(torch.linalg.qr(a).Q),) * 2,
+        (3, 2),
+    ),
+    **{
+        f"qr of {shape}": (
+            lambda a: (*a.qr(), a.qr(mode="r"), a.qr("complete").R[..., : min(a.shape[-2:]), :]),
+            lambda a: (*torch.linalg.qr(a), *[torch.linalg.qr(a).R] * 2),
+            shape,
+        )
+        for shape in [(3, 3), (4, 2), (2, 4), (2, 3, 2), (2, 1, 2, 3)]
+    },
+    **{
+        f"pinv of {shape}": (
+            lambda a: (a.pinv(), a.pinv(rcond=1e-6)),
+            lambda a: (torch.linalg.pinv(a),) * 2,
+            shape,
+        )
+        for shape in [(3, 3), (4, 2), (2, 4), (2, 1, 3, 2)]
+    },
+    **{
+        f"lstsq {a} for {b}": (Matrix.lstsq, lambda a, b: torch.linalg.pinv(a) @ b, a, b)
+        for a, b in [
+            ((4, 2), (4,)),
+            ((2, 4), (2, 3)),
+            ((3, 3), (3, 1)),
+            ((2, 4, 2), (4,)),
+            ((4, 2), (2, 4, 1)),
+            ((2, 1, 3, 2), (2, 3, 2)),
+        ]
+    },
+    "least squares at a low rank": (
+        lambda c, g, b: ((c * g).pinv(rcond=1e-5), (c * g).lstsq(b, rcond=1e-5), (c * g).T.pinv()),
+        lambda c, g, b: (p := g.pinverse() @ c.pinverse(), p @ b, p.T),
+        exactly([[1, 2], [0, 1], [3, 1], [1, -1]]),
+        exactly([[1, 0, 2], [1, 2, -1]]),
+        (4,),
+    ),
+    "algebra on five axes": (
+        lambda a, b: (a.inv(), a.det(), a.cholesky(), a.solve(b), a.lu().U, a.eigh()[0]),
+        lambda a, b: (
+            *(a.inverse(), a.det(), torch.linalg.cholesky(a), a.inverse() @ b),
+            *(torch.linalg.lu(a).U, torch.linalg.eigh(a)[0]),
+        ),
+        definite(2, 1, 2, 2, 2),
+        (2, 1, 2, 1),
     ),
     "upper cholesky": (
         lambda a: a.cholesky(upper=True),
@@ -703,5 +804,7 @@ CASES = {
     ),
 }
 
+# At these points, no second derivative exists to be checked.
+KINKS = {"powers of zero", "std of a constant", "norm of zeros"}
 # The cases that have no second derivative, with the name by which they say so.
 FUSED = {name: layer for name in CASES for layer in ("attention", "lstm") if layer in name}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gradient_cases import CASES, FUSED, torch
+from gradient_cases import CASES, FUSED, KINKS, torch
 from references import References
 
 from fwmatrix import Matrix, Tape, grad, hstack, jacobian, jvp
@@ -123,7 +123,7 @@ def expected_curvature(name):
 
 
 def curved(name, weights):
-    """Of y + y², so that a rule is given a gradient that depends on the inputs, even a linear one."""
+    """Of y + y², so that even a linear rule is given a gradient that depends on the inputs."""
 
     def total(inputs):
         outputs = as_tuple(CASES[name][0](*inputs))
@@ -139,7 +139,7 @@ def curvature(name):
     return grad(lambda inputs: weighted(gradient(inputs), directions))(list(map(Matrix, arrays)))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in FUSED])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in {*FUSED, *KINKS}])
 def test_second_derivatives(name):
     expected = expected_curvature(name)
     assert_close(flat(curvature(name)), expected, rtol=1e-7, atol=1e-7, equal_nan=False)
