@@ -115,7 +115,8 @@ def extensions() -> list[Extension]:
 def flags_of(source: str) -> list[str]:
     if "/_simd/levels/" in source:
         return [*FLAGS, *LEVEL_FLAGS, *LEVELS[Path(source).name.partition("_")[0]]]
-    return [*FLAGS, *MODULE_FLAGS]
+    # Each new Matrix is cleared, which GCC would do by `rep stos`, at thrice the library's cost.
+    return [*FLAGS, *MODULE_FLAGS, *["-fno-builtin-memset"] * source.endswith("/matrix.pyx")]
 
 
 INCLUDE = re.compile(r"""(?:include|extern from)\s*["'](.+?)["']""")
