@@ -47,22 +47,30 @@ class NgramTokenizer:
         return {"hashes": base64.b64encode(packed).decode(), "limit": self.limit}
 
     def extended(self, texts: Iterable[str], most: int, cut_at: int | None) -> "NgramTokenizer":
-        """With the new ones among the `most` frequent features of these texts, after its own."""
+        """With the new ones among the `most` frequent features of these texts, after its own.
+
+        Their order owes nothing to that of the texts. A word's n-grams stay together, since rows
+        that are stepped together are far faster as neighbours.
+        """
         words: Counter[str] = Counter()
-        counts: Counter[str] = Counter()
+        pairs: Counter[str] = Counter()
         for text in texts:
             tokens = split(text, cut_at)
             words.update(tokens)
-            counts.update(_pairs(tokens))
-            if len(counts) > 4 * most:  # most pairs come once, and would fill the memory
-                counts = Counter(dict(counts.most_common(2 * most)))
-        for word, count in words.most_common(most):
+            pairs.update(_pairs(tokens))
+            if len(pairs) > 4 * most:  # most pairs come once, and would fill the memory
+                pairs = Counter(dict(pairs.most_common(2 * most)))
+        ngrams: dict[str, int] = {}
+        ranked = sorted(zip(words.values(), _hashes(words), words, strict=True), reverse=True)
+        for count, _, word in ranked[:most]:
             for feature in _word_features(word):
-                counts[feature] = counts.get(feature, 0) + count
-        kept = counts if len(counts) <= most else dict(counts.most_common(most))
-        new = set(_hashes(kept)).difference(self._ids)
-        # Sorted, they keep no order of the texts. Floats compare faster than such large integers.
-        return NgramTokenizer([*self.hashes, *sorted(new, key=float)], self.limit)
+                ngrams[feature] = ngrams.get(feature, 0) + count
+        # Floats compare faster than such large integers.
+        hashes = [*_hashes(ngrams), *sorted(_hashes(pairs), key=float)]
+        if len(hashes) > most:
+            kept = set(_hashes(dict(Counter({**pairs, **ngrams}).most_common(most))))
+            hashes = [hashed for hashed in hashes if hashed in kept]
+        return NgramTokenizer(list(dict.fromkeys([*self.hashes, *hashes])), self.limit)
 
     def cut_to(self, limit: int) -> "NgramTokenizer":
         return NgramTokenizer(self.hashes, limit)
