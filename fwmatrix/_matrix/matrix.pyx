@@ -106,10 +106,12 @@ cdef class Matrix:
     __array_priority__ = 1000  # np.matrix's and SciPy's operators then leave the work to ours
     __pandas_priority__ = 5000  # and so do those of a DataFrame, whose priority is 4000
 
-    def __cinit__(self, data, dtype=None):
+    def __cinit__(self, data, dtype=None, *more):
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
         if data is BLANK:
             return
+        if more:
+            raise TypeError(ONE_LIST)
         if holds_integers(data) and cnp.PyArray_NDIM(data):  # converted straight into place
             self.layout = over(data).layout
             allocate_for(self, dtype is None or names_f64(dtype))

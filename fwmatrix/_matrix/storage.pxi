@@ -3,6 +3,7 @@
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the fields
 cdef tuple ONLY_BLANK = (BLANK,)
+cdef str ONE_LIST = "A Matrix takes all its rows in one list, as in Matrix([[1, 2], [3, 4]])"
 cdef Py_ssize_t[AXES] ONES = [1, 1, 1, 1, 1, 1]
 
 # Acquiring a memoryview costs more than a small product, and so does counting its users. So a
@@ -221,10 +222,7 @@ cdef bint names_f64(dtype) except -1:
         return dtype == "float64"
     if dtype is not FLOAT32 and dtype is not FLOAT64:
         if isinstance(dtype, (list, tuple, float, int, cnp.ndarray, Matrix)):
-            raise TypeError(
-                f"{dtype!r:.40} is not a dtype. A Matrix takes all its rows in one list, as in "
-                "Matrix([[1, 2], [3, 4]])"
-            )
+            raise TypeError(f"{dtype!r:.40} is not a dtype. {ONE_LIST}")
         dtype = np.dtype(dtype)
         if dtype != FLOAT32 and dtype != FLOAT64:
             raise ValueError(f"a Matrix holds float32 or float64, not {dtype}")
