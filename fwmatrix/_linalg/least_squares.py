@@ -53,7 +53,7 @@ def _fitted_columns(matrix: Matrix, b: Matrix, rcond: float | None) -> Any:
 @differentiable(gradients.pinv)
 def pinv(self: Matrix, *, rcond: float | None = None) -> Any:
     """The pseudo-inverse: A.pinv() * b is A.lstsq(b), and `rcond` means the same."""
-    if self.ndim > 3:
+    if isinstance(self, Matrix) and self.ndim > 3:
         return as_one_stack(pinv, self, rcond=rcond)
     return as_result(_best_fit(self, as_plain(self, "pinv"), None, rcond), self.dtype)
 

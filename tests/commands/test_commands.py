@@ -40,7 +40,7 @@ def test_a_translator_and_a_generator(run, folder, small):
     (folder / "in.txt").write_text("a b c d\n\n" + "a " * 300, "utf-8")
     assert run("train translate pairs.tsv -o pairs --epochs 100", *small) == (0, "", "")
     assert run("evaluate pairs pairs.tsv")[1] == "BLEU 100.0\n"
-    assert run("predict pairs in.txt")[2].startswith("error: line 3 has 300 subwords")
+    assert run("predict pairs in.txt")[2].startswith("error: line 3 has a sentence of over 256")
     (folder / "in.txt").write_text("a b c d\n\n", "utf-8")
     assert run("predict pairs in.txt") == (0, "w x y z\n\n", "")
 
@@ -62,7 +62,7 @@ def test_a_translation_that_never_ends(run, refused, folder, small, monkeypatch)
     status, out, _ = run("train translate pairs.tsv -o pairs --epochs 1 --held-out .5", *small)
     assert status == 0 and "BLEU" in out and out.endswith("-> (no whole translation)\n")
     (folder / "in.txt").write_text("\n\na b\n", "utf-8")
-    assert re.search("line 3 does not end.*--max-new-tokens", refused("predict pairs in.txt"))
+    assert re.search("did not end.*line 3.*--max-new-tokens", refused("predict pairs in.txt"))
     assert run("predict pairs in.txt --max-new-tokens 2")[0] == 0
 
 

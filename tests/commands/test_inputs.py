@@ -54,7 +54,7 @@ def test_a_lone_return_adds_no_line(run, folder):
 )
 def test_blank_for_blank(run, folder, published, name, blank):
     published(name)
-    (folder / "lines.txt").write_text("\nthe cat\tsat\n \t\n")
+    (folder / "lines.txt").write_text("\nthe cat" + "\tsat" * ("reranker" in name) + "\n \t\n")
     command = f"predict {name} lines.txt" + " --max-new-tokens 3" * (name in ("gpt2", "t5"))
     assert run(command)[1].split("\n")[::2] == ["", ""]
     first, answer, last = map(json.loads, run(command, "--json")[1].splitlines())

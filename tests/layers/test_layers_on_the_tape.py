@@ -248,7 +248,7 @@ class Leaky(Module):
         lambda linear, x: linear(x) / float(x.norm()),
         lambda linear, x: linear(x) + linear(x.tolist()),
         lambda linear, x: linear(x) + linear(Matrix(x.tolist())),
-        lambda linear, x: x + x.svd()[2][0],
+        lambda linear, x: x + x.rref()[0],
     ],
 )
 def test_reading_a_recorded_value_raises_at_that_line(function):
@@ -377,7 +377,10 @@ def test_backward_by_hand_is_refused_after_a_forward_on_a_tape():
         model.backward(targets=Y)
 
 
-def test_the_gradient_of_a_models_input_gradient_is_refused():
-    layer = Gain()
-    with Tape(), pytest.raises(TypeError, match="second derivative"):
-        grad(lambda x: layer(x).sum())(normal(3, 4))
+def test_a_models_input_gradient_has_a_gradient_in_its_weights():
+    layer, x = Gain(), normal(3, 4)
+    with Tape() as tape:
+        total = grad(lambda x: layer(x).sum())(x).sum()
+    tape.backward(total)
+    z = np.array(x.hadamard(layer.gain))
+    assert_close(layer.gain.grad, ((1 - 2 * z * np.tanh(z)) / np.cosh(z) ** 2).sum(0), atol=1e-14)

@@ -27,7 +27,7 @@ def test_the_training_pipeline(make):
         optimizer.step(model)
         model.zero_grad()
     assert loss < 0.1
-    assert model.predict(src).argmax(axis=1) == targets
+    assert model.predict(src).argmax(axis=1).tolist() == targets
 
 
 def test_cross_entropy_loss_takes_lists():

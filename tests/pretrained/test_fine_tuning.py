@@ -35,7 +35,8 @@ def test_a_new_head(publish, tmp_path, kind, frozen):
     assert classifier.predict(TEXTS).tolist() == LABELS
     assert classifier.history_["val_accuracy"][-1] == 1
     trained = weights(classifier)
-    assert {trained[name] == published[name] for name in trained if name in published} == {frozen}
+    kept = {bool(trained[name] == published[name]) for name in trained if name in published}
+    assert kept == {frozen}
 
     # Each fit starts from the published weights.
     assert weights(classifier.fit(TEXTS, LABELS, warm_start=False)) == trained

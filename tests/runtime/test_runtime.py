@@ -65,7 +65,7 @@ def test_a_forked_child_gets_the_same_bits_from_workers_of_its_own():
         for _ in range(3):
             fork_and_multiply()
         done.set()
-        print(A * A == expected)
+        print(bool(A * A == expected))
     """
     assert run_python(code, NUM_THREADS="3").split() == ["0", "0", "0", "0", "True"]
 
@@ -94,7 +94,7 @@ def test_callers_at_once_each_get_their_own_answer(set_threads):
         right = 0
         for turn in range(30):
             set_threads(1 + (turn + seed) % 4)
-            right += expected == A * B.T
+            right += bool(expected == A * B.T)
         return right
 
     with ThreadPoolExecutor(4) as callers:

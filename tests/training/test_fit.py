@@ -57,7 +57,7 @@ def test_fit_learns_and_records(capsys):
     assert history.history == dict(history)
     assert {len(values) for values in history.values()} == {15}
     assert history["loss"][-1] < history["loss"][0] / 10
-    assert model.predict(held_out[0]).argmax(axis=1) == held_out[1]
+    assert model.predict(held_out[0]).argmax(axis=1).tolist() == held_out[1]
     assert model.evaluate(*held_out, batch_size=8) == {
         "loss": history["val_loss"][-1],
         "accuracy": 1,

@@ -169,8 +169,7 @@ class Translator(TrainableTask[FittedTranslator]):
             error = UnfinishedTranslationError(
                 f"{len(endless)} of the {len(translations)} translations did not end, as the model "
                 f"repeats itself or runs out of room; the first is row {min(endless)} (counting "
-                "from 0). Try a wider beam, or give max_new_tokens to cut them; this error's "
-                ".translations has the others"
+                "from 0). Try a wider beam, or give max_new_tokens to cut them"
             )
             error.translations = [None if i in endless else t for i, t in enumerate(translations)]
             raise error
