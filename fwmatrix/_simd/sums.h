@@ -121,8 +121,21 @@ static fw_size find(fw_size n, const void *row, double value) {
         const vec tail = load_or(x + start + whole, count - whole, NAN);
         vec places = (vec){EACH_LANE(LANE_NUMBER, 0)} + (real)whole;
         vec first = choose(tail == (real)value, places, splat(INFINITY));
-        for (fw_size i = whole - LANES; i >= 0; i -= LANES)
-            first = choose(load(x + start + i, LANES) == (real)value, places -= LANES, first);
+        fw_size i = whole;
+        while (i % (4 * LANES))
+            first = choose(load(x + start + (i -= LANES), LANES) == (real)value, places -= LANES,
+                           first);
+        /* In four chains, or each step would wait for the last one's subtraction. */
+        vec firsts[4] = {first, splat(INFINITY), splat(INFINITY), splat(INFINITY)};
+        for (i -= 4 * LANES; i >= 0; i -= 4 * LANES) {
+            places -= 4 * LANES;
+            UNROLL for (int chain = 0; chain < 4; chain++) {
+                const vec v = load(x + start + i + chain * LANES, LANES);
+                firsts[chain] = choose(v == (real)value, places, firsts[chain]);
+            }
+        }
+        first = smaller(smaller(firsts[0], firsts[1] + LANES),
+                        smaller(firsts[2] + 2 * LANES, firsts[3] + 3 * LANES));
         const real found = fold_rows(1, &first, smaller)[0];
         if (found < count) return start + (fw_size)found;
         start += count;

@@ -67,8 +67,9 @@ cdef object call_with_rule(function, tuple args, dict kwargs, bint is_ours):
             custom.function, custom.keywords = function, list(kwargs)
             custom.given = [plain_copy(arg) for arg in (*args, *kwargs.values())]
             step.save((*operands, *results.values()))
-        for tape in tapes_among(step.graph, step.followers):
-            tape.rules.append(custom)
+        for tape in open_tapes:
+            if is_among(tape, step.graph, step.followers):
+                tape.rules.append(custom)
     return map_leaves(public_result, output)
 
 

@@ -87,15 +87,15 @@ cdef Step step_of(Tape tape, Matrix m):
     parameter = parameter_of(root) if missing else None
     if parameter is None or not parameter.trainable:
         return step
-    for tape in tapes_among(tape.graph, missing):
-        step = add_source(tape, root)
-        step.settings, step.is_public = root.tag.parameter, True
+    for each in open_tapes:
+        if is_among(<Tape>each, tape.graph, missing):
+            step = add_source(<Tape>each, root)
+            step.settings, step.is_public = root.tag.parameter, True
     return step
 
 
-cdef list tapes_among(Graph graph, uint64_t bits):
-    cdef Tape tape
-    return [tape for tape in open_tapes if tape.graph is graph and tape.bit & bits]
+cdef inline bint is_among(Tape tape, Graph graph, uint64_t bits) noexcept:
+    return tape.graph is graph and tape.bit & bits != 0
 
 
 cdef inline bint is_followed(Tape tape, Matrix m) except -1:
@@ -125,7 +125,7 @@ cdef Step add_step(Graph graph, uint64_t followers, Rule rule, Matrix root):
     step.followers = step.asking = followers
     set_state(tag_for(root), step)
     for tape in open_tapes:
-        if (<Tape>tape).bit & followers and (<Tape>tape).graph is graph:
+        if is_among(<Tape>tape, graph, followers):
             (<Tape>tape).steps.append(step)
     return step
 

@@ -94,3 +94,12 @@ def test_empty_axes():
 def test_bad_axes(axis, error, message):
     with pytest.raises(error, match=message):
         Matrix.ones(2, 2).sum(axis)
+
+
+@pytest.mark.usefixtures("simd_level")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [5, 16, 63, 64, 131, 700])
+def test_the_first_of_equal_extremes_is_found_at_each_place(n, dtype):
+    from_here_on = Matrix.ones(n, n, dtype=dtype).triu()
+    for rows in (from_here_on, Matrix.identity(n, dtype=dtype)):
+        assert rows.argmax(1).tolist() == (-rows).argmin(1).tolist() == list(range(n))
