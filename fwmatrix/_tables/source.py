@@ -6,7 +6,6 @@ from typing import NamedTuple
 from fwmatrix._tables.cells import Row
 from fwmatrix._tables.records import JSON_START, json_rows
 from fwmatrix._tables.streams import File, Stream, decode, extension_of, with_line_feeds
-from fwmatrix._tables.workbook import sheet_rows
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -36,6 +35,8 @@ def read_source(
     if extension in _WORKBOOKS:
         if not isinstance(content := stream.read(), bytes):
             raise ValueError("a workbook must be opened in binary mode")
+        from fwmatrix._tables.workbook import sheet_rows  # whose XML and zip would slow `import`
+
         return Source(rows=sheet_rows(content, sheet))
     if sheet is not None:
         raise ValueError(f"sheet= is only for a workbook: {', '.join(_WORKBOOKS)}")

@@ -71,8 +71,8 @@ def spreads(slabs: Iterable[Any], k: int, n: int) -> tuple[Any, Any]:
             moved = slab - origin
             sums += moved.sum(axis=0)
             own = np.einsum("jp,jp->p", moved, moved).astype(np.float64)
-            is_faint = own < _TINY  # so float32's squares may have underflowed
-            own[is_faint] = np.square(moved[:, is_faint], dtype=np.float64).sum(axis=0)
+            if (is_faint := own < _TINY).any():  # so float32's squares may have underflowed
+                own[is_faint] = np.square(moved[:, is_faint], dtype=np.float64).sum(axis=0)
             squares += own
         factors = np.sqrt(np.maximum(squares / n - (sums / n) ** 2, 0)).astype(np.float32)
     if not np.isfinite(factors).all():

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from transformer.core import FilePath, require
 
 PATIENCE = 3  # seconds to wait for the hub's answer about a model that is cached
+_ABSENT = ""
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Repository:
         # A sentence model's encoder may be in a folder of its own.
         firsts = map(self._cached, ("config.json", "modules.json"))
         first = next((Path(path) for path in firsts if isinstance(path, str)), None)
-        if not (first and _has_weights(first.parent)) or self._answers(first.name):
+        if not (first and _has_weights(first.parent)) or self._has_moved_on(first):
             try:
                 found = self._download("config.json") or self._download("modules.json")
                 first = Path(found) if found else None
@@ -61,8 +62,9 @@ class Repository:
         is_needed = not absence.exists() and (insist or not _has_weights(self.path))
         self._asked.add(file)
         try:
-            if is_needed or self._answers(file):
-                if self._download(file) is None:
+            is_absent = not is_needed and self._commit_with(file) == _ABSENT
+            if is_needed or not self._is_down:
+                if is_absent or self._download(file) is None:
                     with suppress(OSError):  # a cache may be read-only
                         absence.parent.mkdir(parents=True, exist_ok=True)
                         absence.touch()
@@ -85,16 +87,22 @@ class Repository:
             is_absent = isinstance(error, require("huggingface_hub.errors").EntryNotFoundError)
             return [] if is_absent else None
 
-    def _answers(self, file: str) -> bool:
-        """Whether the hub promptly says anything of the file, if only that there is none."""
-        if not self._is_down:
-            hub = require("huggingface_hub")
-            url = hub.hf_hub_url(self._name, file, revision=self._revision)
-            try:
-                hub.get_hf_file_metadata(url, token=self._access.token, timeout=PATIENCE)
-            except Exception as error:  # as in `_download`
-                self._is_down = not _has_status(error, 401, 403, 404)
-        return not self._is_down
+    def _has_moved_on(self, cached: Path) -> bool:
+        """Whether the hub answers, and with something other than that file's commit."""
+        return self._commit_with(cached.name) != cached.parent.name and not self._is_down
+
+    def _commit_with(self, file: str) -> str | None:
+        """The commit that has the file, or _ABSENT, if the hub promptly says so."""
+        if self._is_down:
+            return None
+        hub = require("huggingface_hub")
+        url = hub.hf_hub_url(self._name, file, revision=self._revision)
+        try:
+            found = hub.get_hf_file_metadata(url, token=self._access.token, timeout=PATIENCE)
+        except Exception as error:  # as in `_download`
+            self._is_down = not _has_status(error, 401, 403, 404)
+            return _ABSENT if _has_status(error, 404) else None
+        return str(found.commit_hash)
 
     def _cached(self, file: str) -> object:
         """Its path; or a mark that the hub has no such file; or None."""

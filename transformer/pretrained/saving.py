@@ -5,8 +5,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors import safe_open
-
 import fwmatrix
 from fwmatrix import nn
 from transformer.core import FilePath, Json
@@ -105,6 +103,8 @@ def _weights(folder: Folder) -> list[Path]:
 
 def _is_finer(path: Path, precision: str) -> bool:
     """Whether these weights have more digits. No task knows its folder, so any may be its own."""
+    from safetensors import safe_open
+
     if precision == "float32":
         return False
     with fwmatrix.open_matrices(path) as file:
