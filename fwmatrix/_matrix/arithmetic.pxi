@@ -146,9 +146,6 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend, int turns=
 
 cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     """Where the inner lengths agree, and a vector is a row. So is the result, if `ndim` is 1."""
-    if turns and recording_tape() is not None:
-        a, b = transposed(a) if turns & TURN_A else a, transposed(b) if turns & TURN_B else b
-        turns = 0
     cdef Matrix out = unallocated_for(a, b, ROWS)
     out.layout.ndim = out.layout.ndim if out.layout.ndim > 2 else min(ndim, 2)
     out.layout.shape[ROWS] = cols(a) if turns & TURN_A else rows(a)
@@ -160,7 +157,7 @@ cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     else:
         multiply_into(out, left, right, None, turns)
     if any_tape:
-        record_product(product_rule, out, a, b)
+        record_product(product_rule, out, a, b, turns)
     return out
 
 
@@ -169,7 +166,7 @@ cdef Matrix times_column(Matrix a, Matrix v):
     cdef Matrix out = new_matrix(a.ndim - 1, 1, 1, rows(a), a.is_f64 or v.is_f64)
     multiply_into(out, cast(a, out.is_f64), cast(v, out.is_f64), None, TURN_B | TURN_OUT)
     if any_tape:
-        record_product(column_rule, out, a, v)
+        record_product(column_rule, out, a, v, 0)
     return out
 
 

@@ -1,7 +1,7 @@
 # What happens when a value leaves a tape's sight: an error at once, or if a gradient reaches it.
 
 # Each names the way out, and after a semicolon what to do instead.
-cdef str FLOAT = "float(), int(), round() or math; fwmatrix.exp, log, sin and the like take numbers"
+cdef str FLOAT = "float(), int(), round() or math; use fwmatrix.exp, log, sin and the like"
 cdef str NUMPY = (
     "NumPy; use the Matrix's methods or fwmatrix's functions, or give that code a rule with "
     "fwmatrix.custom_gradient"
@@ -77,5 +77,5 @@ cdef Matrix as_constant(data, str operation):
     cdef Matrix m = as_matrix(data)
     if not any_tape:
         return m
-    check_exit(m, f"{operation}, which has no gradient rule")
+    check_exit(m, f"{operation}, which has no rule; give it one with fwmatrix.custom_gradient")
     return alias(m)

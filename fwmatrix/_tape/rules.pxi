@@ -177,9 +177,10 @@ cdef tuple clip_rule(Step step, Matrix d):
 # Products and reductions
 
 
-cdef int record_product(Rule rule, Matrix out, Matrix a, Matrix b) except -1:
+cdef int record_product(Rule rule, Matrix out, Matrix a, Matrix b, int turns) except -1:
     cdef Step step = record(rule, out, (a, b))
     if step is not None:
+        step.settings = turns
         step.save((a if step.wants(1) else None, b if step.wants(0) else None))
     return 0
 
@@ -189,14 +190,21 @@ cdef inline int ndim_of(Step step, int operand) noexcept:
 
 
 cdef tuple product_rule(Step step, Matrix d):
-    """d_a = d b', and d_b = a' d."""
-    d_a = product_of(d, step.value(1), ndim_of(step, 0), TURN_B) if step.wants(0) else None
+    """d_a = d b', and d_b = a' d; or their transposes, b d' and d' a, for what was turned."""
+    cdef int turns = step.settings
+    cdef bint a_turned = turns & TURN_A != 0, b_turned = turns & TURN_B != 0
+    cdef Matrix a = step.value(0), b = step.value(1), d_a = None
+    if step.wants(0) and a_turned:
+        d_a = product_of(b, d, ndim_of(step, 0), TURN_B | (TURN_A if b_turned else 0))
+    elif step.wants(0):
+        d_a = product_of(d, b, ndim_of(step, 0), 0 if b_turned else TURN_B)
     if not step.wants(1):
         return d_a, None
-    cdef Matrix a = step.value(0)
-    if ndim_of(step, 1) < 3:  # one b for a whole stack
+    if ndim_of(step, 1) < 3 and not a_turned:  # one b for a whole stack
         a, d = as_table(a), as_table(d)
-    return d_a, product_of(a, d, ndim_of(step, 1), TURN_A)
+    if b_turned:
+        return d_a, product_of(d, a, ndim_of(step, 1), TURN_A | (TURN_B if a_turned else 0))
+    return d_a, product_of(a, d, ndim_of(step, 1), 0 if a_turned else TURN_A)
 
 
 cdef tuple column_rule(Step step, Matrix d):

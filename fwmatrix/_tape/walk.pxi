@@ -91,7 +91,7 @@ cdef int send(Step operand, gradient) except -1:
         layout = step.layout  # the operand was a transpose or a reshape of it all
         layout.data = d.layout.data - (operand.layout.data - layout.data)
         step.gradient = view_of(d, &layout)
-    elif is_whole and not is_mirror(step):
+    elif is_whole and (recording_tape() is not None or not is_mirror(step)):
         step.gradient = mapped(FW_ADD, dense(step.gradient), d)
     else:
         add_into(gradient_at(operand), d)
