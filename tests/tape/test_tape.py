@@ -17,7 +17,6 @@ import pytest
 
 import fwmatrix
 from fwmatrix import Matrix, Tape, custom_gradient, detach, grad, nn, value_and_grad
-from fwmatrix._runtime.core import pooled_bytes
 from fwmatrix.testing import assert_close, assert_gradient
 
 LOST = (TypeError, RuntimeError)
@@ -402,12 +401,15 @@ def test_a_long_tape_neither_recurses_nor_takes_quadratic_time():
 
 
 def test_the_walk_frees_what_was_saved():
+    constant = square()
+    holders = sys.getrefcount(constant)
     with Tape() as tape:
-        a = tape.watch(Matrix.ones(1, 300))
-        loss = (a * Matrix.ones(300, 300)).sum()
-    pooled = pooled_bytes()
+        a = tape.watch(square())
+        loss = (a * constant).sum()
+    while_recorded = sys.getrefcount(constant)
     tape.gradient(loss, a)
-    assert pooled_bytes() - pooled > 300 * 290 * 8
+    afterwards = sys.getrefcount(constant)
+    assert (while_recorded, afterwards) == (holders + 1, holders)
 
 
 @pytest.mark.parametrize(
