@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 import fwmatrix
 from transformer.core import Json
+from transformer.tasks.answers import SAMPLING
 from transformer.text.terminal import spelled_out
 
 from . import embedding, inference, inspection, prompt, training
-from .flags import FLAGS, LABELLED, LOADING, PAIRS, SAMPLING, TEXTS, flag
+from .flags import FLAGS, LABELLED, LOADING, PAIRS, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
 _FITTING += " num_layers d_model n_heads"

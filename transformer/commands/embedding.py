@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fwmatrix import Matrix, concatenate
+from transformer.tasks.answers import without_blanks
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.sentence_encoder import SentenceEncoder
 
 from .flags import TEXTS, taken
-from .inputs import batches_of_texts, rows_as_lines, rows_named, without_blanks
+from .inputs import batches_of_texts, rows_as_lines, rows_named
 from .loading import open_task
 from .outputs import check_output, one_line, show
 

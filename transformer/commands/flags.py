@@ -107,7 +107,6 @@ LABELLED = f"text label label_separator extra_cells {TABLE}"
 LOADING = "precision max_seq_len"
 PAIRS = f"source target {TABLE}"
 SIZES = "num_layers d_model n_heads architecture tokens"
-SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"
 
 
 def taken(options: Json, keywords: str) -> Json:

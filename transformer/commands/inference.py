@@ -2,102 +2,45 @@
 
 import json as jsonlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from fwmatrix import Generator
 from transformer.core import Json
-from transformer.tasks.classifier import TextClassifier
+from transformer.tasks.answers import USES, answers, use_of, without_blanks
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
-from transformer.tasks.sentence_encoder import SentenceEncoder
-from transformer.tasks.token_classifier import TokenClassifier
-from transformer.tasks.translator import Translator
 
-from .flags import SAMPLING, TEXTS, refuse, taken
-from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, without_blanks
+from .flags import TEXTS, refuse, taken
+from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines
 from .loading import open_task
 from .outputs import one_line, show
-
-Answers = Iterable[Json]  # for each line; plain output shows only the first value
-
-
-def _labels(task: TextClassifier, lines: list[str], json: bool, **options: Any) -> Answers:
-    labels, probs = task._predict(lines, **options)
-    answers = [
-        {"label": label} for label in (labels if isinstance(labels, list) else labels.tolist())
-    ]
-    for answer, row in zip(answers, probs if json else (), strict=False):
-        answer["probabilities"] = dict(zip(task.classes_.tolist(), row.tolist(), strict=True))
-    return answers
-
-
-def _translations(task: Translator, lines: list[str], _: bool, **options: Any) -> Answers:
-    return ({"translation": text} for text in task.translate(lines, **options))
-
-
-def _continuations(task: TextGenerator, lines: list[str], _: bool, **options: Any) -> Answers:
-    return ({"continuation": text} for text in task.generate(lines, **options))
-
-
-def _entities(task: TokenClassifier, lines: list[str], json: bool) -> Answers:
-    for found in task.predict(lines):
-        yield {"entities": found if json else [f"{e['label']}: {e['text']}" for e in found]}
-
-
-def _scores(task: CrossEncoder, lines: list[str], _: bool) -> Answers:
-    pairs: list[Any] = [tuple(line.split("\t", 1)) for line in lines]
-    for row, pair in enumerate(pairs):
-        if len(pair) < 2:
-            raise ValueError(f"row {row} (counting from 0) needs a query, a tab and a passage")
-    return ({"score": score} for score in task.predict(pairs).tolist())
-
-
-def _vectors(task: SentenceEncoder, lines: list[str], _: bool) -> Answers:
-    return ({"vector": vector} for vector in task.encode(lines).tolist())
-
-
-class _Use(NamedTuple):
-    answers: Callable[..., Answers]
-    blank: Json  # the answer for a blank line, which the model never sees
-    keywords: str = ""  # the flags that concern it
-
-
-_USES: dict[type, _Use] = {
-    TextClassifier: _Use(_labels, {"label": None, "probabilities": {}}, "threshold unknown"),
-    Translator: _Use(_translations, {"translation": ""}, "beam_size max_new_tokens"),
-    TextGenerator: _Use(_continuations, {"continuation": ""}, SAMPLING),
-    TokenClassifier: _Use(_entities, {"entities": []}),
-    CrossEncoder: _Use(_scores, {"score": None}),
-    SentenceEncoder: _Use(_vectors, {"vector": None}),
-}
 
 
 def predict(model: str, file: str = "-", json: bool = False, **options: Any) -> None:
     """Answer each line, or each row of a table, with a line: a label, a translation or the like."""
-    task = open_task(model, options, *_USES)
-    use = next(use for kind, use in _USES.items() if isinstance(task, kind))
+    task = open_task(model, options, *USES)
     if isinstance(task, CrossEncoder):
         batches = batches_of_pairs(file, taken(options, f"query {TEXTS}"))
     else:
         batches = batches_of_texts(file, taken(options, TEXTS))
-    own = _with_one_generator(taken(options, use.keywords))
+    own = _with_one_generator(taken(options, use_of(task).keywords))
     refuse(options, f"is not for a {type(task).__name__}")
     for batch in batches:
-        with rows_as_lines(filled := without_blanks(batch)) as texts:
-            found = use.answers(task, texts, json, **own) if texts else ()
-            answers = dict(zip(filled, found, strict=True))
-        for line in batch:
-            answer = answers.get(line, use.blank)
+        with rows_as_lines(without_blanks(batch)):
+            found = answers(task, batch, **own)
+        for answer in found:
             show(jsonlib.dumps(answer) if json else _plain(answer))
         sys.stdout.flush()
 
 
 def _plain(answer: Json) -> str:
-    """Tabs stand between labels or entities, so one within them is spelled out."""
+    """Its first value. Tabs part labels or entities, so one within them is spelled out."""
     key, value = next(iter(answer.items()))
     if key in ("translation", "continuation"):
         return one_line(value)
+    if key == "entities":
+        value = [f"{entity['label']}: {entity['text']}" for entity in value]
     cells = value if isinstance(value, list) else [] if value is None else [value]
     return "\t".join(one_line(cell).replace("\t", "\\t") for cell in cells)
 

@@ -1,20 +1,20 @@
 """Where a command's texts come from, and how its messages point at them."""
 
 import io
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from fwmatrix.tables import File, is_table, read_lines
 from transformer.core import Json
+from transformer.tasks.answers import with_rows_named
 from transformer.text.unlabelled import texts_by_line
 
 Batch = dict[int, str]  # texts, by the line of the file on which each starts
 
 _ROWS_AT_ONCE = 256
-_ROW = re.compile(r"row (\d+)(?: of the \w+)? \(counting from 0\)")
 
 
 def source_of(file: str) -> File:
@@ -75,17 +75,10 @@ def _in_batches(texts: Batch) -> Iterator[Batch]:
         yield dict(rows[start : start + _ROWS_AT_ONCE])
 
 
-def without_blanks(batch: Batch) -> Batch:
-    return {line: text for line, text in batch.items() if text.strip()}
-
-
 @contextmanager
 def rows_named(name: Callable[[int], str]) -> Iterator[None]:
-    """A task's errors and warnings count the rows that it was given, which the user never saw."""
-
-    def renamed(message: object) -> str:
-        return _ROW.sub(lambda found: name(int(found[1])), str(message))
-
+    """In the errors and the warnings that are raised within it."""
+    renamed = partial(with_rows_named, name=name)
     with warnings.catch_warnings():
         show = warnings.showwarning
         warnings.showwarning = lambda message, *rest, **more: show(renamed(message), *rest, **more)
