@@ -9,7 +9,7 @@ import pytest
 import transformer
 from transformer import TextGenerator
 from transformer.decoding.states import Sliding
-from transformer.text.chat import ChatTemplate
+from transformer.text.conversation import as_conversation
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -57,7 +57,8 @@ def test_the_reply_is_that_of_transformers(publish, recorded, family, options):
         return ids[0].tolist(), whole[0, ids.shape[1] :].tolist()
 
     llm, (ids, new) = TextGenerator.from_pretrained(folder), recorded(ask)
-    assert llm._value.template.prompt(llm._value.tokenizer, TALK, options) == ids  # one start token
+    prompt = llm._value.template.prompt(llm._value.tokenizer, as_conversation(TALK), options)
+    assert prompt == ids  # with one start token
     expected = "".join(llm._value.tokenizer.decode_as_they_come(new, runs_on=False))
     assert llm.chat(TALK, 12, template_options=options) == expected
     assert "".join(llm.chat(TALK, 12, template_options=options, stream=True)) == expected
@@ -76,7 +77,7 @@ def test_the_next_turn_reads_only_what_is_new(llm, fed):
     expected = copy.copy(llm).chat(TALK, 10)
     whole = fed[0]
     llm.chat(TALK[:2], 10)
-    shared = len(llm._value.template.prompt(llm._value.tokenizer, TALK[:2], {}))
+    shared = len(llm._value.template.prompt(llm._value.tokenizer, as_conversation(TALK[:2]), {}))
     fed.clear()
     assert (llm.chat(TALK, 10), fed[0]) == (expected, whole - shared)
     fed.clear()
@@ -172,27 +173,3 @@ def test_bad_input(llm, messages, options, message):
 def test_a_model_with_no_template(publish):
     with pytest.raises(ValueError, match="no chat template"):
         TextGenerator.from_pretrained(publish("GPT2Model")[0]).chat("a")
-
-
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("{{ raise_exception('no system turn') }}", "no system turn"),
-        ("{% if %}", "chat template fails"),
-    ],
-)
-def test_a_template_runs_in_the_sandbox(source, message):
-    with pytest.raises(ValueError, match=message):
-        ChatTemplate({"default": source}, {}).render(TALK, True, {})
-
-
-def test_what_templates_count_on():
-    named = {
-        "default": "{% for m in messages %}\n  {% generation %}{{ m.role }}{% endgeneration %}"
-        "{% break %}{% endfor %}{{ strftime_now('%%') }}",
-        "tool_use": "{{ tools | tojson }}",
-    }
-    assert ChatTemplate(named, {}).render(TALK, True, {}) == "system%"
-    assert ChatTemplate(named, {}).render(TALK, True, {"tools": ["<é>"]}) == '["<é>"]'

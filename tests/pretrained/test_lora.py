@@ -6,6 +6,7 @@ from fwmatrix import Generator, Matrix
 from fwmatrix.testing import assert_close
 from transformer import LanguageModel, TextClassifier, TextGenerator, Translator, gradcheck
 from transformer.layers.lora import add_adapters, merge_adapters, sharing_weights
+from transformer.text.conversation import as_conversation
 from transformer.training.losses import UNSCORED
 from transformer.training.optimizers import Adam
 
@@ -84,13 +85,13 @@ def test_only_those_replies_are_scored(publish):
     talk = [{"role": "system", "content": "film"}, *TALKS[0], *TALKS[1], TALKS[0][0]]
 
     def scored(width):
-        ((_, rows, _),) = llm._value.batches([talk], width, 4, {}).epoch()
+        ((_, rows, _),) = llm._value.batches([as_conversation(talk)], width, 4, {}).epoch()
         decode = llm._value.tokenizer.backend.decode
         return [decode([i for i in row if i != UNSCORED], False) for row in rows]
 
     assert scored(99) == [" good cat<|im_end|> bad dog<|im_end|>"]
     assert scored(14) == [" good cat<|im_end|>"]
-    rewriting = "{% for m in messages %}{{ m.content if loop.last or m.role == 'user' }}"
+    rewriting = "{% for m in messages %}{{ m.content if loop.last or m.role != 'assistant' }}"
     (folder / "chat_template.jinja").write_text(rewriting + "{{ eos_token }}{% endfor %}")
     llm = TextGenerator.from_pretrained(folder)
     assert scored(99) == ["good cat<|im_end|>", "bad dog<|im_end|>"]

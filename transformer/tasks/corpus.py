@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 from transformer.core import Seed, as_rows
-from transformer.text.chat import Conversation, as_conversation, is_conversation
+from transformer.text.conversation import Conversation, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import UNSCORED, RowBatches, Rows, hold_out

@@ -9,7 +9,7 @@ from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
 from transformer.pretrained.tokenizer import load_tokenizer
-from transformer.text.chat import as_conversation, is_conversation
+from transformer.text.conversation import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Job, Plan, WindowBatches, check_minutes
