@@ -32,7 +32,7 @@ from transformer import (
     read_labelled,
     read_pairs,
 )
-from transformer.decoding import search
+from transformer.decoding import Engine, Request
 
 Line = tuple[str, str, str]  # the work, what was measured, and the target
 
@@ -215,9 +215,10 @@ def memory(folder: Path) -> Iterator[Line]:
 
 
 def flatness(folder: Path) -> Iterator[Line]:
-    model, times = TextGenerator.from_pretrained(GPT2).model, []
-    for _ in search.steps(model._start(1), [[0]], search.Greedy([1020], None)):
-        times.append(time.perf_counter())
+    model = TextGenerator.from_pretrained(GPT2).model
+    engine, request = Engine(model), Request([0], 1020)
+    engine.add([request])
+    times = [time.perf_counter() for _ in engine.follow(request)]
     gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)]
     measured = ", ".join(f"{statistics.median(gaps[i - 10 : i + 10]):.1f}" for i in (10, 500, 1000))
     yield "distilgpt2, a token after 10, 500 and 1,000 others", f"{measured} ms", "Nearly flat"

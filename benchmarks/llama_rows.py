@@ -12,7 +12,7 @@ from timing import Row, Timer, timer
 
 from fwmatrix import Matrix, nn
 from transformer import TextGenerator
-from transformer.decoding import search
+from transformer.decoding import CACHE_BYTES, Engine, Request
 
 NEW_TOKENS, PROMPT, DEEP = 32, 256, 2048
 STREAMED = 100_000_000  # bytes, which no cache holds
@@ -21,14 +21,10 @@ TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.3}
 
 def _ours(model: Any, known: list[int], fed: list[int], count: int) -> Timer:
     """The time to read `fed` and write `count` tokens, when `known` is in the cache."""
-    state = model._start(1)
-    search.decode(state, [known + fed], search.Greedy([1], None))
-
-    def write() -> None:
-        state.truncate(len(known))
-        search.decode(state, [fed], search.Greedy([count], None))
-
-    return timer(write)
+    assert len(fed) == 1 or not known  # or the cache would hold the rest of `fed` too
+    engine = Engine(model, cache_bytes=CACHE_BYTES if known else 0)
+    engine.complete([Request(known + fed, 1)])
+    return timer(lambda: engine.complete([Request(known + fed, count)]))
 
 
 def _theirs(name: str, precision: str, flash: bool, *work: Any) -> Timer:

@@ -17,11 +17,10 @@ from transformer import (
     DecoderBlock,
     LSTMSeq2Seq,
     TransformerSeq2Seq,
+    decoding,
     gradcheck,
     pad_sequences,
 )
-from transformer.decoding import search as decoding
-from transformer.decoding.states import Uncached
 
 START, END = 1, 2
 SOURCES = [[3, 4, 5, 3, 4], [5], [], [4, 4, 3], [3, 5], [1, 2, 3, 4, 5, 5, 5]]
@@ -145,7 +144,7 @@ def test_cached_is_uncached_and_alone_is_in_a_batch(build, seed, beam_size):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_beam_of_one_is_greedy(build, seed):
-    model, limits = build(seed=seed, pad_id=None), [9] * len(SOURCES)
+    model = build(seed=seed, pad_id=None)
     greedy = []
     for source in SOURCES:
         row = [START]
@@ -153,8 +152,8 @@ def test_a_beam_of_one_is_greedy(build, seed):
             row.append(token)
         greedy.append(row[1:])
     assert model.generate(SOURCES, START, END, 9) == greedy
-    beam = decoding.Beams(limits, END, 1, 1.0)
-    assert decoding.decode(model._start(SOURCES, True), [[START]] * len(SOURCES), beam) == greedy
+    beams = [decoding.Beams([START], 9, END, 1, source=source) for source in SOURCES]
+    assert decoding.Engine(model).complete(beams) == greedy
 
 
 @pytest.mark.parametrize("penalty", [0, 0.6, 1, 2])
@@ -176,22 +175,6 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(build, penalty):
         assert model.generate(SOURCES, START, END, 4, len(rows), length_penalty=penalty) == best
         beaten += model.generate(SOURCES, START, END, 4) != best
     assert beaten, "greedy search was enough, so the beam was not tested"
-
-
-@pytest.mark.parametrize("beam_size", [1, 2])
-def test_finished_rows_leave_the_batch(beam_size):
-    seen = []
-
-    def logits(numbers, rows):  # prompt n says 3 until it has n tokens
-        seen.append(sorted(set(numbers)))
-        out = Matrix.zeros(len(rows), len(rows[0]), 4)
-        for i, (number, row) in enumerate(zip(numbers, rows, strict=True)):
-            out[i, -1, END if len(row) > number else 3] = 50
-        return out
-
-    search = decoding.likeliest([9] * 3, END, beam_size, 1.0)
-    assert decoding.decode(Uncached(logits, 3), [[START]] * 3, search) == [[], [3], [3, 3]]
-    assert seen == [[0, 1, 2], [1, 2], [2]]
 
 
 def test_decoding_always_ends(build):

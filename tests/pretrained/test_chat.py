@@ -8,7 +8,7 @@ import pytest
 
 import transformer
 from transformer import TextGenerator
-from transformer.decoding.states import Sliding
+from transformer.models.reader import ModelReader
 from transformer.text.chat import ChatTemplate
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -39,8 +39,13 @@ def llm(publish):
 @pytest.fixture
 def fed(monkeypatch):
     """How many tokens each step has read."""
-    counts, feed = [], Sliding.feed
-    monkeypatch.setattr(Sliding, "feed", lambda s, new: counts.append(len(new[0])) or feed(s, new))
+    counts, logits = [], ModelReader.logits
+
+    def counting(reader, rows, new):
+        counts.append(new[0])
+        return logits(reader, rows, new)
+
+    monkeypatch.setattr(ModelReader, "logits", counting)
     return counts
 
 

@@ -10,6 +10,7 @@ from .mode import inference, setting
 from .module import Module, bypassable
 from .packing import CALIBRATION, pack_model
 from .parameter import Packing, Parameter, check_weights, weights_to_be_loaded
+from .sequences import shared_length
 from .structure import Contents, place
 from .summary import summary
 from .types import FilePath, IdRows, Json, Label, Lengths, Seed, Weights

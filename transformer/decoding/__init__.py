@@ -1,1 +1,9 @@
-"""The one decoder: a search that chooses tokens, and the states that answer it."""
+"""The one engine that decodes, and the requests that it serves."""
+
+from .beams import Beams, likeliest
+from .engine import Engine
+from .prefixes import CACHE_BYTES
+from .request import Constraint, Ends, Request, Search, Token, as_ids
+from .rows import Row, Source
+from .rules import Rules
+from .sampler import Sampler

@@ -1,83 +1,53 @@
 """What attention keeps from one step of decoding to the next."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
-from fwmatrix import Matrix, nn
-from transformer.core import Json, Lengths
-
-# The room that a batch has beyond its needs. It costs nothing until it is written, unless it is so
-# large that it gets huge pages.
-SPARE_ELEMENTS = 800_000
+from fwmatrix import Matrix, asmatrix, nn
+from fwmatrix.typing import MatrixLike
+from transformer.core import Lengths
 
 
 class KeyValueCache:
-    """The keys and values that one attention layer has seen, for each row of a batch.
+    """For one step, the keys and values that one attention has seen of each row of the batch.
 
-    Rows that continue the same row share its keys until they get new ones.
+    A row's new tokens follow its first `lengths`. Its whole text has `totals`, which is more while
+    a prompt is being read in chunks.
     """
 
-    def __init__(self) -> None:
-        self.lengths: list[int] = []
-        self._sheets: list[int] = []  # each row's
-        self._hold(Matrix.zeros(0, 0, 0))
+    def __init__(
+        self, rows: list[nn.KeyValues], lengths: Sequence[int] = (), totals: Sequence[int] = ()
+    ) -> None:
+        self.rows, self.lengths, self.totals = rows, lengths, totals
 
-    def extend(self, keys_values: Matrix, lengths: Sequence[int]) -> None:
+    def extend(
+        self, keys_values: Matrix, lengths: Sequence[int], kv_heads: int, window: int | None = None
+    ) -> None:
         """Append flat (tokens, 2 d) keys and values, of which row i has lengths[i]."""
-        rows = len(lengths)
-        if not self.lengths:
-            self.lengths, self._sheets = [0] * rows, list(range(rows))
-            self._hold(Matrix.empty(rows, 0, keys_values.shape[-1], dtype=keys_values.dtype))
-        elif rows != len(self.lengths):
-            raise ValueError(f"the cache holds {len(self.lengths)} rows, but {rows} were given")
-        starts, stops = self.lengths, list(map(operator.add, self.lengths, lengths))
-        if self._is_regrouped or max(stops) > self._capacity:
-            self._move(max(stops))
-        self.lengths = stops
-        if starts.count(starts[0]) == stops.count(stops[0]) == rows:
-            new = keys_values.reshape(rows, lengths[0], self._width)
-            self._store[:, starts[0] : stops[0]] = new
+        nn.remember(self.rows, keys_values, lengths, kv_heads=kv_heads, window=window)
+
+    def fill(
+        self,
+        keys_values: Callable[..., Matrix],
+        inputs: Sequence[MatrixLike],
+        lengths: Lengths,
+        kv_heads: int,
+    ) -> None:
+        """Gives each row that is still empty `keys_values` of its share of the flat inputs."""
+        if all(map(len, self.rows)):
             return
-        done = 0
-        for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
-            self._store[row, start : start + length] = keys_values[done : done + length]
-            done += length
+        lengths = lengths or [len(asmatrix(inputs[0]))]
+        starts = [0, *accumulate(lengths)]
+        empty = [i for i, row in enumerate(self.rows) if not len(row)]
+        places = [place for i in empty for place in range(starts[i], starts[i + 1])]
+        new = keys_values(*(asmatrix(x).take(places, axis=0) for x in inputs))
+        nn.remember(
+            [self.rows[i] for i in empty], new, [lengths[i] for i in empty], kv_heads=kv_heads
+        )
 
-    def attend(
-        self, queries: Matrix, n_heads: int, lengths: Lengths, causal: bool = False, **options: Any
-    ) -> Matrix:
+    def attend(self, queries: Matrix, n_heads: int, lengths: Lengths, **options: Any) -> Matrix:
         """`nn.attention` of flat queries over what each row has seen."""
-        return nn.attention(
-            queries, self._keys, self._values, n_heads, lengths=lengths, key_lengths=self.lengths,
-            key_starts=self._key_starts, causal=causal, **options,
-        )  # fmt: skip
-
-    def select(self, rows: list[int]) -> None:
-        """Keep these rows, in this order. A row may be named several times."""
-        self._sheets = [self._sheets[row] for row in rows]
-        self.lengths = [self.lengths[row] for row in rows]
-        self._hold(self._store)
-
-    def __setstate__(self, state: Json) -> None:
-        """A copy needs views of its own store."""
-        vars(self).update(state)
-        self._hold(self._store)
-
-    def _move(self, needed: int) -> None:
-        """To a store where each row has a sheet of its own, with room to grow."""
-        old, rows, used = self._store, len(self.lengths), max(self.lengths)
-        capacity = needed + max(SPARE_ELEMENTS // (rows * self._width or 1), needed // 2)
-        store = Matrix.empty(rows, capacity, self._width, dtype=old.dtype)
-        store[:, :used] = old[:, :used].take(self._sheets, axis=0)
-        self._sheets = list(range(rows))
-        self._hold(store)
-
-    def _hold(self, store: Matrix) -> None:
-        """Of (sheets, capacity, keys and values side by side)."""
-        sheets, capacity, width = store.shape
-        table = store.reshape(sheets * capacity, width)
-        self._store, self._capacity, self._width = store, capacity, width
-        self._key_starts = [sheet * capacity for sheet in self._sheets]
-        self._is_regrouped = self._sheets != list(range(sheets))
-        self._keys, self._values = table[:, : width // 2], table[:, width // 2 :]
+        return nn.cached_attention(
+            queries, self.rows, n_heads, lengths=lengths or [len(queries)], **options
+        )

@@ -1,8 +1,7 @@
 """Attention from one sequence to another. Flat inputs take `lengths` for the queries' sequences,
 and `key_lengths` or `memory_lengths` for the other side's.
 
-While decoding, an empty `cache` is filled with the keys and values, and a filled one stands in for
-them.
+While decoding, `cache` keeps each row's keys and values, so they are computed once.
 """
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
@@ -38,17 +37,24 @@ class Attention(Module):
         cache: KeyValueCache | None = None,
     ) -> Matrix:
         q = nn.linear(asmatrix(query, self.dtype), self.Wq.stored)
-        if cache is None or not cache.lengths:
-            k = nn.linear(asmatrix(key, self.dtype), self.Wk.stored)
-            v = nn.linear(asmatrix(value, self.dtype), self.Wv.stored)
-            if cache is None:
-                return attend(q, (k, v), 1, lengths=lengths, key_lengths=key_lengths)
-            cache.extend(concatenate([k, v], axis=-1), key_lengths or [len(k)])
+        if cache is None:
+            keys_values = self._keys(key), self._values(value)
+            return attend(q, keys_values, 1, lengths=lengths, key_lengths=key_lengths)
+        cache.fill(self._side_by_side, [key, value], key_lengths, kv_heads=1)
         return cache.attend(q, 1, lengths)
 
     def attention_weights(self, query: MatrixLike, key: MatrixLike) -> Matrix:
         """For one sequence, the (1, queries, keys) weights."""
         return watch_attention(self.forward, query, key, key)[0]
+
+    def _keys(self, key: MatrixLike) -> Matrix:
+        return nn.linear(asmatrix(key, self.dtype), self.Wk.stored)
+
+    def _values(self, value: MatrixLike) -> Matrix:
+        return nn.linear(asmatrix(value, self.dtype), self.Wv.stored)
+
+    def _side_by_side(self, key: Matrix, value: Matrix) -> Matrix:
+        return concatenate([self._keys(key), self._values(value)], axis=-1)
 
 
 class CrossAttention(MultiHeadBase):
@@ -98,9 +104,7 @@ class CrossAttention(MultiHeadBase):
         if cache is None:
             keys_values, options["key_lengths"] = self.key_value.forward(memory), memory_lengths
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))
-        if not cache.lengths:
-            keys_values = self.key_value.forward(memory)
-            cache.extend(keys_values, memory_lengths or [len(keys_values)])
+        cache.fill(self.key_value.forward, [memory], memory_lengths, self.kv_heads or self.n_heads)
         return self.output.forward(cache.attend(q, self.n_heads, **options))
 
     def _fused(self) -> dict[str, list[int]]:

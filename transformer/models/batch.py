@@ -19,12 +19,6 @@ class TokenBatch(NamedTuple):
     positions: list[int] | None = None  # None: from 0 in each sequence
     types: list[int] | None = None  # None: all of the first type
 
-    @classmethod
-    def following(cls, rows: list[list[int]], starts: list[int]) -> "TokenBatch":
-        """Of rows whose first tokens have these positions."""
-        lengths = list(map(len, rows))
-        return cls(list(chain.from_iterable(rows)), lengths, counted(lengths, starts))
-
     def holds(self, other: "TokenBatch") -> bool:
         """Whether `other` is this batch; positions that it leaves out are taken to be these."""
         if (self.ids, self.lengths, self.types) != (other.ids, other.lengths, other.types):

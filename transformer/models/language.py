@@ -1,15 +1,13 @@
 """The causal language model."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from typing import Any
 
 from fwmatrix import Generator, Matrix, nn
 from fwmatrix.typing import DTypeLike
+from transformer import decoding
 from transformer.core import IdRows, Module, Seed, bare, bypassable, check_sizes
-from transformer.decoding import search as searches
-from transformer.decoding.states import Sliding
 from transformer.layers import (
     Embedding,
     KeyValueCache,
@@ -31,6 +29,7 @@ from .batch import (
     id_lists,
     unpadded,
 )
+from .reader import ModelReader, own_caches
 from .stack import InStack, Stack, uniform_stack
 
 CALIBRATION_TOKENS = 128
@@ -116,7 +115,7 @@ class LanguageModel(Model):
         x: IdRows,
         max_new_tokens: int = 100,
         *,
-        end_id: searches.Ends = None,
+        end_id: decoding.Ends = None,
         temperature: float = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
@@ -132,21 +131,28 @@ class LanguageModel(Model):
         `max_seq_len`, the window slides on by a quarter of that at a time.
         """
         check_sizes(max_new_tokens=max_new_tokens, beam_size=beam_size)
-        check_ids("end_id", searches.as_ids(end_id), self.vocab_size)
+        check_ids("end_id", decoding.as_ids(end_id), self.vocab_size)
         prompts = [list(row[unpadded(row, self.pad_id)]) for row in id_lists(x, "x")]
         if [] in prompts:
             raise ValueError(f"prompt {prompts.index([])} is empty, and needs at least one id")
         check_length(max(map(len, prompts), default=0), self.max_seq_len)
-        search: searches.Search = searches.Sampling(
-            prompts, max_new_tokens, end_id, repetition_penalty, seed,
-            temperature=temperature, top_k=top_k, top_p=top_p,
-        )  # fmt: skip
-        if beam_size > 1:
-            if temperature or repetition_penalty != 1:
-                raise ValueError("a beam takes neither a temperature nor a repetition_penalty")
-            limits = [max_new_tokens] * len(prompts)
-            search = searches.likeliest(limits, end_id, beam_size, length_penalty)
-        return searches.decode(self._start(len(prompts), use_cache), prompts, search)
+        if beam_size > 1 and (temperature or repetition_penalty != 1):
+            raise ValueError("a beam takes neither a temperature nor a repetition_penalty")
+        seed, searches = Generator(seed), list[decoding.Search]()
+        for prompt in prompts:
+            sampler = decoding.Sampler(
+                temperature=temperature, top_k=top_k, top_p=top_p,
+                repetition_penalty=repetition_penalty, seed=seed,
+            )  # fmt: skip
+            searches.append(
+                decoding.Request(prompt, max_new_tokens, end_id, sampler=sampler)
+                if beam_size == 1
+                else decoding.likeliest(
+                    prompt, max_new_tokens, end_id, beam_size, length_penalty=length_penalty
+                )
+            )
+        engine = decoding.Engine(self, most_rows=beam_size * len(prompts), use_cache=use_cache)
+        return engine.complete(searches)
 
     def attention_weights(self, ids: Sequence[int]) -> list[Matrix]:
         """For one sequence, each block's (heads, tokens, tokens) weights; a row is a query's."""
@@ -164,13 +170,13 @@ class LanguageModel(Model):
         ids = [int(draw * self.vocab_size) for draw in draws.tolist()]
         self._features(flatten([ids]))
 
-    def _start(self, count: int, use_cache: bool = True) -> Sliding:
-        def cached() -> tuple[tokens.Features, list[KeyValueCache]]:
-            caches = [KeyValueCache() for _ in self.blocks]
-            return partial(self._features, caches=caches), caches
+    def _reader(self, use_cache: bool) -> ModelReader:
+        attentions = (getattr(block, "attention", block) for block in self.blocks)
+        breaks = {length for each in attentions for length in getattr(each, "cache_breaks", ())}
+        return ModelReader(self, use_cache, self.vocab_size, self.max_seq_len, sorted(breaks))
 
-        window = partial(tokens.decoder, self, [], cached=cached if use_cache else None)
-        return Sliding(window, count, self.max_seq_len)
+    def _read(self, rows: list[decoding.Row], new: TokenBatch) -> Matrix:
+        return self._features(new, caches=own_caches(rows, len(self.blocks)))
 
     def _prediction(self, x: Column, y: Column) -> Prediction:
         inputs, targets = self._examples(x, y)

@@ -1,17 +1,16 @@
 """Translation by two LSTMs and attention."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
-from fwmatrix import Generator, Matrix, concatenate
+from fwmatrix import Generator, Matrix, concatenate, stack
 from fwmatrix.typing import DTypeLike
 from transformer.core import Json, Parameter, Seed, given
-from transformer.decoding.states import Cache
-from transformer.layers import LSTM, Attention, Dropout, Embedding, KeyValueCache, Linear, State
+from transformer.decoding import Row
+from transformer.layers import LSTM, Attention, Dropout, Embedding, KeyValueCache, Linear
 
 from .batch import TokenBatch
+from .reader import source_caches, sources_of
 from .seq2seq import Seq2Seq
-from .tokens import Features
 
 
 class LSTMSeq2Seq(Seq2Seq):
@@ -49,34 +48,40 @@ class LSTMSeq2Seq(Seq2Seq):
 
     def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
-        return self._decode(target, self._encode(source), None)
+        return self._decode(target, *self._encode(source), source.lengths)[0]
 
-    def _encode(self, source: TokenBatch) -> "_Encoded":
+    def _encode(self, source: TokenBatch) -> tuple[Matrix, Matrix]:
+        """A row of the state has h and c side by side."""
         x = self.source_dropout.forward(self.source_embedding.forward(source.ids))
-        outputs, state = self.encoder.forward(x, lengths=source.lengths)
-        return _Encoded(outputs, state, source.lengths)
+        memory, state = self.encoder.forward(x, lengths=source.lengths)
+        return memory, concatenate(state, axis=1)
 
-    def _decode(self, target: TokenBatch, read: "_Encoded", cache: KeyValueCache | None) -> Matrix:
+    def _decode(
+        self,
+        target: TokenBatch,
+        memory: Matrix,
+        state: Matrix,
+        memory_lengths: list[int],
+        cache: KeyValueCache | None = None,
+    ) -> tuple[Matrix, Matrix]:
         x = self.target_dropout.forward(self.target_embedding.forward(target.ids))
-        outputs, read.state = self.decoder.forward(x, read.state, lengths=target.lengths)
-        layout: Json = given(cache=cache, lengths=target.lengths, key_lengths=read.lengths)
-        context = self.attention.forward(outputs, read.memory, read.memory, **layout)
-        return self.output_dropout.forward(concatenate([outputs, context], axis=1))
+        h, c = state.split(2, axis=1)
+        outputs, last = self.decoder.forward(x, (h, c), lengths=target.lengths)
+        layout: Json = given(cache=cache, lengths=target.lengths, key_lengths=memory_lengths)
+        context = self.attention.forward(outputs, memory, memory, **layout)
+        features = self.output_dropout.forward(concatenate([outputs, context], axis=1))
+        return features, concatenate(last, axis=1)
 
-    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Cache]]:
-        read, cache = self._encode(source), KeyValueCache()
-        return lambda new: self._decode(new, read, cache), [read, cache]
-
-
-class _Encoded:
-    """The encoder's outputs, and the state from which the decoder goes on."""
-
-    def __init__(self, memory: Matrix, state: State, lengths: list[int]) -> None:
-        self.memory, self.state, self.lengths = memory, state, lengths
-
-    def select(self, rows: list[int]) -> None:
-        """By now a cache stands in for the memory."""
-        self.state = self.state[0].take(rows, axis=0), self.state[1].take(rows, axis=0)
+    def _continue(
+        self, rows: list[Row], new: TokenBatch, memory: Matrix, memory_lengths: list[int]
+    ) -> Matrix:
+        pairs = zip(rows, sources_of(rows), strict=True)
+        states = cast(list[Matrix], [(row if row.read else source).state for row, source in pairs])
+        (cache,) = source_caches(rows, 1)
+        features, last = self._decode(new, memory, stack(states), memory_lengths, cache)
+        for row, state in zip(rows, last, strict=True):
+            row.state = state
+        return features
 
 
 def _keras_embedding(vocab_size: int, d_model: int, **drawn: Any) -> Embedding:

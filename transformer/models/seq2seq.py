@@ -1,13 +1,12 @@
 """What the two translation networks share: shifted targets, and generation."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import cast
 
-from fwmatrix import Matrix, nn
+from fwmatrix import Matrix, concatenate, nn
 from fwmatrix.typing import DTypeLike
+from transformer import decoding
 from transformer.core import IdRows, Module, bypassable, check_sizes
-from transformer.decoding.search import Avoiding, Ends, State, as_ids, decode, likeliest
-from transformer.decoding.states import Cache
 from transformer.layers import Embedding, check_length, watch_attention
 from transformer.training import Column, Model, Objective, Prediction
 
@@ -22,6 +21,7 @@ from .batch import (
     id_lists,
     unpadded,
 )
+from .reader import ModelReader, sources_of
 
 
 class Seq2Seq(Model):
@@ -75,12 +75,11 @@ class Seq2Seq(Model):
         A row stops at `end_id`, after `max_new_tokens`, or at the model's `max_seq_len`. A beam
         looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
         """
-        check_sizes(max_new_tokens=max_new_tokens)
+        check_sizes(max_new_tokens=max_new_tokens, beam_size=beam_size, batch_size=batch_size)
+        engine = decoding.Engine(self, most_rows=batch_size * beam_size, use_cache=use_cache)
         sources = id_lists(x, "x")
         limits = [max_new_tokens] * len(sources)
-        return self._generate(
-            sources, limits, start_id, end_id, beam_size, length_penalty, batch_size, use_cache
-        )
+        return self._generate(engine, sources, limits, start_id, end_id, beam_size, length_penalty)
 
     def attention_weights(self, x: Row, y: Row) -> list[Matrix]:
         """For one source and the decoder's input, the (heads, len(y), len(x)) weights of each
@@ -92,43 +91,58 @@ class Seq2Seq(Model):
 
     def _generate(
         self,
+        engine: decoding.Engine,
         sources: Sequence[Row],
         limits: list[int],
         start_id: int,
-        end_id: Ends,
+        end_id: decoding.Ends,
         beam_size: int,
         length_penalty: float,
-        batch_size: int,
-        use_cache: bool = True,
         prefers_ended: bool = False,
-        avoided: int | None = None,
+        rules: decoding.Rules | None = None,
     ) -> list[list[int]]:
-        check_sizes(beam_size=beam_size, batch_size=batch_size)
+        check_sizes(beam_size=beam_size)
         check_ids("start_id", [start_id], self.tgt_vocab_size)
-        check_ids("end_id", as_ids(end_id), self.tgt_vocab_size)
-        limits = [min(limit, self.max_seq_len or limit) for limit in limits]
-        # Sources of a length tend to finish together.
+        check_ids("end_id", decoding.as_ids(end_id), self.tgt_vocab_size)
+        # A batch at a time, as the encoder is fastest so. Sources of a length finish together.
         order = sorted(range(len(sources)), key=lambda row: len(sources[row]))
-        outputs: dict[int, list[int]] = {}
-        for first in range(0, len(order), batch_size):
-            rows = order[first : first + batch_size]
-            search = likeliest(
-                [limits[i] for i in rows], end_id, beam_size, length_penalty, prefers_ended
-            )
-            search = search if avoided is None else Avoiding(search, avoided)
-            state = self._start([sources[i] for i in rows], use_cache)
-            found = decode(state, [[start_id]] * len(rows), search)
-            outputs.update(zip(rows, found, strict=True))
+        outputs, size = dict[int, list[int]](), max(engine.most_rows // beam_size, 1)
+        for first in range(0, len(order), size):
+            searches = [
+                decoding.likeliest(
+                    [start_id], min(limits[i], self.max_seq_len or limits[i]), end_id, beam_size,
+                    length_penalty=length_penalty, prefers_ended=prefers_ended, rules=rules,
+                    source=sources[i],
+                )
+                for i in order[first : first + size]
+            ]  # fmt: skip
+            outputs.update(zip(order[first : first + size], engine.complete(searches), strict=True))
         return [outputs[row] for row in range(len(sources))]
 
-    def _start(self, sources: list[Row], use_cache: bool) -> State:
-        cached = partial(self._cached, flatten(sources, None, self.pad_id))
-        return tokens.decoder(self, [sources], len(sources), cached if use_cache else None)
+    def _reader(self, use_cache: bool) -> ModelReader:
+        return ModelReader(self, use_cache, self.tgt_vocab_size)
+
+    def _read(self, rows: list[decoding.Row], new: TokenBatch) -> Matrix:
+        sources = sources_of(rows)
+        if fresh := [source for source in sources if source.memory is None]:
+            batch = flatten([source.ids for source in fresh], None, self.pad_id)
+            (memory, states), done = self._encode(batch), 0
+            for i, (source, length) in enumerate(zip(fresh, batch.lengths, strict=True)):
+                source.state = None if states is None else states[i]
+                source.memory = memory[done : (done := done + length)]
+        memories = cast(list[Matrix], [source.memory for source in sources])
+        return self._continue(rows, new, concatenate(memories), list(map(len, memories)))
 
     def _features(self, *batches: TokenBatch) -> Matrix:
         raise NotImplementedError
 
-    def _cached(self, source: TokenBatch) -> tuple[tokens.Features, Iterable[Cache]]:
+    def _encode(self, source: TokenBatch) -> tuple[Matrix, Matrix | None]:
+        """The memory, and if the decoder has a state, a row for each source's."""
+        raise NotImplementedError
+
+    def _continue(
+        self, rows: list[decoding.Row], new: TokenBatch, memory: Matrix, memory_lengths: list[int]
+    ) -> Matrix:
         raise NotImplementedError
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:

@@ -3,19 +3,15 @@
 Only their `forward` sees padding. Training and decoding stay flat.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Protocol
 
 from fwmatrix import Matrix, concatenate, nn
 from transformer.core import IdRows, Module, check_sizes, inference
-from transformer.decoding.search import State
-from transformer.decoding.states import Cache, Cached, Uncached, warn_of_lost_cache
 from transformer.training import UNSCORED, Prediction
 
 from .batch import Row, TokenBatch, flatten, id_lists, unpadded
-
-Features = Callable[[TokenBatch], Matrix]
 
 
 class TokenModel(Protocol):
@@ -86,36 +82,6 @@ def prediction(model: TokenModel, inputs: Sequence[list[Row]], rows: list[Row]) 
     logits = model.projection.forward(features)
     best = logits.argmax(axis=1).tolist() if model.projection._can_bypass_forward() else None
     return Prediction(logits, targets, True, model.pad_id, lengths, best)
-
-
-def decoder(
-    model: TokenModel,
-    sources: Sequence[list[Row]],
-    count: int,
-    cached: Callable[[], tuple[Features, Iterable[Cache]]] | None,
-) -> State:
-    """For `count` rows. `sources` are the arguments of `forward` before the rows themselves.
-
-    `cached` starts some caches, and gives them with the function that reads new tokens.
-    """
-
-    def logits(numbers: list[int], rows: list[list[int]]) -> Matrix:
-        inputs: list[IdRows] = [*([side[i] for i in numbers] for side in sources), rows]
-        if model._can_bypass_forward():  # a `pad_id` that was generated counts as a token
-            return padded_logits(model, inputs, None)
-        return model.forward(*inputs).log()
-
-    uncached = Uncached(logits, count)
-    if cached is None:
-        return uncached
-    if not model._can_bypass_forward():
-        warn_of_lost_cache(f"{type(model).__name__}'s forward is overridden")
-        return uncached
-    with inference():
-        features, caches = cached()
-    return Cached(
-        lambda *new: features(TokenBatch.following(*new)), model.projection, caches, uncached
-    )
 
 
 def check_pairs(x: Sequence[object], y: Sequence[object]) -> None:

@@ -1,20 +1,19 @@
 """Translation by the encoder-decoder Transformer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from fwmatrix import Generator, Matrix
 from fwmatrix.typing import DTypeLike
 from transformer.core import Module, Seed, bare
-from transformer.decoding.states import Cache
-from transformer.layers import DecoderBlock, Embedding, KeyValueCache, Linear, TiedProjection
+from transformer.decoding import Row
+from transformer.layers import DecoderBlock, Embedding, Linear, TiedProjection
 
 from .batch import TokenBatch
+from .reader import own_caches, source_caches
 from .seq2seq import Seq2Seq
 from .stack import InStack, Stack, uniform_stack
-from .tokens import Features
 
 
 class TransformerSeq2Seq(Seq2Seq):
@@ -108,22 +107,24 @@ class TransformerSeq2Seq(Seq2Seq):
 
     def _features(self, *batches: TokenBatch) -> Matrix:
         source, target = batches
-        return self._attending_to(source)(target)
+        return self._decode(target, self._encode(source)[0], source.lengths)
 
-    def _attending_to(self, source: TokenBatch, caches: Sequence[object] = ()) -> Features:
-        """Encodes the source, and gives the decoder that attends to it."""
-        memory = self._source.forward(source.within(self.max_seq_len))
+    def _encode(self, source: TokenBatch) -> tuple[Matrix, None]:
+        return self._source.forward(source.within(self.max_seq_len)), None
 
-        def features(new: TokenBatch) -> Matrix:
-            new = new.within(self.max_seq_len)
-            x = self._target.forward(new, memory, caches=caches, memory_lengths=source.lengths)
-            return x if self.output_scale == 1 else self.output_scale * x
+    def _decode(
+        self, target: TokenBatch, memory: Matrix, lengths: list[int], caches: Sequence[object] = ()
+    ) -> Matrix:
+        target = target.within(self.max_seq_len)
+        x = self._target.forward(target, memory, caches=caches, memory_lengths=lengths)
+        return x if self.output_scale == 1 else self.output_scale * x
 
-        return features
-
-    def _cached(self, source: TokenBatch) -> tuple[Features, Iterable[Cache]]:
-        caches = [(KeyValueCache(), KeyValueCache()) for _ in self.decoder]
-        return self._attending_to(source, caches), chain(*caches)
+    def _continue(
+        self, rows: list[Row], new: TokenBatch, memory: Matrix, memory_lengths: list[int]
+    ) -> Matrix:
+        layers = len(self.decoder)
+        caches = list(zip(own_caches(rows, layers), source_caches(rows, layers), strict=True))
+        return self._decode(new, memory, memory_lengths, caches)
 
     def _to_source(self, weights: list[Matrix]) -> list[Matrix]:
         return weights[len(self.encoder) + 1 :: 2]

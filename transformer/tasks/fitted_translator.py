@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
+from transformer.decoding import Engine, Rules
 from transformer.models.seq2seq import Seq2Seq
 from transformer.pretrained.generation import token_ids
 from transformer.text.sentences import has_letters, single_spaced, split_sentences
@@ -30,6 +31,10 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
     def __post_init__(self) -> None:
         if not self.source and self.tokenizer.size + 2 != self.model.tgt_vocab_size:
             raise ValueError("its tokenizer does not fit its model")
+
+    @property
+    def engine(self) -> Engine:
+        return Engine(self.model, most_rows=ROWS_AT_ONCE)
 
     @property
     def start_and_ends(self) -> tuple[int, list[int]]:
@@ -89,11 +94,11 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         self, sources: list[list[int]], most: int | None, beam_size: int, length_penalty: float
     ) -> tuple[list[list[int]], list[int]]:
         """Each translation's ids, and without a `most`, the numbers of those that do not end."""
-        start, ends = self.start_and_ends
+        (start, ends), unknown = self.start_and_ends, self.tokenizer.unknown_id
         search = partial(
-            self.model._generate, start_id=start, end_id=ends, beam_size=beam_size,
-            length_penalty=length_penalty, batch_size=math.ceil(ROWS_AT_ONCE / beam_size),
-            avoided=self.tokenizer.unknown_id,  # which would leave a gap in a word
+            self.model._generate, self.engine, start_id=start, end_id=ends, beam_size=beam_size,
+            length_penalty=length_penalty,
+            rules=None if unknown is None else Rules(avoided=(unknown,)),  # it would leave a gap
         )  # fmt: skip
         if most is not None:
             return search(sources, [most] * len(sources)), []

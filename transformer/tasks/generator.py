@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, given
+from transformer.decoding import CACHE_BYTES, Engine
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
@@ -17,8 +18,7 @@ from transformer.training import Job, Plan, WindowBatches, check_minutes
 from . import corpus, recipes
 from .decoding_defaults import with_checkpoint_defaults
 from .fitted_generator import FittedGenerator
-from .last_turn import LastTurn
-from .replies import Options, Prompt, Replies
+from .replies import Options, Prompt, reply
 from .trainable import Defaults, TrainableTask
 
 DEFAULTS = {
@@ -28,7 +28,6 @@ DEFAULTS = {
 }
 WINDOW = 128  # the default max_seq_len
 MOST_EPOCHS = 20  # within a time budget
-PROMPTS_AT_ONCE = 32
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
 
 
@@ -44,10 +43,10 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     default for a published model and for `lora`. `lr` and `epochs` default to what suits it.
     """
 
-    _last_turn: LastTurn | None = field(default=None, init=False)
+    _engine: Engine | None = field(default=None, init=False)
     _FITTED, _MODEL_OPTIONS = FittedGenerator, ("precision", "pretrained", "revision")
     _KIND = "unsupervised"
-    _CACHES = ("_last_turn",)
+    _CACHES = ("_engine",)
     _DECODING = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"
 
     tokens: str = "characters"
@@ -153,8 +152,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             repetition_penalty=repetition_penalty, json_schema=json_schema,
         )  # fmt: skip
         prompts = [self._prompt(_as_string(prompt, "prompt"))]
-        replies = self._replies(prompts, [max_new_tokens], options)
-        return replies.streams(self.model._start(1), [prompts[0].ids], runs_on=True)[0]
+        return self._reply(prompts[0], max_new_tokens, options, True)
 
     @with_checkpoint_defaults
     def chat(
@@ -197,8 +195,8 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         limits = [min(wanted, window - len(ids)) for ids in prompts]
         if not is_one:
             return self._write(whole, limits, chosen, False, wanted)
-        reply = self._next_turn(self._replies(whole, limits, chosen), prompts[0], wanted)
-        return reply if stream else "".join(reply)
+        pieces = self._reply(whole[0], limits[0], chosen, False, wanted)
+        return pieces if stream else "".join(pieces)
 
     def loss(self, text: str, *, per: str = "character") -> float:
         """The surprise at the text, in nats `per` "character" or "token".
@@ -220,9 +218,16 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         fitted = self._value  # a published model's max_seq_len concerns only its training
         return fitted.prompt(text, cuts=self.max_seq_len is not None and not fitted.source)
 
-    def _replies(self, prompts: list[Prompt], limits: list[int], options: Options) -> Replies:
-        choices = self.model.vocab_size if self._value.source else self._value.tokenizer.writable
-        return Replies(self._value.tokenizer, choices, self._value.ends, prompts, limits, options)
+    def _reply(
+        self, prompt: Prompt, limit: int, options: Options, runs_on: bool, wanted: int = 0
+    ) -> Iterator[str]:
+        fitted, engine = self._value, self._engine
+        if engine is None or engine.model is not fitted.model:
+            engine = self._engine = Engine(fitted.model, cache_bytes=CACHE_BYTES)
+        choices = fitted.model.vocab_size if fitted.source else fitted.tokenizer.writable
+        return reply(
+            engine, fitted.tokenizer, choices, fitted.ends, prompt, limit, options, runs_on, wanted
+        )
 
     def _write(
         self,
@@ -232,23 +237,11 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         runs_on: bool,
         wanted: int = 0,
     ) -> list[str]:
-        texts: list[str] = []
-        for first in range(0, len(prompts), PROMPTS_AT_ONCE):
-            some = slice(first, first + PROMPTS_AT_ONCE)
-            replies = self._replies(prompts[some], limits[some], options)
-            state = self.model._start(len(prompts[some]))
-            texts += map("".join, replies.streams(state, [p.ids for p in prompts[some]], runs_on))
-            replies.warn_if_out_of_room(wanted)
-        return texts
-
-    def _next_turn(self, replies: Replies, prompt: list[int], wanted: int) -> Iterator[str]:
-        """The last turn is taken away while it is in use, so another thread starts its own."""
-        turn, model = vars(self).pop("_last_turn", None), self.model
-        if turn is None or not turn.is_of(model):
-            turn = LastTurn(model)
-        yield from replies.streams(turn.state, [turn.unread(prompt)], runs_on=False)[0]
-        self._last_turn = turn
-        replies.warn_if_out_of_room(wanted)
+        streams = [
+            self._reply(prompt, limit, options, runs_on, wanted)
+            for prompt, limit in zip(prompts, limits, strict=True)
+        ]
+        return list(map("".join, streams))
 
     def _new(self, data: corpus.Corpus, width: int, job: Job) -> FittedGenerator:
         if corpus.holds_conversations(data):

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fwmatrix import Generator
+from fwmatrix import Generator, Matrix
 from transformer.core import Seed, warn
+from transformer.decoding import Engine, Request, Sampler
 from transformer.decoding.constraints import FirstToken, JsonConstraint
-from transformer.decoding.search import Sampling, State, steps, tokens_of
 from transformer.text.inputs import as_unicode
 from transformer.text.stops import until_stop
 from transformer.text.subwords import SubwordTokenizer
@@ -40,60 +40,61 @@ class Options:
             raise ValueError("a stop string could cut the JSON short; give stop or json_schema")
 
 
-class Replies:
-    """One batch, in which the first `choices` ids can be written. It is decoded as it is read."""
+class _One:
+    def __init__(self, constraint: FirstToken | JsonConstraint) -> None:
+        self._constraint = constraint
 
-    def __init__(
-        self,
-        tokenizer: SubwordTokenizer,
-        choices: int,
-        ends: tuple[int, ...],
-        prompts: list[Prompt],
-        limits: list[int],
-        options: Options,
-    ) -> None:
-        self._tokenizer, self._limits, self._stops = tokenizer, limits, options.stops
-        self._spaced = {number for number, prompt in enumerate(prompts) if prompt.has_space}
-        self._json = constraint = None
-        if (schema := options.json_schema) is not None:
-            self._json = JsonConstraint(schema, tokenizer.backend, choices, ends, len(prompts))
-            self._spaced = set()  # the schema says how the reply begins
-        elif self._spaced:
-            constraint = FirstToken(tokenizer.word_starts, choices, self._spaced)
-        self._search = Sampling(
-            [prompt.ids for prompt in prompts], limits, ends, options.repetition_penalty,
-            options.seed, choices, self._json or constraint, temperature=options.temperature,
-            top_k=options.top_k, top_p=options.top_p,
-        )  # fmt: skip
-        self._cut: set[int] = set()  # those that were read to their limit
+    def bias(self) -> Matrix:
+        return self._constraint.bias(0)
 
-    def streams(self, state: State, unread: list[list[int]], runs_on: bool) -> list[Iterator[str]]:
-        """`unread` is what the state lacks of each prompt. Read them in order.
+    def take(self, token: int) -> None:
+        self._constraint.take(0, token)
 
-        With `runs_on`, a reply continues its prompt's text, and so keeps any space before it.
-        """
-        stepping = steps(state, unread, self._search)
-        return [self._stream(number, stepping, runs_on) for number in range(len(unread))]
 
-    def warn_if_out_of_room(self, wanted: int) -> None:
-        """If a reply was cut at a limit below that many tokens."""
-        if short := [self._limits[i] for i in self._cut if self._limits[i] < wanted]:
-            warn(f"a reply was cut at {short[0]} tokens, as the conversation fills the window")
+def reply(
+    engine: Engine,
+    tokenizer: SubwordTokenizer,
+    choices: int,
+    ends: tuple[int, ...],
+    prompt: Prompt,
+    limit: int,
+    options: Options,
+    runs_on: bool,
+    wanted: int = 0,
+) -> Iterator[str]:
+    """With `runs_on`, a reply continues its prompt's text, and so keeps any space before it."""
+    json = constraint = None
+    if (schema := options.json_schema) is not None:
+        constraint = _One(json := JsonConstraint(schema, tokenizer.backend, choices, ends, 1))
+    elif prompt.has_space:
+        constraint = _One(FirstToken(tokenizer.word_starts, choices, [0]))
+    sampler = Sampler(
+        temperature=options.temperature, top_k=options.top_k, top_p=options.top_p,
+        repetition_penalty=options.repetition_penalty, seed=options.seed,
+    )  # fmt: skip
+    request = Request(
+        prompt.ids, limit, ends, sampler=sampler, constraint=constraint, choices=choices
+    )
+    engine.add([request])
 
-    def _stream(self, number: int, stepping: Iterator[None], runs_on: bool) -> Iterator[str]:
-        def chunks() -> Iterator[str]:
-            tokens = tokens_of(number, self._search, stepping)
-            pieces = self._tokenizer.decode_as_they_come(tokens, runs_on)
-            if number in self._spaced:  # the prompt already has it
-                yield next(pieces, "").removeprefix(" ")
-            yield from pieces
-            if len(self._search.outputs[number]) == self._limits[number]:
-                self._cut.add(number)
+    def chunks() -> Iterator[str]:
+        tokens = (token.id for token in engine.follow(request))
+        pieces = tokenizer.decode_as_they_come(tokens, runs_on)
+        if prompt.has_space and not json:  # the prompt already has it
+            yield next(pieces, "").removeprefix(" ")
+        yield from pieces
 
-        yield from until_stop(chunks(), self._stops)
-        self._search.drop(number)
-        if self._json and number in self._cut and not self._json.is_met(number):
+    def text() -> Iterator[str]:
+        try:
+            yield from until_stop(chunks(), options.stops)
+        finally:
+            engine.cancel(request)
+        if request.finish_reason == "length" and json and not json.is_met(0):
             raise ValueError(
-                f"a reply was cut short at the limit of {self._limits[number]} tokens, so its JSON "
+                f"a reply was cut short at the limit of {limit} tokens, so its JSON "
                 "is not complete; raise max_new_tokens, or bound the schema's strings and arrays"
             )
+        if request.finish_reason == "length" and limit < wanted:
+            warn(f"a reply was cut at {limit} tokens, as the conversation fills the window")
+
+    return text()

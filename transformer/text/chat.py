@@ -6,10 +6,10 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
-from transformer.core import require
+from transformer.core import require, shared_length
 
 from .inputs import as_unicode
-from .subwords import SubwordTokenizer, shared_length
+from .subwords import SubwordTokenizer
 
 Conversation: TypeAlias = Sequence[Mapping[str, Any]]
 

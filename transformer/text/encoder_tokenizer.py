@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from transformer.core import Json, warn
+from transformer.core import Json, shared_length, warn
 
 from .inputs import Pair, as_unicode
-from .subwords import SubwordTokenizer, encodings, shared_length
+from .subwords import SubwordTokenizer, encodings
 from .windows import Encoded, Row, in_windows
 
 if TYPE_CHECKING:

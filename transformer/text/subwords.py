@@ -211,12 +211,6 @@ class SubwordTokenizer:
         return list(islice(plain, 1))
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """Of the start that they have in common."""
-    differ = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differ, min(len(first), len(second)))
-
-
 def parsed(text: str) -> Tokenizer:
     library = require("tokenizers")
     try:

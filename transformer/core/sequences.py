@@ -1,0 +1,10 @@
+"""Comparing rows of ids."""
+
+import operator
+from collections.abc import Sequence
+from itertools import takewhile
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Of the start that they have in common."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))

@@ -1,0 +1,140 @@
+"""What the engine is asked for: the tokens that follow one prompt."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from fwmatrix import Matrix, nn
+
+from .rows import Row, Source
+from .rules import Rules
+from .sampler import Sampler
+
+Ends: TypeAlias = int | Collection[int] | None  # the tokens that end a text
+FinishReason: TypeAlias = Literal["stop", "length", "cancelled"]
+
+
+class Token(NamedTuple):
+    """Log-probabilities are the model's own, before any penalty, temperature or constraint."""
+
+    id: int
+    log_prob: float | None
+    likeliest: list[tuple[int, float]]
+
+
+class Constraint(Protocol):
+    """Says which tokens may come next in one reply."""
+
+    def bias(self) -> Matrix | None:
+        """0 for each id that may, and -inf for the others; or None if all may."""
+
+    def take(self, token: int) -> None: ...
+
+
+class Search:
+    """At most `limit` tokens, up to one of the `ends`. A subclass says how they are chosen."""
+
+    width = 1  # the most rows that it has at once
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        limit: int,
+        ends: Ends,
+        rules: Rules | None,
+        source: Sequence[int] | None,
+    ) -> None:
+        if not len(prompt) or limit < 1:
+            raise ValueError("decoding needs a prompt of at least one token, and room for another")
+        self.limit, self.ends, self._rules = limit, frozenset(as_ids(ends)), rules
+        self.rows = [Row(list(prompt), None if source is None else Source(source))]
+        self.tokens: list[int] = []  # the new ones, without the end token
+        self.cached_tokens = 0  # of the prompt, which did not have to be read
+        self.finish_reason: FinishReason | None = None
+        self.error: BaseException | None = None
+
+    def start(self, vocab_size: int) -> None:
+        """Refuses what would otherwise spoil a step for the whole batch."""
+        prompt = self.rows[0].tokens
+        for token in min(prompt), max(prompt):
+            if not 0 <= token < vocab_size:
+                raise ValueError(
+                    f"the prompt has the id {token}, which is out of range: the model's are 0 to "
+                    f"{vocab_size - 1}"
+                )
+
+    def advance(self, logits: Matrix) -> None:
+        """From (rows, vocabulary), which it may change: add a token to each row, or finish."""
+        raise NotImplementedError
+
+    def cancel(self, error: BaseException | None = None) -> None:
+        if self.finish_reason is None:
+            self.error, self.finish_reason = error, "cancelled"
+
+
+class Request(Search):
+    """One row, whose sampler draws from the first `choices` ids that its constraint allows.
+
+    With `logprobs`, each token has its log-probability, and those of that many of the likeliest.
+    `is_last` is told each token but an end token, and says whether the reply stops with it.
+    """
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        limit: int,
+        ends: Ends = None,
+        *,
+        sampler: Sampler | None = None,
+        constraint: Constraint | None = None,
+        choices: int | None = None,
+        logprobs: int | None = None,
+        is_last: Callable[[int], bool] | None = None,
+        rules: Rules | None = None,
+        source: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__(prompt, limit, ends, rules, source)
+        self._sampler, self._constraint, self._choices = sampler or Sampler(), constraint, choices
+        self._logprobs, self._is_last = logprobs, is_last
+        self.written: list[Token] = []  # `tokens`, with their log-probabilities
+        self.end_token: int | None = None
+
+    def start(self, vocab_size: int) -> None:
+        super().start(vocab_size)
+        self._sampler.start(self.rows[0].tokens, vocab_size)
+
+    def advance(self, logits: Matrix) -> None:
+        if self._logprobs is None:
+            token = Token(self._choose(logits), None, [])
+        else:
+            chosen = self._choose(logits.copy())
+            (likeliest,) = nn.top_log_probs(logits, max(self._logprobs, 1))
+            best, log_prob = likeliest[0]
+            log_prob += logits[0, chosen] - logits[0, best]
+            token = Token(chosen, log_prob, likeliest[: self._logprobs])
+        if token.id in self.ends:
+            self.end_token, self.finish_reason = token.id, "stop"
+            return
+        is_last = self._is_last is not None and self._is_last(token.id)
+        self.rows[0].tokens.append(token.id)
+        self.tokens.append(token.id)
+        self.written.append(token)
+        if is_last or len(self.tokens) == self.limit:
+            self.finish_reason = "stop" if is_last else "length"
+
+    def _choose(self, logits: Matrix) -> int:
+        self._sampler.adjust(logits)
+        if self._rules is not None:
+            text = self.rows[0].tokens
+            self._rules.apply(logits[0], text, len(self.tokens), self.limit, self.ends)
+        if self._choices is not None:
+            logits = logits[:, : self._choices]
+        if self._constraint is None:
+            return self._sampler.draw(logits)
+        if (bias := self._constraint.bias()) is not None:
+            logits += bias
+        self._constraint.take(token := self._sampler.draw(logits))
+        return token
+
+
+def as_ids(ends: Ends) -> list[int]:
+    return [] if ends is None else list(ends) if isinstance(ends, Collection) else [ends]
