@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 cdef struct Filter:
     double temperature
     Py_ssize_t top_k  # from 1 to the row's length
-    double top_p
+    double top_p, min_p
 
 
 cdef int rank(

@@ -28,7 +28,7 @@ cdef int rank(
 ) except -1:
     """The k likeliest ids of each row, from the best down."""
     cdef Job job = Job(
-        table_for(sizeof(floating)), grid_of(logits), Filter(1, k, 1), 0, ids,
+        table_for(sizeof(floating)), grid_of(logits), Filter(1, k, 1, 0), 0, ids,
         <double*>log_probs._data,
     )
     return run(rank_task, &job, row_count(&job.logits), 2.0 * element_count(&job.logits))
@@ -80,7 +80,7 @@ cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
         job.ops.softmax(&band, n, min(max(1 / job.filter.temperature, 1e-30), 1e30))
         if not isfinite(read(probs, job.ops.itemsize)):
             job.ids[row] = -1
-        elif job.filter.top_k == n and job.filter.top_p == 1:
+        elif job.filter.top_k == n and job.filter.top_p == 1 and job.filter.min_p == 0:
             job.ids[row] = place_of(unit, n, probs, job.ops.itemsize, NULL)
         else:
             job.ids[row] = place_of(
@@ -92,9 +92,10 @@ cdef int draw_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexc
 cdef Py_ssize_t keep_best(
     const Job* job, const char* x, const char* probs, Candidate* best
 ) noexcept nogil:
-    """Lists the fewest of the top_k that hold top_p of their mass, and returns their number."""
+    """Lists the fewest of the top_k that hold top_p of their mass, less those under min_p of the
+    best, and returns their number."""
     cdef Py_ssize_t i, n = job.logits.shape[2], size = job.ops.itemsize, k = job.filter.top_k
-    cdef double whole = 1, mass
+    cdef double whole = 1, mass, prob
     if k == n:
         k = min(FIRST_GUESS, n)
     while True:
@@ -103,7 +104,10 @@ cdef Py_ssize_t keep_best(
             whole = total_of(k, probs, size, best)
         mass = 0
         for i in range(k):
-            mass += read(probs + best[i].id * size, size)
+            prob = read(probs + best[i].id * size, size)
+            if prob < job.filter.min_p * read(probs + best[0].id * size, size):
+                return i
+            mass += prob
             if mass >= job.filter.top_p * whole:
                 return i + 1
         if k == job.filter.top_k:

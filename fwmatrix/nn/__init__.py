@@ -9,6 +9,7 @@ from fwmatrix.nn._activations import gated, gelu, relu, relu2, sigmoid, silu
 from fwmatrix.nn._attention import attention, self_attention
 from fwmatrix.nn._dropout import dropout
 from fwmatrix.nn._embedding import RowGradient, embedding, mean_pool, mean_pool_backward
+from fwmatrix.nn._key_values import KeyValues, cached_attention, remember
 from fwmatrix.nn._layer_norm import layer_norm, rms_norm
 from fwmatrix.nn._linear import linear
 from fwmatrix.nn._lstm import lstm
@@ -27,12 +28,14 @@ from fwmatrix.nn._updates import (
 
 __all__ = [
     "PRECISIONS",
+    "KeyValues",
     "PackedWeight",
     "RowGradient",
     "adam_update",
     "adam_update_all",
     "attention",
     "bind",
+    "cached_attention",
     "cross_entropy",
     "dropout",
     "embedding",
@@ -48,6 +51,7 @@ __all__ = [
     "pack_columns",
     "relu",
     "relu2",
+    "remember",
     "rms_norm",
     "rotary",
     "sample",

@@ -11,6 +11,7 @@ class _Options(TypedDict, total=False):
     causal: bool
     kv_heads: int | None
     scale: float | None
+    window: int | None
     mask: _Data | None
     relative_bias: _Data | None
     dropout: float

@@ -135,6 +135,19 @@ cdef Matrix read_mask(Layout layout, mask):
     return with_rows(added, layout.is_f64)
 
 
+cdef Matrix with_window(Layout layout, Matrix added, window):
+    if window is None:
+        return added
+    cdef const Sequences* s = &layout.sequences
+    leads = np.array([
+        s.key_stops[i] - s.key_starts[i] - s.query_starts[i + 1] + s.query_starts[i]
+        for i in range(s.count)
+    ])
+    places = leads[:, None, None] + np.arange(layout.most_queries)[:, None]
+    cdef Matrix near = read_mask(layout, abs(places - np.arange(layout.most_keys)) < window)
+    return near if added is None else near + added
+
+
 cdef Matrix read_relative(Layout layout, relative_bias):
     if relative_bias is None:
         return None
@@ -218,7 +231,7 @@ cdef tuple backward(
 
 def attention(
     q, k, v, Py_ssize_t n_heads=1, *, lengths=None, key_lengths=None, key_starts=None,
-    bint causal=False, kv_heads=None, scale=None, mask=None, relative_bias=None,
+    bint causal=False, kv_heads=None, scale=None, window=None, mask=None, relative_bias=None,
     double dropout=0.0, seed=None,
 ):
     """softmax(scale q k') v, for each sequence and each head's share of the columns.
@@ -247,6 +260,7 @@ def attention(
         key_starts, causal, scale,
     )
     cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
+    added = with_window(layout, added, window)
     read_dropout(layout, dropout, seed)
     cdef Matrix out = forward(layout, queries, keys, values, added, relative)
     if any_tape and key_starts is not None:
@@ -273,7 +287,7 @@ cdef tuple attention_rule(Step step, Matrix d):
 
 def self_attention(
     qkv, Py_ssize_t n_heads=1, *, lengths=None, bint causal=False, kv_heads=None, scale=None,
-    mask=None, relative_bias=None, double dropout=0.0, seed=None,
+    window=None, mask=None, relative_bias=None, double dropout=0.0, seed=None,
 ):
     """`attention`, with the queries, keys and values side by side in one Matrix."""
     cdef Matrix x = as_matrix(qkv), q, k, v
@@ -282,6 +296,7 @@ def self_attention(
     q, k, v = split(x, n_heads, shared)
     cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal, scale)
     cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
+    added = with_window(layout, added, window)
     read_dropout(layout, dropout, seed)
     cdef Matrix out = forward(layout, q, k, v, added, relative)
     if any_tape:

@@ -8,5 +8,6 @@ def sample(
     temperature: float = 1,
     top_k: int | None = None,
     top_p: float = 1,
+    min_p: float = 0,
     seed: _Seed = None,
 ) -> list[int]: ...

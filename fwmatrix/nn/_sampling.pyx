@@ -53,18 +53,23 @@ def top_log_probs(logits, k):
     return [pairs[row * width:(row + 1) * width] for row in range(rows(x))]
 
 
-def sample(logits, *, double temperature=1.0, top_k=None, double top_p=1.0, seed=None):
+def sample(
+    logits, *, double temperature=1.0, top_k=None, double top_p=1.0, double min_p=0.0, seed=None
+):
     """A list with a random id for each row, drawn from softmax(logits / temperature).
 
     Only the `top_k` likeliest take part, and of those, the fewest that hold `top_p` of their mass.
-    A temperature of 0 gives the likeliest id.
+    Any that is less than `min_p` times as likely as the best is then left out. A temperature of 0
+    gives the likeliest id.
     """
     cdef Matrix x = table_of(logits)
     if not 0 <= temperature < INFINITY:
         raise ValueError(f"temperature must be at least 0 and finite, not {temperature}")
     if not 0 < top_p <= 1:
         raise ValueError(f"top_p must be above 0 and at most 1, not {top_p}")
-    cdef Filter filter = Filter(temperature, cols(x), top_p)
+    if not 0 <= min_p <= 1:
+        raise ValueError(f"min_p must be from 0 to 1, not {min_p}")
+    cdef Filter filter = Filter(temperature, cols(x), top_p, min_p)
     if top_k is not None:
         filter.top_k = at_most_all(top_k, x, "top_k")
     if temperature == 0:

@@ -56,9 +56,10 @@ class MultiHeadAttention(MultiHeadBase):
     """[q k v] = qkv(x); y = output(softmax(scale q k' + mask) v), head by head.
 
     x is (seq, d_model), (batch, seq, d_model), or flat (tokens, d_model) with `lengths`. With
-    `causal`, a position sees only itself and those before it. `head_size` is d_model / n_heads
-    by default, and `scale` is 1 / sqrt(head_size). With `kv_heads`, the query heads share that
-    many heads of keys and values. `qkv_bias` is `bias` by default.
+    `causal`, a position sees only itself and those before it. With `window`, it sees only those at
+    a distance below that. `head_size` is d_model / n_heads by default, and `scale` is
+    1 / sqrt(head_size). With `kv_heads`, the query heads share that many heads of keys and values.
+    `qkv_bias` is `bias` by default.
 
     With `qk_norm`, each head of q and k goes through an RMSNorm with that `eps`. With `rotary`,
     they are then turned by their positions, at the usual angles a token or at
@@ -68,6 +69,7 @@ class MultiHeadAttention(MultiHeadBase):
     holds, and is added to it.
     """
 
+    window: int | None = None
     rotary = False
     rotary_frequencies: tuple[float, ...] | None = None
     query_norm: Module | None = None
@@ -82,6 +84,7 @@ class MultiHeadAttention(MultiHeadBase):
         kv_heads: int | None = None,
         head_size: int | None = None,
         scale: float | None = None,
+        window: int | None = None,
         rotary: bool = False,
         rotary_frequencies: Sequence[float] | None = None,
         qk_norm: bool = False,
@@ -98,7 +101,8 @@ class MultiHeadAttention(MultiHeadBase):
         size = queries // n_heads
         if rotary and size % 2:
             raise ValueError(f"rotary positions need an even head size, not {size}")
-        self.causal, self.rotary = causal, rotary
+        check_sizes(window=1 if window is None else window)
+        self.causal, self.window, self.rotary = causal, window, rotary
         if rotary_frequencies is not None:
             if not rotary or 2 * len(rotary_frequencies) != size:
                 raise ValueError(
@@ -128,7 +132,8 @@ class MultiHeadAttention(MultiHeadBase):
             qkv = self._rotated(qkv, lengths, cache, positions)
         elif positions is not None:
             raise TypeError("positions are for an attention that is rotary")
-        options = self._kernel_options({"lengths": lengths, "causal": self.causal})
+        options: Json = {"lengths": lengths, "causal": self.causal, "window": self.window}
+        options = self._kernel_options(options)
         if mask is not None or relative_bias is not None:
             options |= {"mask": mask, "relative_bias": relative_bias}
         if cache is None and not is_watched():
