@@ -28,6 +28,7 @@ from .layers import (
     RMSNorm,
     TiedProjection,
 )
+from .models.bart import Bart
 from .models.bert import Bert
 from .models.encoder import Classifier, Transformer
 from .models.language import LanguageModel
@@ -63,6 +64,7 @@ __all__ = [
     "Adam",
     "Attention",
     "BagEmbedding",
+    "Bart",
     "Bert",
     "Classifier",
     "CosineDecay",

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformer.core import Json
 from transformer.pretrained.encoders import read_labels
-from transformer.pretrained.families import DECODERS, ENCODER_DECODERS, FAMILIES
+from transformer.pretrained.families import DECODERS, ENCODER_DECODERS, ENCODERS, FAMILIES
 from transformer.pretrained.family import TEXTS, TOKENS
 from transformer.pretrained.folder import Folder
 from transformer.tasks.classifier import TextClassifier
@@ -73,8 +73,13 @@ def _kind_of(folder: Folder) -> type:
     name = folder.config.get("model_type")
     if name not in FAMILIES:
         raise folder.unsupported("model_type", name, " or ".join(FAMILIES))
-    if name in DECODERS or name in ENCODER_DECODERS:
-        return TextGenerator if name in DECODERS else Translator
-    if labels := read_labels(folder, TEXTS):
-        return CrossEncoder if len(labels) == 1 else TextClassifier
-    return TokenClassifier if read_labels(folder, TOKENS) else SentenceEncoder
+    if name in ENCODERS:
+        if labels := read_labels(folder, TEXTS):
+            return CrossEncoder if len(labels) == 1 else TextClassifier
+        if read_labels(folder, TOKENS):
+            return TokenClassifier
+        if folder.has("modules.json"):
+            return SentenceEncoder
+    if name in DECODERS:
+        return TextGenerator
+    return Translator if name in ENCODER_DECODERS else SentenceEncoder

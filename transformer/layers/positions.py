@@ -38,32 +38,39 @@ class PositionalEncoding(Module):
 
 
 class LearnedPositions(Module):
-    """y = x + weight[position], with the positions of PositionalEncoding."""
+    """y = x + weight[offset + position], with the positions of PositionalEncoding."""
+
+    offset = 0
 
     def __init__(
         self,
         d_model: int,
         max_seq_len: int,
         *,
+        offset: int = 0,
         std: float = 1.0,
         dtype: DTypeLike = "float32",
         seed: Seed = None,
     ) -> None:
         super().__init__(dtype=dtype)
         check_sizes(d_model=d_model, max_seq_len=max_seq_len)
+        if operator.index(offset) < 0:
+            raise ValueError(f"offset must be at least 0, not {offset}")
+        self.offset = offset
         self.weight = Parameter._drawn(
-            Matrix.normal, max_seq_len, d_model, std=std, seed=seed, dtype=dtype
+            Matrix.normal, offset + max_seq_len, d_model, std=std, seed=seed, dtype=dtype
         )
 
     def forward(
         self, x: MatrixLike, *, lengths: Lengths = None, positions: Positions = None
     ) -> Matrix:
         x = asmatrix(x, self.dtype)
+        table = self.weight.value[self.offset :] if self.offset else self.weight.stored
         if positions is None:
-            positions = counted(_checked_lengths(x, lengths, self.weight.shape[0]))
+            positions = counted(_checked_lengths(x, lengths, table.shape[0]))
         else:
-            highest_position(positions, self.weight.shape[0])
-        return _added(x, nn.embedding(self.weight.stored, positions))
+            highest_position(positions, table.shape[0])
+        return _added(x, nn.embedding(table, positions))
 
 
 class RelativePositions(Module):

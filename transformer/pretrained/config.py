@@ -23,6 +23,13 @@ class Config:
             raise self.unsupported(name, value, f"a positive number, whole and up to {most:,},")
         return value
 
+    def index(self, names: str, default: int, count: int) -> int:
+        """Such as a token's id, among that many."""
+        name, value = self._find(names, default)
+        if type(value) is not int or not 0 <= value < count:
+            raise self.unsupported(name, value, f"a whole number from 0 to {count - 1:,}")
+        return value
+
     def number(self, names: str, default: float) -> float:
         name, value = self._find(names, default)
         if not isinstance(value, int | float) or type(value) is bool or not 0 < value < math.inf:

@@ -31,15 +31,17 @@ def load_encoder(
     folder: Folder, precision: str, head: str | None, limit: int | None, *, lower_case: bool = False
 ) -> Encoder:
     family, labels = family_of(folder, ENCODERS), read_labels(folder, head)
-    tokenizer = load_encoder_tokenizer(folder, family, limit, lower_case=lower_case)
     is_on_mean = _is_on_mean(folder, head)
+    if head and labels and not is_on_mean:
+        family.check_head(head)
+    tokenizer = load_encoder_tokenizer(folder, family, limit, lower_case=lower_case)
 
     def build(files: TensorFiles) -> Bert:
         if head and labels and not is_on_mean:
-            return family.build(family.new_head(head, len(labels), seed=0), None)
+            return family.encoder(family.new_head(head, len(labels), seed=0), None)
         has_pooler = "pooler" in family.names and files.find("pooler.dense.weight")
         pooler = Linear(family.d_model, family.d_model) if has_pooler else None
-        return family.build(Head(Pooling()), pooler)
+        return family.encoder(Head(Pooling()), pooler)
 
     model = load_model(folder, family, precision, build)
     if is_on_mean:
@@ -97,7 +99,9 @@ def missing_head(name: str | None, source: Json, wanted: str) -> str:
 
 
 def new_head(source: Json, kind: str, count: int, seed: Seed) -> Head:
-    return family_in(source, ENCODERS).new_head(kind, count, seed)
+    family = family_in(source, ENCODERS)
+    family.check_head(kind)
+    return family.new_head(kind, count, seed)
 
 
 def encoder_files(
@@ -136,7 +140,7 @@ def classifier_files(
     own: Json = {} if all(isinstance(label, str) for label in labels) else {"labels": labels}
     own |= {"indicator": True} if indicator else {}
     settings: Json = {"problem_type": MULTI_LABEL if model.multilabel else None, _OWN: own or None}
-    if not labels or cast(Pooling, model.pooling).mode == "first":
+    if not labels or family_in(source, ENCODERS).has_own_head(model):
         return encoder_files(model, tokenizer, source, TEXTS, labels, **settings)
     warn(
         "transformers has no head for the mean of the tokens. TextClassifier opens this folder, "

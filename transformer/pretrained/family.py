@@ -25,6 +25,7 @@ _REQUIRED_OF_ALL = {
     "quantization_config": None,
     "add_cross_attention": False,
     "pruned_heads": None,
+    "per_layer_config": None,
 }
 _ENDINGS = {"weight": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
 
@@ -49,6 +50,7 @@ class Family:
     names: Mapping[str, str]
     prefix = ""  # before the other names, in a checkpoint with a head
     linear_is_transposed = True  # (d_out, d_in)
+    zeros: tuple[str, ...] = ()  # tensors that we have no place for, and that training leaves at 0
 
     vocab_size: int
     d_model: int
@@ -82,21 +84,39 @@ class Family:
 
 
 class EncoderFamily(Family):
-    head_activation = "tanh"  # of a classifier of texts
+    """Of models that give each token a vector, for a head to read."""
+
+    heads: tuple[str, ...] = (TEXTS, TOKENS)  # the kinds that are read and written
+    pooling, head_activation = "first", "tanh"  # of its head for texts
     token_types = 0
 
-    def build(self, head: Head, pooler: Module | None) -> Bert:
+    def encoder(self, head: Head, pooler: Module | None) -> Bert:
         raise NotImplementedError
 
+    def check_head(self, kind: str) -> None:
+        if kind not in self.heads:
+            raise ValueError(
+                f"the head of a {self.architecture}{kind} is not supported; choose a checkpoint of "
+                "another family, such as BERT or ModernBERT"
+            )
+
+    def has_own_head(self, model: Bert) -> bool:
+        """Whether it classifies texts as the family's class in `transformers` does."""
+        if TEXTS not in self.heads or getattr(model.pooling, "mode", None) != self.pooling:
+            return False
+        heads = model.projection, self.new_head(TEXTS, 1, seed=0).projection
+        found, own = (list(head.parameters()) if head is not None else [] for head in heads)
+        return found == own
+
     def new_head(self, kind: str, count: int, seed: Seed) -> Head:
-        """The family's own. That for texts starts by passing the first token's vector on."""
+        """The family's own. That for texts starts by passing the pooled vector on."""
         width = self.d_model
         last = Linear(width, count, seed=seed)
         if kind == TOKENS:
             return Head(None, last, count)
         network = FeedForward(width, width, activation=self.head_activation, seed=0)
         network.linear1.weight.value, network.linear2 = Matrix.identity(width), last
-        return Head(Pooling("first"), network, count)
+        return Head(Pooling(self.pooling), network, count)
 
 
 Writer = TypeVar("Writer", bound=Module, covariant=True)

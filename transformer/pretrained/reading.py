@@ -21,6 +21,7 @@ from .folder import Folder
 
 _ADVICE = "the checkpoint is incomplete, or does not match its config.json; download it again"
 _LM_HEAD = "lm_head.weight"
+_TIED_TABLES = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 _ROWS_AT_ONCE = 1024
 
 Built = TypeVar("Built", bound=Module)
@@ -32,6 +33,7 @@ def load_model(
     """`build` may look at which tensors there are. It spends no memory on starting weights."""
     with folder.weights() as shards, weights_to_be_loaded(folder.sizes(), unset=True):
         files = TensorFiles(folder, family, shards)
+        files.check_zeros()
         try:
             model = build(files)
         except (TypeError, ValueError) as error:
@@ -46,7 +48,10 @@ class TensorFiles:
 
     def __init__(self, folder: Folder, family: Family, files: Mapping[str, MatrixFile]) -> None:
         self._folder, self._family, self._files = folder, family, files
+        self._table = f"{next(iter(family.names.values()))}.weight"
         self._stand_ins: dict[str, str] = {}
+        if tied := next(filter(None, map(self.find, _TIED_TABLES)), None):
+            self._stand_ins[self._table] = tied
 
     def find(self, name: str) -> str | None:
         older = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
@@ -55,13 +60,12 @@ class TensorFiles:
 
     def tie_head(self) -> bool:
         """Whether the head is the embedding: either may be the only one saved, or both alike."""
-        table = f"{next(iter(self._family.names.values()))}.weight"
-        found, others = self.find(table), ("encoder.embed_tokens.weight", _LM_HEAD)
-        if found is None and (found := next(filter(self._files.__contains__, others), None)):
-            self._stand_ins[table] = found
-        if found in (None, _LM_HEAD) or _LM_HEAD not in self._files:
+        if _LM_HEAD not in self._files:
             return True
-        pair = str(found), _LM_HEAD
+        if (found := self.find(self._table)) is None:
+            self._stand_ins[self._table] = _LM_HEAD
+            return True
+        pair = found, _LM_HEAD
         shape, other = (self._files[name].shape_of(name) for name in pair)
         return shape == other and all(
             operator.eq(*(self._files[n].rows_of(n, row, row + _ROWS_AT_ONCE) for n in pair))
@@ -106,6 +110,11 @@ class TensorFiles:
                 )
             names.append(name)
         return names
+
+    def check_zeros(self) -> None:
+        for name in filter(None, map(self.find, self._family.zeros)):
+            if (largest := abs(asmatrix(self._files[name][name])).max()) != 0:
+                raise self._folder.unsupported(f"the largest of {name}", largest, "0")
 
     def warn_of_spare_blocks(self, model: Module) -> None:
         for ours, theirs in self._family.names.items():

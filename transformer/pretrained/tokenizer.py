@@ -39,7 +39,7 @@ _BERT = _Class(_WORDPIECE, "cls $A sep", "cls $A sep $B:1 sep:1")
 _ROBERTA = _Class(_ANGLED, "cls $A sep", "cls $A sep sep $B sep")
 _CLASSES = {
     **dict.fromkeys(["Bert", "DistilBert", "Electra"], _BERT),
-    "Roberta": _ROBERTA,
+    **dict.fromkeys(["Roberta", "Bart"], _ROBERTA),
     "XLMRoberta": _Class(_ANGLED, "bos $A eos", "bos $A eos eos $B eos", splits_words=True),
     "MPNet": _ROBERTA._replace(tokens=_ANGLED | {"unk": "[UNK]"}),
     "T5": _Class({"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, "$A eos", "$A eos $B eos", True),
@@ -172,7 +172,7 @@ def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
     path = folder.path
     if (path / "tokenizer.json").is_file():
         return check_ids(library.Tokenizer.from_file(str(path / "tokenizer.json")))
-    if kind in ("GPT2", "Roberta") and (path / "merges.txt").is_file():
+    if kind in ("GPT2", "Roberta", "Bart") and (path / "merges.txt").is_file():
         ready = library.ByteLevelBPETokenizer(str(path / "vocab.json"), str(path / "merges.txt"))
     elif _CLASSES[kind].tokens.get("unk") == "[UNK]" and (path / "vocab.txt").is_file():
         named = {f"{role}_token": tokens[role]["content"] for role in _WORDPIECE if role in tokens}
@@ -180,7 +180,7 @@ def _read(library: ModuleType, folder: Folder, kind: str, tokens: Json) -> Any:
     else:
         raise ValueError(
             "it needs tokenizer.json, which transformers writes; or for BERT and MPNet, vocab.txt; "
-            "or for GPT-2 and RoBERTa, vocab.json and merges.txt"
+            "or for GPT-2, RoBERTa and BART, vocab.json and merges.txt"
         )
     return library.Tokenizer.from_str(check_ids(ready).to_str())
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from transformer.core import Json
+from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.pretrained.config import Config
-from transformer.pretrained.family import Family
+from transformer.pretrained.family import EncoderFamily, Family, WriterFamily
 from transformer.pretrained.folder import Folder
 
+from .bart import BartEncoder, BartWriter
 from .bert import Bert
 from .distilbert import DistilBert
 from .gpt2 import GPT2
@@ -16,15 +18,17 @@ from .mpnet import MPNet
 from .roberta import Roberta, XLMRoberta
 from .t5 import T5
 
-ENCODERS = {
+ENCODERS: dict[str, type[EncoderFamily]] = {
     "bert": Bert,
     "distilbert": DistilBert,
     "roberta": Roberta,
     "xlm-roberta": XLMRoberta,
     "mpnet": MPNet,
+    "bart": BartEncoder,
 }
 DECODERS = {"gpt2": GPT2, "llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3}
-ENCODER_DECODERS = {"t5": T5}
+ENCODER_DECODERS: dict[str, type[WriterFamily[TransformerSeq2Seq]]]
+ENCODER_DECODERS = {"t5": T5, "bart": BartWriter}
 FAMILIES: dict[str, type[Family]] = {**ENCODERS, **DECODERS, **ENCODER_DECODERS}
 
 Kind = TypeVar("Kind", bound=Family)

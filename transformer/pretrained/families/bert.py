@@ -56,7 +56,7 @@ class Bert(EncoderFamily):
         self.eps = config.number("layer_norm_eps", 1e-12)
         self.token_types = config.size("type_vocab_size", 2)
 
-    def build(self, head: bert.Head, pooler: Module | None) -> bert.Bert:
+    def encoder(self, head: bert.Head, pooler: Module | None) -> bert.Bert:
         stack = Stack(
             Embedding(self.vocab_size, self.d_model, sparse=True),
             [self.block() for _ in range(self.num_layers)],

@@ -20,10 +20,7 @@ class Roberta(bert.Bert):
         self.max_seq_len -= padding + 1
 
     def padding_id(self, config: Config) -> int:
-        padding = config.settings.get("pad_token_id", 1)
-        if type(padding) is not int or not 0 <= padding < self.num_positions - 1:
-            raise config.unsupported("pad_token_id", padding, "a token's id")
-        return padding
+        return config.index("pad_token_id", 1, self.num_positions - 1)
 
 
 class XLMRoberta(Roberta):
