@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
-from transformer.core import Json, check_choice, require
+from transformer.core import Json, check_choice, require, shared_length
 
 from .controls import ControlTokens, new_mark, unescaped
 from .conversation import Conversation, as_conversation, checked_size
-from .subwords import SubwordTokenizer, shared_length
+from .subwords import SubwordTokenizer
 
 Options: TypeAlias = Mapping[str, object]
 Example: TypeAlias = tuple[list[int], list[range]]  # ids, and the places of those to learn
