@@ -60,7 +60,7 @@ def _tensors(model: Any, is_llama: bool) -> Iterator[tuple[str, Any]]:
         yield name, values
 
 
-def _write(path: Path, name: str, kind: Any) -> None:
+def write_gguf(path: Path, name: str, kind: str) -> None:
     import gguf
 
     fitted = TextGenerator.from_pretrained(name)._value
@@ -82,6 +82,12 @@ def _write(path: Path, name: str, kind: Any) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm" if is_llama else "gpt-2")
     writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    special, types = fitted.tokenizer.backend.get_added_tokens_decoder(), gguf.TokenType
+    writer.add_token_types(
+        [types.CONTROL if i in special else types.NORMAL for i in range(len(bpe["vocab"]))]
+    )
+    if template := fitted.source.get("tokenizer_config.json", {}).get("chat_template"):
+        writer.add_chat_template(template)
     writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
     writer.add_eos_token_id(fitted.end_id)
     for theirs, values in _tensors(model, is_llama):
@@ -101,7 +107,7 @@ def gguf_file(name: str, precision: str) -> Path:
     kind = KINDS[precision]
     path = Path(_folder().name, f"{Path(name).name}-{kind}.gguf")
     if "float" in precision:
-        _write(path, name, kind)
+        write_gguf(path, name, kind)
         return path
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")

@@ -4,7 +4,7 @@ import copyreg
 
 from fwmatrix.nn import cross_entropy
 
-from . import migrations
+from . import migrations, serving
 from .core import Module, Parameter, classes, gradcheck, inference
 from .layers import (
     LSTM,
@@ -114,6 +114,7 @@ __all__ = [
     "read_labelled",
     "read_pairs",
     "read_texts",
+    "serving",
     "stratified_split",
 ]
 

@@ -9,14 +9,15 @@ from transformer.core import Json
 from transformer.tasks.answers import SAMPLING
 from transformer.text.terminal import spelled_out
 
-from . import embedding, inference, inspection, prompt, training
+from . import embedding, inference, inspection, prompt, serving, training
 from .flags import FLAGS, LABELLED, LOADING, PAIRS, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
 _FITTING += " num_layers d_model n_heads"
 _NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding sheet fmt"
 _ANSWERS = f"json threshold unknown beam_size {SAMPLING} {LOADING} query {TEXTS}"
-# Each one's function, its operands, with ? after one that may be left out, and its flags.
+# Each one's function, its operands, with ? after one that may be left out and + after one that
+# may be repeated, and its flags.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "view": (inspection.view, "file?", _NUMBERS),
     "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size {LOADING}"),
@@ -25,6 +26,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision encoding"),
     "embed": (embedding.embed, "model file?", f"prompt {LOADING} {TEXTS}"),
     "search": (embedding.search, "model file query", f"top rerank {LOADING} {TEXTS}"),
+    "serve": (serving.serve, "models+", "host port precision api_key max_requests max_new_tokens"),
     "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
@@ -76,8 +78,9 @@ def _add(group: Any, name: str, function: Any, operands: str, keywords: str) -> 
     parser = group.add_parser(name, help=about.partition("\n")[0], description=about)
     parser.set_defaults(command=function)
     for operand in operands.split():
-        own, count = operand.rstrip("?"), "?" if operand.endswith("?") else None
-        parser.add_argument(own, nargs=count, metavar=own.upper(), help=_OPERANDS[own])
+        own = operand.rstrip("?+")
+        count, one = operand.removeprefix(own) or None, own.removesuffix("s")
+        parser.add_argument(own, nargs=count, metavar=one.upper(), help=_OPERANDS[one])
     for keyword in dict.fromkeys(keywords.split()):
         parser.add_argument(flag(keyword), **FLAGS[keyword])
     return parser

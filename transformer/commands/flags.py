@@ -99,6 +99,11 @@ FLAGS: dict[str, Json] = {
     "repetition_penalty": _value(float, "X", "above 1, it makes earlier tokens less likely"),
     "top": _value(count, "N", "how many lines to print; 5 by default"),
     "rerank": _value(str, "MODEL", "a cross-encoder that orders the nearest lines again"),
+    # Serving
+    "host": _value(str, "ADDRESS", "127.0.0.1 by default; any but a loopback one needs a key"),
+    "port": _value(int, "N", "8000 by default; 0 takes any that is free"),
+    "api_key": _value(str, "KEY", "what clients must send; FWMATRIX_API_KEY can give it"),
+    "max_requests": _value(count, "N", "the most that run or wait at once; 64 by default"),
 }
 
 TABLE = "encoding sheet delimiter header quoted"

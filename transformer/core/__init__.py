@@ -2,7 +2,7 @@
 
 from .building import build
 from .checkpoint import Checkpoint, save
-from .checks import as_rows, check_choice, check_precision, check_sizes, given, warn
+from .checks import WARNS, as_rows, check_choice, check_precision, check_sizes, given, warn
 from .classes import bare, class_named, name_of
 from .extras import require
 from .gradcheck import gradcheck

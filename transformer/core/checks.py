@@ -4,6 +4,7 @@ import inspect
 import reprlib
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from contextvars import ContextVar
 from typing import TypeVar
 
 from fwmatrix import nn
@@ -11,11 +12,14 @@ from fwmatrix import nn
 from .parameter import check_allowance
 
 Item = TypeVar("Item")
+WARNS = ContextVar("warns", default=True)  # unlike a filter of warnings, it concerns one thread
 _LIMITS = {"num_layers": 10_000, "beam_size": 10_000, "num_labels": 1_000_000}
 
 
 def warn(message: str) -> None:
     """A UserWarning that points at the user's line, however deep it is raised."""
+    if not WARNS.get():
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("transformer."):
         frame, level = frame.f_back, level + 1

@@ -3,6 +3,9 @@
 from importlib import import_module
 from types import ModuleType
 
+_EXTRAS = {"matplotlib": "plot", "mpi4py": "mpi"}
+_EXTRAS |= dict.fromkeys(["pydantic", "starlette", "uvicorn"], "serve")
+
 
 def require(module: str) -> ModuleType:
     """Import `module`, or say how to install it."""
@@ -10,7 +13,7 @@ def require(module: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        extra = {"matplotlib": "plot", "mpi4py": "mpi"}.get(package, "text")
+        extra = _EXTRAS.get(package, "text")
         raise ImportError(
             f'this needs {package}: run pip install {package}, or pip install ".[{extra}]" in a '
             "clone of fwmatrix"

@@ -49,16 +49,23 @@ class CrossEncoder(EncoderTask):
         self, query: str, passages: Iterable[str], top_k: int | None = None
     ) -> list[tuple[int, float]]:
         """(index, score) for each passage, or for the `top_k`, the best first."""
-        if not isinstance(query, str):
-            raise TypeError(f"query must be one string, not a {type(query).__name__}")
         if top_k is not None:
             check_sizes(top_k=top_k)
+        return self._ranked(self._relevance(query, passages), top_k)
+
+    def _relevance(self, query: str, passages: Iterable[str]) -> list[float]:
+        """Each passage's logit."""
+        if not isinstance(query, str):
+            raise TypeError(f"query must be one string, not a {type(query).__name__}")
         if len(self._with_head().labels) > 1:
             raise ValueError(f"rank needs one score for a pair, but this gives {self.labels_}")
         logits = self._logits([(query, each) for each in as_texts(passages, name="passages")])
-        # By the logits, since a sigmoid gives 1.0 for all the large ones.
-        scores, order = self._scores(logits).tolist(), logits.reshape(-1).tolist()
-        best = sorted(range(len(order)), key=order.__getitem__, reverse=True)
+        return list(logits.reshape(-1).tolist())
+
+    def _ranked(self, logits: list[float], top_k: int | None) -> list[tuple[int, float]]:
+        """By the logits, since a sigmoid gives 1.0 for all the large ones."""
+        scores = self._scores(Matrix(logits, self.model.dtype)).tolist()
+        best = sorted(range(len(logits)), key=logits.__getitem__, reverse=True)
         return [(index, scores[index]) for index in best[:top_k]]
 
     def fit(
