@@ -109,7 +109,7 @@ def with_modules(*kinds):
         (pickled_only, "Pickled weights.*never read"),
         (with_modules("sentence_transformers.models.CNN"), "modules = .*CNN"),
         (with_modules("someones.Pooling"), "type = 'someones.Pooling'"),
-        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "merge the adapter"),
+        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "beside a model"),
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
         (lambda folder: (folder / "config.json").write_text("{"), "config.json is not valid JSON"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "needs tokenizer.json"),

@@ -8,7 +8,7 @@ import fwmatrix
 from transformer.core import Json
 from transformer.text.terminal import spelled_out
 
-from . import embedding, inference, inspection, prompt, training
+from . import embedding, export, inference, inspection, prompt, training
 from .flags import FLAGS, LABELLED, LOADING, PAIRS, SAMPLING, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
@@ -24,6 +24,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision encoding"),
     "embed": (embedding.embed, "model file?", f"prompt {LOADING} {TEXTS}"),
     "search": (embedding.search, "model file query", f"top rerank {LOADING} {TEXTS}"),
+    "export": (export.export, "model", "adapter base"),
     "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
@@ -61,6 +62,9 @@ def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], Json]:
         job.add_argument("--from", dest="start", metavar="MODEL", help="a model to go on from")
     parsers = {name: _add(commands, name, *row) for name, row in COMMANDS.items()}
     parsers["embed"].add_argument("-o", "--output", required=True, help="a .npy or .csv file")
+    parsers["export"].add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="the folder to write"
+    )
     options, rest = parser.parse_known_args(arguments)
     # argparse settles an optional operand at the first flag, as in: predict MODEL --json FILE
     if len(rest) == 1 and getattr(options, "file", "") is None and not rest[0].startswith("--"):

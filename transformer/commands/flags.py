@@ -84,6 +84,9 @@ FLAGS: dict[str, Json] = {
     "max_seq_len": _value(count, "N", "the most tokens that are read of a text"),
     "seed": _value(int, "N", "makes the run repeatable"),
     "quiet": _switch("show no progress"),
+    # Exporting
+    "adapter": _switch("write only what --lora learned"),
+    "base": _value(str, "MODEL", "the checkpoint that the adapter is to name as its base"),
     # Running
     "precision": {"choices": nn.PRECISIONS, "help": "of the weights; narrower is faster"},
     "json": _switch("write each answer as a line of JSON"),

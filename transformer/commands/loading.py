@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from transformer.core import Json
+from transformer.pretrained.adapter_reading import open_folder
 from transformer.pretrained.encoders import read_labels
 from transformer.pretrained.families import DECODERS, ENCODER_DECODERS, ENCODERS, FAMILIES
 from transformer.pretrained.family import TEXTS, TOKENS
@@ -43,7 +44,7 @@ def open_task(model: str, options: Json, *kinds: type) -> Any:
     if len(kinds) == 1:
         kind: Any = kinds[0]
     else:
-        kind = _kind_of(folder := Folder(model))
+        kind = _kind_of(folder := open_folder(model))
         if kinds:
             _check_head(folder, kind)
         _check_kind(model, kind, kinds)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .module import Module
 
 _SECTIONS = "model", "task", "optimizer", "training"
-_NOT_WEIGHTS = "state/", "optimizer/", "training/"  # how the other tensors' names begin
+_NOT_WEIGHTS = "state/", "optimizer/", "training/", "adapter/"  # how other tensors' names begin
 _ARRAY = re.compile(r'\{"(matrix|array)":')  # as `encode` writes one
 _SYMPTOMS = json.JSONDecodeError, LookupError, TypeError, AttributeError, ArithmeticError
 

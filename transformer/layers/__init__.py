@@ -13,7 +13,7 @@ from .dropout import Dropout
 from .embedding import Embedding, TiedProjection
 from .inspection import watch_attention
 from .linear import ACTIVATIONS, GATED, Activation, FeedForward, Linear, fused_widths
-from .lora import LoRALinear, add_adapters, merge_adapters, sharing_weights
+from .lora import LoRALinear, Update, add_adapters, merge_adapters, sharing_weights
 from .lstm import LSTM, State
 from .norm import LayerNorm, RMSNorm
 from .pooling import Pooling

@@ -1,9 +1,9 @@
 """Low-rank adapters (LoRA): tuning a model through a small update to each of its blocks' maps."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
 from fwmatrix.typing import MatrixLike
@@ -13,6 +13,15 @@ from .blocks import Block
 from .linear import Linear, fused_widths
 
 Same = TypeVar("Same", bound=Module)
+
+
+class Update(NamedTuple):
+    """down * up, which is added to the weight of that name, from the column `start` on."""
+
+    name: str
+    start: int
+    down: Matrix
+    up: Matrix
 
 
 class LoRALinear(Module):
@@ -39,14 +48,22 @@ class LoRALinear(Module):
         weight = self.base.weight
         weight._adopt(asmatrix(weight.stored) + self._widened(self.down.value))
 
+    def updates(self, name: str) -> list[Update]:
+        """One for each map, where the base's weight has that name."""
+        down, up = self.down.value, self.up.value
+        return [Update(name, own.start, down[:, r], up[:, own]) for r, own in self._columns()]
+
     def _widened(self, narrow: Matrix) -> Matrix:
         """Each map's columns, times its own of `up`."""
-        up, rank = self.up.value, self.up.shape[0]
-        parts = [
-            nn.linear(narrow[..., i * rank : (i + 1) * rank], up[:, start:stop])
-            for i, (start, stop) in enumerate(pairwise(accumulate(self.widths, initial=0)))
-        ]
+        up = self.up.value
+        parts = [nn.linear(narrow[..., ranks], up[:, own]) for ranks, own in self._columns()]
         return parts[0] if len(parts) == 1 else concatenate(parts, axis=-1)
+
+    def _columns(self) -> Iterator[tuple[slice, slice]]:
+        """Each map's, in `down` and in `up`."""
+        rank = self.up.shape[0]
+        for i, (start, stop) in enumerate(pairwise(accumulate(self.widths, initial=0))):
+            yield slice(i * rank, (i + 1) * rank), slice(start, stop)
 
 
 def sharing_weights(model: Same) -> Same:
@@ -72,8 +89,11 @@ def add_adapters(
             place(block, name, LoRALinear(cast(Linear, parts[name]), widths, rank, seed=seed))
 
 
-def merge_adapters(model: Module, precision: str | None) -> None:
-    """Leaves an ordinary model in that precision. Each new weight is packed as it is made."""
+def merge_adapters(model: Module, precision: str | None) -> list[Update]:
+    """Leaves an ordinary model in that precision, and returns what was added to its weights.
+
+    Each new weight is packed as it is made.
+    """
     adapters = {n: m for n, m in Contents(model).modules.items() if isinstance(m, LoRALinear)}
     for name, adapter in adapters.items():
         place(model, name, adapter.base)
@@ -88,3 +108,4 @@ def merge_adapters(model: Module, precision: str | None) -> None:
             parameter.stored = parameter.stored.copy()
 
     pack_model(model, precision, finish if adapters else Parameter._pack)
+    return [each for name, own in adapters.items() for each in own.updates(f"{name}.weight")]

@@ -38,6 +38,11 @@ class Tensor(NamedTuple):
     columns: slice
     is_transposed: bool
 
+    def shape_within(self, whole: tuple[int, ...]) -> tuple[int, ...]:
+        """As a file holds it, where our parameter has the `whole` shape."""
+        shape = (*whole[:-1], self.columns.stop - self.columns.start)
+        return shape[::-1] if self.is_transposed else shape
+
 
 class Family:
     """The constructor reads the configuration, and refuses whatever would change the outputs and

@@ -79,7 +79,7 @@ class Folder:
         """A JSON file's contents, or with `str` a text file's. They are empty if it is missing."""
         if file not in self.source and self.has(file, surely=surely):
             try:
-                text = (self.path / file).read_text("utf-8-sig")
+                text = self._path_of(file).read_text("utf-8-sig")
                 self.source[file] = text if kind is str else json.loads(text)
             except (ValueError, RecursionError) as error:
                 form = "UTF-8" if kind is str else "JSON"
@@ -105,6 +105,9 @@ class Folder:
     def sizes(self) -> list[int]:
         """The most weights that each file can hold."""
         return [path.stat().st_size // 2 for path in self._shards()]
+
+    def _path_of(self, file: str) -> Path:
+        return self.path / file
 
     def _inside(self, name: object) -> PurePosixPath:
         path = PurePosixPath(str(name).replace("\\", "/"))

@@ -9,6 +9,8 @@ from transformer.core import FilePath, require
 
 PATIENCE = 3  # seconds to wait for the hub's answer about a model that is cached
 _ABSENT = ""
+# One is in any model's folder. A sentence model's encoder may be in a folder of its own.
+_FIRST_FILES = "config.json", "adapter_config.json", "modules.json"
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,11 @@ class Repository:
         self._is_down = access.local_files_only
         self._asked: set[str] = set()
         self.doubtful: set[str] = set()
-        # A sentence model's encoder may be in a folder of its own.
-        firsts = map(self._cached, ("config.json", "modules.json"))
+        firsts = map(self._cached, _FIRST_FILES)
         first = next((Path(path) for path in firsts if isinstance(path, str)), None)
         if not (first and _has_weights(first.parent)) or self._has_moved_on(first):
             try:
-                found = self._download("config.json") or self._download("modules.json")
+                found = next(filter(None, map(self._download, _FIRST_FILES)), None)
                 first = Path(found) if found else None
             except ConnectionError:
                 if first is None:

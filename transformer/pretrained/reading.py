@@ -16,6 +16,7 @@ from transformer.core import (
     weights_to_be_loaded,
 )
 
+from .adapter_reading import AdapterFolder, Merger
 from .family import Family, Tensor
 from .folder import Folder
 
@@ -38,7 +39,7 @@ def load_model(
             model = build(files)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{folder.name}: {error}") from None
-        _fill(model, family, files, precision)
+        _fill(model, folder, family, files, precision)
         files.warn_of_spare_blocks(model)
     return model
 
@@ -102,8 +103,7 @@ class TensorFiles:
         for tensor in tensors:
             if (name := self.find(tensor.name)) is None:
                 raise ValueError(f"{self._folder.name} has no weight {tensor.name}: {_ADVICE}")
-            shape = (*whole[:-1], tensor.columns.stop - tensor.columns.start)
-            shape = shape[::-1] if tensor.is_transposed else shape
+            shape = tensor.shape_within(whole)
             if (found := self._files[name].shape_of(name)) != shape:
                 raise ValueError(
                     f"{self._folder.name}: {name} has shape {found}, not {shape}: {_ADVICE}"
@@ -127,16 +127,24 @@ class TensorFiles:
                     )
 
 
-def _fill(model: Module, family: Family, names: TensorFiles, precision: str) -> None:
+def _fill(
+    model: Module, folder: Folder, family: Family, names: TensorFiles, precision: str
+) -> None:
     """Each parameter is read and packed in turn, so memory holds little more than the model."""
     sources = dict(family.tensors(model))
+    merger = Merger(folder, family, model) if isinstance(folder, AdapterFolder) else None
 
     def read(parameter: Parameter, packing: Packing | None) -> None:
         tensors = sources.get(parameter)
-        if tensors and packing and packing.transposed != tensors[0].is_transposed:
+        if tensors and merger:
+            merger.fill(parameter, tensors, names.read)
+            parameter._pack(packing)
+        elif tensors and packing and packing.transposed != tensors[0].is_transposed:
             parameter._adopt(names.packed(tensors, parameter.shape, packing))
         elif tensors:
             parameter._adopt(names.read(tensors, parameter.shape))
             parameter._pack(packing)
 
     pack_model(model, precision, read)
+    if merger:
+        merger.finish()

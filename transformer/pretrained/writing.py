@@ -26,3 +26,8 @@ def weights_of(model: Module, family: Family, *, has_head: bool) -> dict[str, Ma
             part = whole[..., tensor.columns]
             weights[prefix + tensor.name] = part.T.copy() if tensor.is_transposed else part
     return weights
+
+
+def block_shapes(model: Module) -> list[list[tuple[int, ...]]]:
+    blocks = getattr(model, "blocks", [model])
+    return [[parameter.shape for parameter in block.parameters().values()] for block in blocks]

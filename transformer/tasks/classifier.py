@@ -246,15 +246,6 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._fitted and self._fitted.labels)
 
-    def save_pretrained(self, folder: FilePath) -> None:
-        """Write a checkpoint in float32, which `transformers` and `from_pretrained` open."""
-        if self._value.span and self._value.source:
-            raise ValueError(
-                'a checkpoint has no place for pooling="peak", with which this was trained; use '
-                'save, or fit again with pooling="first"'
-            )
-        super().save_pretrained(folder)
-
     def _with_head(self) -> FittedClassifier:
         if not (fitted := self._value).labels:
             raise not_fitted(missing_head(self.pretrained, fitted.source, "classification"))
@@ -369,6 +360,11 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         )  # fmt: skip
 
     def _files(self, fitted: FittedClassifier) -> Json:
+        if fitted.span:
+            raise ValueError(
+                'a checkpoint has no place for pooling="peak", with which this was trained; use '
+                'save, or fit again with pooling="first"'
+            )
         model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
         labels, indicator = fitted.labels, bool(fitted.columns)
         return classifier_files(model, tokenizer, fitted.source, labels, indicator)

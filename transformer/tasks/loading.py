@@ -3,7 +3,6 @@
 from typing import Any
 
 from transformer.core import FilePath, build, checkpoint, class_named, decode, given
-from transformer.layers import merge_adapters
 from transformer.training import saved_optimizer
 
 from .task import Task
@@ -28,7 +27,7 @@ def load(path: FilePath, *, precision: str | None = None, optimizer: bool = Fals
             )
         params = {name: decode(value) for name, value in section["params"].items()}
         task = class_named(section, Task)(**params)
-        task._fitted = task._restore(model, section["fitted"] | {"was_loaded": True})
+        task._fitted = task._restore(model, section["fitted"] | {"was_loaded": True}, saved.tensors)
         if "training" in saved.sections:
-            merge_adapters(model, task.precision)
+            task._fitted = task._fitted.merged(task.precision)
     return task.set_params(**given(precision=precision))

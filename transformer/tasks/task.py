@@ -22,9 +22,13 @@ from transformer.core import (
     given,
     name_of,
 )
+from transformer.pretrained.adapter import Adapter
+from transformer.pretrained.adapter_reading import AdapterFolder, base_of, open_folder
+from transformer.pretrained.adapter_writing import check_tuned_from, write_adapter
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.hub import Access
 from transformer.pretrained.saving import write_folder
+from transformer.pretrained.writing import block_shapes
 from transformer.training import History, Model
 
 from .estimator import Estimator, not_fitted
@@ -67,6 +71,8 @@ class Task(Estimator, Generic[Value]):
     ) -> Same:
         """From a local folder, or else a hub's name for it. `options` are the constructor's.
 
+        An adapter in peft's layout names its base, and is merged into it.
+
         Downloads go to `cache_dir`, and there are none with `local_files_only`. A `token` opens a
         private model; it is never saved, pickled or shown.
         """
@@ -102,7 +108,8 @@ class Task(Estimator, Generic[Value]):
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
         check_whole(self.model)
-        checkpoint.save(self.model, path, {"task": self._description(self._value)})
+        fitted = replace(self._value, adapter=self._value.intact_adapter)
+        checkpoint.save(self.model, path, {"task": self._description(fitted)}, fitted.tensors())
 
     def save_pretrained(self, folder: FilePath) -> None:
         """Write a checkpoint in float32, which `transformers` and `from_pretrained` open.
@@ -110,10 +117,29 @@ class Task(Estimator, Generic[Value]):
         It replaces an older checkpoint as a whole, unless that has more digits than this model.
         """
         check_whole(self.model)
-        weights = (parameter.stored for parameter in self.model.parameters().values())
-        held = {self.precision, *(getattr(each, "precision", None) for each in weights)}
-        coarsest = next(name for name in reversed(nn.PRECISIONS) if name in held)
-        write_folder(folder, self._files(self._with_source(self._value)), coarsest)
+        files = self._files(self._with_source(self._value))
+        write_folder(folder, files, self._coarsest_precision())
+
+    def save_adapter(self, folder: FilePath, *, base: FilePath | None = None) -> None:
+        """Write what `fit(lora=)` learned, in a small folder that peft and `from_pretrained` open.
+
+        The folder names its `base`, by default the one in `pretrained`: a hub's name, or a local
+        folder's path. That base is read, and refused unless it has the weights that were tuned.
+        """
+        check_whole(self.model)
+        if (adapter := self._value.intact_adapter) is None:
+            raise ValueError(
+                "this model is not its base plus an adapter. That takes fit(lora=) on a published "
+                "model, or an adapter without DoRA or biases; and no full fit, warm start on "
+                "rounded weights or other change to the weights. save_pretrained writes it whole"
+            )
+        name, revision = (self.pretrained, self.revision) if base is None else (base, None)
+        named = None
+        if name is not None and name != LOCAL_FOLDER:
+            named = base_of(open_folder(os.fspath(name), revision, self._access))
+            check_tuned_from(named, self._read(named, "float32").model, self.model, adapter)
+        files = self._files(self._with_source(self._value))
+        write_adapter(folder, files, self.model, adapter, named, self._coarsest_precision())
 
     # What each task says for itself.
 
@@ -156,15 +182,18 @@ class Task(Estimator, Generic[Value]):
                 "by set_params(pretrained=folder), or go on from the present weights with "
                 "warm_start=True"
             )
-        folder = Folder(os.fspath(self.pretrained), self.revision, self._access)
+        folder = open_folder(os.fspath(self.pretrained), self.revision, self._access)
         hub_name = None if folder.is_local else self.pretrained
-        return replace(self._read(folder, precision), is_published=True, hub_name=hub_name)
+        fitted = replace(self._read(folder, precision), is_published=True, hub_name=hub_name)
+        if isinstance(folder, AdapterFolder):
+            return replace(fitted, adapter=folder.merged_into(fitted.model))
+        return fitted
 
     def _with_source(self, fitted: Value) -> Value:
         """The checkpoint is read again if its settings were not kept."""
         if not fitted.source and self.pretrained is not None:
             published = self._published(self.precision)
-            if _block_shapes(published.model) == _block_shapes(fitted.model):
+            if block_shapes(published.model) == block_shapes(fitted.model):
                 return replace(fitted, source=published.source)
         if not fitted.source:
             raise ValueError(
@@ -188,11 +217,17 @@ class Task(Estimator, Generic[Value]):
                 f"a new {type(self).__name__} to train afresh"
             )
         if "precision" in changed:
-            fitted = replace(fitted, model=copy.deepcopy(fitted.model).pack(self.precision))
+            model, adapter = copy.deepcopy(fitted.model).pack(self.precision), fitted.intact_adapter
+            fitted = replace(fitted, model=model, adapter=adapter and adapter.merged_into(model))
         fitted = replace(fitted, is_published=fitted.is_published and self.pretrained is not None)
         return self._adapted(fitted, changed)
 
     # Saving and copying
+
+    def _coarsest_precision(self) -> str:
+        weights = (parameter.stored for parameter in self.model.parameters().values())
+        held = {self.precision, *(getattr(each, "precision", None) for each in weights)}
+        return next(name for name in reversed(nn.PRECISIONS) if name in held)
 
     def _description(self, fitted: Value) -> Json:
         params = self.get_params()
@@ -208,15 +243,15 @@ class Task(Estimator, Generic[Value]):
     def _saved_name(self, fitted: Value) -> str | None:
         return self.pretrained if self.pretrained in (None, fitted.hub_name) else LOCAL_FOLDER
 
-    def _restore(self, model: Module, saved: Json) -> Value:
+    def _restore(self, model: Module, saved: Json, tensors: Mapping[str, Matrix]) -> Value:
         if not isinstance(model, Model):
             raise ValueError(f"a {type(self).__name__} cannot use a {type(model).__name__}")
         history = History(saved["history"]["history"])
         history.best_epoch = saved["history"]["best_epoch"]
         tokenizer = restored_tokenizer(saved["tokenizer"], saved["source"], model)
-        return cast(
-            Value, self._FITTED(**saved | {"history": history, "tokenizer": tokenizer}, model=model)
-        )
+        adapter = Adapter.restored(saved["adapter"], tensors) if saved.get("adapter") else None
+        parts = {"history": history, "tokenizer": tokenizer, "adapter": adapter}
+        return cast(Value, self._FITTED(**saved | parts, model=model))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._MODEL_OPTIONS and self._fitted is not None:
@@ -249,20 +284,19 @@ class Task(Estimator, Generic[Value]):
         state["access"] = None if fitted else self._access.cache_dir, self._access.local_files_only
         if fitted:
             state["attributes"]["pretrained"] = self._saved_name(fitted)
-            state |= {"model": fitted.model, "fitted": fitted.to_json()}
+            state |= {
+                "model": fitted.model,
+                "fitted": fitted.to_json(),
+                "tensors": fitted.tensors(),
+            }
         return migrations.stamped(state)
 
     def __setstate__(self, state: Json) -> None:
         state = migrations.task_state(state)
         vars(self).update(state["attributes"], _access=Access(*state["access"]))
         if "model" in state:
-            self._fitted = self._restore(state["model"], state["fitted"])
+            self._fitted = self._restore(state["model"], state["fitted"], state.get("tensors", {}))
         self.set_params(**state.get("pending", {}))
-
-
-def _block_shapes(model: Module) -> list[list[tuple[int, ...]]]:
-    blocks = getattr(model, "blocks", [model])
-    return [[parameter.shape for parameter in block.parameters().values()] for block in blocks]
 
 
 def finite(output: Matrix) -> Matrix:

@@ -6,8 +6,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transformer.core import Contents, FilePath, Seed, build, check_sizes, check_whole, given, warn
-from transformer.layers import Dropout, add_adapters, merge_adapters, sharing_weights
+from transformer.core import (
+    Contents,
+    FilePath,
+    Parameter,
+    Seed,
+    build,
+    check_sizes,
+    check_whole,
+    given,
+    warn,
+)
+from transformer.layers import Dropout, add_adapters, sharing_weights
+from transformer.pretrained.adapter import Adapter, digest
 from transformer.training import Job, Loop, Model, Plan, fingerprint
 
 from .task import Task, Value
@@ -52,8 +63,8 @@ class TrainableTask(Task[Value]):
             params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
             params |= {"pretrained": fingerprint.digest([params["pretrained"]]), "lora": str(lora)}
             job.require(params | {"text or label data": fingerprint.digest(data)})
-        if job.saved is not None:
-            return self._restore(build(job.saved), job.saved.sections["task"]["fitted"])
+        if (saved := job.saved) is not None:
+            return self._restore(build(saved), saved.sections["task"]["fitted"], saved.tensors)
         base = self._base(warm_start, copy.deepcopy if lora is None else sharing_weights)
         if base is None and lora is not None:
             raise ValueError("lora tunes a trained model; use from_pretrained, or warm_start=True")
@@ -65,13 +76,20 @@ class TrainableTask(Task[Value]):
         if lora is not None:  # a head for labels is trained too, as is whatever is new
             contents = Contents(fitted.model)
             trained = set(contents.parameters.values()) - earlier
-            add_adapters(
-                fitted.model,
-                lora,
-                job.generator,
-                trained | (contents.of_heads() if fitted.labels else set()),
-            )
+            trained |= contents.of_heads() if fitted.labels else set()
+            fitted = replace(fitted, adapter=self._adapter_before(fitted, trained, warm_start))
+            add_adapters(fitted.model, lora, job.generator, trained)
         return fitted
+
+    def _adapter_before(
+        self, start: Value, trained: set[Parameter], warm_start: bool | None
+    ) -> Adapter | None:
+        """What the new updates will be added to. None if the base and they would not be enough."""
+        is_rounded = warm_start and self._fitted and self._coarsest_precision() != "float32"
+        if is_rounded or not (start.adapter or start.is_published):
+            return None
+        frozen = {n: digest(p) for n, p in start.model.parameters().items() if p not in trained}
+        return (start.adapter or Adapter(frozen, frozen)).going_on(frozen)
 
     def _base(self, warm_start: bool | None, duplicate: Callable[[Model], Model]) -> Value | None:
         if (present := self._fitted) is not None:
@@ -98,14 +116,20 @@ class TrainableTask(Task[Value]):
         """Trains `part`, or else all of the model. A signal leaves the task the model so far."""
         if job.path is not None:  # the job will resume from that file alone
             check_whole(start.model)
-        loop = Loop(part or start.model, plan, job, start.model, lambda: self._description(fitted))
+        loop = Loop(
+            part or start.model,
+            plan,
+            job,
+            start.model,
+            lambda: self._description(fitted),
+            start.tensors(),
+        )
         fitted = replace(start, history=loop.history, is_published=False, was_loaded=False)
         interrupt: BaseException | None = None
         try:
             loop.run()
         except (KeyboardInterrupt, SystemExit) as error:
             interrupt = error
-        merge_adapters(fitted.model, self.precision)
-        self._fitted = fitted
+        self._fitted = fitted.merged(self.precision)
         if interrupt:
             raise interrupt

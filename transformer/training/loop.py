@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -54,7 +54,7 @@ class _Position:
 
 class Loop:
     """`whole` is what a checkpoint holds, where that is more than the `model` that is trained.
-    `task` describes the task that it belongs to."""
+    `task` describes the task that it belongs to, which may have `tensors` of its own."""
 
     def __init__(
         self,
@@ -63,12 +63,13 @@ class Loop:
         job: Job,
         whole: Module | None = None,
         task: Callable[[], Json] | None = None,
+        tensors: Mapping[str, Matrix] = {},
     ) -> None:
         check_sizes(epochs=plan.epochs)
         model._check_training()
         self.history = History()
         self._model, self._plan, self._job, self._task = model, plan, job, task
-        self._whole = model if whole is None else whole
+        self._whole, self._tensors = model if whole is None else whole, tensors
         self._trained = {n: p for n, p in self._whole.parameters().items() if p.trainable}
         self._place = _Position(shuffler=plan.shuffler.state if plan.shuffler else None)
         self._metrics, self._interrupts, self._best = Metrics(), Interrupts(), None
@@ -238,7 +239,7 @@ class Loop:
         if self._job.path and self._job.processes.rank == 0:
             sections, _, tensors = self._snapshot()
             sections |= {"task": self._task()} if self._task else {}
-            checkpoint.save(self._whole, self._job.path, sections, tensors)
+            checkpoint.save(self._whole, self._job.path, sections, {**tensors, **self._tensors})
 
 
 def evaluate(

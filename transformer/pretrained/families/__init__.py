@@ -38,8 +38,8 @@ def family_of(folder: Folder, families: Mapping[str, type[Kind]]) -> Kind:
     """It must be one of these, and able to run this configuration."""
     if folder.has("adapter_config.json"):
         raise ValueError(
-            f"{folder.name} has an adapter_config.json, which is not read; merge the adapter with "
-            "peft's merge_and_unload, save that model, and give its folder"
+            f"{folder.name} has an adapter_config.json beside a model, which may or may not have "
+            "that adapter merged into it; give each a folder of its own"
         )
     config, kind = folder.checked(), folder.config.get("model_type")
     if not isinstance(kind, str) or kind not in families:
