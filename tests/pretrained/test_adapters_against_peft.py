@@ -17,7 +17,7 @@ from transformer import (
 
 TEXTS = ["the cat sat", "a dog ran", "good film", "bad film, bad"]
 FAST = {"lr": 0.03, "epochs": 2, "seed": 0, "verbose": False}
-IDS = [[5, 9, 7, 11, 8, 2]]
+IDS = [[2, 5, 6, 8, 3]]  # to BERT, "the cat sat"
 LLAMA = "LlamaForCausalLM", {"tie_word_embeddings": True, "head_dim": 8}
 QWEN = "Qwen3ForCausalLM", {"tie_word_embeddings": False, "head_dim": 8}
 GPT2 = "GPT2LMHeadModel", {}
@@ -46,11 +46,13 @@ def sized(kind):
 
 def assert_same_outputs(task, peer, torch):
     names = ["input_ids", "decoder_input_ids"][: 1 + isinstance(task, Translator)]
-    run = task.model.predict if isinstance(task, SentenceEncoder) else task.model.logits
+    is_encoder = isinstance(task, SentenceEncoder)
     with inference(), torch.no_grad():
-        ours = run(*[IDS] * len(names))
+        ours = (
+            task.encode(["the cat sat"]) if is_encoder else task.model.logits(*[IDS] * len(names))
+        )
         theirs = peer.eval()(**dict.fromkeys(names, torch.tensor(IDS)))[0]
-    theirs = theirs.mean(1) if isinstance(task, SentenceEncoder) else theirs
+    theirs = theirs.mean(1) if is_encoder else theirs
     assert_close(ours.reshape(-1), theirs.reshape(-1).numpy(), atol=2e-4)
 
 
@@ -95,7 +97,11 @@ PATTERNS = {
         (TextGenerator, LLAMA, EVERY | PATTERNS | {"use_rslora": True}),
         (TextGenerator, LLAMA, {"layers_to_transform": [1], "layers_pattern": "layers"}),
         (TextGenerator, LLAMA, EVERY | {"use_dora": True, "exclude_modules": ["k_proj"]}),
-        (TextGenerator, QWEN, {"target_modules": ["lm_head", "up_proj"], "modules_to_save": ["k_proj"]}),
+        (
+            TextGenerator,
+            QWEN,
+            {"target_modules": ["lm_head", "up_proj"], "modules_to_save": ["k_proj"]},
+        ),
         (TextGenerator, QWEN, {"modules_to_save": ["embed_tokens", "lm_head", "norm"]}),
         (TextGenerator, GPT2, EVERY),
         (TextGenerator, GPT2, {"bias": "all", "use_dora": True}),

@@ -204,7 +204,7 @@ class Merger:
         self._updates.append(Update(self._names[parameter], tensor.columns.start, down, up))
         if options.flag("use_dora", False):
             lengths = self._take(f"{module}.lora_magnitude_vector", (d_out,))
-            part[...] = part.divide(part.power(2).sum(axis=0).sqrt().divide(lengths))
+            part[...] = part.hadamard(lengths.divide(part.power(2).sum(axis=0).sqrt()))
 
     def _key(self, name: str) -> str | None:
         return next((key for key in (self._prefix + name, name) if key in self._unused), None)
