@@ -41,6 +41,16 @@ SIZES = {
     "T5": {"d_model": 24, "num_layers": 2, "num_heads": 3, "d_kv": 6, "d_ff": 40},
 }
 SIZES["T5"]["decoder_start_token_id"] = 0
+SIZES |= dict.fromkeys(["Mistral", "Phi3", "SmolLM3"], DECODER | {"pad_token_id": 0})
+SIZES["Gemma3"] = DECODER | {"head_dim": 12, "bos_token_id": 2, "eos_token_id": 1}
+SIZES["ModernBert"] = ENCODER | {"num_hidden_layers": 4, "local_attention": 6, "pad_token_id": 0}
+SIZES["ModernBert"] |= {f"{role}_token_id": 2 for role in ("bos", "cls")}
+SIZES["ModernBert"] |= {f"{role}_token_id": 3 for role in ("eos", "sep")}
+SIZES["Bart"] = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
+SIZES["Bart"] |= {"encoder_attention_heads": 3, "decoder_attention_heads": 2}
+SIZES["Bart"] |= {"encoder_ffn_dim": 40, "decoder_ffn_dim": 32}
+TOKENIZERS = {"Mistral": "Llama", "Phi3": "Llama", "SmolLM3": "Qwen2"}  # that are another's
+TOKENIZERS |= {"ModernBert": "Bert", "Bart": "Roberta"}
 ANGLED = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 CHARACTERS = [*"▁", *string.ascii_letters, *".,!:é"]
 TEMPLATE = (
@@ -77,13 +87,17 @@ def new_tokenizer(family, lower_case):
     if family == "T5":
         special = [(token, 0.0) for token in ("<pad>", "</s>", "<unk>")]
         return hf.T5Tokenizer(special + unigrams, extra_ids=2)
-    if family == "Llama":  # as SentencePiece: a mark for a space, and bytes for other characters
+    if family in (
+        "Llama",
+        "Gemma3",
+    ):  # as SentencePiece: a mark for a space, and bytes for other characters
         merges = [("▁", letter) for letter in string.ascii_lowercase]
         spare = [f"<0x{byte:02X}>" for byte in range(256)]
-        tokens = ["<unk>", "<s>", "</s>", *spare, *CHARACTERS, *map("".join, merges)]
-        return hf.LlamaTokenizer(
-            numbered(tokens), merges, add_bos_token=True, chat_template=TEMPLATE
-        )
+        kind, special = hf.LlamaTokenizer, ["<unk>", "<s>", "</s>"]
+        if family == "Gemma3":
+            kind, special = hf.GemmaTokenizer, ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"]
+        tokens = [*special, *spare, *CHARACTERS, *map("".join, merges)]
+        return kind(numbered(tokens), merges, add_bos_token=True, chat_template=TEMPLATE)
     if family == "MPNet":
         return hf.MPNetTokenizer(numbered(ANGLED + BERT_VOCAB))
     return hf.BertTokenizer(numbered(BERT_VOCAB), do_lower_case=lower_case)
@@ -116,6 +130,8 @@ def seeded_bytes(name, dtype, *shape):
     random = np.random.RandomState(zlib.crc32(name.encode()))  # whose stream NumPy never changes
     is_gain = len(shape) == 1 and name.endswith("weight")
     values = random.normal(is_gain, 0.2, shape).astype("<f4")
+    if name == "final_logits_bias":  # BART's, which is not trained
+        values[:] = 0
     if dtype == "BF16":
         return (values.view("<u4") >> 16).astype("<u2").tobytes()
     return values.astype({"F32": "<f4", "F16": "<f2"}[dtype]).tobytes()
@@ -145,12 +161,13 @@ def write_layout(folder, layout):
 def published_layout(kind, *, lower_case=True, **options):
     """That of a model of a `transformers` class, with its tokenizer."""
     family = next(name for name in SIZES if kind.startswith(name))
+    tokens = TOKENIZERS.get(family, family)
 
     def save_tokenizer(folder):
-        new_tokenizer(family, lower_case).save_pretrained(folder)
+        new_tokenizer(tokens, lower_case).save_pretrained(folder)
 
     def save_model(folder, dtype="float32", saving=None, **settings):
-        sizes = {"vocab_size": len(new_tokenizer(family, lower_case)), **SIZES[family]}
+        sizes = {"vocab_size": len(new_tokenizer(tokens, lower_case)), **SIZES[family]}
         config = getattr(hf, kind).config_class(
             **{"max_position_embeddings": 32} | sizes | settings
         )
@@ -158,7 +175,7 @@ def published_layout(kind, *, lower_case=True, **options):
         getattr(model, CASTS[dtype])().save_pretrained(folder, **saving or {})
 
     tokenizer = REFERENCES.answer(
-        f"tokenizer of {family}, {lower_case=}", lambda: layout_saved_by(save_tokenizer), PEERS
+        f"tokenizer of {tokens}, {lower_case=}", lambda: layout_saved_by(save_tokenizer), PEERS
     )
     return tokenizer | REFERENCES.answer(
         f"{kind} {json.dumps(options, sort_keys=True)}",

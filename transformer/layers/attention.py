@@ -1,8 +1,11 @@
 """Multi-head self-attention."""
 
+import math
+import sys
 from collections.abc import Sequence
+from functools import partial
 
-from fwmatrix import Generator, Matrix, concatenate, nn
+from fwmatrix import Generator, Matrix, concatenate, nn, where
 from fwmatrix.typing import DTypeLike, MatrixLike
 from transformer.core import Json, Lengths, Module, Parameter, Seed, check_sizes
 
@@ -11,7 +14,7 @@ from .dropout import Dropout
 from .inspection import attend, is_watched, watch_attention
 from .linear import Linear
 from .norm import RMSNorm
-from .positions import Positions, sinusoids
+from .positions import Positions, highest_position, sinusoids
 
 
 class MultiHeadBase(Module):
@@ -62,7 +65,9 @@ class MultiHeadAttention(MultiHeadBase):
 
     With `qk_norm`, each head of q and k goes through an RMSNorm with that `eps`. With `rotary`,
     they are then turned by their positions, at the usual angles a token or at
-    `rotary_frequencies`.
+    `rotary_frequencies`. If those are fewer than half a head, its last features are not turned.
+    What is turned is multiplied by `rotary_gain`. With `long_rotary`, a length and other
+    frequencies, a text of more than that length is turned by those throughout.
 
     `mask` and `relative_bias` are `nn.attention`'s. While decoding, flat input follows what `cache`
     holds, and is added to it.
@@ -70,6 +75,8 @@ class MultiHeadAttention(MultiHeadBase):
 
     rotary = False
     rotary_frequencies: tuple[float, ...] | None = None
+    rotary_gain = 1.0
+    long_rotary: tuple[int, tuple[float, ...]] | None = None
     query_norm: Module | None = None
     key_norm: Module | None = None
 
@@ -84,6 +91,8 @@ class MultiHeadAttention(MultiHeadBase):
         scale: float | None = None,
         rotary: bool = False,
         rotary_frequencies: Sequence[float] | None = None,
+        rotary_gain: float = 1.0,
+        long_rotary: tuple[int, Sequence[float]] | None = None,
         qk_norm: bool = False,
         eps: float = 1e-5,
         bias: bool = True,
@@ -99,12 +108,7 @@ class MultiHeadAttention(MultiHeadBase):
         if rotary and size % 2:
             raise ValueError(f"rotary positions need an even head size, not {size}")
         self.causal, self.rotary = causal, rotary
-        if rotary_frequencies is not None:
-            if not rotary or 2 * len(rotary_frequencies) != size:
-                raise ValueError(
-                    f"rotary_frequencies are {size // 2} numbers, for rotary positions"
-                )
-            self.rotary_frequencies = tuple(map(float, rotary_frequencies))
+        self._set_rotation(size // 2, rotary_frequencies, rotary_gain, long_rotary)
         qkv_bias = bias if qkv_bias is None else qkv_bias
         self.qkv = Linear(d_model, queries + 2 * keys, bias=qkv_bias, dtype=dtype, seed=seed)
         self.output = Linear(queries, d_model, bias=bias, dtype=dtype, seed=seed)
@@ -144,6 +148,37 @@ class MultiHeadAttention(MultiHeadBase):
         """For one sequence, the (heads, tokens, tokens) weights; a row is a query's."""
         return watch_attention(self.forward, x)[0]
 
+    @property
+    def cache_breaks(self) -> tuple[int, ...]:
+        """The lengths that a text cannot grow past without all its keys changing."""
+        return () if self.long_rotary is None else self.long_rotary[:1]
+
+    def _set_rotation(
+        self,
+        most: int,
+        frequencies: Sequence[float] | None,
+        gain: float,
+        long: tuple[int, Sequence[float]] | None,
+    ) -> None:
+        count = most if frequencies is None else len(frequencies)
+        if frequencies is not None:
+            if not self.rotary or not 0 < count <= most:
+                raise ValueError(
+                    f"rotary_frequencies are {most} numbers or fewer, for rotary positions"
+                )
+            self.rotary_frequencies = tuple(map(float, frequencies))
+        if gain != 1:
+            if not self.rotary or not 0 < gain < math.inf:
+                raise ValueError("rotary_gain is a positive number, for rotary positions")
+            self.rotary_gain = float(gain)
+        if long is not None:
+            if not self.rotary or len(long) != 2 or len(long[1]) != count:
+                raise ValueError(
+                    f"long_rotary is a length and {count} frequencies, for rotary positions"
+                )
+            check_sizes(long_rotary=long[0])
+            self.long_rotary = long[0], tuple(map(float, long[1]))
+
     def _fused(self) -> dict[str, list[int]]:
         size = self._head_size(self.qkv.weight)
         return {"qkv": [size * self.n_heads, *[size * (self.kv_heads or self.n_heads)] * 2]}
@@ -162,12 +197,41 @@ class MultiHeadAttention(MultiHeadBase):
     def _rotated(
         self, qkv: Matrix, lengths: Lengths, cache: KeyValueCache | None, positions: Positions
     ) -> Matrix:
-        turned = self.n_heads + (self.kv_heads or self.n_heads)
-        frequencies = self.rotary_frequencies or self._head_size(qkv)
-        angles = sinusoids(
-            qkv, frequencies, lengths, positions, starts=cache.lengths if cache else ()
-        )
-        if angles.ndim == 2:
-            return nn.rotary(qkv, angles, turned)
-        flat, angles = qkv.reshape(-1, qkv.shape[-1]), angles.reshape(-1, angles.shape[-1])
-        return nn.rotary(flat, angles, turned).reshape(qkv.shape)
+        turned, size = self.n_heads + (self.kv_heads or self.n_heads), self._head_size(qkv)
+        angles = self._angles(qkv, lengths, cache, positions)
+        if (width := angles.shape[-1]) == size:
+            return _turn(qkv, angles, turned)
+        *tokens, count = *qkv.shape[:-1], qkv.shape[-1] // size
+        heads = qkv.reshape(*tokens, count, size)
+        first = _turn(heads[..., :width].reshape(*tokens, count * width), angles, turned)
+        parts = first.reshape(*tokens, count, width), heads[..., width:]
+        return concatenate(parts, axis=-1).reshape(qkv.shape)
+
+    def _angles(
+        self, qkv: Matrix, lengths: Lengths, cache: KeyValueCache | None, positions: Positions
+    ) -> Matrix:
+        """Each token's sines and cosines, times the gain."""
+        starts = cache.lengths if cache else ()
+        at = partial(sinusoids, qkv, lengths=lengths, positions=positions, starts=starts)
+        angles = at(self.rotary_frequencies or self._head_size(qkv))
+        if self.long_rotary is not None:
+            limit, frequencies = self.long_rotary
+            if positions is not None:  # which need not say where a text ends, so all count as one
+                totals: Sequence[int] = [highest_position(positions, sys.maxsize) + 1]
+            else:
+                totals = cache.totals if cache else lengths or qkv.shape[-2:-1]
+            if min(totals) > limit:
+                angles = at(frequencies)
+            elif max(totals) > limit:
+                rows = zip(totals, lengths or (), strict=True)
+                is_long = [[total > limit] for total, length in rows for _ in range(length)]
+                angles = where(Matrix(is_long, qkv.dtype), at(frequencies), angles)
+        return angles if self.rotary_gain == 1 else self.rotary_gain * angles
+
+
+def _turn(x: Matrix, angles: Matrix, n_heads: int) -> Matrix:
+    """`nn.rotary`, where each sequence of a batch may have angles of its own."""
+    if angles.ndim == 2:
+        return nn.rotary(x, angles, n_heads)
+    flat, angles = x.reshape(-1, x.shape[-1]), angles.reshape(-1, angles.shape[-1])
+    return nn.rotary(flat, angles, n_heads).reshape(x.shape)

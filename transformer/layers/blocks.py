@@ -28,20 +28,32 @@ class Block(Module):
     norm2: Module
     dropout1: Module
     dropout2: Module
+    output_norms: Sequence[Module] = ()
 
     @classmethod
     def from_parts(
         cls: type[Same],
         *steps: Module,
         norms: Sequence[Module],
+        output_norms: Sequence[Module] = (),
         norm_first: bool = False,
         dropout: float = 0.0,
         seed: Seed = None,
     ) -> Same:
-        """From its attention, any cross-attention and its feed-forward, and a norm for each."""
+        """From its attention, any cross-attention and its feed-forward, and a norm for each.
+
+        With `output_norms`, what each step gives goes through one more, before its dropout.
+        """
         block = bare(cls)
         block._assemble(steps, norms, norm_first, dropout, Generator(seed))
+        if output_norms:
+            if len(output_norms) != len(steps):
+                raise ValueError(f"output_norms needs a norm for each of {', '.join(cls._STEPS)}")
+            block.output_norms = list(output_norms)
         return block
+
+    def _finished(self, step: int, y: Matrix) -> Matrix:
+        return cast(Matrix, self.output_norms[step].forward(y)) if self.output_norms else y
 
     def _assemble(
         self, steps: Sequence[Module], norms: Sequence[Module], first: bool, rate: float, seed: Seed
@@ -107,12 +119,14 @@ class EncoderBlock(Block):
         x = asmatrix(x, self.dtype)
         if self.norm_first:
             attended = self.attention.forward(self.norm1.forward(x), lengths=lengths, **options)
-            x = x + self.dropout1.forward(attended)
-            x = x + self.dropout2.forward(self.feed_forward.forward(self.norm2.forward(x)))
+            x = x + self.dropout1.forward(self._finished(0, attended))
+            fed = self.feed_forward.forward(self.norm2.forward(x))
+            x = x + self.dropout2.forward(self._finished(1, fed))
         else:
             attended = self.attention.forward(x, lengths=lengths, **options)
-            x = self.norm1.forward(x + self.dropout1.forward(attended))
-            x = self.norm2.forward(x + self.dropout2.forward(self.feed_forward.forward(x)))
+            x = self.norm1.forward(x + self.dropout1.forward(self._finished(0, attended)))
+            fed = self.feed_forward.forward(x)
+            x = self.norm2.forward(x + self.dropout2.forward(self._finished(1, fed)))
         return asmatrix(x, self.dtype)
 
 
@@ -163,9 +177,9 @@ class DecoderBlock(Block):
             (self.norm2, lambda x: self.cross_attention.forward(x, memory, **cross), self.dropout2),
             (self.norm3, self.feed_forward.forward, self.dropout3),
         ]
-        for norm, step, dropout in steps:
+        for i, (norm, step, dropout) in enumerate(steps):
             if self.norm_first:
-                x = x + dropout.forward(step(norm.forward(x)))
+                x = x + dropout.forward(self._finished(i, step(norm.forward(x))))
             else:
-                x = norm.forward(x + dropout.forward(step(x)))
+                x = norm.forward(x + dropout.forward(self._finished(i, step(x))))
         return asmatrix(x, self.dtype)

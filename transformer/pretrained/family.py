@@ -20,8 +20,8 @@ GATED_ACTIVATIONS = {name: _GATED[ours] for name, ours in ACTIVATIONS.items() if
 
 MOST_LAYERS, WIDEST_HEAD = 10_000, 1 << 16
 TEXTS, TOKENS = "ForSequenceClassification", "ForTokenClassification"  # an encoder's kinds of head
+AS_IN_FILE = "TokenizersBackend"  # a family's tokenizer, whatever class a checkpoint names
 _REQUIRED_OF_ALL = {
-    "auto_map": None,  # code of the checkpoint's own
     "quantization_config": None,
     "add_cross_attention": False,
     "pruned_heads": None,
@@ -37,6 +37,7 @@ class Tensor(NamedTuple):
     in_head: bool  # and so never has it
     columns: slice
     is_transposed: bool
+    shift: float  # what ours is, less theirs
 
 
 class Family:
@@ -50,6 +51,8 @@ class Family:
     names: Mapping[str, str]
     prefix = ""  # before the other names, in a checkpoint with a head
     linear_is_transposed = True  # (d_out, d_in)
+    gains_start_at = 0.0  # what is added to a norm's weight, to give its gain
+    adopted_code: tuple[str, ...] = ()  # how its makers' entries in auto_map begin
     zeros: tuple[str, ...] = ()  # tensors that we have no place for, and that training leaves at 0
 
     vocab_size: int
@@ -58,6 +61,10 @@ class Family:
 
     def __init__(self, config: Config) -> None:
         config.require(_REQUIRED_OF_ALL)
+        # A checkpoint's own code is refused, but for that which `transformers` has taken in.
+        code = config.table("auto_map")
+        if not all(str(name).startswith(self.adopted_code) for name in code.values()):
+            raise config.unsupported("auto_map", code, "None")
 
     def tensors(
         self, model: Module, has_head: bool = True
@@ -72,13 +79,14 @@ class Family:
             if pattern not in self.names or kind not in _ENDINGS:
                 raise ValueError(f"a {self.architecture} checkpoint has no place for {name}")
             sources = [source.format(*numbers) for source in self.names[pattern].split()]
-            tensors, start = [], 0
+            tensors, start, shift = [], 0, self.gains_start_at if kind == "gamma" else 0.0
+            is_map = owner in fused and kind == "weight"
             widths = fused[owner] if len(sources) > 1 else parameter.shape[-1:]
             for source, width in zip(sources, widths, strict=True):
                 in_head, columns = source.startswith("/"), slice(start, start + width)
-                flipped = owner in fused and (self.linear_is_transposed or in_head)
+                flipped = is_map and (self.linear_is_transposed or in_head)
                 theirs = f"{source.lstrip('/')}.{_ENDINGS[kind]}"
-                tensors.append(Tensor(theirs, in_head, columns, flipped and kind == "weight"))
+                tensors.append(Tensor(theirs, in_head, columns, flipped, shift))
                 start += width
             yield parameter, tensors
 
@@ -88,6 +96,7 @@ class EncoderFamily(Family):
 
     heads: tuple[str, ...] = (TEXTS, TOKENS)  # the kinds that are read and written
     pooling, head_activation = "first", "tanh"  # of its head for texts
+    sentence_pooling = "mean"  # unless the checkpoint says
     token_types = 0
 
     def encoder(self, head: Head, pooler: Module | None) -> Bert:
@@ -137,6 +146,13 @@ class WriterFamily(Family, Generic[Writer]):
         if is_tied:
             return TiedProjection(embedding)
         return Linear(self.d_model, self.vocab_size, bias=False)
+
+
+def layer_windows(config: Config, window: int | None, slides: list[bool]) -> list[int | None]:
+    """Each layer's, by layer_types, or in an older checkpoint by whether it `slides`."""
+    kinds: dict[str, int | None] = {"full_attention": None}
+    kinds |= {"sliding_attention": window} if window else {}
+    return config.per_layer("layer_types", [window if each else None for each in slides], kinds)
 
 
 def in_blocks(ours: str, theirs: str, names: dict[str, str]) -> dict[str, str]:

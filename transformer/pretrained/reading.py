@@ -76,6 +76,7 @@ class TensorFiles:
         """Side by side, as in our parameter. Files hold them transposed, and so they are joined."""
         parts = [self._files[name][name] for name in self._checked(tensors, whole)]
         joined = asmatrix(parts[0]) if len(parts) == 1 else concatenate(parts)
+        joined = joined + shift if (shift := tensors[0].shift) else joined
         return joined.T if tensors[0].is_transposed else joined
 
     def packed(self, tensors: list[Tensor], whole: tuple[int, ...], packing: Packing) -> Weights:

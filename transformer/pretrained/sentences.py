@@ -8,6 +8,7 @@ from transformer.layers import Activation, Linear, Pooling
 from transformer.models.bert import Bert
 from transformer.models.sequential import Sequential
 
+from .families import ENCODERS, family_of
 from .folder import WEIGHTS, Folder
 
 MODULES, GENERAL = "modules.json", "config_sentence_transformers.json"
@@ -34,7 +35,7 @@ _WHOLE_TEXTS = dict.fromkeys(["module_input_name", "module_output_name"], "sente
 
 
 class SentenceSettings(NamedTuple):
-    pooling: str = "mean"
+    pooling: str
     normalize: bool = False
     pools_prompt: bool = True
     dense: tuple[Folder, ...] = ()
@@ -48,7 +49,9 @@ def encoder_folder(folder: Folder, task: str | None = None) -> Folder:
     if modules and task:
         settings = inner.settings(ENCODER, surely=True)
         inner.checked(settings).require(_ENCODER_REQUIRES | {"transformer_task": task})
-        text = (settings.get("modality_config") or {}).get("text") or {}
+        modalities = inner.checked(settings).table("modality_config")
+        inner.checked(modalities).require({"message": None})  # texts within a chat template
+        text = modalities.get("text") or {}
         output = "last_hidden_state" if task == "feature-extraction" else "logits"
         inner.checked(text).require({"method": "forward", "method_output_name": output})
         inner.source[GENERAL] = folder.settings(GENERAL, surely=True)
@@ -106,7 +109,7 @@ def module_kinds(folder: Folder, *, surely: bool = False) -> list[tuple[str, str
 def read_sentence_settings(folder: Folder) -> SentenceSettings:
     """A plain encoder gets the defaults."""
     if not (modules := module_kinds(folder, surely=True)):
-        return SentenceSettings()
+        return SentenceSettings(family_of(folder, ENCODERS).sentence_pooling)
     kinds = [kind for kind, _ in modules]
     normalize, dense = kinds[-1] == "Normalize", kinds.count("Dense")
     if kinds != ["Transformer", "Pooling", *["Dense"] * dense, *["Normalize"] * normalize]:

@@ -14,7 +14,7 @@ from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.subwords import SubwordTokenizer, check_ids, parsed
 
 from .families import FAMILIES, family_in
-from .family import Family, WriterFamily
+from .family import AS_IN_FILE, Family, WriterFamily
 from .folder import Folder
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ _CLASSES = {
     "GPT2": _Class(dict.fromkeys(["bos", "eos", "unk"], "<|endoftext|>")),
     "Qwen2": _Class(dict.fromkeys(["eos", "unk", "pad"], "<|endoftext|>")),
     "Llama": _Class({role: _ANGLED[role] for role in ("bos", "eos", "unk")}),
-    **dict.fromkeys(["PreTrained", "TokenizersBackend"], _Class({})),
+    "Gemma": _Class({role: f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")}),
+    **dict.fromkeys(["PreTrained", AS_IN_FILE], _Class({})),
 }
 _CASING = {
     "do_lower_case": ("lowercase", True),
@@ -153,6 +154,8 @@ def _config(source: Json) -> Json:
 
 
 def _class_name(source: Json, family: Family) -> str:
+    if family.tokenizer == AS_IN_FILE:
+        return AS_IN_FILE
     named = (source.get("config.json", {}) | _config(source)).get("tokenizer_class")
     return str(named or family.tokenizer).removesuffix("Fast").removesuffix("Tokenizer")
 

@@ -5,7 +5,7 @@ from transformer.core import Json, Module
 
 from .family import Family
 
-_OUTDATED = "torch_dtype", "transformers_weights", "num_labels", "_num_labels"
+_OUTDATED = "torch_dtype", "transformers_weights", "num_labels", "_num_labels", "auto_map"
 
 
 def configured(source: Json, architecture: str, **changes: object) -> Json:
@@ -24,5 +24,6 @@ def weights_of(model: Module, family: Family, *, has_head: bool) -> dict[str, Ma
         for tensor in tensors:
             prefix = family.prefix if has_head and not tensor.in_head else ""
             part = whole[..., tensor.columns]
+            part = part - tensor.shift if tensor.shift else part
             weights[prefix + tensor.name] = part.T.copy() if tensor.is_transposed else part
     return weights

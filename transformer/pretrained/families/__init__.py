@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from transformer.core import Json
+from transformer.models.language import LanguageModel
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.pretrained.config import Config
 from transformer.pretrained.family import EncoderFamily, Family, WriterFamily
@@ -12,24 +13,42 @@ from transformer.pretrained.folder import Folder
 from .bart import BartEncoder, BartWriter
 from .bert import Bert
 from .distilbert import DistilBert
+from .gemma3 import Gemma3, Gemma3Encoder
 from .gpt2 import GPT2
-from .llama import Llama, Qwen2, Qwen3
+from .llama import Llama
+from .mistral import Mistral
+from .modernbert import ModernBert
 from .mpnet import MPNet
+from .phi3 import Phi3
+from .qwen import Qwen2, Qwen3
 from .roberta import Roberta, XLMRoberta
+from .smollm3 import SmolLM3
 from .t5 import T5
 
+_LLAMAS = {
+    "llama": Llama,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "mistral": Mistral,
+    "phi3": Phi3,
+    "smollm3": SmolLM3,
+}
 ENCODERS: dict[str, type[EncoderFamily]] = {
     "bert": Bert,
     "distilbert": DistilBert,
     "roberta": Roberta,
     "xlm-roberta": XLMRoberta,
     "mpnet": MPNet,
+    "modernbert": ModernBert,
     "bart": BartEncoder,
+    **_LLAMAS,
+    "gemma3_text": Gemma3Encoder,
 }
-DECODERS = {"gpt2": GPT2, "llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3}
+DECODERS: dict[str, type[WriterFamily[LanguageModel]]]
+DECODERS = {"gpt2": GPT2, **_LLAMAS, "gemma3_text": Gemma3}
 ENCODER_DECODERS: dict[str, type[WriterFamily[TransformerSeq2Seq]]]
 ENCODER_DECODERS = {"t5": T5, "bart": BartWriter}
-FAMILIES: dict[str, type[Family]] = {**ENCODERS, **DECODERS, **ENCODER_DECODERS}
+FAMILIES: dict[str, type[Family]] = {**DECODERS, **ENCODER_DECODERS, **ENCODERS}
 
 Kind = TypeVar("Kind", bound=Family)
 

@@ -1,6 +1,8 @@
-"""Llama, as in SmolLM2 and Llama 3; Qwen2, with biases; and Qwen3, with query and key norms."""
+"""Llama, as in SmolLM2 and Llama 3. Most later decoders differ from it in a few settings."""
 
-from transformer.core import Module
+from typing import ClassVar
+
+from transformer.core import Json, Module
 from transformer.layers import (
     Dropout,
     Embedding,
@@ -9,6 +11,7 @@ from transformer.layers import (
     MultiHeadAttention,
     RMSNorm,
 )
+from transformer.models.bert import Bert, Head
 from transformer.models.language import LanguageModel
 from transformer.models.stack import Stack
 from transformer.pretrained.config import Config
@@ -16,10 +19,12 @@ from transformer.pretrained.family import (
     GATED_ACTIVATIONS,
     MOST_LAYERS,
     WIDEST_HEAD,
+    EncoderFamily,
     WriterFamily,
     in_blocks,
+    layer_windows,
 )
-from transformer.pretrained.rotary import read_rotary
+from transformer.pretrained.rotary import Rotary, read_rotary
 
 BLOCK = {
     "norm1": "input_layernorm",
@@ -39,71 +44,76 @@ NAMES = {
 }
 
 
-class Llama(WriterFamily[LanguageModel]):
+class Llama(EncoderFamily, WriterFamily[LanguageModel]):
+    """Without its head it is a sentence encoder, in which only the last token has seen them all."""
+
     architecture, tokenizer, prefix, names = "Llama", "Llama", "model.", NAMES
-    usual_vocab_size, usual_max_seq_len, usual_d_ff, usual_head_size = 32000, 2048, 11008, 0
-    qk_norm = False
+    heads, sentence_pooling = (), "last"
+    defaults: ClassVar[Json] = {}  # of the settings that config.json leaves out, if not Llama's
+    activation_setting = "hidden_act"
+    causal, qk_norm, embedding_scale = True, False, 1.0
+    scale: float | None = None
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        config.require({"is_causal": True, "use_sliding_window": False})
-        if any(kind != "full_attention" for kind in config.settings.get("layer_types") or []):
-            raise config.unsupported(
-                "layer_types", config.settings["layer_types"], "full_attention"
-            )
+        self.read(Config(config.owner, self.defaults | config.settings))
+
+    def read(self, config: Config) -> None:
+        config.require({"is_causal": True})
         self.num_layers = config.size("num_hidden_layers", 32, MOST_LAYERS)
         self.d_model = config.size("hidden_size", 4096)
         self.n_heads = config.size("num_attention_heads", 32)
         self.kv_heads = config.size("num_key_value_heads", self.n_heads)
-        usual = self.usual_head_size or self.d_model // self.n_heads
-        self.head_size = config.size("head_dim", usual, WIDEST_HEAD)
-        self.d_ff = config.size("intermediate_size", self.usual_d_ff)
-        self.vocab_size = config.size("vocab_size", self.usual_vocab_size)
-        self.max_seq_len = config.size("max_position_embeddings", self.usual_max_seq_len)
-        self.activation = config.choice("hidden_act", "silu", GATED_ACTIVATIONS)
+        self.head_size = config.size("head_dim", self.d_model // self.n_heads, WIDEST_HEAD)
+        self.d_ff = config.size("intermediate_size", 11008)
+        self.vocab_size = config.size("vocab_size", 32000)
+        self.activation = config.choice(self.activation_setting, "silu", GATED_ACTIVATIONS)
         self.eps = config.number("rms_norm_eps", 1e-6)
-        self.frequencies, self.scale = read_rotary(config, self.head_size, self.max_seq_len)
         self.mlp_bias = config.flag("mlp_bias", False)
         self.qkv_bias = self.output_bias = config.flag("attention_bias", False)
         self.ties_embeddings = config.flag("tie_word_embeddings", False)
+        self.windows = self.read_windows(config)
+        self.rotaries = self.read_rotaries(config, config.size("max_position_embeddings", 2048))
+        self.max_seq_len = max(rotary.context for rotary in self.rotaries)
+
+    def read_windows(self, config: Config) -> list[int | None]:
+        """Each layer's."""
+        config.require({"use_sliding_window": False})
+        return layer_windows(config, None, [False] * self.num_layers)
+
+    def read_rotaries(self, config: Config, context: int) -> list[Rotary]:
+        """Each layer's."""
+        return [read_rotary(config, self.head_size, context)] * self.num_layers
 
     def build(self, is_tied: bool) -> LanguageModel:
-        embedding = Embedding(self.vocab_size, self.d_model)
-        blocks = [self.block() for _ in range(self.num_layers)]
-        stack = Stack(embedding, blocks, embedding_dropout=Dropout(0.0), final_norm=self.norm())
-        return LanguageModel.from_parts(
-            stack, self.projection(embedding, is_tied), self.max_seq_len
+        table = Embedding(self.vocab_size, self.d_model, scale=self.embedding_scale)
+        projection = self.projection(table, is_tied)
+        return LanguageModel.from_parts(self.stack(table), projection, self.max_seq_len)
+
+    def encoder(self, head: Head, pooler: Module | None) -> Bert:
+        table = Embedding(self.vocab_size, self.d_model, scale=self.embedding_scale, sparse=True)
+        return Bert(self.stack(table), head, self.max_seq_len)
+
+    def stack(self, table: Embedding) -> Stack:
+        blocks = list(map(self.block, range(self.num_layers)))
+        return Stack(table, blocks, embedding_dropout=Dropout(0.0), final_norm=self.norm())
+
+    def block(self, layer: int) -> Module:
+        norms = self.norm(), self.norm()
+        return EncoderBlock.from_parts(
+            self.attention(layer), self.network(), norms=norms, norm_first=True
         )
 
-    def block(self) -> Module:
-        attention = MultiHeadAttention(
-            self.d_model, self.n_heads, causal=True, kv_heads=self.kv_heads,
-            head_size=self.head_size, scale=self.scale, rotary=True,
-            rotary_frequencies=self.frequencies, qk_norm=self.qk_norm, eps=self.eps,
-            bias=self.output_bias, qkv_bias=self.qkv_bias,
+    def attention(self, layer: int) -> Module:
+        return MultiHeadAttention(
+            self.d_model, self.n_heads, self.causal, kv_heads=self.kv_heads,
+            head_size=self.head_size, scale=self.scale, window=self.windows[layer],
+            qk_norm=self.qk_norm, eps=self.eps, bias=self.output_bias, qkv_bias=self.qkv_bias,
+            **self.rotaries[layer].options,
         )  # fmt: skip
-        network = FeedForward(
-            self.d_model, self.d_ff, activation=self.activation, bias=self.mlp_bias
-        )
-        norms = self.norm(), self.norm()
-        return EncoderBlock.from_parts(attention, network, norms=norms, norm_first=True)
+
+    def network(self) -> Module:
+        return FeedForward(self.d_model, self.d_ff, activation=self.activation, bias=self.mlp_bias)
 
     def norm(self) -> Module:
         return RMSNorm(self.d_model, eps=self.eps)
-
-
-class Qwen2(Llama):
-    architecture, tokenizer = "Qwen2", "Qwen2"
-    usual_vocab_size, usual_max_seq_len, usual_d_ff = 151936, 32768, 22016
-
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.qkv_bias, self.output_bias, self.mlp_bias = True, False, False
-
-
-class Qwen3(Qwen2):
-    architecture, usual_head_size, qk_norm = "Qwen3", 128, True
-
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.qkv_bias = self.output_bias = config.flag("attention_bias", False)
