@@ -5,6 +5,6 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """Of the start that they have in common."""
     return sum(takewhile(bool, map(operator.eq, first, second)))
