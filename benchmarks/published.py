@@ -9,6 +9,8 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ROBERTA = "FacebookAI/roberta-base"
 TAGGER = "dslim/bert-base-NER"
 T5 = "google-t5/t5-small"
+MODERNBERT = "answerdotai/ModernBERT-base"
+BART_NLI, BART_SUMMARIES = "facebook/bart-large-mnli", "facebook/bart-large-cnn"
 
 PROSE = (
     "The ferry was late again, so we walked along the harbour wall and watched the boats come in. "

@@ -1,4 +1,4 @@
-"""Chat, reranking and LoRA, against `transformers` and the libraries built on it, in float32."""
+"""Published models against `transformers` and the libraries built on it, in float32."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import peers
-from published import PROSE, RERANKER, SMOLLM
+from published import MODERNBERT, PROSE, RERANKER, SMOLLM
 from timing import Row, Timer, timer
 
 from fwmatrix import Generator
-from transformer import Adam, CrossEncoder, TextGenerator
+from transformer import Adam, CrossEncoder, SentenceEncoder, TextGenerator
 from transformer.layers.lora import add_adapters
 
 NEW_TOKENS, RANK, RATE = 64, 8, 1e-4
@@ -52,6 +52,29 @@ def reranking() -> Iterator[Row]:
 
     work = "Reranking 32 passages of 30 to 92 words"
     yield Row(work, timer(ours), {"sentence-transformers": prepare}, 1, headline=work)
+
+
+def long_encoding(tokens: int = 4000) -> Iterator[Row]:
+    encoder, text = SentenceEncoder.from_pretrained(MODERNBERT, max_seq_len=tokens), PROSE * 80
+    ours = partial(encoder.encode, [text])
+
+    def prepare() -> Timer:
+        import transformers
+
+        torch, tokenizer = peers.torch(), transformers.AutoTokenizer.from_pretrained(MODERNBERT)
+        model = transformers.AutoModel.from_pretrained(MODERNBERT, dtype=torch.float32)
+
+        def encode() -> Any:
+            inputs = tokenizer(text, truncation=True, max_length=tokens, return_tensors="pt")
+            assert inputs["input_ids"].shape == (1, tokens)
+            with torch.inference_mode():
+                return model(**inputs).last_hidden_state.mean(1).numpy()
+
+        assert np.abs(encode() - np.asarray(ours())).max() < 1e-3
+        return timer(encode)
+
+    work = f"ModernBERT-base, one text of {tokens:,} tokens"
+    yield Row(work, timer(ours), {"transformers": prepare}, 2)
 
 
 def _windows() -> np.ndarray:

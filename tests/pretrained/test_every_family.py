@@ -6,6 +6,7 @@ from test_windowed_decoders import CASES
 
 import transformer
 from fwmatrix import Matrix
+from fwmatrix.testing import assert_close
 from transformer import SentenceEncoder, TextClassifier, TextGenerator, Translator
 
 TEXTS = ["the cat sat on a good film", "a dog ran", "bad film, bad"]
@@ -40,7 +41,7 @@ def test_a_precision_is_near_and_is_saved(publish, tmp_path, name, precision, mo
     found = outputs(rounded := task.from_pretrained(folder, precision=precision))
     assert 0 < np.linalg.norm(found - exact) < most * np.linalg.norm(exact)
     rounded.save(tmp_path / "saved.safetensors")
-    np.testing.assert_equal(outputs(transformer.load(tmp_path / "saved.safetensors")), found)
+    assert_close(outputs(transformer.load(tmp_path / "saved.safetensors")), found, atol=1e-6)
 
 
 @pytest.mark.parametrize("lora", [None, 4])

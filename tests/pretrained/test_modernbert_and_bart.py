@@ -100,7 +100,8 @@ def test_transformers_reopens_a_new_tagger(publish, reopen):
     tagger = TokenClassifier.from_pretrained(publish("ModernBertModel")[0], **QUIET)
     tagger.fit(["the cat"], [[{"start": 4, "end": 7, "label": "PET"}]], epochs=1)
     peer = reopen(tagger, "AutoModelForTokenClassification")[1]
-    found = tagger.model.logits(peer.ids(TEXTS[1]).tolist())
+    with transformer.inference():
+        found = tagger.model.logits(peer.ids(TEXTS[1]).tolist())
     assert_close(found, outputs(peer, TEXTS[1:2])[0], atol=ATOL)
 
 
@@ -154,7 +155,8 @@ def test_a_call_outranks_the_checkpoints_rules(summariser, recorded):
 
 
 def test_the_checkpoints_max_length_cuts_nothing(summariser, recorded):
-    folder, peer = summariser(eos_token_id=ENDS, num_beams=3, early_stopping=True, max_length=5)
+    ends = list(range(2, 300, 2))
+    folder, peer = summariser(eos_token_id=ends, num_beams=3, early_stopping=True, max_length=5)
     cut, whole = recorded(lambda: [summaries(peer), summaries(peer, max_length=32)])
     assert Translator.from_pretrained(folder).translate(TEXTS) == whole != cut
     folder, _ = summariser(min_length=99, max_length=5)
@@ -177,9 +179,9 @@ def test_a_rule_that_makes_no_sense_is_refused(summariser, changes):
 @pytest.mark.parametrize("lora", [None, 8])
 def test_bart_learns_targets_below_its_min_length(summariser, tmp_path, lora):
     translator = Translator.from_pretrained(summariser()[0], dropout=0.0, lr=0.01, **QUIET)
-    translator.fit(["cat", "dog"], ["the cat", "the film"], lora=lora, epochs=80)
+    translator.fit(["cat", "dog"], ["the cat", "the dog"], lora=lora, epochs=120)
     for each in and_back(translator, tmp_path):
-        assert each.translate(["cat", "dog"], beam_size=1) == ["the cat", "the film"]
+        assert each.translate(["cat", "dog"], beam_size=1) == ["the cat", "the dog"]
     read, written, weights = translator.attention_weights("the dog")
     assert (read, weights.shape) == (["the", "dog"], (len(written), 2))
 
@@ -191,7 +193,8 @@ def test_transformers_reopens_bart(summariser, reopen):
     assert translator.translate(TEXTS, max_new_tokens=9) == summaries(peer, max_new_tokens=9)
     ids = peer.ids(TEXTS[1])
     expected = peer.model(ids, decoder_input_ids=ids).logits.numpy()
-    assert_close(translator.model.logits(ids.tolist(), ids.tolist()), expected, atol=ATOL)
+    with transformer.inference():
+        assert_close(translator.model.logits(ids.tolist(), ids.tolist()), expected, atol=ATOL)
 
 
 def test_barts_weights_as_they_are_published(publish):

@@ -122,7 +122,7 @@ def test_transformers_reopens_a_tuned_decoder(published, reopen, edit_json, case
 @pytest.mark.parametrize("case", ["Phi-3"])
 def test_a_prompt_that_is_read_in_chunks_is_turned_for_its_whole_length(published, monkeypatch):
     model, ids = TextGenerator.from_pretrained(published[0]).model, [list(range(5, 45))]
-    monkeypatch.setattr("transformer.decoding.engine.CHUNK", 7)
+    monkeypatch.setattr("transformer.decoding.engine.CHUNK_ALONE", 7)
     assert model.generate(ids, NEW) == model.generate(ids, NEW, use_cache=False)
 
 

@@ -1,6 +1,6 @@
 """The one engine that decodes, and the requests that it serves."""
 
-from .beams import Beams, likeliest
+from .beams import Beams, EarlyStopping, likeliest
 from .engine import Engine
 from .prefixes import CACHE_BYTES
 from .request import Constraint, Ends, Request, Search, Token, as_ids

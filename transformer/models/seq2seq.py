@@ -100,6 +100,7 @@ class Seq2Seq(Model):
         length_penalty: float,
         prefers_ended: bool = False,
         rules: decoding.Rules | None = None,
+        early_stopping: decoding.EarlyStopping = None,
     ) -> list[list[int]]:
         check_sizes(beam_size=beam_size)
         check_ids("start_id", [start_id], self.tgt_vocab_size)
@@ -112,7 +113,7 @@ class Seq2Seq(Model):
                 decoding.likeliest(
                     [start_id], min(limits[i], self.max_seq_len or limits[i]), end_id, beam_size,
                     length_penalty=length_penalty, prefers_ended=prefers_ended, rules=rules,
-                    source=sources[i],
+                    early_stopping=early_stopping, source=sources[i],
                 )
                 for i in order[first : first + size]
             ]  # fmt: skip

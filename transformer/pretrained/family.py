@@ -138,6 +138,7 @@ class WriterFamily(Family, Generic[Writer]):
     ties_embeddings: bool  # unless the checkpoint holds a head that differs
     writes_tie = True  # whether tie_word_embeddings means that
     usual_end_id: int | None = None
+    usual_source_length: int | None = None  # of an encoder-decoder, if below its max_seq_len
 
     def build(self, is_tied: bool) -> Writer:
         raise NotImplementedError

@@ -6,7 +6,8 @@ from functools import partial
 
 from transformer.decoding import Engine, Rules
 from transformer.models.seq2seq import Seq2Seq
-from transformer.pretrained.generation import token_ids
+from transformer.pretrained.families import ENCODER_DECODERS, family_in
+from transformer.pretrained.generation import allowing_as_few_as, searching_in, token_ids
 from transformer.text.sentences import has_letters, single_spaced, split_sentences
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Rows, pick
@@ -43,7 +44,8 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         if not source:
             return size, [size + 1]
         starts = (token_ids(source, role, size, None) for role in ("decoder_start", "bos"))
-        return next(filter(None, starts), [0])[0], token_ids(source, "eos", size, 1)
+        ends = token_ids(source, "eos", size, family_in(source, ENCODER_DECODERS).usual_end_id)
+        return next(filter(None, starts), [0])[0], ends
 
     def tidied(self, text: str) -> str:
         """A published model's tokenizer says for itself what white space matters."""
@@ -56,7 +58,8 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         self.tokenizer.check_known(targets, "targets")
         start, (end, *_) = self.start_and_ends
         x = self.tokenizer.encode(sources, special_tokens=True)
-        y = [[start, *ids, end] for ids in self.tokenizer.encode(targets)]
+        prefix = self.tokenizer.prefix_ids
+        y = [[start, *prefix, *ids, end] for ids in self.tokenizer.encode(targets)]
         lengths = [max(len(source), len(target) - 1) for source, target in zip(x, y, strict=True)]
         kept = [i for i, length in enumerate(lengths) if length <= (cut_at or length)]
         if not kept:
@@ -91,23 +94,38 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         ]
 
     def write(
-        self, sources: list[list[int]], most: int | None, beam_size: int, length_penalty: float
+        self,
+        sources: list[list[int]],
+        most: int | None,
+        beam_size: int,
+        length_penalty: float,
+        min_new_tokens: int | None = None,
+        no_repeat_ngram_size: int | None = None,
     ) -> tuple[list[list[int]], list[int]]:
         """Each translation's ids, and without a `most`, the numbers of those that do not end."""
         (start, ends), unknown = self.start_and_ends, self.tokenizer.unknown_id
+        rules, early_stopping, _ = searching_in(self.source, self.model.tgt_vocab_size)
+        if unknown is not None:  # it would leave a gap
+            rules = replace(rules, avoided=(unknown,))
+        if min_new_tokens is not None:
+            rules = replace(rules, min_length=1 + min_new_tokens)
+        if no_repeat_ngram_size is not None:
+            rules = replace(rules, no_repeat_ngram_size=no_repeat_ngram_size)
         search = partial(
             self.model._generate, self.engine, start_id=start, end_id=ends, beam_size=beam_size,
-            length_penalty=length_penalty,
-            rules=None if unknown is None else Rules(avoided=(unknown,)),  # it would leave a gap
+            length_penalty=length_penalty, early_stopping=early_stopping,
+            rules=None if rules == Rules() else rules,
         )  # fmt: skip
         if most is not None:
             return search(sources, [most] * len(sources)), []
         # A search that knows the usual length ends far sooner. The few that reach it run again.
         usual = (self.length_ratio * len(ids) + self.length_slack for ids in sources)
         outputs = search(sources, limits := [int(min(n, self.max_seq_len)) for n in usual])
-        cut = [i for i, ids in enumerate(outputs) if len(ids) == limits[i]]
+        forced = rules.forced_last in ends  # an end that comes at the limit is then a cut too
+        cut = [i for i, ids in enumerate(outputs) if len(ids) + forced >= limits[i]]
         longest = int(min(2 * self.max_seq_len, self.model.max_seq_len or math.inf))
-        again = search([sources[i] for i in cut], [longest] * len(cut), prefers_ended=True)
+        search = partial(search, prefers_ended=True, rules=replace(rules, forced_last=None))
+        again = search([sources[i] for i in cut], [longest] * len(cut))
         for i, ids in zip(cut, again, strict=True):
             outputs[i] = ids if len(ids) < longest else outputs[i]
         return outputs, [i for i, ids in zip(cut, again, strict=True) if len(ids) == longest]
@@ -129,6 +147,7 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         return replace(
             self,
             max_seq_len=max(self.max_seq_len, *map(len, x), max(map(len, y)) - 1),
+            source=allowing_as_few_as(self.source, min(map(len, y)) - 2),
             length_ratio=max(ratio, self.length_ratio),
             length_slack=max(slack, self.length_slack),
         )

@@ -12,9 +12,9 @@ from transformer.models.seq2seq import Seq2Seq
 from transformer.pretrained.families import ENCODER_DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import (
-    check_generation,
     decoding_defaults,
     load_writer,
+    read_searching,
     token_ids,
     writer_files,
 )
@@ -72,8 +72,8 @@ class Translator(TrainableTask[FittedTranslator]):
     architecture; `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is the
     optimiser: "muon", which is the default for a new transformer, or "adam".
 
-    With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
-    fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
+    With `from_pretrained` it runs a T5 or a BART, whose sizes and tokens are the checkpoint's, and
+    `fit` fine-tunes. A T5's text begins by saying what is wanted: "translate English to German:".
     """
 
     _FITTED = FittedTranslator
@@ -154,6 +154,8 @@ class Translator(TrainableTask[FittedTranslator]):
         beam_size: int = BEAM_SIZE,
         length_penalty: float = 1.0,
         max_new_tokens: int | None = None,
+        min_new_tokens: int | None = None,
+        no_repeat_ngram_size: int | None = None,
     ) -> list[str]:
         """The translation of each text. An empty one gives an empty string.
 
@@ -162,9 +164,14 @@ class Translator(TrainableTask[FittedTranslator]):
         it gives back what has no letters.
 
         A translation is cut only at `max_new_tokens`. Without that, one that never ends raises
-        UnfinishedTranslationError, which holds the others.
+        UnfinishedTranslationError, which holds the others. It does not end before `min_new_tokens`,
+        and no run of `no_repeat_ngram_size` tokens comes twice in it. Those two are a checkpoint's
+        by default, and 0 turns them off.
         """
-        translations, endless = self._translated(texts, beam_size, length_penalty, max_new_tokens)
+        rules = given(min_new_tokens=min_new_tokens, no_repeat_ngram_size=no_repeat_ngram_size)
+        translations, endless = self._translated(
+            texts, beam_size, length_penalty, max_new_tokens, **rules
+        )
         if endless:
             error = UnfinishedTranslationError(
                 f"{len(endless)} of the {len(translations)} translations did not end, as the model "
@@ -181,10 +188,12 @@ class Translator(TrainableTask[FittedTranslator]):
         beam_size: int,
         length_penalty: float | None = None,
         most: int | None = None,
+        **rules: int,
     ) -> tuple[list[str], set[int]]:
         """With the rows whose translation does not end, and is cut at the usual length."""
         fitted, tokenizer = self._value, self._value.tokenizer
         check_sizes(beam_size=beam_size, **given(max_new_tokens=most))
+        check_sizes(**{name: count for name, count in rules.items() if count != 0})
         if length_penalty is None:
             length_penalty = decoding_defaults(fitted.source).get("length_penalty", 1.0)
         tokenizer.check_known(listed := as_unicode(texts), "texts")
@@ -200,10 +209,12 @@ class Translator(TrainableTask[FittedTranslator]):
             raise ValueError(
                 f"row {places[sources.index(None)][0]} (counting from 0) has "
                 f"{'' if fitted.source else 'a sentence of '}over {fitted.max_seq_len} subwords, "
-                "which is the most that this model reads at once; split it, or raise max_seq_len"
+                "which is the most that this model reads at once; split it"
+                + ", or raise max_seq_len"
+                * (fitted.max_seq_len != fitted.model.max_seq_len)
             )
         outputs, endless = fitted.write(
-            cast(list[list[int]], sources), most, beam_size, length_penalty
+            cast(list[list[int]], sources), most, beam_size, length_penalty, **rules
         )
         for (row, place), ids in zip(places, outputs, strict=True):
             text = tokenizer.decode(ids) if fitted.source else tokenizer.decode(ids).strip()
@@ -242,8 +253,10 @@ class Translator(TrainableTask[FittedTranslator]):
         tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
         source, read = tokenizer.words(self._value.tidied(text))
         target, written = tokenizer.words(translation)
-        source += tokenizer.suffix_ids
-        weights = self.model.attention_weights(source, [start, *target[:-1]])[-1].mean(axis=0)
+        prefix = tokenizer.prefix_ids
+        sides = [*prefix, *source, *tokenizer.suffix_ids], [start, *prefix, *target[:-1]]
+        weights = self.model.attention_weights(*sides)[-1].mean(axis=0)
+        weights = weights[len(prefix) :, len(prefix) :]
         by_word = Matrix(
             [
                 [
@@ -296,13 +309,15 @@ class Translator(TrainableTask[FittedTranslator]):
 
     def _read(self, folder: Folder, precision: str) -> FittedTranslator:
         family = family_of(folder, ENCODER_DECODERS)
-        check_generation(folder, do_sample=False, repetition_penalty=1, stop_strings=None)
+        usual_length = read_searching(folder, family.vocab_size).usual_length
         tokenizer = load_tokenizer(folder, family)
-        if not token_ids(folder.source, "eos", tokenizer.size, 1):
+        if not token_ids(folder.source, "eos", tokenizer.size, family.usual_end_id):
             raise ValueError(f"{folder.name} has no eos_token_id among its tokens")
+        limit = self.max_seq_len or family.usual_source_length or family.max_seq_len
         return FittedTranslator(
             model=load_writer(folder, family, precision), tokenizer=tokenizer, source=folder.source,
-            max_seq_len=self.max_seq_len or 512, length_slack=family.max_seq_len,
+            max_seq_len=min(limit, family.max_seq_len),
+            length_slack=usual_length or family.max_seq_len,
         )  # fmt: skip
 
     def _files(self, fitted: FittedTranslator) -> Json:

@@ -69,6 +69,7 @@ class T5(WriterFamily[TransformerSeq2Seq]):
     architecture, tokenizer, head_class = "T5", "T5", "ForConditionalGeneration"
     ties_embeddings, writes_tie = True, False
     max_seq_len = 1 << 16  # its positions are relative, so it has no limit of its own
+    usual_source_length, usual_end_id = 512, 1
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
