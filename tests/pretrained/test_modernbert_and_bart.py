@@ -1,5 +1,7 @@
 """ModernBERT's heads and BART's, against `transformers`, and handed back to it."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -195,6 +197,18 @@ def test_transformers_reopens_bart(summariser, reopen):
     expected = peer.model(ids, decoder_input_ids=ids).logits.numpy()
     with transformer.inference():
         assert_close(translator.model.logits(ids.tolist(), ids.tolist()), expected, atol=ATOL)
+
+
+def test_a_special_token_that_the_weights_lack(publish, edit_json):
+    folder, _ = publish(BART)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    vocab = tokenizer["model"]["vocab"]
+    vocab["<unused>"], vocab["<mask>"] = vocab["<mask>"], len(vocab)
+    edit_json(folder / "tokenizer.json", model=tokenizer["model"])
+    translator = Translator.from_pretrained(folder)
+    assert len(translator.translate(["the cat"], max_new_tokens=3)) == 1
+    with pytest.raises(ValueError, match="has '<mask>', which is a token of"):
+        translator.translate(["the <mask>"])
 
 
 def test_barts_weights_as_they_are_published(publish):

@@ -84,7 +84,9 @@ def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
         _set_template(library, tokenizer, _templates(folder, config, kind), tokens)
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"{folder.name}: its tokenizer cannot be read: {error}") from None
-    if (own := tokenizer.get_vocab_size(with_added_tokens=False)) > (size := family.vocab_size):
+    own, size = tokenizer.get_vocab_size(with_added_tokens=False), family.vocab_size
+    # The model may lack added tokens, as bart-large-cnn does <mask>.
+    if own - size > sum(size <= i < own for i in tokenizer.get_added_tokens_decoder()):
         raise ValueError(
             f"{folder.name}: its tokenizer has {own} tokens, but its model {size}; they are not "
             "from one checkpoint"

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from transformer.decoding import Engine, Rules
 from transformer.models.seq2seq import Seq2Seq
@@ -88,6 +89,11 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         """The ids of each text, or None if it is too long."""
         most = self.max_seq_len * LONGEST_SUBWORD  # so that a whole book is refused at once
         found = self.tokenizer.encode([text[:most] for text in texts], special_tokens=True)
+        if (highest := max(chain.from_iterable(found), default=0)) >= self.model.src_vocab_size:
+            raise ValueError(
+                f"a text has {self.tokenizer.backend.id_to_token(highest)!r}, which is a token of "
+                "this model's tokenizer but not of its weights; replace it"
+            )
         return [
             ids if len(ids) <= self.max_seq_len and len(text) <= most else None
             for text, ids in zip(texts, found, strict=True)
