@@ -51,6 +51,11 @@ def blank(name: str) -> object:
     return bare(getattr(sys.modules["transformer"], name))
 
 
+def made(name: str, *arguments: object) -> object:
+    """An instance from its constructor. Pickles name this function too."""
+    return getattr(sys.modules["transformer"], name)(*arguments)
+
+
 def bare(cls: type[Base]) -> Base:
     """An instance whose constructor has not run.
 

@@ -1,99 +1,78 @@
-"""From the ids of prompts to the texts that follow them."""
+"""What a generator gives back: a reply, and the pieces in which it comes."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
 
-from fwmatrix import Generator
-from transformer.core import Seed, warn
-from transformer.decoding.constraints import FirstToken, JsonConstraint
-from transformer.decoding.search import Sampling, State, steps, tokens_of
-from transformer.text.inputs import as_unicode
-from transformer.text.stops import until_stop
-from transformer.text.subwords import SubwordTokenizer
+from transformer.core import Json, classes
 
 
-class Prompt(NamedTuple):
-    ids: list[int]
-    has_space: bool = False  # after those, which must then begin the first new token
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str  # JSON
 
 
-@dataclass(kw_only=True)
-class Options:
-    """Those of `TextGenerator.stream`."""
-
-    temperature: float = 1.0
-    top_k: int | None = None
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
-    stop: str | Iterable[str] | None = None
-    json_schema: Mapping[str, object] | None = None
-    seed: Seed = None
-
-    def __post_init__(self) -> None:
-        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
-        self.stops = as_unicode(stops, name="stop")
-        if "" in self.stops:
-            raise ValueError("a stop string cannot be empty")
-        self.seed = Generator(self.seed)  # so that each batch draws its own numbers
-        if self.stops and self.json_schema is not None:
-            raise ValueError("a stop string could cut the JSON short; give stop or json_schema")
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
 
 
-class Replies:
-    """One batch, in which the first `choices` ids can be written. It is decoded as it is read."""
+class TopLogprob(TypedDict):
+    token: str
+    logprob: float
+    bytes: list[int]
 
-    def __init__(
-        self,
-        tokenizer: SubwordTokenizer,
-        choices: int,
-        ends: tuple[int, ...],
-        prompts: list[Prompt],
-        limits: list[int],
-        options: Options,
-    ) -> None:
-        self._tokenizer, self._limits, self._stops = tokenizer, limits, options.stops
-        self._spaced = {number for number, prompt in enumerate(prompts) if prompt.has_space}
-        self._json = constraint = None
-        if (schema := options.json_schema) is not None:
-            self._json = JsonConstraint(schema, tokenizer.backend, choices, ends, len(prompts))
-            self._spaced = set()  # the schema says how the reply begins
-        elif self._spaced:
-            constraint = FirstToken(tokenizer.word_starts, choices, self._spaced)
-        self._search = Sampling(
-            [prompt.ids for prompt in prompts], limits, ends, options.repetition_penalty,
-            options.seed, choices, self._json or constraint, temperature=options.temperature,
-            top_k=options.top_k, top_p=options.top_p,
-        )  # fmt: skip
-        self._cut: set[int] = set()  # those that were read to their limit
 
-    def streams(self, state: State, unread: list[list[int]], runs_on: bool) -> list[Iterator[str]]:
-        """`unread` is what the state lacks of each prompt. Read them in order.
+class Logprob(TopLogprob):
+    top_logprobs: list[TopLogprob]
 
-        With `runs_on`, a reply continues its prompt's text, and so keeps any space before it.
-        """
-        stepping = steps(state, unread, self._search)
-        return [self._stream(number, stepping, runs_on) for number in range(len(unread))]
 
-    def warn_if_out_of_room(self, wanted: int) -> None:
-        """If a reply was cut at a limit below that many tokens."""
-        if short := [self._limits[i] for i in self._cut if self._limits[i] < wanted]:
-            warn(f"a reply was cut at {short[0]} tokens, as the conversation fills the window")
+@dataclass(frozen=True)
+class Usage:
+    """A reply's counts of tokens.
 
-    def _stream(self, number: int, stepping: Iterator[None], runs_on: bool) -> Iterator[str]:
-        def chunks() -> Iterator[str]:
-            tokens = tokens_of(number, self._search, stepping)
-            pieces = self._tokenizer.decode_as_they_come(tokens, runs_on)
-            if number in self._spaced:  # the prompt already has it
-                yield next(pieces, "").removeprefix(" ")
-            yield from pieces
-            if len(self._search.outputs[number]) == self._limits[number]:
-                self._cut.add(number)
+    `completion_tokens` includes the reasoning and the end token. `cached_tokens` are those of the
+    prompt that did not have to be read.
+    """
 
-        yield from until_stop(chunks(), self._stops)
-        self._search.drop(number)
-        if self._json and number in self._cut and not self._json.is_met(number):
-            raise ValueError(
-                f"a reply was cut short at the limit of {self._limits[number]} tokens, so its JSON "
-                "is not complete; raise max_new_tokens, or bound the schema's strings and arrays"
-            )
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+@dataclass
+class Delta:
+    """What a token adds to a reply. A call of a tool comes whole."""
+
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+
+
+class Reply(str):
+    """The text that a model wrote, without its reasoning and its calls of tools.
+
+    Attributes:
+        finish_reason: "stop", "length" or "tool_calls"; or "cancelled", if its stream was closed.
+        usage: its counts of tokens.
+        reasoning: what stood between `<think>` and `</think>`, or None.
+        tool_calls: the calls in OpenAI's form, which can go back into the conversation.
+        logprobs: an entry in OpenAI's form for each token, or None if they were not asked for.
+        parsed: the value of its JSON, or an instance of the Pydantic class; None with no schema.
+    """
+
+    finish_reason: str
+    usage: Usage
+    reasoning: str | None
+    tool_calls: list[ToolCall]
+    logprobs: list[Logprob] | None
+    parsed: Any
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[str, str], Json]:
+        return classes.made, ("Reply", str(self)), vars(self)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
 BYTES = 256
-_BROKEN = "\ufffd"  # what the first bytes of a character decode to
+BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
 _PART = 100  # the fewest characters in a part of a long text
 # Where a text might be parted, and an example of the two sides.
@@ -88,15 +88,15 @@ class SubwordTokenizer:
             ids, without = (self.backend.encode(f"a{c}a").ids for c in (character, ""))
             text = self.decode(ids)
             is_unknown = self.unknown_id in ids and self.unknown_id not in without
-            is_lost = text == self.decode(without) or _BROKEN in text.replace(character, "")
+            is_lost = text == self.decode(without) or BROKEN in text.replace(character, "")
             self._spelled[character] = not (is_unknown or is_lost)
         return self._spelled[character]
 
     @cached_property
     def word_starts(self) -> list[int]:
         """The tokens that begin with a space."""
-        texts = self.backend.decode_batch([[*self._letter, i] for i in range(self.size)])
-        skipped = len(self.decode(self._letter))
+        texts = self.backend.decode_batch([[*self.letter, i] for i in range(self.size)])
+        skipped = len(self.decode(self.letter))
         return [i for i, text in enumerate(texts) if text.startswith(" ", skipped)]
 
     @property
@@ -176,24 +176,6 @@ class SubwordTokenizer:
         """Ids beyond the vocabulary are left out."""
         return str(self.backend.decode([i for i in ids if i < self.size]))
 
-    def decode_as_they_come(self, ids: Iterable[int], runs_on: bool = True) -> Iterator[str]:
-        """The text, a whole number of characters at a time.
-
-        A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
-        decoded after a letter.
-        """
-        start, before = require("tokenizers.decoders").DecodeStream, self._letter * runs_on
-        stream, pending = start(before, True), list[int]()
-        for each in ids:
-            pending.append(each)
-            if text := stream.step(self.backend, each):
-                # One stream for all would raise where a stray byte spoils a byte that it has given.
-                stream, before, pending = start(self._letter, True), self._letter, []
-                yield text
-        # It holds back all that ends in half of a character.
-        if rest := self.decode(before + pending)[len(self.decode(before)) :].rstrip(_BROKEN):
-            yield rest
-
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
         encoding = self.backend.encode(text, add_special_tokens=False)
@@ -204,7 +186,13 @@ class SubwordTokenizer:
         return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
 
     @cached_property
-    def _letter(self) -> list[int]:
+    def special_tokens(self) -> dict[str, int]:
+        """Those that `decode` leaves out, with their ids."""
+        added = self.backend.get_added_tokens_decoder()
+        return {token.content: i for i, token in added.items() if token.special}
+
+    @cached_property
+    def letter(self) -> list[int]:
         """The id of a plain letter or digit, if there is one."""
         names = ((i, self.backend.id_to_token(i) or "") for i in range(self.size))
         plain = (i for i, name in names if name.isascii() and name.isalnum() and self.decode([i]))
