@@ -40,6 +40,8 @@ from .tasks.classifier import TextClassifier
 from .tasks.cross_encoder import CrossEncoder
 from .tasks.generator import TextGenerator
 from .tasks.loading import load
+from .tasks.replies import Delta, Reply, Usage
+from .tasks.reply_stream import ReplyStream
 from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator, UnfinishedTranslationError
@@ -71,6 +73,7 @@ __all__ = [
     "CrossAttention",
     "CrossEncoder",
     "DecoderBlock",
+    "Delta",
     "Dropout",
     "Embedding",
     "EncoderBlock",
@@ -93,6 +96,8 @@ __all__ = [
     "PositionalEncoding",
     "RMSNorm",
     "RelativePositions",
+    "Reply",
+    "ReplyStream",
     "SentenceEncoder",
     "Sequential",
     "Stack",
@@ -105,6 +110,7 @@ __all__ = [
     "TransformerSeq2Seq",
     "Translator",
     "UnfinishedTranslationError",
+    "Usage",
     "clip_grad_norm",
     "cross_entropy",
     "gradcheck",
@@ -118,6 +124,6 @@ __all__ = [
 ]
 
 for _class in filter(None, map(classes.public_class, __all__)):
-    if not issubclass(_class, Exception):
+    if not issubclass(_class, Exception | str):
         copyreg.pickle(_class, classes.reduce_by_name)
 migrations.name_moved_classes()

@@ -21,6 +21,11 @@ def columns(value: str) -> range | list[int]:
     return [int(number) for number in value.split(",")]
 
 
+def biases(value: str) -> dict[int, float]:
+    pairs = (pair.split(":") for pair in value.split(","))
+    return {int(token): float(bias) for token, bias in pairs}
+
+
 def character(value: str) -> str:
     return value.replace("\\t", "\t")
 
@@ -96,7 +101,13 @@ FLAGS: dict[str, Json] = {
     "temperature": _value(float, "T", "0 is greedy, and higher is more random"),
     "top_k": _value(count, "N", "draw only from this many likeliest tokens"),
     "top_p": _value(float, "P", "draw only from the likeliest tokens that hold this mass"),
+    "min_p": _value(float, "P", "draw only from tokens with this share of the best one's chance"),
     "repetition_penalty": _value(float, "X", "above 1, it makes earlier tokens less likely"),
+    "presence_penalty": _value(
+        float, "X", "is taken from the logit of each token that was written"
+    ),
+    "frequency_penalty": _value(float, "X", "the same, for each time that it was written"),
+    "logit_bias": _value(biases, "ID:X,ID:X", "numbers to add to the logits of these tokens"),
     "top": _value(count, "N", "how many lines to print; 5 by default"),
     "rerank": _value(str, "MODEL", "a cross-encoder that orders the nearest lines again"),
 }
@@ -107,7 +118,8 @@ LABELLED = f"text label label_separator extra_cells {TABLE}"
 LOADING = "precision max_seq_len"
 PAIRS = f"source target {TABLE}"
 SIZES = "num_layers d_model n_heads architecture tokens"
-SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"
+PENALTIES = "repetition_penalty presence_penalty frequency_penalty logit_bias"
+SAMPLING = f"max_new_tokens temperature top_k top_p min_p {PENALTIES} seed"
 
 
 def taken(options: Json, keywords: str) -> Json:

@@ -10,9 +10,12 @@ from transformer.core import Json
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
+from transformer.tasks.replies import Reply
+from transformer.tasks.reply_stream import ReplyStream
 from transformer.tasks.sentence_encoder import SentenceEncoder
 from transformer.tasks.token_classifier import TokenClassifier
 from transformer.tasks.translator import Translator
+from transformer.text.terminal import spelled_out
 
 from .flags import SAMPLING, TEXTS, refuse, taken
 from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, without_blanks
@@ -125,6 +128,11 @@ def chat(model: str, system: str | None = None, prompt: str | None = None, **opt
     for turn in turns:
         messages.append({"role": "user", "content": turn})
         reply = _shown(task.chat(messages, stream=True, **options))
+        if reply.finish_reason == "length":
+            is_asked = reply.usage.completion_tokens == options.get("max_new_tokens")
+            cause = "--max-new-tokens asks" if is_asked else "the conversation fills the window"
+            note = f"the reply was cut at {reply.usage.completion_tokens} tokens, as {cause}"
+            print(f"warning: {note}", file=sys.stderr)
         messages.append({"role": "assistant", "content": reply})
 
 
@@ -138,12 +146,18 @@ def _turns(layout: Json) -> Iterator[str]:
         invite()
 
 
-def _shown(pieces: Iterable[str]) -> str:
-    """Prints them as they come, and returns their text."""
-    text = ""
-    for piece in pieces:
-        show(piece, end="")
+def _shown(stream: ReplyStream) -> Reply:
+    """Prints it as it comes. Reasoning is no result, and goes to standard error."""
+    is_thinking = False
+    for delta in stream.deltas():
+        if delta.reasoning:
+            is_thinking = True
+            aside = spelled_out(delta.reasoning, keep_layout=True)
+            print(aside, end="", file=sys.stderr, flush=True)
+        if delta.content and is_thinking:
+            is_thinking = False
+            print(end="\n\n", file=sys.stderr, flush=True)
+        show(delta.content, end="")
         sys.stdout.flush()
-        text += piece
     print(flush=True)
-    return text
+    return stream.reply

@@ -26,7 +26,9 @@ class Schema:
 
     def __init__(self, schema: object, name: str) -> None:
         if not isinstance(schema, Mapping):
-            raise TypeError(f"{name} must be a dict or a Pydantic class, not a {type(schema).__name__}")
+            raise TypeError(
+                f"{name} must be a dict or a Pydantic class, not a {type(schema).__name__}"
+            )
         try:
             original, self.closed = _Graph(_plain(schema)), _plain(schema)
             original.check_that_it_ends()
@@ -103,7 +105,9 @@ class _Graph:
             inner += [each for key in _WITH_NAMED_SCHEMAS for each in _named(node, key).values()]
             for each in _dicts(inner):
                 has_id = isinstance(each.get("$id"), str)
-                pending.append((each, resolver.in_subresource(resource(each)) if has_id else resolver))
+                pending.append(
+                    (each, resolver.in_subresource(resource(each)) if has_id else resolver)
+                )
             if "$ref" in node:
                 try:
                     found = resolver.lookup(node["$ref"])
@@ -212,7 +216,9 @@ def _validator(graph: _Graph) -> Any:
         node.pop("$schema", None)  # at which the library would go back to its own keywords
     formats = library.FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
     formats.checks("date-time", ValueError)(_is_on_a_real_day)
-    return _extended(draft)(root, registry=require("referencing").Registry(), format_checker=formats)
+    return _extended(draft)(
+        root, registry=require("referencing").Registry(), format_checker=formats
+    )
 
 
 def _is_on_a_real_day(value: object) -> bool:
@@ -239,7 +245,9 @@ def _extended(draft: type) -> Any:
     def others(validator: Any, inner: object, value: object, schema: Json) -> Errors:
         patterns = _named(schema, "patternProperties")
         for key, item in value.items() if isinstance(value, dict) else ():
-            if key not in _named(schema, "properties") and not any(matches(p, key) for p in patterns):
+            if key not in _named(schema, "properties") and not any(
+                matches(p, key) for p in patterns
+            ):
                 yield from validator.descend(item, inner, path=key)
 
     def multiple(validator: Any, unit: float, value: object, schema: Json) -> Errors:

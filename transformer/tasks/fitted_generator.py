@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from fwmatrix import asmatrix
 from transformer.core import Parameter
@@ -16,7 +16,14 @@ from transformer.training import Batches, WindowBatches
 
 from . import corpus
 from .fitted import Fitted
-from .replies import Prompt
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    has_space: bool = False  # after those, which must then begin the first new token
+    runs_on: bool = True  # whether the reply continues its text, rather than begin a message
+    is_thinking: bool = False  # whether it has opened the reasoning
+    may_think: bool = False  # whether it leaves that to the model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,11 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         """Each token that ends a text."""
         listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
         return tuple(listed or ([] if self.end_id is None else [self.end_id]))
+
+    @property
+    def choices(self) -> int:
+        """How many of the first ids can be written."""
+        return self.model.vocab_size if self.source else self.tokenizer.writable
 
     @property
     def template(self) -> ChatTemplate:
@@ -62,13 +74,16 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
             start_id=names.index(old.backend.id_to_token(self.start_id) or ""),
         )
 
+    def defers_space(self, text: str) -> bool:
+        """A word's token has its own space, so one that ended a prompt would rule out every word."""
+        tokenizer = self.tokenizer
+        return text.endswith(" ") and tokenizer.joins_spaces and bool(tokenizer.word_starts)
+
     def prompt(self, text: str, cuts: bool) -> Prompt:
         """One that is longer than the window is refused, unless it `cuts` that to its end."""
         tokenizer, limit = self.tokenizer, self.model.max_seq_len
         tokenizer.check_known(text, "prompt")
-        # A word's token has its own space, so a last one would rule out every word.
-        has_space = text.endswith(" ") and tokenizer.joins_spaces and not tokenizer.suffix_ids
-        if has_space := has_space and bool(tokenizer.word_starts):
+        if has_space := self.defers_space(text) and not tokenizer.suffix_ids:
             text = text[:-1]
         ids = [*tokenizer.encode_long(text, prefixed=True), *tokenizer.suffix_ids]
         if len(ids) > limit and not cuts:

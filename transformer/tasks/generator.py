@@ -1,25 +1,38 @@
 """From a prompt to the text that follows it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
 from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, given
+from transformer.decoding.engine import Engine
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
+from transformer.pretrained.generation import (
+    check_generation,
+    decoding_defaults,
+    load_writer,
+    token_ids,
+    writer_files,
+)
 from transformer.pretrained.tokenizer import load_tokenizer
-from transformer.text.chat import as_conversation, is_conversation
+from transformer.text.chat import is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Job, Plan, WindowBatches, check_minutes
 
 from . import corpus, recipes
-from .decoding_defaults import with_checkpoint_defaults
-from .fitted_generator import FittedGenerator
-from .last_turn import LastTurn
-from .replies import Options, Prompt, Replies
+from .chat_turns import chat_turns
+from .fitted_generator import FittedGenerator, Prompt
+from .replies import Reply
+from .reply_forms import ReplyForm
+from .reply_options import ChatOptions, Options, Settings
+from .reply_stream import ReplyStream, whole_replies
 from .trainable import Defaults, TrainableTask
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 DEFAULTS = {
     "muon": Defaults(1.5e-2, epochs=1, fewest_steps=300),
@@ -28,8 +41,11 @@ DEFAULTS = {
 }
 WINDOW = 128  # the default max_seq_len
 MOST_EPOCHS = 20  # within a time budget
-PROMPTS_AT_ONCE = 32
+NEW_TOKENS = 200  # the default for generate and stream
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
+_MAKING_ENGINE = threading.Lock()
+
+Messages: TypeAlias = str | Sequence[Mapping[str, object]]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -42,13 +58,16 @@ class TextGenerator(TrainableTask[FittedGenerator]):
 
     `recipe` is the optimiser: "muon", which learns about twice as fast, or "adam", which is the
     default for a published model and for `lora`. `lr` and `epochs` default to what suits it.
+
+    `cache_bytes` is the most memory in which it keeps the prompts and replies that it has read, so
+    that a prompt which begins as one of them is read only from there on.
     """
 
-    _last_turn: LastTurn | None = field(default=None, init=False)
-    _FITTED, _MODEL_OPTIONS = FittedGenerator, ("precision", "pretrained", "revision")
+    _engine: Engine | None = field(default=None, init=False)
+    _FITTED = FittedGenerator
+    _MODEL_OPTIONS = "precision", "pretrained", "revision", "cache_bytes"
     _KIND = "unsupervised"
-    _CACHES = ("_last_turn",)
-    _DECODING = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"
+    _CACHES = ("_engine",)
 
     tokens: str = "characters"
     vocab_size: int = 2000
@@ -59,6 +78,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     dropout: float = 0.0
     batch_size: int | None = None
     recipe: str | None = None
+    cache_bytes: int = 512 << 20
 
     def fit(
         self,
@@ -114,91 +134,127 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             self._train(job, start, plan)
         return self
 
-    @with_checkpoint_defaults
+    @overload
+    def generate(  # type: ignore[overload-overlap]  # a string is an iterable of strings
+        self, prompt: str = "", max_new_tokens: int | None = None, **options: "Unpack[Options]"
+    ) -> Reply: ...
+    @overload
     def generate(
-        self, prompt: str | Iterable[str] = "", max_new_tokens: int = 200, **options: Any
-    ) -> Any:
+        self, prompt: Iterable[str], max_new_tokens: int | None = None, **options: "Unpack[Options]"
+    ) -> list[Reply]: ...
+    def generate(
+        self,
+        prompt: str | Iterable[str] = "",
+        max_new_tokens: int | None = None,
+        **options: "Unpack[Options]",
+    ) -> Reply | list[Reply]:
         """The new text alone; or for a list of prompts, a list. The options are `stream`'s."""
         if isinstance(prompt, str):
-            return "".join(self.stream(prompt, max_new_tokens, **options))
-        check_sizes(max_new_tokens=max_new_tokens)
-        prompts = list(map(self._prompt, as_unicode(prompt, name="prompt")))
-        return self._write(prompts, [max_new_tokens] * len(prompts), Options(**options), True)
+            return whole_replies([self.stream(prompt, max_new_tokens, **options)])[0]
+        texts = as_unicode(prompt, name="prompt")
+        return whole_replies(self._continuations(texts, max_new_tokens, options))
 
-    @with_checkpoint_defaults
     def stream(
-        self,
-        prompt: str = "",
-        max_new_tokens: int = 200,
-        *,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float = 1.0,
-        repetition_penalty: float = 1.0,
-        stop: str | Iterable[str] | None = None,
-        json_schema: Mapping[str, object] | None = None,
-        seed: Seed = None,
-    ) -> Iterator[str]:
-        """The new text as it comes, in whole characters. It ends before any string in `stop`.
+        self, prompt: str = "", max_new_tokens: int | None = None, **options: "Unpack[Options]"
+    ) -> ReplyStream:
+        """The new text as it comes, in whole characters, for 200 tokens by default.
 
-        A temperature of 0 is greedy. Only the `top_k` likeliest tokens are drawn from, and of
-        those, the fewest that hold `top_p` of their mass. A `repetition_penalty` above 1 makes the
-        tokens so far less likely. With a `json_schema`, the text is JSON that fits it.
+        An option that is None has its default, which a published model's generation_config.json
+        may set. But `top_k=None` lifts that file's limit.
 
-        A published model's generation_config.json may set other defaults.
+        Keyword Args:
+            temperature (float): divides the logits; 1 by default, and 0 is greedy.
+            top_k (int): draw only from this many of the likeliest tokens.
+            top_p (float): of those, draw from the fewest that hold this share of their mass.
+            min_p (float): leave out each token that has less than this share of the likeliest
+                one's probability.
+            repetition_penalty (float): above 1, it makes the tokens so far less likely.
+            presence_penalty (float): is taken from the logit of each token in the new text.
+            frequency_penalty (float): is taken from it each time that the token has come.
+            logit_bias (dict): a number to add to the logit of each of these ids.
+            stop (str | list[str]): the text ends before the first of these to appear.
+            json_schema (dict | type): a schema or a Pydantic class, which the text is to fit.
+            logprobs (int): record each token's log-probability, and this many of the likeliest.
+            seed (int | Generator): the same seed gives the same text.
         """
-        check_sizes(max_new_tokens=max_new_tokens)
-        options = Options(
-            temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop,
-            repetition_penalty=repetition_penalty, json_schema=json_schema,
-        )  # fmt: skip
-        prompts = [self._prompt(_as_string(prompt, "prompt"))]
-        replies = self._replies(prompts, [max_new_tokens], options)
-        return replies.streams(self.model._start(1), [prompts[0].ids], runs_on=True)[0]
+        return next(self._continuations([_as_string(prompt, "prompt")], max_new_tokens, options))
 
-    @with_checkpoint_defaults
+    @overload
     def chat(
         self,
-        messages: Any,
+        messages: Messages,
         max_new_tokens: int | None = None,
         *,
-        stream: bool = False,
-        template_options: Mapping[str, object] | None = None,
-        **options: Any,
-    ) -> Any:
+        stream: Literal[True],
+        **options: "Unpack[ChatOptions]",
+    ) -> ReplyStream: ...
+    @overload
+    def chat(  # type: ignore[overload-overlap]  # a string is an iterable of strings
+        self,
+        messages: Messages,
+        max_new_tokens: int | None = None,
+        *,
+        stream: Literal[False] | None = False,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply: ...
+    @overload
+    def chat(
+        self,
+        messages: Iterable[Messages],
+        max_new_tokens: int | None = None,
+        *,
+        stream: Literal[False] | None = False,
+        **options: "Unpack[ChatOptions]",
+    ) -> list[Reply]: ...
+    @overload
+    def chat(
+        self,
+        messages: Messages,
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply | ReplyStream: ...
+    def chat(
+        self,
+        messages: Messages | Iterable[Messages],
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool | None = False,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply | ReplyStream | list[Reply]:
         """The assistant's reply to a list of {"role", "content"}, or to one string from the user.
 
         With `stream` it comes in pieces, and a list of conversations gets a list of replies.
-        `template_options` go to the checkpoint's template. The other options are `stream`'s, but
-        it is greedy unless they or the checkpoint ask for sampling. Without `max_new_tokens`, a
-        reply goes on to its end, or to that of the model's window.
+        Without `max_new_tokens`, a reply goes on to its end, or to that of the model's window.
+        It takes `stream`'s options too, but is greedy unless they or the checkpoint ask to sample.
+
+        Keyword Args:
+            tools (list): functions that the model may call, in OpenAI's form or in Python.
+            tool_choice (str | dict): "auto", "none", "required", or the one function to call.
+            parallel_tool_calls (bool): if it is False, the reply ends with its first call.
+            continue_final_message (bool): write on in the last message, not in a new one.
+            template_options (dict): variables for the checkpoint's template.
         """
         check_sizes(**given(max_new_tokens=max_new_tokens))
-        draws = options.get("top_k") is not None or options.get("top_p", 1) != 1
-        chosen = Options(temperature=options.pop("temperature", float(draws)), **options)
+        fitted, window = self._value, self.model.max_seq_len
+        settings = Settings(options, fitted.source, is_chat=True)
         is_one = isinstance(messages, str | Mapping) or is_conversation(messages)
         is_one |= isinstance(messages, list) and not messages
         if stream and not is_one:
             raise ValueError("stream is for one conversation, and this is a list of them")
-        template, window = self._value.template, self.model.max_seq_len
-        conversations = map(
-            as_conversation, [messages] if is_one else as_rows(messages, name="chat")
+        listed = [messages] if is_one else as_rows(messages, name="chat")
+        turns = chat_turns(fitted, listed, options)
+        streams = (
+            self._stream(
+                prompt, min(max_new_tokens or window, window - len(prompt.ids)), form, settings
+            )
+            for prompt, form in turns
         )
-        prompts = [
-            template.prompt(self._value.tokenizer, c, template_options or {}) for c in conversations
-        ]
-        for ids in prompts:
-            if not 0 < len(ids) < window:
-                raise ValueError(
-                    f"the conversation has {len(ids)} tokens, and the model's window of {window} "
-                    "must hold the reply too; leave out its older turns"
-                )
-        wanted, whole = max_new_tokens or window, list(map(Prompt, prompts))
-        limits = [min(wanted, window - len(ids)) for ids in prompts]
-        if not is_one:
-            return self._write(whole, limits, chosen, False, wanted)
-        reply = self._next_turn(self._replies(whole, limits, chosen), prompts[0], wanted)
-        return reply if stream else "".join(reply)
+        if stream:
+            return next(streams)
+        replies = whole_replies(streams)
+        return replies[0] if is_one else replies
 
     def loss(self, text: str, *, per: str = "character") -> float:
         """The surprise at the text, in nats `per` "character" or "token".
@@ -220,35 +276,33 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         fitted = self._value  # a published model's max_seq_len concerns only its training
         return fitted.prompt(text, cuts=self.max_seq_len is not None and not fitted.source)
 
-    def _replies(self, prompts: list[Prompt], limits: list[int], options: Options) -> Replies:
-        choices = self.model.vocab_size if self._value.source else self._value.tokenizer.writable
-        return Replies(self._value.tokenizer, choices, self._value.ends, prompts, limits, options)
+    def _continuations(
+        self, texts: list[str], limit: int | None, options: Options
+    ) -> Iterator[ReplyStream]:
+        fitted = self._value
+        settings = Settings(options, fitted.source, is_chat=False)
+        if limit is None:
+            limit = decoding_defaults(fitted.source).get("max_new_tokens", NEW_TOKENS)
+        check_sizes(max_new_tokens=limit)
+        prompts, form = (
+            list(map(self._prompt, texts)),
+            ReplyForm(fitted, options.get("json_schema")),
+        )
+        return (self._stream(prompt, limit, form, settings) for prompt in prompts)
 
-    def _write(
-        self,
-        prompts: list[Prompt],
-        limits: list[int],
-        options: Options,
-        runs_on: bool,
-        wanted: int = 0,
-    ) -> list[str]:
-        texts: list[str] = []
-        for first in range(0, len(prompts), PROMPTS_AT_ONCE):
-            some = slice(first, first + PROMPTS_AT_ONCE)
-            replies = self._replies(prompts[some], limits[some], options)
-            state = self.model._start(len(prompts[some]))
-            texts += map("".join, replies.streams(state, [p.ids for p in prompts[some]], runs_on))
-            replies.warn_if_out_of_room(wanted)
-        return texts
+    def _stream(
+        self, prompt: Prompt, limit: int, form: ReplyForm, settings: Settings
+    ) -> ReplyStream:
+        fitted = form.fitted
+        with _MAKING_ENGINE:
+            if (engine := self._engine) is None or engine.model is not fitted.model:
+                engine = self._engine = Engine(fitted.model, cache_bytes=self.cache_bytes)
+        return ReplyStream(engine, prompt, limit, form, settings)
 
-    def _next_turn(self, replies: Replies, prompt: list[int], wanted: int) -> Iterator[str]:
-        """The last turn is taken away while it is in use, so another thread starts its own."""
-        turn, model = vars(self).pop("_last_turn", None), self.model
-        if turn is None or not turn.is_of(model):
-            turn = LastTurn(model)
-        yield from replies.streams(turn.state, [turn.unread(prompt)], runs_on=False)[0]
-        self._last_turn = turn
-        replies.warn_if_out_of_room(wanted)
+    def _check_options(self) -> None:
+        super()._check_options()
+        if not hasattr(self.cache_bytes, "__index__") or self.cache_bytes < 0:
+            raise ValueError(f"cache_bytes must be an integer from 0, not {self.cache_bytes!r}")
 
     def _new(self, data: corpus.Corpus, width: int, job: Job) -> FittedGenerator:
         if corpus.holds_conversations(data):

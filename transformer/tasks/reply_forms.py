@@ -69,12 +69,12 @@ class ReplyForm:
         template: str | None = None,
         tools: ToolUse = NO_TOOLS,
     ) -> None:
-        self._fitted, self._template, self._tools = fitted, template, tools
+        self.fitted, self._template, self._tools = fitted, template, tools
         self._calls = call_form(template or "") if tools.functions else None
         if self._calls is None and tools.choice != "none":
             raise ValueError(
                 "this model's template writes calls of tools in a form that cannot be read; those "
-                "of Qwen and Llama 3 can. To get its calls as text, give tool_choice=\"none\""
+                'of Qwen and Llama 3 can. To get its calls as text, give tool_choice="none"'
             )
         self._class = json_schema if hasattr(json_schema, "model_json_schema") else None
         self._schema = None
@@ -106,8 +106,8 @@ class ReplyForm:
 
     def constraint(self, prompt: Prompt) -> Constraint | None:
         if not self._has_grammar:
-            starts, size = self._fitted.tokenizer, self._fitted.choices
-            return FirstToken(starts.word_starts, size) if prompt.has_space else None
+            tokenizer, size = self.fitted.tokenizer, self.fitted.choices
+            return FirstToken(tokenizer.word_starts, size) if prompt.has_space else None
         state = prompt.is_thinking, prompt.may_think and self._knows_reasoning
         if state not in self._grammars:
             self._grammars[state] = self._grammar(*state)
@@ -142,11 +142,11 @@ class ReplyForm:
 
     @cached_property
     def _knows_reasoning(self) -> bool:
-        is_token = self._fitted.tokenizer.backend.token_to_id(THINK) is not None
+        is_token = self.fitted.tokenizer.backend.token_to_id(THINK) is not None
         return is_token or END_THINK in (self._template or "")
 
     def _grammar(self, is_thinking: bool, may_think: bool) -> Grammar:
-        fitted, name = self._fitted, "a tool's schema" if self._arguments else "json_schema"
+        fitted, name = self.fitted, "a tool's schema" if self._arguments else "json_schema"
         if not fitted.ends:
             raise ValueError(f"{name} needs a model that has an end token")
         lark = _Lark(words := vocabulary(fitted.tokenizer.backend, fitted.choices, fitted.ends))
@@ -219,4 +219,9 @@ class _Lark:
 def _call_schema(number: int, form: CallForm, name: str, arguments: Json) -> Json:
     """The $id keeps a tool's references within its own schema."""
     parts = {"name": {"const": name}, form.key: {"$id": f"json-schema:///tool{number}"} | arguments}
-    return {"type": "object", "properties": parts, "required": [*parts], "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": parts,
+        "required": [*parts],
+        "additionalProperties": False,
+    }

@@ -57,7 +57,9 @@ class Settings:
         narrows = own.get("top_k") is not None or own.get("top_p", 1) != 1 or own.get("min_p")
         temperature = usual.get("temperature", float(not is_chat)) or float(bool(narrows))
         chosen = usual | {"temperature": temperature} | own
-        self._sampling = {name: chosen[name] for name in _Sampling.__annotations__ if name in chosen}
+        self._sampling = {
+            name: chosen[name] for name in _Sampling.__annotations__ if name in chosen
+        }
         self._seed: Seed = own.get("seed")
         self._draws: dict[tuple[int, ...], Generator] = {}
         self._stops, self._are_own_stops = _as_stops(chosen.get("stop")), "stop" in own
@@ -81,7 +83,9 @@ class Settings:
 
 
 def _as_stops(stop: str | Iterable[str] | None) -> list[str]:
-    stops = as_unicode([stop] if isinstance(stop, str) else [] if stop is None else stop, name="stop")
+    stops = as_unicode(
+        [stop] if isinstance(stop, str) else [] if stop is None else stop, name="stop"
+    )
     if "" in stops:
         raise ValueError("a stop string cannot be empty")
     return stops

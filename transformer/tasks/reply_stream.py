@@ -12,7 +12,7 @@ from transformer.decoding.request import Request, Token
 from transformer.text.detokenizer import Detokenizer, token_bytes
 from transformer.text.reply_parts import Call, Parts
 
-from .fitted_generator import FittedGenerator, Prompt
+from .fitted_generator import Prompt
 from .replies import Delta, Logprob, Reply, ToolCall, TopLogprob, Usage
 from .reply_forms import ReplyForm
 from .reply_options import Settings
@@ -47,12 +47,12 @@ class ReplyStream:
     def __init__(
         self,
         engine: Engine,
-        fitted: FittedGenerator,
         prompt: Prompt,
         limit: int,
         form: ReplyForm,
         settings: Settings,
     ) -> None:
+        fitted = form.fitted
         self._engine, self._tokenizer, self._form = engine, fitted.tokenizer, form
         self._prompt, self._has_logprobs = prompt.ids, settings.logprobs is not None
         stops = settings.stops(form.is_fixed)

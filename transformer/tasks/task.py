@@ -96,7 +96,9 @@ class Task(Estimator, Generic[Value]):
         if fitted is not None and changed:
             altered = self.__sklearn_clone__().set_params(**params)
             fitted = altered._refitted(fitted, changed, self.precision)
-        vars(self).update(params, _fitted=fitted)
+        vars(self).update(params)
+        if fitted is not self._fitted:
+            self._fitted = fitted
         return self
 
     def save(self, path: FilePath) -> None:
@@ -200,6 +202,7 @@ class Task(Estimator, Generic[Value]):
             params["class_weight"] = dict(params["class_weight"])
         if not hasattr(params.get("seed"), "__index__"):  # a generator's state is not kept
             params.pop("seed", None)
+        params.pop("cache_bytes", None)  # which suits a machine, not a model
         params["pretrained"] = self._saved_name(fitted)
         params = {name: encode(value) for name, value in params.items()}
         decode(list(params.values()))  # refuses now what could not be loaded later
@@ -221,6 +224,9 @@ class Task(Estimator, Generic[Value]):
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._MODEL_OPTIONS and self._fitted is not None:
             self.set_params(**{name: value})
+        if name == "_fitted":  # they would keep the old model alive
+            for cache in self._CACHES:
+                vars(self).pop(cache, None)
         super().__setattr__(name, value)
 
     def __sklearn_is_fitted__(self) -> bool:

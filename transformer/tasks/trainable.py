@@ -14,6 +14,7 @@ from .task import Task, Value
 
 LORA_RATE = 1e-3  # adapters start at nothing, and take larger steps than a whole model
 _IN_PLAN = "verbose", "seed", "epochs", "batch_size", "batch_tokens", "label_smoothing"
+_NOT_OF_JOB = *_IN_PLAN, "cache_bytes"
 
 
 class Defaults(NamedTuple):
@@ -49,7 +50,9 @@ class TrainableTask(Task[Value]):
         self._check_options()
         check_sizes(**given(lora=lora))
         if job.is_shared:
-            params = {n: str(value) for n, value in self.get_params().items() if n not in _IN_PLAN}
+            params = {
+                n: str(value) for n, value in self.get_params().items() if n not in _NOT_OF_JOB
+            }
             params |= {"pretrained": fingerprint.digest([params["pretrained"]]), "lora": str(lora)}
             job.require(params | {"text or label data": fingerprint.digest(data)})
         if job.saved is not None:
