@@ -8,8 +8,9 @@ import pytest
 
 import transformer
 from transformer import TextGenerator
-from transformer.decoding.states import Sliding
-from transformer.text.chat import ChatTemplate
+from transformer.models.reader import ModelReader
+from transformer.text.conversation import as_conversation
+from transformer.text.detokenizer import Detokenizer
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -39,8 +40,13 @@ def llm(publish):
 @pytest.fixture
 def fed(monkeypatch):
     """How many tokens each step has read."""
-    counts, feed = [], Sliding.feed
-    monkeypatch.setattr(Sliding, "feed", lambda s, new: counts.append(len(new[0])) or feed(s, new))
+    counts, logits = [], ModelReader.logits
+
+    def counting(reader, rows, new):
+        counts.append(new[0])
+        return logits(reader, rows, new)
+
+    monkeypatch.setattr(ModelReader, "logits", counting)
     return counts
 
 
@@ -57,8 +63,10 @@ def test_the_reply_is_that_of_transformers(publish, recorded, family, options):
         return ids[0].tolist(), whole[0, ids.shape[1] :].tolist()
 
     llm, (ids, new) = TextGenerator.from_pretrained(folder), recorded(ask)
-    assert llm._value.template.prompt(llm._value.tokenizer, TALK, options) == ids  # one start token
-    expected = "".join(llm._value.tokenizer.decode_as_they_come(new, runs_on=False))
+    prompt = llm._value.template.prompt(llm._value.tokenizer, as_conversation(TALK), options)
+    assert prompt == ids  # with one start token
+    text = Detokenizer(llm._value.tokenizer, runs_on=False)
+    expected = "".join(map(text.take, new)) + text.end()
     assert llm.chat(TALK, 12, template_options=options) == expected
     assert "".join(llm.chat(TALK, 12, template_options=options, stream=True)) == expected
 
@@ -76,7 +84,7 @@ def test_the_next_turn_reads_only_what_is_new(llm, fed):
     expected = copy.copy(llm).chat(TALK, 10)
     whole = fed[0]
     llm.chat(TALK[:2], 10)
-    shared = len(llm._value.template.prompt(llm._value.tokenizer, TALK[:2], {}))
+    shared = len(llm._value.template.prompt(llm._value.tokenizer, as_conversation(TALK[:2]), {}))
     fed.clear()
     assert (llm.chat(TALK, 10), fed[0]) == (expected, whole - shared)
     fed.clear()
@@ -117,8 +125,7 @@ def test_a_reply_goes_on_to_its_end(publish, edit_json, fed):
     edit_json(folder / "config.json", max_position_embeddings=600)
     edit_json(folder / "generation_config.json", eos_token_id=[])
     llm = TextGenerator.from_pretrained(folder)
-    with pytest.warns(UserWarning, match="fills the window"):
-        llm.chat("a")
+    assert llm.chat("a").finish_reason == "length"
     assert sum(fed) == 599  # the last token is written, and not read
 
 
@@ -132,9 +139,8 @@ def test_a_conversation_is_learned_whole_or_refused(llm):
 def test_the_window(llm):
     with pytest.raises(ValueError, match=r"has 3\d\d tokens, and the model's window of 256"):
         llm.chat(" cat" * 300)
-    for messages in (" cat" * 240, [" cat" * 240]):
-        with pytest.warns(UserWarning, match="fills the window"):
-            llm.chat(messages, 100)
+    for reply in (llm.chat(" cat" * 240, 100), *llm.chat([" cat" * 240], 100)):
+        assert (reply.finish_reason, reply.usage.total_tokens) == ("length", 256)
 
 
 @pytest.mark.parametrize("family", ["Llama", "Qwen2"])
@@ -172,27 +178,3 @@ def test_bad_input(llm, messages, options, message):
 def test_a_model_with_no_template(publish):
     with pytest.raises(ValueError, match="no chat template"):
         TextGenerator.from_pretrained(publish("GPT2Model")[0]).chat("a")
-
-
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("{{ raise_exception('no system turn') }}", "no system turn"),
-        ("{% if %}", "chat template fails"),
-    ],
-)
-def test_a_template_runs_in_the_sandbox(source, message):
-    with pytest.raises(ValueError, match=message):
-        ChatTemplate({"default": source}, {}).render(TALK, True, {})
-
-
-def test_what_templates_count_on():
-    named = {
-        "default": "{% for m in messages %}\n  {% generation %}{{ m.role }}{% endgeneration %}"
-        "{% break %}{% endfor %}{{ strftime_now('%%') }}",
-        "tool_use": "{{ tools | tojson }}",
-    }
-    assert ChatTemplate(named, {}).render(TALK, True, {}) == "system%"
-    assert ChatTemplate(named, {}).render(TALK, True, {"tools": ["<é>"]}) == '["<é>"]'

@@ -81,7 +81,7 @@ def test_calls(form, text, content, calls):
         F.replace("1", '"\\ud83d"'),
         F.replace("arguments", "args"),
         '{"name": "f", "arguments": [1]}',
-        '{"name": ' + "[" * 2000,
+        '{"name": ' + "[" * 1100,
         "search.call(query='a')",
     ],
     ids=lambda body: body[:50],

@@ -74,7 +74,8 @@ def _plain(schema: Mapping[str, object]) -> Json:
                 characters += len(value)
             if values + len(inner) > MOST_VALUES or characters > MOST_CHARACTERS:
                 raise ValueError(
-                    f"it has over {MOST_VALUES:,} keys and values, or {MOST_CHARACTERS:,} characters"
+                    f"it has over {MOST_VALUES:,} keys and values, or {MOST_CHARACTERS:,} "
+                    "characters"
                 )
         level, values = inner, values + len(inner)
     if level:
@@ -113,7 +114,7 @@ class _Graph:
                     found = resolver.lookup(node["$ref"])
                 except Exception:  # a malformed schema can fail it in any way
                     raise ValueError(
-                        f"its $ref {node['$ref']!r:.100} names no part of it, and nothing is fetched"
+                        f"its $ref {node['$ref']!r:.100} is not in it, and nothing is fetched"
                     ) from None
                 self._targets[id(node)] = found.contents
                 pending.append((found.contents, found.resolver))
@@ -209,8 +210,8 @@ def _validator(graph: _Graph) -> Any:
     draft = library.validators.validator_for({"$schema": str(root.get("$schema"))}, usual)
     if not root.keys() & draft.VALIDATORS and (unknown := root.keys() - _ANNOTATIONS):
         raise ValueError(
-            f"{min(unknown)!r:.60} is no keyword of JSON Schema, so any JSON would fit; an object's "
-            'keys go in {"type": "object", "properties": {...}}'
+            f"{min(unknown)!r:.60} is no keyword of JSON Schema, so any JSON would fit; an "
+            'object\'s keys go in {"type": "object", "properties": {...}}'
         )
     for node in graph.nodes.values():
         node.pop("$schema", None)  # at which the library would go back to its own keywords

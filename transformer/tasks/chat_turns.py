@@ -17,13 +17,14 @@ def chat_turns(
 ) -> list[tuple[Prompt, ReplyForm]]:
     """Conversations with the same tools share a form, whose grammar is then compiled once."""
     template, continues = fitted.template, bool(options.get("continue_final_message"))
+    variables = options.get("template_options") or {}
     turns: list[tuple[Prompt, ReplyForm]] = []
     last = None
     for talk in talks:
         conversation = as_conversation(talk, options.get("tools"))
-        prompt = _prompt(fitted, conversation, options.get("template_options") or {}, continues)
+        prompt = _prompt(fitted, conversation, variables, continues)
         choice = options.get("tool_choice"), options.get("parallel_tool_calls")
-        use = template.source(conversation), tool_use(conversation.tools, *choice)
+        use = template.source(conversation, variables), tool_use(conversation.tools, *choice)
         form = turns[-1][1] if use == last else ReplyForm(fitted, options.get("json_schema"), *use)
         if form.is_fixed and continues and not prompt.is_thinking:
             raise ValueError(
@@ -42,10 +43,9 @@ def _prompt(
     continues: bool,
 ) -> Prompt:
     *earlier, final = conversation.messages
-    begun = (final.get("content") or "") if continues else ""
+    begun = final["content"] if continues and isinstance(final["content"], str) else ""
     if has_space := fitted.defers_space(begun):
-        messages = [*earlier, {**final, "content": begun[:-1]}]
-        conversation = as_conversation(messages, conversation.tools)
+        conversation = Conversation([*earlier, final | {"content": begun[:-1]}], conversation.tools)
     tokenizer, window = fitted.tokenizer, fitted.model.max_seq_len
     ids = fitted.template.prompt(tokenizer, conversation, options, continues)
     if not 0 < len(ids) < window:

@@ -75,7 +75,7 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         )
 
     def defers_space(self, text: str) -> bool:
-        """A word's token has its own space, so one that ended a prompt would rule out every word."""
+        """A word's token has its own space, so a prompt's last one would rule out every word."""
         tokenizer = self.tokenizer
         return text.endswith(" ") and tokenizer.joins_spaces and bool(tokenizer.word_starts)
 

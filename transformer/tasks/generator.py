@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
-from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_sizes, given
-from transformer.decoding.engine import Engine
+from transformer.core import FilePath, Json, as_rows, check_choice, check_sizes, given
+from transformer.decoding import CACHE_BYTES, Engine
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import (
@@ -17,7 +17,7 @@ from transformer.pretrained.generation import (
     writer_files,
 )
 from transformer.pretrained.tokenizer import load_tokenizer
-from transformer.text.chat import is_conversation
+from transformer.text.conversation import is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Job, Plan, WindowBatches, check_minutes
@@ -45,7 +45,7 @@ NEW_TOKENS = 200  # the default for generate and stream
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
 _MAKING_ENGINE = threading.Lock()
 
-Messages: TypeAlias = str | Sequence[Mapping[str, object]]
+Messages: TypeAlias = str | Sequence[Mapping[str, object]] | Mapping[str, object]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,7 +78,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     dropout: float = 0.0
     batch_size: int | None = None
     recipe: str | None = None
-    cache_bytes: int = 512 << 20
+    cache_bytes: int = CACHE_BYTES
 
     def fit(
         self,
@@ -239,7 +239,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         check_sizes(**given(max_new_tokens=max_new_tokens))
         fitted, window = self._value, self.model.max_seq_len
         settings = Settings(options, fitted.source, is_chat=True)
-        is_one = isinstance(messages, str | Mapping) or is_conversation(messages)
+        is_one = isinstance(messages, str) or is_conversation(messages)
         is_one |= isinstance(messages, list) and not messages
         if stream and not is_one:
             raise ValueError("stream is for one conversation, and this is a list of them")

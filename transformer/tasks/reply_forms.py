@@ -2,7 +2,6 @@
 
 import json
 import math
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple

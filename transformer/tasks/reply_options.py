@@ -76,8 +76,8 @@ class Settings:
         """The checkpoint's do not concern a reply that `is_fixed` by a schema."""
         if is_fixed and self._stops and self._are_own_stops:
             raise ValueError(
-                "a stop string could cut the JSON short; give stop or json_schema, and no stop with "
-                "a required call"
+                "a stop string could cut the JSON short; give stop or json_schema, and no stop "
+                "with a required call"
             )
         return [] if is_fixed else self._stops
 
