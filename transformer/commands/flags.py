@@ -118,8 +118,6 @@ LABELLED = f"text label label_separator extra_cells {TABLE}"
 LOADING = "precision max_seq_len"
 PAIRS = f"source target {TABLE}"
 SIZES = "num_layers d_model n_heads architecture tokens"
-PENALTIES = "repetition_penalty presence_penalty frequency_penalty logit_bias"
-SAMPLING = f"max_new_tokens temperature top_k top_p min_p {PENALTIES} seed"
 
 
 def taken(options: Json, keywords: str) -> Json:

@@ -18,7 +18,7 @@ GENERATION = "generation_config.json"
 # Ways of decoding that we lack, each with the value that turns it off.
 _UNUSED: Json = {"typical_p": 1, "guidance_scale": 1, "encoder_repetition_penalty": 1}
 _UNUSED |= {"num_beam_groups": 1, "num_return_sequences": 1}
-_UNUSED |= dict.fromkeys(["min_length", "min_new_tokens", "min_p", "top_h", "penalty_alpha"], 0)
+_UNUSED |= dict.fromkeys(["min_length", "min_new_tokens", "top_h", "penalty_alpha"], 0)
 _UNUSED |= dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], 0)
 _UNUSED |= dict.fromkeys(["epsilon_cutoff", "eta_cutoff"], 0)
 _UNUSED |= dict.fromkeys(["bad_words_ids", "force_words_ids", "sequence_bias", "dola_layers"])
@@ -53,9 +53,9 @@ def decoding_defaults(source: Json) -> Json:
     settings = _settings(source) if source else {}
     ours = {"repetition_penalty": "repetition_penalty", "length_penalty": "length_penalty"}
     ours |= {"num_beams": "beam_size", "stop_strings": "stop", "max_new_tokens": "max_new_tokens"}
-    found = {}
+    found: Json = {"temperature": 0.0} if settings.get("do_sample") is False else {}
     if settings.get("do_sample"):
-        ours |= {name: name for name in ("temperature", "top_k", "top_p")}
+        ours |= {name: name for name in ("temperature", "top_k", "top_p", "min_p")}
         found = {"temperature": 1.0, "top_k": 50}
     found |= {ours[name]: settings[name] for name in ours if settings.get(name) is not None}
     return found | ({"top_k": None} if found.get("top_k") == 0 else {})
