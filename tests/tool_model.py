@@ -28,7 +28,8 @@ _TEMPLATE = (
     "{% endif %}{{ m.content }}"
     "{% for call in m.tool_calls or [] %}{% set f = call.function %}CALL{% endfor %}"
     "<|im_end|>{% endfor %}"
-    r"{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{{ opening }}{% endif %}"
+    r"{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}"
+    r"{{ '<think>\n' if opens }}{{ '</think>\n\n' if closes }}{% endif %}"
 )
 
 

@@ -206,7 +206,7 @@ def test_keys_and_numbers_end(untuned):
         ({"type": "integer"}, int("7" * 20)),
         ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, None),
         ({"type": "string", "pattern": "^[0-9]{30}$"}, "7" * 30),
-        ({"type": "string", "pattern": "^ .{30}$"}, " " + "7" * 30),
+        ({"type": "string", "pattern": "^~ [7x]{30}$"}, "~ " + "7" * 30),
     ]:
         reply = llm.chat("a", 99, json_schema=schema, **sevens)
         assert reply.finish_reason == "stop" and expected in (None, reply.parsed)

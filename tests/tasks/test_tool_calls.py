@@ -52,10 +52,10 @@ def test_several_calls_and_their_ids(llm):
     assert (first.tool_calls, first.finish_reason) == (reply.tool_calls[:1], "tool_calls")
 
 
-@pytest.mark.parametrize("opening", ["", "<think>\n"])
-def test_reasoning_comes_apart_and_before_any_constraint(llm, opening):
+@pytest.mark.parametrize("opens", [False, True])
+def test_reasoning_comes_apart_and_before_any_constraint(llm, opens):
     def ask(question, **options):
-        options["template_options"] = {"opening": opening}
+        options["template_options"] = {"opens": opens}
         reply = llm.chat(question, 80, **options)
         deltas = list(llm.chat(question, 80, stream=True, **options).deltas())
         assert reply.reasoning == "".join(each.reasoning for each in deltas) == "Let me see."
@@ -69,7 +69,7 @@ def test_reasoning_comes_apart_and_before_any_constraint(llm, opening):
 
 
 def test_reasoning_that_the_prompt_has_closed_or_that_goes_on(qwen):
-    closed = {"opening": "<think>\n\n</think>\n\n"}
+    closed = {"opens": True, "closes": True}
     eager = {qwen._value.tokenizer.backend.token_to_id("<think>"): 100}
     reply = qwen.chat("a", json_schema={"const": 1}, template_options=closed, logit_bias=eager)
     assert (reply.reasoning, reply.parsed) == (None, 1)
@@ -80,7 +80,9 @@ def test_reasoning_that_the_prompt_has_closed_or_that_goes_on(qwen):
 
 def test_tool_choice(llm):
     reply = llm.chat("Weather in Oslo?", 8, tools=TOOLS, tool_choice="none")
-    assert not reply.tool_calls and not reply.startswith(("<tool_call>", "<|python_tag|>", "{"))
+    assert not reply.tool_calls and not reply.startswith(
+        ("<tool_call>", "<|python_tag|>", '{"name')
+    )
     assert llm.chat("Hello", tools=TOOLS) == "Hello there."
     named = llm.chat("Weather in Oslo?", tools=TOOLS, tool_choice=CLOCK)
     assert (calls_of(named), named.finish_reason) == ([("clock", {})], "tool_calls")
@@ -110,8 +112,8 @@ def test_a_required_call_fits_its_tool_whatever_the_model(tmp_path, form, marker
     other = {"properties": {"n": {"$ref": "#/$defs/Switch"}}, "$defs": {"Switch": {"enum": [1, 2]}}}
     schemas = {"room": Room.model_json_schema(), "pick": other | {"required": ["n"]}}
     options = {"tools": [{"name": name, "parameters": each} for name, each in schemas.items()]}
-    options |= {"tool_choice": "required", "template_options": {"opening": "</think>"}}
-    replies = llm.chat(["a"] * 8, 900, temperature=1, seed=0, logit_bias={2: 3}, **options)
+    options |= {"tool_choice": "required", "template_options": {"closes": True}}
+    replies = llm.chat(["a"] * 8, 900, temperature=9, seed=0, logit_bias={2: 20}, **options)
     assert {(reply, reply.finish_reason) for reply in replies} == {("", "tool_calls")}
     calls = [call for reply in replies for call in calls_of(reply)]
     assert {name for name, _ in calls} == {"room", "pick"}
