@@ -54,7 +54,8 @@ class Use(NamedTuple):
     keywords: str = ""  # the options that concern it
 
 
-SAMPLING = "max_new_tokens temperature top_k top_p repetition_penalty seed"
+_PENALTIES = "repetition_penalty presence_penalty frequency_penalty logit_bias"
+SAMPLING = f"max_new_tokens temperature top_k top_p min_p {_PENALTIES} seed"
 USES: dict[type, Use] = {
     TextClassifier: Use(_labels, {"label": None, "probabilities": {}}, "threshold unknown"),
     Translator: Use(_translations, {"translation": ""}, "beam_size max_new_tokens"),
