@@ -6,6 +6,7 @@ from safetensors.numpy import load_file, save_file
 import transformer
 from fwmatrix.testing import assert_close
 from transformer import TextGenerator, Translator
+from transformer.text.detokenizer import Detokenizer
 
 PROMPTS = ["the cat sat\non a good film", "Café 猫", "a"]
 SOURCES = [*PROMPTS, "dog film " * 90]
@@ -139,8 +140,8 @@ def test_streamed_pieces_keep_their_spaces(publish, recorded):
     tokenizer = TextGenerator.from_pretrained(folder)._value.tokenizer
     ids = recorded(lambda: peer.tokenizer.encode("the 猫 sat  on</s> a", add_special_tokens=False))
     text = recorded(lambda: peer.tokenizer.decode(ids, skip_special_tokens=True))
-    assert "".join(tokenizer.decode_as_they_come(ids, runs_on=False)) == text
-    chunks = list(tokenizer.decode_as_they_come(ids))
+    assert "".join(map(Detokenizer(tokenizer, runs_on=False).take, ids)) == text
+    chunks = list(map(Detokenizer(tokenizer).take, ids))
     assert ("".join(chunks), "猫" in chunks) == (f" {text}", True)
 
 
