@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from transformer import Translator
-from transformer.tasks.reply_stream import Delta, ReplyStream
+from transformer import Delta, ReplyStream, Translator
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

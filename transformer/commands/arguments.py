@@ -9,13 +9,14 @@ from transformer.core import Json
 from transformer.tasks.answers import SAMPLING
 from transformer.text.terminal import spelled_out
 
-from . import embedding, inference, inspection, prompt, serving, training
+from . import embedding, export, inference, inspection, prompt, serving, training
 from .flags import FLAGS, LABELLED, LOADING, PAIRS, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
 _FITTING += " num_layers d_model n_heads"
 _NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding sheet fmt"
 _ANSWERS = f"json threshold unknown beam_size {SAMPLING} {LOADING} query {TEXTS}"
+_SERVING = "host port precision api_key max_requests max_new_tokens cache_bytes"
 # Each one's function, its operands, with ? after one that may be left out and + after one that
 # may be repeated, and its flags.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
@@ -26,7 +27,8 @@ COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision encoding"),
     "embed": (embedding.embed, "model file?", f"prompt {LOADING} {TEXTS}"),
     "search": (embedding.search, "model file query", f"top rerank {LOADING} {TEXTS}"),
-    "serve": (serving.serve, "models+", "host port precision api_key max_requests max_new_tokens"),
+    "serve": (serving.serve, "models+", _SERVING),
+    "export": (export.export, "model", "adapter base"),
     "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
@@ -64,6 +66,9 @@ def parse(arguments: Sequence[str] | None) -> tuple[Callable[..., None], Json]:
         job.add_argument("--from", dest="start", metavar="MODEL", help="a model to go on from")
     parsers = {name: _add(commands, name, *row) for name, row in COMMANDS.items()}
     parsers["embed"].add_argument("-o", "--output", required=True, help="a .npy or .csv file")
+    parsers["export"].add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="the folder to write"
+    )
     options, rest = parser.parse_known_args(arguments)
     # argparse settles an optional operand at the first flag, as in: predict MODEL --json FILE
     if len(rest) == 1 and getattr(options, "file", "") is None and not rest[0].startswith("--"):

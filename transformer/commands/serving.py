@@ -10,9 +10,10 @@ from typing import Any
 from transformer import serving
 from transformer.core import require
 from transformer.tasks.answers import USES
+from transformer.tasks.generator import TextGenerator
 from transformer.text.terminal import spelled_out
 
-from .flags import LOADING, taken
+from .flags import LOADING, refuse, taken
 from .loading import open_task
 
 
@@ -27,9 +28,13 @@ def serve(models: list[str], host: str = "127.0.0.1", port: int = 8000, **option
         if (name := id_of(model)) in named:
             raise ValueError(f"{named[name]} and {model} would both have the id {name}; rename one")
         named[name] = model
-    loading = taken(options, LOADING)
+    loading, cache = taken(options, LOADING), taken(options, "cache_bytes")
     with bound(host, port, options.get("api_key")) as listener:
         tasks = {name: open_task(model, loading.copy(), *USES) for name, model in named.items()}
+        generators = [task for task in tasks.values() if isinstance(task, TextGenerator)]
+        refuse({} if generators else cache, "is for a generator, and there is none")
+        for generator in generators:
+            generator.set_params(**cache)
         server = server_of(serving.app(tasks, **options))
         logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
         logging.getLogger(serving.__name__).setLevel(logging.INFO)

@@ -1,12 +1,13 @@
 """How OpenAI's two routes for a generator differ: what they ask, and how a choice is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import ClassVar, Generic, TypeVar
 
 from transformer.core import Json, given
 from transformer.tasks.generator import TextGenerator
-from transformer.tasks.replies import Delta, Reply, ReplyStream
+from transformer.tasks.replies import Logprob, Reply
+from transformer.tasks.reply_stream import ReplyStream
 
 from .bodies import ChatBody, CompletionBody, GenerationBody
 
@@ -71,11 +72,11 @@ class ChatChoice(Choice[ChatBody]):
             role, called = {}, called + len(calls)
         yield self._written(None, stream.reply.finish_reason, delta=role)
 
-    def _logprobs(self, entries: list[Json] | None) -> Json | None:
+    def _logprobs(self, entries: list[Logprob] | None) -> Json | None:
         return {"content": entries, "refusal": None} if self.body.logprobs else None
 
 
-def _beside_content(reasoning: str | None, calls: list[Json]) -> Json:
+def _beside_content(reasoning: str | None, calls: Sequence[object]) -> Json:
     """Clients read reasoning under one name or the other."""
     fields = {"reasoning_content": reasoning, "reasoning": reasoning, "tool_calls": calls}
     return {name: value for name, value in fields.items() if value}
@@ -105,7 +106,7 @@ class TextChoice(Choice[CompletionBody]):
             yield self._written(self._logprobs(delta.logprobs), None, text=delta.content)
         yield self._written(None, stream.reply.finish_reason, text="")
 
-    def _logprobs(self, entries: list[Json]) -> Json | None:
+    def _logprobs(self, entries: list[Logprob]) -> Json | None:
         """Of the next tokens, in this route's older form."""
         if self.body.logprobs is None:
             return None

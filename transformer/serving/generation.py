@@ -9,13 +9,15 @@ from typing import Any
 
 from transformer.core import Json, given
 from transformer.tasks.generator import TextGenerator
-from transformer.tasks.replies import Reply, ReplyStream
+from transformer.tasks.reply_stream import ReplyStream
 
 from .bodies import GenerationBody, Sampling
 from .errors import check_length
 from .exchange import Exchange, event
 from .forms import Choice
 from .workers import Workers
+
+Streams = dict[Choice[Any], ReplyStream]
 
 
 class Generation:
@@ -49,7 +51,7 @@ class Generation:
         return choice.open(self._llm, self._most, _options(choice.body, choice.index))
 
     async def _send_whole(
-        self, exchange: Exchange, body: GenerationBody, head: Json, streams: "Streams"
+        self, exchange: Exchange, body: GenerationBody, head: Json, streams: Streams
     ) -> None:
         def read(choice: Choice[Any], stream: ReplyStream) -> Json:
             for _ in stream.deltas():  # unlike the text's pieces, these do not raise at cut JSON
@@ -61,7 +63,7 @@ class Generation:
         await exchange.send_json(head | {"choices": choices, "usage": usage})
 
     async def _send_parts(
-        self, exchange: Exchange, body: GenerationBody, head: Json, streams: "Streams"
+        self, exchange: Exchange, body: GenerationBody, head: Json, streams: Streams
     ) -> None:
         loop, ready, has_news = asyncio.get_running_loop(), bytearray(), asyncio.Event()
         head = head | ({"usage": None} if body.stream_options.include_usage else {})
@@ -88,9 +90,6 @@ class Generation:
             reading.cancel()
         usage = event(head | {"choices": [], "usage": _usage(exchange, body, streams)})
         await exchange.send_events(usage * body.stream_options.include_usage, are_last=True)
-
-
-Streams = dict[Choice[Any], ReplyStream]
 
 
 def _options(body: GenerationBody, index: int) -> Json:

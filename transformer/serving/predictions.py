@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from transformer.core import Json
+from transformer.layers import unit_rows
 from transformer.tasks.answers import answers, use_of, without_blanks
 from transformer.tasks.cross_encoder import CrossEncoder
-from transformer.tasks.sentence_encoder import SentenceEncoder, unit_rows
+from transformer.tasks.sentence_encoder import SentenceEncoder
 
 from .bodies import Body, EmbeddingBody, PredictBody, RerankBody
 from .errors import Refusal, check_length
