@@ -38,7 +38,11 @@ def jobs() -> list[Job]:
         texts = draw.sample(SENTENCES, 1 + number % 4)
         body = {"model": SMOLLM, "max_tokens": draw.randint(6, 20), "stream": number % 2 == 1}
         talk = [{"role": "user", "content": ". ".join(texts)}]
-        later = [*talk, {"role": "assistant", "content": "I see."}, {"role": "user", "content": "?"}]
+        later = [
+            *talk,
+            {"role": "assistant", "content": "Oh."},
+            {"role": "user", "content": "?"},
+        ]
         found += [
             (CHAT, body | style | {"messages": talk}),
             (CHAT, body | style | {"messages": later, "stream": not body["stream"]}),

@@ -62,8 +62,8 @@ def serving(application):
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:
-            with Client(base_url=url_of(listener), timeout=60, trust_env=False, verify=False) as own:
-                yield own
+            with Client(base_url=url_of(listener), timeout=60, trust_env=False) as client:
+                yield client
         finally:
             server.should_exit = True
             thread.join()

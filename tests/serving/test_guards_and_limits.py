@@ -11,7 +11,8 @@ import pytest
 from tool_model import CITY, TOOLS, user
 
 import transformer
-from transformer.serving import bodies, exchange
+from transformer.serving import exchange
+from transformer.serving.routes import BODIES
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 VALID = {
@@ -41,7 +42,7 @@ def test_the_models_and_their_routes(client, tasks):
                 message = client.refusal(400, route, **body | {"model": model["id"]})
                 assert model["routes"][0] in message
         assert client.get(route).status_code == 405
-    assert [status(client, route) for route in ("/health", "/v1/models/x", "/v2")] == [200, 404, 404]
+    assert [status(client, path) for path in ("/health", "/v1/models/x", "/v2")] == [200, 404, 404]
 
 
 def test_only_a_local_host_is_served_without_a_key(client):
@@ -248,8 +249,7 @@ def test_no_value_in_any_place_gives_a_500_or_reaches_the_log(client, caplog):
     named = {"type": "function", "function": {"name": "weather"}}
     cases = [(CHAT, {"messages": talk, "tools": TOOLS, "tool_choice": named})]
     cases += [(CHAT, {"response_format": form, "chat_template_kwargs": {"opening": "a"}})]
-    for route, kind in zip(VALID, ["Chat", "Completion", "Embedding", "Rerank", "Predict"]):  # noqa: B905
-        cases += [(route, dict.fromkeys(getattr(bodies, f"{kind}Body").model_fields) | VALID[route])]
+    cases += [(route, dict.fromkeys(BODIES[route].model_fields) | VALID[route]) for route in VALID]
     draw, seen = random.Random(0), set()
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", UserWarning)

@@ -27,7 +27,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It fails the test if a script fails, a text becomes HTML, or anything comes from elsewhere."""
+    """The test fails if a script does, a text becomes HTML, or anything comes from elsewhere."""
     with browser.new_page() as page:
         urls, errors = [], []
         page.on("request", lambda request: urls.append(request.url))

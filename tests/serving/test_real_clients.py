@@ -67,7 +67,10 @@ def test_a_tool_is_called_and_its_result_is_read(sdk, is_streamed):
     talk = [user("Weather in Oslo?")]
     (call,) = (choice := ask()).message.tool_calls
     assert choice.finish_reason == "tool_calls" and not choice.message.content
-    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
+    assert (call.function.name, json.loads(call.function.arguments)) == (
+        "weather",
+        {"city": "Oslo"},
+    )
     talk += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "rain"}]
     assert ask().message.content == "It rains."
 
@@ -85,7 +88,9 @@ def test_completions_embeddings_and_errors(sdk, settings, tasks):
     assert sdk.completions.create(**asked).choices[0].text == expected
     # Its types have no place for base64, or for a part of a text that is not yet finished.
     lax = openai.OpenAI(**settings)
-    assert "".join(c.choices[0].text for c in lax.completions.create(**asked, stream=True)) == expected
+    assert (
+        "".join(c.choices[0].text for c in lax.completions.create(**asked, stream=True)) == expected
+    )
     for own, options in [(lax, {}), (sdk, {"encoding_format": "float"})]:
         data = own.embeddings.create(model="encoder", input=["cat", "dog"], **options).data
         assert [each.embedding for each in data] == tasks["encoder"].encode(["cat", "dog"]).tolist()

@@ -68,7 +68,7 @@ def test_another_address_needs_a_key(refused, tool_checkpoint, monkeypatch, host
     assert "as far as a socket" in refused(tool_checkpoint, "--host", host)
 
 
-def test_mistakes_are_told_before_it_listens(refused, tasks, tool_checkpoint, tmp_path, monkeypatch):
+def test_mistakes_are_told_at_the_start(refused, tasks, tool_checkpoint, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port}: " in refused(tool_checkpoint, "--port", port)

@@ -38,7 +38,7 @@ def serve(models: list[str], host: str = "127.0.0.1", port: int = 8000, **option
         server = server_of(serving.app(tasks, **options))
         logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
         logging.getLogger(serving.__name__).setLevel(logging.INFO)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a stop that was asked for is no fault
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that its status is 0
         listener.listen()
         print(f"serving {spelled_out(', '.join(tasks))} at {url_of(listener)}", file=sys.stderr)
         server.run([listener])

@@ -43,7 +43,7 @@ class Exchange:
         self._watcher: asyncio.Task[None] | None = None
 
     async def run(self, name: str, handler: "Handler") -> None:
-        """Whatever the handler raises becomes the response. It is cancelled if the client leaves."""
+        """What the handler raises becomes the response. It is cancelled if the client leaves."""
         start = time.perf_counter()
         self._work = asyncio.create_task(handler(self))
         try:

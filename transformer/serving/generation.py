@@ -1,10 +1,8 @@
 """The routes of a generator. Each choice is read in a thread, and the engine batches them all."""
 
 import asyncio
-import copy
 import secrets
 import time
-from collections.abc import Callable
 from typing import Any
 
 from transformer.core import Json, given

@@ -39,7 +39,9 @@ class Embeddings:
             else:
                 embeddings += vectors.tolist()
             tokens += count
-        data = [{"object": "embedding", "index": i, "embedding": e} for i, e in enumerate(embeddings)]
+        data = [
+            {"object": "embedding", "index": i, "embedding": e} for i, e in enumerate(embeddings)
+        ]
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         exchange.notes |= {"texts": len(data), "prompt_tokens": tokens}
         await exchange.send_json(
