@@ -89,7 +89,7 @@ def test_a_stream_adds_up_to_the_whole(client, text):
         assert reasons == [None] * len(parts[1:]) + [choice["finish_reason"]]
 
 
-def test_the_options_of_tools_and_templates(client, tasks):
+def test_the_options_of_tools_and_templates(client):
     def message(text, **body):
         return chat(client, text, **body)["choices"][0]["message"]
 
@@ -98,7 +98,8 @@ def test_the_options_of_tools_and_templates(client, tasks):
     assert call["function"]["name"] == "clock"
     assert "tool_calls" not in message("Both?", tools=TOOLS, tool_choice="none", max_tokens=9)
     assert len(message("Both?", tools=TOOLS, parallel_tool_calls=False)["tool_calls"]) == 1
-    assert message("Hello", chat_template_kwargs={"opening": "Hello"})["content"] == " there."
+    plain, opened = (chat(client, "Hello", chat_template_kwargs={"opening": o}) for o in ("", "H"))
+    assert opened["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"] + 1
     begun = [user("Hello"), {"role": "assistant", "content": "Hello"}]
     found = client.answer(CHAT, model="own/chat", messages=begun, continue_final_message=True)
     assert found["choices"][0]["message"]["content"] == " there."
@@ -153,7 +154,7 @@ def test_a_reply_does_not_depend_on_who_else_is_served(client):
         assert list(pool.map(reply, range(12))) == list(map(reply, range(12)))
 
 
-def test_an_error_within_a_stream_is_its_last_event(client, tasks, monkeypatch):
+def test_an_error_within_a_stream_is_its_last_event(client, monkeypatch):
     def fail(*_):
         raise ValueError("no more")
 

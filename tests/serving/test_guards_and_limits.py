@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import logging
 import random
@@ -11,7 +12,7 @@ import pytest
 from tool_model import CITY, TOOLS, user
 
 import transformer
-from transformer.serving import exchange
+from transformer.serving import bodies, exchange
 from transformer.serving.routes import BODIES
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
@@ -176,6 +177,8 @@ def test_threads_neither_cap_the_batch_nor_starve_other_routes(serve, steps, end
         (CHAT, {"top_logprobs": 1}, "needs logprobs"),
         (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         (CHAT, {"logit_bias": {"99999": 1}}, "logit_bias"),
+        (CHAT, {"logit_bias": dict.fromkeys(range(1025), 1)}, "at most 1024"),
+        (COMPLETIONS, {"prompt": "a" * 1_000_001}, "at most 1000000"),
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": "a"}}])]}, "text"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "together"),
@@ -270,6 +273,24 @@ def test_no_value_in_any_place_gives_a_500_or_reaches_the_log(client, caplog):
     assert seen == {200, 400, 404} and not [w for w in warned if w.category is UserWarning]
     assert "secret" not in caplog.text.lower()
     assert "/v1/embeddings 200 model=encoder texts=1 prompt_tokens=3 seconds=" in caplog.text
+
+
+def test_a_body_is_freed_without_a_collection(client, endless, until):
+    def count():
+        return sum(issubclass(type(each), bodies.Body) for each in gc.get_objects(0))
+
+    gc.collect(0)
+    gc.disable()
+    try:
+        client.refusal(400, CHAT, **VALID[CHAT] | {"messages": [{}]})
+        client.refusal(400, "/v1/predict", model="translator", input="猫")
+        for stream in (False, True):
+            assert client.post(CHAT, json=VALID[CHAT] | {"stream": stream}).status_code == 200
+            with client.begin(COMPLETIONS, json.dumps(endless | {"stream": stream})):
+                until(count)
+        until(lambda: not count())
+    finally:
+        gc.enable()
 
 
 def test_a_fault_of_ours_is_logged_without_its_message(client, monkeypatch, caplog):

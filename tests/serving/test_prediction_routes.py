@@ -35,8 +35,8 @@ def test_embeddings_are_the_encoders_own(client, tasks):
 def test_dimensions(client):
     whole = np.array(vectors(client, TEXTS[:3]))
     assert vectors(client, TEXTS[:3], dimensions=whole.shape[1]) == whole.tolist()
-    first = whole[:, :5] / np.linalg.norm(whole[:, :5], axis=1, keepdims=True)
-    np.testing.assert_allclose(vectors(client, TEXTS[:3], dimensions=5), first, atol=1e-6)
+    first = whole[:, :3] / np.linalg.norm(whole[:, :3], axis=1, keepdims=True)
+    np.testing.assert_allclose(vectors(client, TEXTS[:3], dimensions=3), first, atol=1e-6)
     too_many = {"model": "encoder", "input": "a", "dimensions": whole.shape[1] + 1}
     assert "LangChain" in client.refusal(400, EMBEDDINGS, **too_many)
 

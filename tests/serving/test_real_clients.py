@@ -9,6 +9,7 @@ from tool_model import TOOLS, user
 from transformer.serving import bodies
 
 openai = pytest.importorskip("openai")
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's route for completions
 MODEL = "own/chat"
 
 

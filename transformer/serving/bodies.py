@@ -11,7 +11,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    JsonValue,
     ValidationError,
     model_validator,
 )
@@ -21,10 +20,18 @@ from .errors import Refusal
 
 MOST_TEXTS, LONGEST_TEXT = 2048, 100_000  # in a request; and the characters in one of them
 MOST_CHOICES = 32  # `n` times the prompts
+MOST_BIASES = 1024
 
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def _few(biases: object) -> object:
+    """Pydantic would check a dict's length only after it had made an error for each item."""
+    if isinstance(biases, dict) and len(biases) > MOST_BIASES:
+        raise ValueError(f"it may have at most {MOST_BIASES} tokens")
+    return biases
 
 
 def _not_token_ids(value: object) -> object:
@@ -38,8 +45,9 @@ def _not_token_ids(value: object) -> object:
 
 Item = TypeVar("Item")
 Some = Annotated[list[Item], Field(fail_fast=True)]  # or a million items would each get an error
-Object = dict[str, JsonValue]
+Object = dict[str, object]
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Prompt = Annotated[str, Field(max_length=1_000_000)]  # more would take seconds to tokenize
 Texts = Annotated[
     Some[Text], Field(min_length=1, max_length=MOST_TEXTS), BeforeValidator(_not_token_ids)
 ]
@@ -49,7 +57,7 @@ Penalty = Annotated[float, Field(ge=-2, le=2)]
 Likeliest = Annotated[int, Field(ge=0, le=20)]
 Stop = Annotated[str, Field(max_length=1000)]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
-Bias = Annotated[dict[TokenId, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=1024)]
+Bias = Annotated[dict[TokenId, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_few)]
 
 
 class Fields(BaseModel):
@@ -175,7 +183,7 @@ class ChatBody(GenerationBody):
     messages: Annotated[Some[Object], Field(min_length=1)]
     max_completion_tokens: Count | None = None
     tools: Annotated[Some[Object], Field(max_length=128)] | None = None
-    tool_choice: JsonValue = None
+    tool_choice: object = None
     parallel_tool_calls: bool | None = None
     logprobs: bool = False
     top_logprobs: Likeliest = 0
@@ -198,7 +206,7 @@ class ChatBody(GenerationBody):
 
 
 class CompletionBody(GenerationBody):
-    prompt: Annotated[Some[str], Field(min_length=1), BeforeValidator(_not_token_ids)]
+    prompt: Annotated[Some[Prompt], Field(min_length=1), BeforeValidator(_not_token_ids)]
     logprobs: Likeliest | None = None
     echo: bool = False
     best_of: Count = 1

@@ -45,9 +45,8 @@ class Exchange:
     async def run(self, name: str, handler: "Handler") -> None:
         """What the handler raises becomes the response. It is cancelled if the client leaves."""
         start = time.perf_counter()
-        self._work = asyncio.create_task(handler(self))
         try:
-            await self._work
+            await asyncio.create_task(handler(self))  # a task of its own, which can be cancelled
         except ClientDisconnect:
             self._status = CLIENT_LEFT
         except asyncio.CancelledError:
@@ -56,10 +55,10 @@ class Exchange:
             self._status = CLIENT_LEFT
         except Exception as error:
             await self._refuse(error)
+            _clear_frames(error)
         finally:
             if self._watcher:
                 self._watcher.cancel()
-            del self._work  # whose error refers to this, and would keep the body until a collection
         notes = "".join(f" {key}={value}" for key, value in self.notes.items())
         LOG.info("%s %d%s seconds=%.3f", name, self._status, notes, time.perf_counter() - start)
 
@@ -70,7 +69,7 @@ class Exchange:
         except asyncio.TimeoutError:
             message = f"the body did not arrive within {BODY_SECONDS:g} seconds"
             raise Refusal(408, message, headers={"connection": "close"}) from None
-        self._watcher = asyncio.create_task(self._watch(self._work))
+        self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return body
 
     async def send(self, response: Response) -> None:
@@ -108,10 +107,11 @@ class Exchange:
                 return body
         raise Refusal(413, f"a body may have at most {BODY_BYTES:,} bytes")
 
-    async def _watch(self, work: asyncio.Task[None]) -> None:
+    async def _watch(self, work: asyncio.Task[None] | None) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
         self._has_left = True
+        assert work is not None
         work.cancel()
 
     async def _refuse(self, error: Exception) -> None:
@@ -124,6 +124,14 @@ class Exchange:
         else:
             await self.send_json(refusal.to_json(), refusal.status, refusal.headers)
         self._status = refusal.status
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """A frame that awaited a failed future is in a cycle with its error, and would keep the body
+    until a full collection."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 Handler = Callable[[Exchange], Coroutine[None, None, None]]
