@@ -48,9 +48,9 @@ def check_random_traffic(model, vocabulary, seed, events):
     draw, engine = random.Random(seed), Engine(model, cache_bytes=BUDGET << 4, most_rows=6)
     texts, live, ended = [[]], [], []
 
-    def request(prompt, limit, seed):
-        sampler = Sampler(temperature=seed % 3, presence_penalty=0.3, seed=seed)
-        return Request(prompt, limit, sampler=sampler, logprobs=2)
+    def request(prompt, limit, seed, speculate=True):
+        sampler = Sampler(temperature=seed % 3 / 4, presence_penalty=seed % 2, seed=seed)
+        return Request(prompt, limit, sampler=sampler, logprobs=2, speculate=speculate)
 
     for _ in range(events):
         if not live or draw.random() < 0.5:
@@ -71,7 +71,7 @@ def check_random_traffic(model, vocabulary, seed, events):
             texts.append(work[0] + chosen.tokens)
     for work, done, tokens in ended + live:
         list(tokens)
-        alone = served(Engine(model), request(*work))
+        alone = served(Engine(model), request(*work, speculate=False))
         assert done.written == alone[: len(done.written)]
         assert len(done.written) == len(alone) or done.finish_reason == "cancelled"
     assert any(done.cached_tokens for _, done, _ in ended + live)
@@ -262,3 +262,34 @@ def test_log_probabilities_are_the_model_s_own():
     assert (token.id, token.log_prob) == (7, pytest.approx(expected[7], abs=1e-5))
     best = sorted(range(VOCABULARY), key=expected.__getitem__, reverse=True)[:3]
     assert token.likeliest == [(i, pytest.approx(expected[i], abs=1e-5)) for i in best]
+
+
+@pytest.mark.parametrize("window", [400, 24])
+def test_a_text_that_repeats_takes_fewer_steps_for_the_same_tokens(steps, window):
+    model = language_model(window=window)
+    plain = served(Engine(model), Request([1, 2], 200, logprobs=1))  # which falls into a loop
+    steps.clear()
+    assert served(Engine(model), Request([1, 2], 200, logprobs=1, speculate=True)) == plain
+    assert len(steps) < 120
+
+
+def test_forced_tokens_are_taken_in_one_step(steps):
+    class Spelling:
+        def __init__(self, tokens):
+            self.left = tokens
+
+        def bias(self):
+            return Matrix.identity(VOCABULARY)[self.left[0]].log()
+
+        def take(self, token):
+            self.left = self.left[1:]
+
+        def forced(self):
+            return self.left
+
+    engine = Engine(language_model(), cache_bytes=BUDGET)
+    request = Request([1], 99, 0, constraint=Spelling([9, 8, 7, 6, 5, 0]), speculate=True)
+    assert engine.complete([request]) == [[9, 8, 7, 6, 5]] and len(steps) == 2
+    again = Request([1, 9, 8, 7, 6, 5, 3], 1, logprobs=0)
+    alone = Request([1, 9, 8, 7, 6, 5, 3], 1, logprobs=0)
+    assert served(engine, again) == served(Engine(engine.model), alone) and again.cached_tokens >= 5

@@ -1,5 +1,6 @@
 """One batch for many requests, which join and leave it at any step."""
 
+import sys
 import threading
 from bisect import bisect_left
 from collections import deque
@@ -18,6 +19,7 @@ MOST_ROWS = 32  # in a batch, by default
 MOST_TOKENS = 32_768  # in the rows of a batch, past which no other joins it
 CHUNK, CHUNK_ALONE = 128, 512  # tokens of prompts in a step: while replies wait on it, or none do
 WORTH_WAITING = 32  # tokens that a prompt shares with one that is being read
+ROW_COST = 0.25  # the time that a further row adds to a step, as a share of a step for one
 
 
 class Reader(Protocol):
@@ -27,8 +29,12 @@ class Reader(Protocol):
     window: int | None  # the most tokens in a row
     cache_breaks: Sequence[int]  # lengths past which a row's keys are no longer valid, in order
 
+    @property
+    def takes_guesses(self) -> bool: ...
+
     def logits(self, rows: list[Row], counts: list[int]) -> Matrix | None:
-        """Reads that many more of each row, and gives logits for those that it has read whole."""
+        """Reads that many more of each row. For those that it has then read whole, it gives the
+        logits of what follows the last token, and each guess."""
 
 
 class Decodable(Protocol):
@@ -138,6 +144,8 @@ class Engine:
             return
         rows = [row for request in plan for row in request.rows]
         counts = [count for request, count in plan.items() for _ in request.rows]
+        if self._reader.takes_guesses:
+            self._guess(plan, sum(counts))
         try:
             logits = self._reader.logits(rows, counts)
         except Exception as error:
@@ -148,12 +156,28 @@ class Engine:
                 self._advance(plan, logits)
         self._retire()
 
+    def _guess(self, plan: dict[Search, int], tokens: int) -> None:
+        """A guess pays if its chance times the time of a token is above the time of its row. In a
+        step of n tokens, that is (1 - c + c n) / n against c, so a full batch seldom guesses."""
+        least_chance = ROW_COST * tokens / (1 - ROW_COST + ROW_COST * tokens)
+        for request, count in plan.items():
+            try:
+                guesses = request.guesses(least_chance) if count == _unread(request) else []
+            except Exception as error:
+                request.cancel(error)
+                continue
+            if guesses:
+                row = request.rows[0]
+                ends = [*self._reader.cache_breaks[row.phase :], self._reader.window or sys.maxsize]
+                row.guesses = guesses[: min(ends) - len(row.tokens)]
+
     def _advance(self, requests: Iterable[Search], logits: Matrix) -> None:
         done = 0
         for request in requests:
             if _unread(request):
                 continue
-            own = logits[done : (done := done + len(request.rows))]
+            row = request.rows[0]
+            own = logits[done : (done := done + len(request.rows) + len(row.guesses))]
             try:
                 if request.finish_reason is None:
                     request.advance(own)
@@ -161,6 +185,8 @@ class Engine:
                 request.cancel(error)
                 if not isinstance(error, Exception):
                     raise
+            if row.guesses:
+                row.keep_right_guesses()
 
     def _retire(self) -> None:
         for request in [request for request in self._running if request.finish_reason]:

@@ -53,9 +53,8 @@ class PrefixCache:
         donor = max(shares, key=shares.__getitem__)
         if donor in self._sizes and (donor.read - shared) * COPIES_FOR_A_READ <= shared:
             self._drop(donor)  # as in a conversation's next turn
-            for cache in donor.caches:
-                cache.truncate(shared)
-            row.caches, row.read = donor.caches, shared
+            row.caches = donor.caches
+            row.truncate(shared)
         else:
             row.caches, row.read = [cache.copy(shared) for cache in donor.caches], shared
 

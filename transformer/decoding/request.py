@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from fwmatrix import Matrix, nn
 
+from .guesses import MOST_GUESSES, Guesser
 from .rows import Row, Source
 from .rules import Rules
 from .sampler import Sampler
@@ -28,6 +29,9 @@ class Constraint(Protocol):
         """0 for each id that may, and -inf for the others; or None if all may."""
 
     def take(self, token: int) -> None: ...
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, as far as it knows."""
 
 
 class Search:
@@ -62,8 +66,13 @@ class Search:
                     f"{vocab_size - 1}"
                 )
 
+    def guesses(self, least_chance: float) -> list[int]:
+        """Tokens that may follow its one row, each with at least that chance."""
+        return []
+
     def advance(self, logits: Matrix) -> None:
-        """From (rows, vocabulary), which it may change: add a token to each row, or finish."""
+        """Adds a token to each row, or finishes. It may change the logits, which are for what
+        follows each row, and then each guess."""
         raise NotImplementedError
 
     def cancel(self, error: BaseException | None = None) -> None:
@@ -76,6 +85,8 @@ class Request(Search):
 
     With `logprobs`, each token has its log-probability, and those of that many of the likeliest.
     `is_last` is told each token but an end token, and says whether the reply stops with it.
+    With `speculate`, it takes several tokens in a step where it has guessed them. Each is still
+    drawn in turn from its own logits, so the tokens are the same.
     """
 
     def __init__(
@@ -89,12 +100,14 @@ class Request(Search):
         choices: int | None = None,
         logprobs: int | None = None,
         is_last: Callable[[int], bool] | None = None,
+        speculate: bool = False,
         rules: Rules | None = None,
         source: Sequence[int] | None = None,
     ) -> None:
         super().__init__(prompt, limit, ends, rules, source)
         self._sampler, self._constraint, self._choices = sampler or Sampler(), constraint, choices
         self._logprobs, self._is_last = logprobs, is_last
+        self._guesser = Guesser(prompt) if speculate else None
         self.written: list[Token] = []  # `tokens`, with their log-probabilities
         self.end_token: int | None = None
 
@@ -102,7 +115,21 @@ class Request(Search):
         super().start(vocab_size)
         self._sampler.start(self.rows[0].tokens, vocab_size)
 
+    def guesses(self, least_chance: float) -> list[int]:
+        if self._guesser is None:
+            return []
+        forced = self._constraint.forced() if self._constraint else []
+        most = min(MOST_GUESSES, self.limit - len(self.tokens) - 1)
+        return (forced or self._guesser.guesses(least_chance))[:most]
+
     def advance(self, logits: Matrix) -> None:
+        self._write(logits[:1])
+        for place, guess in enumerate(self.rows[0].guesses, 1):
+            if self.finish_reason or self.tokens[-1] != guess:
+                break
+            self._write(logits[place : place + 1])
+
+    def _write(self, logits: Matrix) -> None:
         if self._logprobs is None:
             token = Token(self._choose(logits), None, [])
         else:
@@ -118,6 +145,8 @@ class Request(Search):
         self.rows[0].tokens.append(token.id)
         self.tokens.append(token.id)
         self.written.append(token)
+        if self._guesser is not None:
+            self._guesser.take(token.id)
         if is_last or len(self.tokens) == self.limit:
             self.finish_reason = "stop" if is_last else "length"
 

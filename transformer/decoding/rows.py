@@ -29,6 +29,7 @@ class Row:
     phase: int = 0  # how many of the model's `cache_breaks` the text had passed by then
     state: Matrix | None = None  # an LSTM decoder's
     caches: list[nn.KeyValues] = field(default_factory=list)  # of each self-attention
+    guesses: Sequence[int] = ()  # which one step reads after the tokens, to check them
 
     @property
     def nbytes(self) -> int:
@@ -44,7 +45,17 @@ class Row:
         return Row(self.tokens.copy(), self.source, self.read, self.phase, self.state, caches)
 
     def forget(self) -> None:
-        self.read, self.state, self.caches = 0, None, []
+        self.read, self.state, self.caches, self.guesses = 0, None, [], ()
+
+    def keep_right_guesses(self) -> None:
+        """Those that have become tokens count as read. The last token never does."""
+        self.truncate(self.read + shared_length(self.guesses, self.tokens[self.read : -1]))
+        self.guesses = ()
+
+    def truncate(self, length: int) -> None:
+        self.read = length
+        for cache in self.caches:
+            cache.truncate(length)
 
     def shared_with(self, other: Row) -> int:
         """How many of that row's tokens this one's caches can stand for. Its last is left out,

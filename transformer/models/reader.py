@@ -7,7 +7,7 @@ from typing import Protocol, cast
 from fwmatrix import Matrix, nn
 from transformer.core import IdRows, warn
 from transformer.decoding import Row, Source
-from transformer.layers import KeyValueCache, counted
+from transformer.layers import KeyValueCache
 
 from .batch import TokenBatch
 from .tokens import TokenModel, padded_logits
@@ -32,10 +32,15 @@ class ModelReader:
         self.vocab_size, self.window, self.cache_breaks = vocab_size, window, cache_breaks
         self._model, self._uses_cache, self._is_tried = model, use_cache, False
 
+    @property
+    def takes_guesses(self) -> bool:
+        return self._uses_cache and self._is_tried
+
     def logits(self, rows: list[Row], counts: list[int]) -> Matrix | None:
         if self._uses_cache and not (self._is_tried or self._model._can_bypass_forward()):
             self._do_without(f"{type(self._model).__name__}'s forward is overridden")
-        x = self._model._read(rows, _following(rows, counts)) if self._uses_cache else None
+        new = _following(rows, counts)
+        x = self._model._read(rows, new) if self._uses_cache else None
         for row, count in zip(rows, counts, strict=True):
             row.read += count
         if self._uses_cache and not (self._is_tried or all(row.is_cached for row in rows)):
@@ -46,8 +51,9 @@ class ModelReader:
         if x is None or not self._uses_cache:
             return self._read_again([rows[i] for i in whole])
         if len(x) > len(whole):
-            ends = list(accumulate(counts))
-            x = x.take([ends[i] - 1 for i in whole], axis=0)
+            ends = list(accumulate(new.lengths))
+            spans = (range(ends[i] - len(rows[i].guesses) - 1, ends[i]) for i in whole)
+            x = x.take(list(chain.from_iterable(spans)), axis=0)
         logits: Matrix = self._model.projection.forward(x)
         return logits
 
@@ -71,9 +77,13 @@ class ModelReader:
 
 
 def _following(rows: list[Row], counts: list[int]) -> TokenBatch:
-    new = [row.tokens[row.read : row.read + count] for row, count in zip(rows, counts, strict=True)]
-    positions = counted(counts, [row.read for row in rows])
-    return TokenBatch(list(chain.from_iterable(new)), counts, positions)
+    ids, lengths, positions = list[int](), [], list[int]()
+    for row, count in zip(rows, counts, strict=True):
+        ids += row.tokens[row.read : row.read + count]
+        ids += row.guesses
+        lengths.append(length := count + len(row.guesses))
+        positions += range(row.read, row.read + length)
+    return TokenBatch(ids, lengths, positions)
 
 
 def own_caches(rows: list[Row], layers: int) -> list[KeyValueCache]:
