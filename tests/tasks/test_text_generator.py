@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import transformer
 from transformer import TextGenerator
 from transformer.commands import main
-from transformer.text.stops import until_stop
+from transformer.text.detokenizer import Detokenizer
+from transformer.text.stops import Stops
 from transformer.text.subwords import SubwordTokenizer
 
 LINE = "Un año, 二人, three 🦉 owls; and then the end.\n"
@@ -80,7 +81,8 @@ def test_a_last_space_begins_the_first_new_token():
 @example([2 + 0x43, 2 + 0xFF, 1])
 def test_stray_bytes_do_not_stop_a_stream(ids):
     tokenizer = SubwordTokenizer.of_characters("ab")
-    streamed, whole = "".join(tokenizer.decode_as_they_come(ids)), tokenizer.decode(ids)
+    text = Detokenizer(tokenizer)
+    streamed, whole = "".join(map(text.take, ids)) + text.end(), tokenizer.decode(ids)
     assert re.sub("[^ab]", "", streamed) == re.sub("[^ab]", "", whole)
     assert streamed == whole or "\ufffd" in whole
 
@@ -101,7 +103,9 @@ def test_stopping_does_not_depend_on_the_chunks(chunks, stops):
     for end in range(len(text), 0, -1):
         if sizes := [len(stop) for stop in stops if text[:end].endswith(stop)]:
             expected = text[: end - max(sizes)]
-    assert "".join(until_stop(chunks, stops)) == expected
+    reader = Stops(stops)
+    passed = "".join(reader.take(chunk) for chunk in chunks if not reader.is_met)
+    assert passed + reader.held == expected
 
 
 def test_seeds(generator):
