@@ -42,6 +42,9 @@ class FirstToken:
     def take(self, token: int) -> None:
         self._allowed = None
 
+    def forced(self) -> list[int]:
+        return []
+
 
 class Vocabulary:
     """The first `size` ids of a tokenizer, as llguidance reads them."""
@@ -95,6 +98,9 @@ class Grammar:
         self._matcher.consume_token(token)
         self._check()
         self._tail = (self._tail + self._vocabulary.tokens.decode_bytes([token]))[-_TAIL:]
+
+    def forced(self) -> list[int]:
+        return self._matcher.compute_ff_tokens()
 
     def _is_in_text(self, allowed: Matrix) -> bool:
         """A letter can follow the digits of a string or of reasoning, but not those of a number."""

@@ -17,7 +17,6 @@ from .fitted import Fitted
 
 LONGEST = 4096  # subwords in a sentence; time grows as their square
 LONGEST_SUBWORD = 100  # in characters
-ROWS_AT_ONCE = 256  # of beams, in decoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +32,6 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
     def __post_init__(self) -> None:
         if not self.source and self.tokenizer.size + 2 != self.model.tgt_vocab_size:
             raise ValueError("its tokenizer does not fit its model")
-
-    @property
-    def engine(self) -> Engine:
-        return Engine(self.model, most_rows=ROWS_AT_ONCE)
 
     @property
     def start_and_ends(self) -> tuple[int, list[int]]:
@@ -101,6 +96,7 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
 
     def write(
         self,
+        engine: Engine,
         sources: list[list[int]],
         most: int | None,
         beam_size: int,
@@ -118,7 +114,7 @@ class FittedTranslator(Fitted[Seq2Seq, SubwordTokenizer]):
         if no_repeat_ngram_size is not None:
             rules = replace(rules, no_repeat_ngram_size=no_repeat_ngram_size)
         search = partial(
-            self.model._generate, self.engine, start_id=start, end_id=ends, beam_size=beam_size,
+            self.model._generate, engine, start_id=start, end_id=ends, beam_size=beam_size,
             length_penalty=length_penalty, early_stopping=early_stopping,
             rules=None if rules == Rules() else rules,
         )  # fmt: skip

@@ -1,12 +1,11 @@
 """From a prompt to the text that follows it."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
 from transformer.core import FilePath, Json, as_rows, check_choice, check_sizes, given
-from transformer.decoding import CACHE_BYTES, Engine
+from transformer.decoding import CACHE_BYTES, MOST_ROWS
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import (
@@ -29,7 +28,8 @@ from .replies import Reply
 from .reply_forms import ReplyForm
 from .reply_options import ChatOptions, Options, Settings
 from .reply_stream import ReplyStream, whole_replies
-from .trainable import Defaults, TrainableTask
+from .trainable import Defaults
+from .writer import WritingTask
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,13 +43,12 @@ WINDOW = 128  # the default max_seq_len
 MOST_EPOCHS = 20  # within a time budget
 NEW_TOKENS = 200  # the default for generate and stream
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
-_MAKING_ENGINE = threading.Lock()
 
 Messages: TypeAlias = str | Sequence[Mapping[str, object]] | Mapping[str, object]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextGenerator(TrainableTask[FittedGenerator]):
+class TextGenerator(WritingTask[FittedGenerator]):
     """Learns to continue a text, with a language model over "characters" or "subwords".
 
     `max_seq_len` is the tokens in a training window, which for a new model is all that it sees.
@@ -63,11 +62,9 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     that a prompt which begins as one of them is read only from there on.
     """
 
-    _engine: Engine | None = field(default=None, init=False)
     _FITTED = FittedGenerator
     _MODEL_OPTIONS = "precision", "pretrained", "revision", "cache_bytes"
     _KIND = "unsupervised"
-    _CACHES = ("_engine",)
 
     tokens: str = "characters"
     vocab_size: int = 2000
@@ -176,6 +173,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             json_schema (dict | type): a schema or a Pydantic class, which the text is to fit.
             logprobs (int): record each token's log-probability, and this many of the likeliest.
             seed (int | Generator): the same seed gives the same text.
+            speculate (bool): if it is False, no tokens are guessed ahead. The text is the same.
         """
         return next(self._continuations([_as_string(prompt, "prompt")], max_new_tokens, options))
 
@@ -293,10 +291,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     def _stream(
         self, prompt: Prompt, limit: int, form: ReplyForm, settings: Settings
     ) -> ReplyStream:
-        fitted = form.fitted
-        with _MAKING_ENGINE:
-            if (engine := self._engine) is None or engine.model is not fitted.model:
-                engine = self._engine = Engine(fitted.model, cache_bytes=self.cache_bytes)
+        engine = self._engine_of(form.fitted, self.cache_bytes, MOST_ROWS)
         return ReplyStream(engine, prompt, limit, form, settings)
 
     def _check_options(self) -> None:

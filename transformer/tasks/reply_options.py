@@ -30,6 +30,7 @@ class Options(_Sampling, total=False):
     stop: str | Iterable[str] | None
     json_schema: Mapping[str, object] | type | None
     logprobs: int | None
+    speculate: bool | None
 
 
 class ChatOptions(Options, total=False):
@@ -61,6 +62,9 @@ class Settings:
             name: chosen[name] for name in _Sampling.__annotations__ if name in chosen
         }
         self._seed: Seed = own.get("seed")
+        self.speculate = own.get("speculate", True)
+        if self.speculate not in (True, False):
+            raise TypeError(f"speculate must be True or False, not {self.speculate!r:.60}")
         self._draws: dict[tuple[int, ...], Generator] = {}
         self._stops, self._are_own_stops = _as_stops(chosen.get("stop")), "stop" in own
         self.logprobs = _as_count(own.get("logprobs"))

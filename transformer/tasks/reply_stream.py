@@ -61,7 +61,7 @@ class ReplyStream:
         self._request = Request(
             prompt.ids, limit, fitted.ends, sampler=settings.sampler(prompt.ids),
             constraint=form.constraint(prompt), choices=fitted.choices, logprobs=settings.logprobs,
-            is_last=self._reader.take,
+            is_last=self._reader.take, speculate=settings.speculate,
         )  # fmt: skip
         self._request.start(fitted.model.vocab_size)  # so that bad input raises now
         self._tokens: Iterator[Token] | None = engine.follow(self._request)

@@ -42,9 +42,11 @@ from transformer.training import (
 from . import recipes
 from .decoding_defaults import with_checkpoint_defaults
 from .fitted_translator import LONGEST, FittedTranslator
-from .trainable import Defaults, TrainableTask
+from .trainable import Defaults
+from .writer import WritingTask
 
 BEAM_SIZE = 4
+ROWS_AT_ONCE = 256  # of beams, in decoding
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
@@ -64,7 +66,7 @@ class UnfinishedTranslationError(ValueError):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Translator(TrainableTask[FittedTranslator]):
+class Translator(WritingTask[FittedTranslator]):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. Pairs
@@ -213,8 +215,9 @@ class Translator(TrainableTask[FittedTranslator]):
                 + ", or raise max_seq_len"
                 * (fitted.max_seq_len != fitted.model.max_seq_len)
             )
+        engine = self._engine_of(fitted, cache_bytes=0, most_rows=ROWS_AT_ONCE)
         outputs, endless = fitted.write(
-            cast(list[list[int]], sources), most, beam_size, length_penalty, **rules
+            engine, cast(list[list[int]], sources), most, beam_size, length_penalty, **rules
         )
         for (row, place), ids in zip(places, outputs, strict=True):
             text = tokenizer.decode(ids) if fitted.source else tokenizer.decode(ids).strip()
