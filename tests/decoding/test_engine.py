@@ -232,7 +232,7 @@ def test_an_interrupt_within_a_step_leaves_the_others_right():
 
 def test_keys_are_not_kept_across_a_break():
     model = language_model()
-    model.blocks[1].attention.cache_breaks = (20,)
+    model.blocks[1].attention.long_rotary = 20, (0.5,) * 8
     engine = Engine(model, cache_bytes=BUDGET)
     requests = [Request(ids(n), 1) for n in (19, 20, 21, 22)]
     assert [served(engine, r) and r.cached_tokens for r in requests] == [0, 19, 0, 21]

@@ -120,13 +120,13 @@ def test_threads_and_unfinished_streams_share_the_task(llm):
     assert first + "".join(left) == expected[0]
 
 
-def test_a_reply_goes_on_to_its_end(publish, edit_json, fed):
+def test_a_reply_goes_on_to_its_end(publish, edit_json):
     folder, _ = publish("Qwen2ForCausalLM", vocab_size=320)
     edit_json(folder / "config.json", max_position_embeddings=600)
     edit_json(folder / "generation_config.json", eos_token_id=[])
     llm = TextGenerator.from_pretrained(folder)
-    assert llm.chat("a").finish_reason == "length"
-    assert sum(fed) == 599  # the last token is written, and not read
+    reply = llm.chat("a")
+    assert (reply.finish_reason, reply.usage.total_tokens) == ("length", 600)
 
 
 def test_a_conversation_is_learned_whole_or_refused(llm):
