@@ -43,8 +43,9 @@ def url_of(listener: socket.socket) -> str:
 def server_of(application: "ASGIApp") -> uvicorn.Server:
     """At SIGTERM or Ctrl-C it stops listening, lets running requests finish, and then raises the
     signal again. Its own log of requests is off, since that has the clients' paths."""
+    # Unlike httptools, h11 limits the size of a request's headers.
     config = uvicorn.Config(
-        application, access_log=False, log_config=None, log_level="error", ws="none",
-        proxy_headers=False, server_header=False, timeout_keep_alive=IDLE_SECONDS,
+        application, access_log=False, log_config=None, log_level="error", http="h11",
+        ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=IDLE_SECONDS,
     )  # fmt: skip
     return uvicorn.Server(config)
