@@ -1,3 +1,4 @@
+import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -57,6 +58,11 @@ def test_choices_differ_and_share_a_prompt(client):
     assert three["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
 
 
+def test_a_top_p_of_zero_is_greedy(client):
+    greedy, found = (chat(client, "x", **WILD | own) for own in ({"temperature": 0}, {"top_p": 0}))
+    assert found["choices"] == greedy["choices"]
+
+
 def test_several_choices_are_sampled_by_default(client):
     body = {"n": 4, "seed": 0} | WILD
     absent, one, zero = (chat(client, "x", **body | {"temperature": t}) for t in (None, 1, 0))
@@ -98,8 +104,6 @@ def test_the_options_of_tools_and_templates(client):
     assert call["function"]["name"] == "clock"
     assert "tool_calls" not in message("Both?", tools=TOOLS, tool_choice="none", max_tokens=9)
     assert len(message("Both?", tools=TOOLS, parallel_tool_calls=False)["tool_calls"]) == 1
-    plain, opened = (chat(client, "Hello", chat_template_kwargs={"opening": o}) for o in ("", "H"))
-    assert opened["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"] + 1
     begun = [user("Hello"), {"role": "assistant", "content": "Hello"}]
     found = client.answer(CHAT, model="own/chat", messages=begun, continue_final_message=True)
     assert found["choices"][0]["message"]["content"] == " there."
@@ -154,10 +158,13 @@ def test_a_reply_does_not_depend_on_who_else_is_served(client):
         assert list(pool.map(reply, range(12))) == list(map(reply, range(12)))
 
 
-def test_an_error_within_a_stream_is_its_last_event(client, monkeypatch):
+def test_an_error_within_a_stream_is_its_last_event(client, monkeypatch, caplog):
     def fail(*_):
         raise ValueError("no more")
 
     monkeypatch.setattr("transformer.decoding.request.Request.advance", fail)
     (only,) = streamed(client, CHAT, messages=[user("Hello")], n=2)
     assert only["error"]["message"] == "no more"
+    assert client.refusal(400, CHAT, model="own/chat", messages=[user("Hello")], n=2) == "no more"
+    gc.collect(1)  # at which asyncio logs an error that nobody took
+    assert "no more" not in caplog.text

@@ -179,6 +179,7 @@ def test_threads_neither_cap_the_batch_nor_starve_other_routes(serve, steps, end
         (CHAT, {"logit_bias": {"99999": 1}}, "logit_bias"),
         (CHAT, {"logit_bias": dict.fromkeys(range(1025), 1)}, "at most 1024"),
         (COMPLETIONS, {"prompt": "a" * 1_000_001}, "at most 1000000"),
+        (CHAT, {"chat_template_kwargs": {"messages": []}}, "not a template's option"),
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": "a"}}])]}, "text"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "together"),

@@ -21,7 +21,8 @@ def app(
     """The ASGI application that serves these tasks, each under its id, in OpenAI's protocol.
 
     Without an `api_key`, or FWMATRIX_API_KEY, it answers only on the loopback address. It holds
-    `max_requests` at once, and gives any more a 429. No reply has over `max_new_tokens`.
+    `max_requests` at once, and gives any more a 429. A generator's reply has at most
+    `max_new_tokens`.
     """
     require("starlette")
     require("pydantic")

@@ -35,7 +35,10 @@ def _few(biases: object) -> object:
 
 
 def _not_token_ids(value: object) -> object:
-    if isinstance(value, list) and value and isinstance(value[0], int | list):
+    first = value
+    while isinstance(first, list) and first:
+        first = first[0]
+    if isinstance(value, list) and isinstance(first, int):
         raise ValueError(
             "give text, since token ids belong to one tokenizer. With LangChain, set "
             "OpenAIEmbeddings(check_embedding_ctx_length=False)"

@@ -6,10 +6,11 @@ import logging
 import time
 import traceback
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from transformer.core import Json
 
@@ -19,9 +20,12 @@ BODY_BYTES = 8 << 20
 BODY_SECONDS = 60.0  # a body that never ends would keep its place
 CLIENT_LEFT = 499  # as nginx logs it
 LOG = logging.getLogger("transformer.serving")
-_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-# The second tells nginx to pass each event on at once.
-_EVENT_HEADERS = {"content-type": "text/event-stream; charset=utf-8", "x-accel-buffering": "no"}
+_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+_EVENT_HEADERS = [
+    *_HEADERS,
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"x-accel-buffering", b"no"),  # so that nginx passes each event on at once
+]
 
 
 def _encoded(content: Json) -> bytes:
@@ -37,7 +41,7 @@ class Exchange:
     """`notes` go in the log's line, so none may be the client's text."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.request, self._send = Request(scope, receive), send
+        self.request, self._asgi_send = Request(scope, receive), send
         self.notes: dict[str, object] = {}
         self._status, self._is_streaming, self._has_left = 0, False, False
         self._watcher: asyncio.Task[None] | None = None
@@ -46,7 +50,7 @@ class Exchange:
         """What the handler raises becomes the response. It is cancelled if the client leaves."""
         start = time.perf_counter()
         try:
-            await asyncio.create_task(handler(self))  # a task of its own, which can be cancelled
+            await asyncio.create_task(handler(self))  # so that only the handler is cancelled
         except ClientDisconnect:
             self._status = CLIENT_LEFT
         except asyncio.CancelledError:
@@ -74,7 +78,7 @@ class Exchange:
 
     async def send(self, response: Response) -> None:
         self._status = response.status_code
-        response.headers.update(_HEADERS)
+        response.raw_headers += _HEADERS
         await response(self.request.scope, self.request.receive, self._send)
 
     async def send_json(
@@ -82,18 +86,18 @@ class Exchange:
     ) -> None:
         await self.send(Response(_encoded(content), status, headers, "application/json"))
 
+    async def start_events(self) -> None:
+        self._status, self._is_streaming = 200, True
+        headers = _EVENT_HEADERS.copy()  # a middleware may add to them
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
     async def send_events(self, events: bytes, *, are_last: bool = False) -> None:
-        try:
-            if not self._is_streaming:
-                self._status, self._is_streaming = 200, True
-                headers = [(k.encode(), v.encode()) for k, v in (_HEADERS | _EVENT_HEADERS).items()]
-                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            body = events + b"data: [DONE]\n\n" * are_last
-            await self._send(
-                {"type": "http.response.body", "body": body, "more_body": not are_last}
-            )
-        except OSError:  # by which an ASGI server may say that the client has left
-            raise ClientDisconnect from None
+        body = events + b"data: [DONE]\n\n" * are_last
+        await self._send({"type": "http.response.body", "body": body, "more_body": not are_last})
+
+    async def _send(self, message: Message) -> None:
+        with suppress(OSError):  # which some ASGI servers raise once the client has left
+            await self._asgi_send(message)
 
     async def _read(self) -> bytearray:
         """A body in chunks has no stated length."""

@@ -63,29 +63,26 @@ class Generation:
     async def _send_parts(
         self, exchange: Exchange, body: GenerationBody, head: Json, streams: Streams
     ) -> None:
-        loop, ready, has_news = asyncio.get_running_loop(), bytearray(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        news: asyncio.Queue[bytes | asyncio.Future[None]] = asyncio.Queue()  # or a reader's end
         head = head | ({"usage": None} if body.stream_options.include_usage else {})
-
-        def add(events: bytes) -> None:
-            ready.extend(events)
-            has_news.set()
 
         def read(choice: Choice[Any], stream: ReplyStream) -> None:
             for part in choice.parts(stream):
-                loop.call_soon_threadsafe(add, event(head | {"choices": [part]}))
+                loop.call_soon_threadsafe(news.put_nowait, event(head | {"choices": [part]}))
 
-        await exchange.send_events(b"")
-        reading = asyncio.gather(*(self._workers.run(read, *s) for s in streams.items()))
-        reading.add_done_callback(lambda _: has_news.set())
+        readers = [self._workers.run(read, *each) for each in streams.items()]
+        for reader in readers:
+            reader.add_done_callback(news.put_nowait)
         try:
-            while ready or not reading.done():
-                await has_news.wait()
-                has_news.clear()
-                events, ready[:] = bytes(ready), b""
-                await exchange.send_events(events)
-            await reading
+            await exchange.start_events()
+            for _ in readers:
+                while isinstance(item := await news.get(), bytes):
+                    await exchange.send_events(item)
+                item.result()
         finally:
-            reading.cancel()
+            for reader in readers:  # which also keeps asyncio from logging a second error
+                reader.cancel()
         usage = event(head | {"choices": [], "usage": _usage(exchange, body, streams)})
         await exchange.send_events(usage * body.stream_options.include_usage, are_last=True)
 
@@ -95,6 +92,8 @@ def _options(body: GenerationBody, index: int) -> Json:
     options = body.model_dump(include=set(Sampling.model_fields), exclude_none=True)
     if body.n > 1:  # or they could all be the same greedy reply
         options.setdefault("temperature", 1.0)
+    if body.top_p == 0:  # by which OpenAI's clients ask for the likeliest token alone
+        options |= {"top_p": 1.0, "top_k": 1}
     if body.seed is not None:
         options["seed"] = (body.seed + index % body.n) % (1 << 64)
     if body.logit_bias:

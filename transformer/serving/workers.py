@@ -90,7 +90,7 @@ class Embedder(Workers):
         texts = [text for waiting in batch for text in waiting.texts]
         try:
             vectors, counts = self._encoder.encode(texts), self._encoder.count_tokens(texts)
-        except Exception as error:
+        except BaseException as error:  # a panic in Rust is no Exception
             if len(batch) == 1:
                 batch[0].future.set_exception(error)
             else:  # only the request that is at fault may fail
