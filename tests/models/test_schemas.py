@@ -1,12 +1,15 @@
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
-from transformer.decoding.constraints import json_rule
+from transformer.decoding.constraints import Grammar, Vocabulary, json_rule
 from transformer.decoding.schemas import Schema, unwrapped
+from transformer.text.subwords import SubwordTokenizer
 
 A = {"type": "object", "properties": {"a": {"type": "integer"}}}
 B = {"type": "object", "properties": {"b": {"type": "integer"}}, "required": ["b"]}
@@ -117,6 +120,18 @@ def chained(count, link):
     return {"$ref": "#/$defs/0", "$defs": links | {str(count): {}}}
 
 
+def test_a_small_stack_is_enough():
+    """Compiling this takes more than 512 KB, which is all that a thread has on macOS."""
+    closed = Schema(chained(100, lambda ref: {"items": ref}), "it").closed
+    words = Vocabulary(SubwordTokenizer.learn(["a"], 256, spaced=False).backend, 256, (0,))
+    usual = threading.stack_size(512 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(Grammar, f"start: {json_rule(closed)}", words, "it").result()
+    finally:
+        threading.stack_size(usual)
+
+
 def holding_itself():
     schema = {}
     schema["items"] = schema
@@ -131,6 +146,11 @@ def holding_itself():
         (lambda: nested(40, lambda inner: {"anyOf": [inner, inner]}), "over 100,000"),
         (lambda: {"const": "a" * 10**7}, "2,000,000 characters"),
         (lambda: chained(40, lambda ref: {"allOf": [ref, ref]}), "too large"),
+        (lambda: chained(7000, lambda ref: {"items": ref}), "5,000 subschemas"),
+        (lambda: chained(1500, lambda ref: {"items": ref}), "lead too deep"),
+        (lambda: {"properties": dict.fromkeys(map(str, range(30_000)), True)}, "5,000 subschemas"),
+        (lambda: {"allOf": [{"items": {"pattern": f"a|{i}"}} for i in range(30)]}, "12 patterns"),
+        (lambda: {"patternProperties": {f"^{i}$": {} for i in range(999)}}, "100 patternProp"),
         (lambda: {"$ref": "#"}, "requires itself"),
         (lambda: {"anyOf": [{"$ref": "#"}, A]}, "in a circle"),
         (lambda: B | {"properties": {"b": {"$ref": "#"}}}, "requires itself"),

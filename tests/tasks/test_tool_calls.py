@@ -110,6 +110,7 @@ class Room(BaseModel):
 def test_a_required_call_fits_its_tool_whatever_the_model(tmp_path, form, markers):
     llm = TextGenerator.from_pretrained(write_untuned(tmp_path, form, markers))
     other = {"properties": {"n": {"$ref": "#/$defs/Switch"}}, "$defs": {"Switch": {"enum": [1, 2]}}}
+    other |= {"$schema": "http://json-schema.org/draft-07/schema#"}
     schemas = {"room": Room.model_json_schema(), "pick": other | {"required": ["n"]}}
     options = {"tools": [{"name": name, "parameters": each} for name, each in schemas.items()]}
     options |= {"tool_choice": "required", "template_options": {"closes": True}}

@@ -61,6 +61,7 @@ def test_reasoning_that_the_prompt_opened():
         (LLAMA, G, "", [CALL_G]),
         (LLAMA, f"<|python_tag|>{G}; {F}\n", "", [CALL_G, CALL_F]),
         (LLAMA, '\n{\n "type": "function", "name": "g", "parameters": {}}', "", [CALL_G]),
+        (LLAMA, f"Wait. <|python_tag|>{G}", "Wait.", [CALL_G]),
         (LLAMA, f"{G}\nDone.", "Done.", [CALL_G]),
     ],
 )

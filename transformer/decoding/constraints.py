@@ -6,6 +6,8 @@ import copy
 import json
 import math
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,10 @@ _STYLE |= {"lenient": False, "coerce_one_of": True}
 # A number that has had its digits: 20 in a row, which hold any 64-bit value, or 3 of an exponent.
 _LONG_NUMBER = re.compile(rb"(^|[\s\[>])-?[\d.]*(\d{20}|\d[eE][+-]?\d{3,})\Z")
 _TAIL = 80  # bytes, which hold the longest number
+# The compiler recurses through references, with some 8 KB for each subschema. It touches only what
+# it uses of this.
+MOST_SUBSCHEMAS, _STACK = 5000, 128 << 20
+_SETTING_STACK = threading.Lock()
 
 
 class FirstToken:
@@ -102,7 +108,8 @@ class Grammar:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise ValueError(f"{self._name} cannot be enforced: {self._matcher.get_error():.300}")
+            cause = re.sub(r"^at \d+\(\d+\): |\n +\d+ \| (?s:.*)", "", self._matcher.get_error())
+            raise ValueError(f"{self._name} cannot be enforced: {cause:.300}")
 
 
 def json_rule(schema: Json) -> str:
@@ -124,7 +131,15 @@ def _pattern_matcher(pattern: str) -> LLMatcher:
 
 
 def _matcher(tokens: LLTokenizer, lark: str) -> LLMatcher:
+    """It is compiled in a thread of its own, since an ordinary stack could overflow."""
     library = require("llguidance")
     limits = library.LLParserLimits(verbose_errors=False)  # which would quote the reply
-    matcher: LLMatcher = library.LLMatcher(tokens, lark, log_level=0, limits=limits)
+    with ThreadPoolExecutor(1) as pool:
+        with _SETTING_STACK:
+            usual = threading.stack_size(_STACK)
+            try:
+                made = pool.submit(library.LLMatcher, tokens, lark, log_level=0, limits=limits)
+            finally:
+                threading.stack_size(usual)
+        matcher: LLMatcher = made.result()
     return matcher

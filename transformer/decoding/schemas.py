@@ -9,12 +9,11 @@ from typing import Any
 
 from transformer.core import Json, require
 
-from .constraints import matches
+from .constraints import MOST_SUBSCHEMAS, matches
 
 MOST_LEVELS, MOST_VALUES, MOST_CHARACTERS = 100, 100_000, 2_000_000
-_BRANCHES = "allOf", "anyOf", "oneOf"
-_WITH_SCHEMAS = *_BRANCHES, "items", "prefixItems", "additionalItems", "additionalProperties"
-_WITH_NAMED_SCHEMAS = "properties", "patternProperties"
+# Compiling takes twice as long for each pattern on one string, and grows as the cube of the others.
+MOST_JOINT_PATTERNS, MOST_KEY_PATTERNS = 12, 100
 _ANNOTATIONS = {"title", "description", "default", "examples", "$schema", "$id", "$comment"}
 
 
@@ -32,8 +31,11 @@ class Schema:
         try:
             original, self.closed = _Graph(_plain(schema)), _plain(schema)
             original.check_that_it_ends()
+            original.check_patterns()
             _Graph(self.closed).close()
             self._validator = _validator(original)
+        except RecursionError:
+            raise ValueError(f"{name} cannot be enforced: its references lead too deep") from None
         except ValueError as error:
             raise ValueError(f"{name} cannot be enforced: {error}") from None
 
@@ -94,7 +96,9 @@ class _Graph:
     def __init__(self, root: Json) -> None:
         self.root, self.nodes = root, dict[int, Json]()
         self._targets: dict[int, object] = {}  # of each node's $ref
-        self._steps = 0
+        self._steps = count = 0
+        if not isinstance(root.get("$id", ""), str):
+            raise ValueError("its $id is not a string")
         resource = require("referencing.jsonschema").DRAFT202012.create_resource
         pending = [(root, require("referencing").Registry().resolver_with_root(resource(root)))]
         while pending:
@@ -102,8 +106,9 @@ class _Graph:
             if not isinstance(node, dict) or id(node) in self.nodes:
                 continue
             self.nodes[id(node)] = node
-            inner = [each for key in _WITH_SCHEMAS for each in _listed(node.get(key))]
-            inner += [each for key in _WITH_NAMED_SCHEMAS for each in _named(node, key).values()]
+            inner = [*_branches(node), *_parts(node)]
+            if (count := count + len(inner) + ("$ref" in node)) > MOST_SUBSCHEMAS:
+                raise ValueError(f"it has over {MOST_SUBSCHEMAS:,} subschemas")
             for each in _dicts(inner):
                 has_id = isinstance(each.get("$id"), str)
                 pending.append(
@@ -161,14 +166,34 @@ class _Graph:
             if len(endless) == count:
                 raise ValueError("it requires itself, so no value that fits it ends")
 
+    def check_patterns(self) -> None:
+        if (
+            sum(len(_named(n, "patternProperties")) for n in self.nodes.values())
+            > MOST_KEY_PATTERNS
+        ):
+            raise ValueError(f"it has over {MOST_KEY_PATTERNS} patternProperties")
+        known: dict[int, int] = {}
+
+        def joint(node: object) -> int:
+            """The most that may apply to one string, at or within the node's value."""
+            if isinstance(node, dict) and id(node) not in known:
+                known[id(node)] = 0  # for a reference back to it
+                needed = [self._targets.get(id(node)), *_listed(node.get("allOf"))]
+                choices = _listed(node.get("anyOf")), _listed(node.get("oneOf")), _parts(node)
+                own = ("pattern" in node) + sum(map(joint, needed))
+                known[id(node)] = own + sum(max(map(joint, some), default=0) for some in choices)
+            return known.get(id(node), 0)
+
+        if joint(self.root) > MOST_JOINT_PATTERNS:
+            raise ValueError(f"it puts over {MOST_JOINT_PATTERNS} patterns on one string")
+
     def _in_place(self, node: Json, depth: int = 0) -> Iterator[Json]:
         """The node, and each that applies to the same value."""
         if depth > MOST_LEVELS:
             raise ValueError(f"its references go round in a circle, or over {MOST_LEVELS} deep")
         self._spend(1 + depth)
         yield node
-        branches = [each for key in _BRANCHES for each in _listed(node.get(key))]
-        for each in _dicts([self._targets.get(id(node)), *branches]):
+        for each in _dicts([self._targets.get(id(node)), *_branches(node)]):
             yield from self._in_place(each, depth + 1)
 
     def _spend(self, steps: int) -> None:
@@ -187,6 +212,17 @@ def _dicts(values: list[object]) -> list[Json]:
 
 def _named(node: Json, key: str) -> Json:
     return found if isinstance(found := node.get(key), dict) else {}
+
+
+def _branches(node: Json) -> list[object]:
+    return [each for key in ("allOf", "anyOf", "oneOf") for each in _listed(node.get(key))]
+
+
+def _parts(node: Json) -> list[object]:
+    """The schemas of its items and its properties."""
+    keys = "items", "prefixItems", "additionalItems", "additionalProperties"
+    named = [*_named(node, "properties").values(), *_named(node, "patternProperties").values()]
+    return [*named, *(each for key in keys for each in _listed(node.get(key)))]
 
 
 def _required(node: Json) -> list[str]:

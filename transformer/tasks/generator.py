@@ -198,6 +198,15 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         **options: "Unpack[ChatOptions]",
     ) -> Reply: ...
     @overload
+    def chat(  # type: ignore[overload-overlap]
+        self,
+        messages: Messages,
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply | ReplyStream: ...
+    @overload
     def chat(
         self,
         messages: Iterable[Messages],
@@ -206,15 +215,6 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         stream: Literal[False] | None = False,
         **options: "Unpack[ChatOptions]",
     ) -> list[Reply]: ...
-    @overload
-    def chat(
-        self,
-        messages: Messages,
-        max_new_tokens: int | None = None,
-        *,
-        stream: bool,
-        **options: "Unpack[ChatOptions]",
-    ) -> Reply | ReplyStream: ...
     def chat(
         self,
         messages: Messages | Iterable[Messages],

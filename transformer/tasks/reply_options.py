@@ -56,7 +56,7 @@ class Settings:
         own: Json = given(**options) | ({"top_k": options["top_k"]} if "top_k" in options else {})
         narrows = own.get("top_k") is not None or own.get("top_p", 1) != 1 or own.get("min_p")
         temperature = usual.get("temperature", float(not is_chat)) or float(bool(narrows))
-        chosen = usual | {"temperature": temperature} | own
+        chosen: Json = usual | {"temperature": temperature} | own
         self._sampling = {
             name: chosen[name] for name in _Sampling.__annotations__ if name in chosen
         }

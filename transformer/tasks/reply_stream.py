@@ -178,7 +178,7 @@ class ReplyStream:
 
 def whole_replies(streams: Iterable[ReplyStream]) -> list[Reply]:
     """They are decoded together. Only enough to keep a batch full are open at once."""
-    streams, replies, started = iter(streams), [], deque[ReplyStream]()
+    streams, replies, started = iter(streams), list[Reply](), deque[ReplyStream]()
     try:
         while True:
             for stream in islice(streams, 4 * MOST_ROWS - len(started)):

@@ -16,8 +16,8 @@ THINK, END_THINK = "<think>", "</think>"
 
 
 class CallForm(NamedTuple):
-    """A call is {"name": ..., `key`: ...} between two markers. In a form with no `closing`, calls
-    begin the answer, and their `opening` may be left out."""
+    """A call is {"name": ..., `key`: ...} between two markers. In a form with no `closing`, a call
+    that begins the answer or follows another may leave out its `opening`."""
 
     opening: str
     closing: str
@@ -120,14 +120,14 @@ class ReplyParser:
         return True
 
     def _content(self) -> bool:
-        if self._form and self._form.closing:
-            text, is_found = self._until(self._form.opening)
+        if form := self._form:
+            text, is_found = self._until(form.opening)
         else:
             text, is_found, self._held = self._held, False, ""
         self._parts.content += text
         self._has_content |= bool(text)
-        if is_found:
-            self._state = self._marked_call
+        if form and is_found:
+            self._state = self._marked_call if form.closing else self._bare_call
         return is_found
 
     def _marked_call(self) -> bool:
@@ -148,8 +148,7 @@ class ReplyParser:
             except (ValueError, RecursionError):
                 if not self._has_ended:
                     return False
-        self._state = self._content
-        return True
+        return self._read_call("", len(self._held) - len(text))
 
     def _may_become(self, marker: str, text: str) -> bool:
         return not self._has_ended and marker.startswith(text)
@@ -197,8 +196,8 @@ def _call_in(text: str) -> Call | None:
         arguments = strict_json(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
         return None
-    is_whole = isinstance(arguments, dict) and found in ({}, {"type": "function"})
-    return Call(name, arguments) if is_whole else None
+    is_whole = found in ({}, {"type": "function"})
+    return Call(name, arguments) if is_whole and isinstance(arguments, dict) else None
 
 
 def strict_json(text: str) -> object:
