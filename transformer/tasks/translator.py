@@ -40,7 +40,6 @@ from transformer.training import (
 )
 
 from . import recipes
-from .decoding_defaults import with_checkpoint_defaults
 from .fitted_translator import LONGEST, FittedTranslator
 from .trainable import Defaults, TrainableTask
 
@@ -77,7 +76,6 @@ class Translator(TrainableTask[FittedTranslator]):
     """
 
     _FITTED = FittedTranslator
-    _DECODING = "beam_size", "length_penalty"
 
     architecture: str = field(default="transformer", kw_only=False)
     vocab_size: int = 4000
@@ -146,13 +144,12 @@ class Translator(TrainableTask[FittedTranslator]):
             self._train(job, start.allowing_for(x, y), plan)
         return self
 
-    @with_checkpoint_defaults
     def translate(
         self,
         texts: Iterable[str],
         *,
-        beam_size: int = BEAM_SIZE,
-        length_penalty: float = 1.0,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
         max_new_tokens: int | None = None,
         min_new_tokens: int | None = None,
         no_repeat_ngram_size: int | None = None,
@@ -160,6 +157,7 @@ class Translator(TrainableTask[FittedTranslator]):
         """The translation of each text. An empty one gives an empty string.
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
+        By default it is the checkpoint's, or else 4 wide with a penalty of 1.
         If it was trained on single sentences, it translates a sentence at a time; and if on words,
         it gives back what has no letters.
 
@@ -185,17 +183,20 @@ class Translator(TrainableTask[FittedTranslator]):
     def _translated(
         self,
         texts: Iterable[str],
-        beam_size: int,
+        beam_size: int | None = None,
         length_penalty: float | None = None,
         most: int | None = None,
         **rules: int,
     ) -> tuple[list[str], set[int]]:
         """With the rows whose translation does not end, and is cut at the usual length."""
         fitted, tokenizer = self._value, self._value.tokenizer
+        usual = decoding_defaults(fitted.source)
+        if beam_size is None:
+            beam_size = usual.get("beam_size", BEAM_SIZE)
         check_sizes(beam_size=beam_size, **given(max_new_tokens=most))
         check_sizes(**{name: count for name, count in rules.items() if count != 0})
         if length_penalty is None:
-            length_penalty = decoding_defaults(fitted.source).get("length_penalty", 1.0)
+            length_penalty = usual.get("length_penalty", 1.0)
         tokenizer.check_known(listed := as_unicode(texts), "texts")
         parts = fitted.pieces(listed)
         places = [
@@ -246,8 +247,7 @@ class Translator(TrainableTask[FittedTranslator]):
     def attention_weights(self, text: str) -> tuple[list[str], list[str], Matrix]:
         """The text's words, its translation's, and how much each of those attended to each of
         these: a row for each output word. For a transformer, it is the last layer's mean head."""
-        beam_size = decoding_defaults(self._value.source).get("beam_size", BEAM_SIZE)
-        (translation,), _ = self._translated([text], beam_size)
+        (translation,), _ = self._translated([text])
         if not translation:
             raise ValueError("the translation is empty, so nothing was attended to")
         tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
