@@ -43,7 +43,14 @@ from .tasks.loading import load
 from .tasks.sentence_encoder import SentenceEncoder
 from .tasks.token_classifier import TokenClassifier
 from .tasks.translator import Translator, UnfinishedTranslationError
-from .text import Tokenizer, pad_sequences, read_labelled, read_pairs, read_texts
+from .text import (
+    Tokenizer,
+    pad_sequences,
+    read_conversations,
+    read_labelled,
+    read_pairs,
+    read_texts,
+)
 from .training import (
     SGD,
     Adam,
@@ -111,6 +118,7 @@ __all__ = [
     "inference",
     "load",
     "pad_sequences",
+    "read_conversations",
     "read_labelled",
     "read_pairs",
     "read_texts",

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fwmatrix._tables.cells import Absent, Row, as_cell
@@ -23,7 +23,7 @@ def json_rows(text: str, is_whole: bool) -> list[Row]:
     The blank lines between records come last, as rows with no cells.
     """
     try:
-        records = list(_values(text))
+        records = list(json_values(text, parse_int=str, parse_float=_float))
         lines = enumerate(text.removesuffix("\n").split("\n") if records[1:] else [], start=1)
         blanks = [Row(line, []) for line, content in lines if not content.strip()]
         if len(records) == 1:
@@ -41,9 +41,16 @@ def json_rows(text: str, is_whole: bool) -> list[Row]:
     return [Row(0, keys), *rows, *blanks]
 
 
-def _values(text: str) -> Iterator[tuple[int, object]]:
-    """Each value with its line. It may go on over several."""
-    decoder = json.JSONDecoder(object_pairs_hook=_distinct, parse_int=str, parse_float=_float)
+def json_values(
+    text: str,
+    *,
+    parse_int: Callable[[str], object] = int,
+    parse_float: Callable[[str], object] = float,
+) -> Iterator[tuple[int, object]]:
+    """Each value with the line on which it starts. A key that an object has twice is refused."""
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_distinct, parse_int=parse_int, parse_float=parse_float
+    )
     line, start, end = 1, 0, 0
     while found := _VALUE_START.search(text, end):
         if end and "\n" not in text[end : found.start()]:

@@ -30,6 +30,7 @@ _ENCODING_ADVICE = "name its encoding, such as encoding='cp1252' or encoding='ut
 
 
 def name_of(file: File) -> str:
+    """What a message calls it."""
     name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
     return os.fspath(name) if isinstance(name, str | os.PathLike) else "the file"
 

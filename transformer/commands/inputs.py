@@ -6,9 +6,16 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
-from fwmatrix.tables import File, is_table, read_lines
+from fwmatrix.tables import File, extension_of, is_table, name_of, read_lines, read_text
 from transformer.core import Json
+from transformer.text.conversation import Conversation
+from transformer.text.conversation_files import (
+    JSON_EXTENSIONS,
+    has_conversations,
+    parse_conversations,
+)
 from transformer.text.unlabelled import texts_by_line
 
 Batch = dict[int, str]  # texts, by the line of the file on which each starts
@@ -34,6 +41,21 @@ def batches_of_texts(file: str, layout: Json) -> Iterator[Batch]:
     for lines in read_lines(source_of(file), **layout):
         yield dict(enumerate(lines, first))
         first += len(lines)
+
+
+def texts_or_conversations(file: str, layout: Json) -> Iterator[Batch] | list[Conversation]:
+    """For a generator: all the conversations, if it starts with one and no column is named."""
+    batches, name = batches_of_texts(file, layout), name_of(source_of(file))
+    if not _is_table(file, layout):
+        first = next(batches, {})
+        batches = chain([first], batches)
+        if has_conversations("\n".join(first.values())):
+            lines = (line for batch in batches for line in batch.values())
+            return parse_conversations("\n".join(lines), name)
+    elif extension_of(file) in JSON_EXTENSIONS and layout.keys() <= {"encoding"}:
+        if has_conversations(text := read_text(file, **layout)):
+            return parse_conversations(text, name)
+    return batches
 
 
 def batches_of_pairs(file: str, layout: Json) -> Iterator[Batch]:

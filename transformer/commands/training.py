@@ -1,19 +1,17 @@
 """The commands that train a model, and the one that scores it."""
 
-import json
 import random
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from fwmatrix.tables import read_text
 from transformer.core import Json, require
 from transformer.core.targets import check_target
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.generator import TextGenerator
 from transformer.tasks.translator import Translator
 from transformer.text import read_labelled, read_pairs
+from transformer.text.conversation_files import read_corpus
 from transformer.text.terminal import spelled_out
 from transformer.training import stratified_split
 
@@ -72,11 +70,9 @@ def _bleu(task: Translator, sources: Sequence[str], targets: Sequence[str], **se
 
 
 def generate(file: str, encoding: str | None = None, **options: Any) -> None:
-    """Learn to continue a text; or from a .jsonl file of "messages", to reply as its assistant."""
+    """Learn to continue a text; or from a file of conversations, to reply as their assistant."""
     _check_outputs(file, options)
-    text = read_text(source_of(file), encoding=encoding)
-    data = _conversations(file, text) if ".jsonl" in Path(file.lower()).suffixes[-2:] else text
-    _train(TextGenerator, [data], **options)
+    _train(TextGenerator, [read_corpus(source_of(file), encoding=encoding)], **options)
 
 
 def evaluate(model: str, file: str, **options: Any) -> None:
@@ -89,8 +85,9 @@ def evaluate(model: str, file: str, **options: Any) -> None:
     if isinstance(task, Translator):
         print(f"BLEU {_bleu(task, *read_pairs(source_of(file), **layout), **search):.1f}")
     elif isinstance(task, TextGenerator):
-        text = read_text(source_of(file), **layout)
-        print(f"loss {task.loss(text):.4f} nats a character")
+        data = read_corpus(source_of(file), **layout)
+        unit = "character" if isinstance(data, str) else "token of the assistant's"
+        print(f"loss {task.loss(data):.4f} nats a {unit}")
     else:
         texts, labels = read_labelled(source_of(file), **layout)
         with rows_named(lambda row: f"the text that begins {texts[row]!r:.40}"):
@@ -125,15 +122,3 @@ def _train(kind: Any, data: Any, output: str, start: str | None = None, **option
     if options["verbose"]:
         print(f"saved {spelled_out(output)}", file=sys.stderr)
     return task
-
-
-def _conversations(file: str, text: str) -> list[Any]:
-    found = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        try:
-            found += [json.loads(line)["messages"]] if line.strip() else []
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise ValueError(
-                f'{file}: line {number} is not a JSON object with "messages"'
-            ) from None
-    return found

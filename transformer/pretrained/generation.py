@@ -1,6 +1,6 @@
 """How a checkpoint asks to be decoded, and a checkpoint that writes text, in both directions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from transformer.core import Json, Module
@@ -48,12 +48,20 @@ def token_ids(source: Json, role: str, vocab_size: int, usual: int | None) -> li
     return [i for i in listed if type(i) is int and 0 <= i < vocab_size]
 
 
+def with_ends(source: Json, ends: Sequence[int], vocab_size: int) -> Json:
+    """Its files, with those as the end tokens."""
+    if token_ids(source, "eos", vocab_size, None) in ([], list(ends)):
+        return source
+    name = GENERATION if GENERATION in source else "config.json"
+    return source | {name: source[name] | {"eos_token_id": list(ends)}}
+
+
 def decoding_defaults(source: Json) -> Json:
     """What the checkpoint sets, under our keywords."""
     settings = _settings(source) if source else {}
     ours = {"repetition_penalty": "repetition_penalty", "length_penalty": "length_penalty"}
     ours |= {"num_beams": "beam_size", "stop_strings": "stop", "max_new_tokens": "max_new_tokens"}
-    found = {}
+    found = {"temperature": 0.0} if settings.get("do_sample") is False else {}
     if settings.get("do_sample"):
         ours |= {name: name for name in ("temperature", "top_k", "top_p")}
         found = {"temperature": 1.0, "top_k": 50}

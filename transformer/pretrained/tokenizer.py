@@ -131,12 +131,13 @@ def chat_template(source: Json) -> ChatTemplate | None:
     config = _config(source)
     files = {PurePosixPath(n).stem: text for n, text in source.items() if n.startswith(TEMPLATES)}
     files |= {"default": text} if (text := source.get("chat_template.jinja")) else {}
-    if not (found := files or config.get("chat_template")):
-        return None
+    found = config.get("chat_template") or {}
     named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
+    if not (named := (named if isinstance(named, dict) else {"default": named}) | files):
+        return None
     tokens = _special_tokens(config, _class_name(source, family_in(source, FAMILIES)))
     texts = {f"{role}_token": token["content"] for role, token in tokens.items()}
-    return ChatTemplate(named if isinstance(named, dict) else {"default": named}, texts)
+    return ChatTemplate(named, texts)
 
 
 def tokenizer_files(tokenizer: Tokenizer, source: Json) -> Json:
@@ -162,6 +163,9 @@ def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
     named: Json = dict(_CLASSES[kind].tokens)
     for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
         named[role] = config.get(f"{role}_token", named.get(role))
+    for key, token in config.items():  # a model's own, such as eot_token
+        if key.endswith("_token") and isinstance(token, str | dict):
+            named[key.removesuffix("_token")] = token
     more = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     for key, token in more.items() if isinstance(more, dict) else enumerate(more):
         named[str(key).removesuffix("_token")] = token

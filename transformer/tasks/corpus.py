@@ -1,16 +1,18 @@
 """What a TextGenerator is trained on: one text, a list of texts, or a list of conversations."""
 
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeGuard
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 from transformer.core import Seed, as_rows
+from transformer.text.chat import Example
 from transformer.text.conversation import Conversation, as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import UNSCORED, RowBatches, Rows, hold_out
 
-Examples = Callable[[Conversation], list[tuple[list[int], list[range]]]]
+Examples = Callable[[Conversation], list[Example]]
+Result = TypeVar("Result")
 Corpus: TypeAlias = str | list[str] | list[Conversation]
 
 
@@ -25,7 +27,7 @@ def as_corpus(data: Any, name: str) -> Corpus:
     if not (rows := [data] if is_conversation(data) else as_rows(data, name=name)):
         raise ValueError(f"{name} is an empty list")
     if is_conversation(rows[0]):
-        return list(map(as_conversation, rows))
+        return list(_for_each(as_conversation, rows))
     return as_unicode(rows, name=name)
 
 
@@ -70,8 +72,8 @@ def conversation_batches(
 ) -> RowBatches:
     """Only the assistant's tokens are scored. One of over `width` is refused, unless it `cuts`."""
     rows: Rows = [], []
-    for number, messages in enumerate(conversations):
-        if not (found := examples(messages)):
+    for number, found in enumerate(_for_each(examples, conversations)):
+        if not found:
             raise ValueError(
                 f"conversation {number} (counting from 0) has no reply by the assistant to learn"
             )
@@ -89,3 +91,13 @@ def conversation_batches(
     if not rows[0]:
         raise ValueError(f"no reply begins within max_seq_len, which is {width} tokens")
     return RowBatches(*rows, size)
+
+
+def _for_each(work: Callable[[Any], Result], conversations: list[Any]) -> Iterator[Result]:
+    """An error says which one it concerns."""
+    for number, conversation in enumerate(conversations):
+        try:
+            yield work(conversation)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"conversation {number} (counting from 0): {error}") from None

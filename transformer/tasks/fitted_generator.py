@@ -11,6 +11,7 @@ from transformer.models.language import LanguageModel
 from transformer.pretrained.generation import token_ids
 from transformer.pretrained.tokenizer import chat_template
 from transformer.text.chat import ChatTemplate
+from transformer.text.conversation import checked_size
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Batches, WindowBatches
 
@@ -26,9 +27,14 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
 
     @property
     def ends(self) -> tuple[int, ...]:
-        """Each token that ends a text."""
+        """Each token that ends a text. A base model's settings lack the one that ends a turn."""
         listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
-        return tuple(listed or ([] if self.end_id is None else [self.end_id]))
+        ends = listed or ([] if self.end_id is None else [self.end_id])
+        template = chat_template(self.source) if ends else None
+        closing = template.end_of_turn(self.tokenizer) if template else None
+        if closing is not None and closing not in ends and closing < self.model.vocab_size:
+            ends.append(closing)
+        return tuple(ends)
 
     @property
     def template(self) -> ChatTemplate:
@@ -65,7 +71,7 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
     def prompt(self, text: str, cuts: bool) -> Prompt:
         """One that is longer than the window is refused, unless it `cuts` that to its end."""
         tokenizer, limit = self.tokenizer, self.model.max_seq_len
-        tokenizer.check_known(text, "prompt")
+        tokenizer.check_known(text if cuts else checked_size(text, "prompt"), "prompt")
         # A word's token has its own space, so a last one would rule out every word.
         has_space = text.endswith(" ") and tokenizer.joins_spaces and not tokenizer.suffix_ids
         if has_space := has_space and bool(tokenizer.word_starts):

@@ -8,7 +8,13 @@ from transformer.core import FilePath, Json, Seed, as_rows, check_choice, check_
 from transformer.decoding import CACHE_BYTES, Engine
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.generation import check_generation, load_writer, token_ids, writer_files
+from transformer.pretrained.generation import (
+    check_generation,
+    load_writer,
+    token_ids,
+    with_ends,
+    writer_files,
+)
 from transformer.pretrained.tokenizer import load_tokenizer
 from transformer.text.conversation import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
@@ -198,14 +204,29 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         pieces = self._reply(whole[0], limits[0], chosen, False, wanted)
         return pieces if stream else "".join(pieces)
 
-    def loss(self, text: str, *, per: str = "character") -> float:
-        """The surprise at the text, in nats `per` "character" or "token".
+    def loss(
+        self,
+        text: str | Iterable[object],
+        *,
+        per: str | None = None,
+        template_options: Mapping[str, object] | None = None,
+    ) -> float:
+        """The surprise at the text, in nats `per` "character", which is the default, or "token".
 
         It is read in windows side by side, of the model's length, or of as many tokens as have
         512 MB of logits. Its first token is only context.
+
+        For a conversation or a list of them, it is in nats per token of the assistant's: those
+        that `fit` would learn. They are read whole, and `template_options` are `chat`'s.
         """
-        check_choice("per", per, ("character", "token"))
-        model = self.model
+        model, data = self.model, corpus.as_corpus(text, "text")
+        if corpus.holds_conversations(data):
+            check_choice("for conversations, per", per or "token", ("token",))
+            batches = self._value.batches(data, None, 1, template_options or {})
+            return float(model._evaluate(batches)["loss"])
+        check_choice("per", per or "character", ("character", "token"))
+        if template_options:
+            raise ValueError("template_options are for conversations, and this is plain text")
         self._value.tokenizer.check_known(text := _as_string(text, "text"), "text")
         ids = corpus.ids_of_text(self._value.tokenizer, text)
         width = min(model.max_seq_len, MOST_LOGITS // model.vocab_size)
@@ -213,6 +234,30 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         mean: float = model._evaluate(WindowBatches(ids, width, rows))["loss"]
         characters = max(len(text) - len(self._value.tokenizer.decode([ids[0]])), 1)
         return mean if per == "token" else mean * (len(ids) - 1) / characters
+
+    def count_tokens(
+        self,
+        texts: str | Iterable[object],
+        *,
+        tools: Iterable[object] | None = None,
+        continue_final_message: bool = False,
+        template_options: Mapping[str, object] | None = None,
+    ) -> Any:
+        """How many tokens a prompt has for `generate`, or a conversation for `chat`.
+
+        A list of either gives a list. The keywords are `chat`'s, and with any of them a string is
+        the user's message. The count may exceed the model's window.
+        """
+        fitted, is_one = self._value, isinstance(texts, str) or is_conversation(texts)
+        rows: list[Any] = [texts] if is_one else as_rows(texts, name="texts")
+        is_chat = tools is not None or continue_final_message or template_options is not None
+        if is_chat or any(map(is_conversation, rows)):
+            layout = template_options or {}, continue_final_message
+            talks = (as_conversation(row, tools) for row in rows)
+            counts = [len(fitted.template.prompt(fitted.tokenizer, c, *layout)) for c in talks]
+        else:
+            counts = fitted.tokenizer.count(rows)
+        return counts[0] if is_one else counts
 
     def _prompt(self, text: str) -> Prompt:
         fitted = self._value  # a published model's max_seq_len concerns only its training
@@ -275,7 +320,8 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         )  # fmt: skip
 
     def _files(self, fitted: FittedGenerator) -> Json:
-        return writer_files(fitted.model, fitted.tokenizer, fitted.source)
+        source = with_ends(fitted.source, fitted.ends, fitted.model.vocab_size)
+        return writer_files(fitted.model, fitted.tokenizer, source)
 
 
 def _as_string(text: object, name: str) -> str:

@@ -103,6 +103,10 @@ class SentenceEncoder(Task[FittedEncoder], TableOutput):
             fitted.model.pooling = Pooling(self.pooling)
         return super()._adapted(fitted, changed)
 
+    def _token_counts(self, texts: list[Any]) -> list[int]:
+        prompt = self._prompt(None, None)
+        return self._value.tokenizer.count(as_texts(texts), self.max_seq_len, prompt)
+
     def _is_normalized(self) -> bool:
         return self._value.normalizes if self.normalize is None else self.normalize
 

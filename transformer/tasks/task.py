@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -25,6 +25,7 @@ from transformer.core import (
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.hub import Access
 from transformer.pretrained.saving import write_folder
+from transformer.text.inputs import Pair, as_texts_or_pairs
 from transformer.training import History, Model
 
 from .estimator import Estimator, not_fitted
@@ -99,6 +100,16 @@ class Task(Estimator, Generic[Value]):
         vars(self).update(params, _fitted=fitted)
         return self
 
+    def count_tokens(self, texts: str | Iterable[str] | Iterable[Pair]) -> Any:
+        """How many tokens the model reads of a text, with any special ones that go around it.
+
+        A list of texts, or of pairs, gives a list. A token counts once, even if a long text is read
+        in windows that overlap.
+        """
+        if isinstance(texts, str):
+            return self._token_counts([texts])[0]
+        return self._token_counts(as_texts_or_pairs(texts))
+
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, which `transformer.load` opens."""
         check_whole(self.model)
@@ -120,6 +131,10 @@ class Task(Estimator, Generic[Value]):
     def _check_options(self) -> None:
         check_precision(self.precision)
         check_sizes(**given(max_seq_len=self.max_seq_len))
+
+    def _token_counts(self, texts: list[Any]) -> list[int]:
+        counts: list[int] = cast(Any, self._value.tokenizer).count(texts, self.max_seq_len)
+        return counts
 
     def _read(self, folder: Folder, precision: str) -> Value:
         raise NotImplementedError

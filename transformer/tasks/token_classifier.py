@@ -93,6 +93,9 @@ class TokenClassifier(EncoderTask):
         }
         return 2 * len(true & found) / (len(true) + len(found)) if true or found else 1.0
 
+    def _token_counts(self, texts: list[str]) -> list[int]:
+        return self._value.tokenizer.uncut.count(texts)  # its max_seq_len cuts nothing
+
     def _prepared(
         self, labels: list[str], warm_start: bool, seed: Generator, base: FittedEncoder | None
     ) -> FittedEncoder:

@@ -281,6 +281,10 @@ class Translator(TrainableTask[FittedTranslator]):
             single_sentences=True, only_letters=True,
         )  # fmt: skip
 
+    def _token_counts(self, texts: list[str]) -> list[int]:
+        fitted = self._value
+        return [sum(fitted.tokenizer.count(pieces)) for pieces in fitted.pieces(as_unicode(texts))]
+
     def _check_options(self) -> None:
         super()._check_options()
         check_sizes(vocab_size=self.vocab_size, batch_tokens=self.batch_tokens)

@@ -87,6 +87,16 @@ class EncoderTokenizer:
             )
         return found
 
+    def count(
+        self, texts: Sequence[str] | Sequence[Pair], cut_at: int | None, prompt: str = ""
+    ) -> list[int]:
+        """The tokens that `encode` gives for each. One that two windows share counts once."""
+        rows = [(prompt + text,) if isinstance(text, str) else text for text in texts]
+        sides = [self.uncut.lengths(as_unicode(side)) for side in zip(*rows, strict=True)]
+        special = self.backend.num_special_tokens_to_add(len(sides) == 2)
+        counts = [sum(lengths) + special for lengths in zip(*sides, strict=True)]
+        return [min(count, cut_at or count) for count in counts]
+
     def words(self, row: Row) -> list[str]:
         return [self.backend.id_to_token(i) or "" for i in row]
 

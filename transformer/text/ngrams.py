@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from transformer.core import Json
 
-from .inputs import normalized
+from .inputs import as_texts, normalized
 from .windows import Encoded, in_windows
 
 NGRAM_SIZES = (3, 4, 5)
@@ -89,6 +89,9 @@ class NgramTokenizer:
         rows = (split(text, cut_at) for text in texts)
         bags = (list(map(bag, words, map(id_of, _hashes(_pairs(words))))) for words in rows)
         return [row if len(row) <= self.limit else in_windows(row, self.limit) for row in bags]
+
+    def count(self, texts: Iterable[str], cut_at: int | None) -> list[int]:
+        return [len(split(text, cut_at)) for text in as_texts(texts)]
 
 
 def split(text: str, limit: int | None = None) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from transformer.core import Json, require
 
-from .inputs import normalized
+from .inputs import as_unicode, normalized
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BYTES = 256
 _BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
+_LONG = 100_000  # characters, past which a text is counted in parts
 _PART = 100  # the fewest characters in a part of a long text
 # Where a text might be parted, and an example of the two sides.
 _AFTER_LINE = r"(?<=\S\n)(?=\S)", ("a\n", "b")
@@ -167,6 +168,19 @@ class SubwordTokenizer:
         for encoding in encodings(self.backend, parts, False):
             ids.extend(encoding.ids)
         return ids
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        """The number of each one's own tokens."""
+        short = encodings(self.backend, [text for text in texts if len(text) <= _LONG], False)
+        return [
+            len(next(short) if len(text) <= _LONG else self.encode_long(text, by_words=True))
+            for text in texts
+        ]
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        """With the special tokens around each."""
+        special = len(self.prefix_ids) + len(self.suffix_ids)
+        return [length + special for length in self.lengths(as_unicode(texts))]
 
     def _is_seamless(self, sides: tuple[str, str]) -> bool:
         whole, first, second = self.encode(["".join(sides), *sides])
