@@ -1,10 +1,7 @@
 """Chat templates that write the forms of four families, and tiny checkpoints that have them."""
 
-import json
-import shutil
-from pathlib import Path
 
-PUBLISHED = Path(__file__).parents[1] / "migrations/published"
+from checkpoints import published_layout, write_layout
 
 SMOL = """
 {%- if messages[0].role != 'system' %}{{ '<|im_start|>system\\nBe good<|im_end|>\\n' }}{% endif %}
@@ -84,23 +81,32 @@ LLAMA = """
 {{- header('assistant') if add_generation_prompt }}"""
 
 TEMPLATES = {"smol": SMOL, "qwen2": QWEN2, "qwen3": QWEN3, "llama": LLAMA}
-MARKUP = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
+MARKUP = [
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+    "<think>",
+    "</think>",
+]
 HEADERS = ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
 
 
-def write_chat_model(folder, style, template=None):
-    """Llama's tokenizer is SentencePiece's. The tokens that are added lie beyond the model's."""
+def write_chat_model(folder, style, template=None, end=2):
+    """Llama's tokenizer is SentencePiece's. Qwen's markup and a word are added, but not special."""
     is_llama = style == "llama"
-    shutil.copytree(PUBLISHED / ("tiny-llama" if is_llama else "tiny-qwen2"), folder)
-    (folder / "chat_template.jinja").write_text(template or TEMPLATES[style])
-    tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    kind, size = ("LlamaForCausalLM", 360) if is_llama else ("Qwen2ForCausalLM", 320)
+    layout = published_layout(kind, vocab_size=size)
+    layout["chat_template.jinja"] = template or TEMPLATES[style]
+    layout["config.json"]["max_position_embeddings"] = 2048
+    layout["generation_config.json"]["eos_token_id"] = end
+    layout["tokenizer_config.json"] |= {"eot_token": "<|eot_id|>"} if is_llama else {}
+    tokenizer = layout["tokenizer.json"]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    for i, text in enumerate([*(HEADERS if is_llama else MARKUP), "zebra"]):
-        number = len(tokenizer["model"]["vocab"]) + i
-        token = {"id": number, "content": text, **flags, "special": text in HEADERS}
-        tokenizer["added_tokens"].append(token)
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    config = json.loads((folder / "tokenizer_config.json").read_text("utf-8"))
-    own = {"eot_token": "<|eot_id|>"} if is_llama else {}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config | own))
+    added = [*(HEADERS if is_llama else MARKUP), "zebra"]
+    tokenizer["added_tokens"] += [
+        {"id": i, "content": text, **flags, "special": text in HEADERS}
+        for i, text in enumerate(added, len(tokenizer["model"]["vocab"]))
+    ]
+    write_layout(folder, layout)
     return folder

@@ -2,102 +2,59 @@
 
 import json as jsonlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from fwmatrix import Generator
 from transformer.core import Json
-from transformer.tasks.classifier import TextClassifier
+from transformer.tasks.answers import USES, answers, use_of, without_blanks
 from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
-from transformer.tasks.sentence_encoder import SentenceEncoder
-from transformer.tasks.token_classifier import TokenClassifier
-from transformer.tasks.translator import Translator
+from transformer.text.conversation import Conversation
 
-from .flags import SAMPLING, TEXTS, refuse, taken
-from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, without_blanks
+from .flags import TEXTS, refuse, taken
+from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, texts_or_conversations
 from .loading import open_task
 from .outputs import one_line, show
-
-Answers = Iterable[Json]  # for each line; plain output shows only the first value
-
-
-def _labels(task: TextClassifier, lines: list[str], json: bool, **options: Any) -> Answers:
-    labels, probs = task._predict(lines, **options)
-    answers = [
-        {"label": label} for label in (labels if isinstance(labels, list) else labels.tolist())
-    ]
-    for answer, row in zip(answers, probs if json else (), strict=False):
-        answer["probabilities"] = dict(zip(task.classes_.tolist(), row.tolist(), strict=True))
-    return answers
-
-
-def _translations(task: Translator, lines: list[str], _: bool, **options: Any) -> Answers:
-    return ({"translation": text} for text in task.translate(lines, **options))
-
-
-def _continuations(task: TextGenerator, lines: list[str], _: bool, **options: Any) -> Answers:
-    return ({"continuation": text} for text in task.generate(lines, **options))
-
-
-def _entities(task: TokenClassifier, lines: list[str], json: bool) -> Answers:
-    for found in task.predict(lines):
-        yield {"entities": found if json else [f"{e['label']}: {e['text']}" for e in found]}
-
-
-def _scores(task: CrossEncoder, lines: list[str], _: bool) -> Answers:
-    pairs: list[Any] = [tuple(line.split("\t", 1)) for line in lines]
-    for row, pair in enumerate(pairs):
-        if len(pair) < 2:
-            raise ValueError(f"row {row} (counting from 0) needs a query, a tab and a passage")
-    return ({"score": score} for score in task.predict(pairs).tolist())
-
-
-def _vectors(task: SentenceEncoder, lines: list[str], _: bool) -> Answers:
-    return ({"vector": vector} for vector in task.encode(lines).tolist())
-
-
-class _Use(NamedTuple):
-    answers: Callable[..., Answers]
-    blank: Json  # the answer for a blank line, which the model never sees
-    keywords: str = ""  # the flags that concern it
-
-
-_USES: dict[type, _Use] = {
-    TextClassifier: _Use(_labels, {"label": None, "probabilities": {}}, "threshold unknown"),
-    Translator: _Use(_translations, {"translation": ""}, "beam_size max_new_tokens"),
-    TextGenerator: _Use(_continuations, {"continuation": ""}, SAMPLING),
-    TokenClassifier: _Use(_entities, {"entities": []}),
-    CrossEncoder: _Use(_scores, {"score": None}),
-    SentenceEncoder: _Use(_vectors, {"vector": None}),
-}
 
 
 def predict(model: str, file: str = "-", json: bool = False, **options: Any) -> None:
     """Answer each line, or each row of a table, with a line: a label, a translation or the like."""
-    task = open_task(model, options, *_USES)
-    use = next(use for kind, use in _USES.items() if isinstance(task, kind))
-    if isinstance(task, CrossEncoder):
-        batches = batches_of_pairs(file, taken(options, f"query {TEXTS}"))
-    else:
-        batches = batches_of_texts(file, taken(options, TEXTS))
-    own = _with_one_generator(taken(options, use.keywords))
+    task = open_task(model, options, *USES)
+    layout = taken(options, f"query {TEXTS}" if isinstance(task, CrossEncoder) else TEXTS)
+    own = _with_one_generator(taken(options, use_of(task).keywords))
     refuse(options, f"is not for a {type(task).__name__}")
+    read = batches_of_pairs if isinstance(task, CrossEncoder) else batches_of_texts
+    batches = (texts_or_conversations if isinstance(task, TextGenerator) else read)(file, layout)
+    if isinstance(batches, list):
+        _show_replies(task, batches, json, own)
+        return
     for batch in batches:
-        with rows_as_lines(filled := without_blanks(batch)) as texts:
-            found = use.answers(task, texts, json, **own) if texts else ()
-            answers = dict(zip(filled, found, strict=True))
-        for line in batch:
-            answer = answers.get(line, use.blank)
+        with rows_as_lines(without_blanks(batch)):
+            found = answers(task, batch, **own)
+        for answer in found:
             show(jsonlib.dumps(answer) if json else _plain(answer))
         sys.stdout.flush()
 
 
+def _show_replies(task: TextGenerator, talks: list[Conversation], json: bool, own: Json) -> None:
+    """One that ends with the assistant's message gets another in its place."""
+    asked = [talk[:-1] if talk[-1]["role"] == "assistant" else talk for talk in talks]
+    for reply in task.chat(asked, **own):
+        if json:
+            show(jsonlib.dumps({"reply": reply, "tool_calls": reply.tool_calls}))
+        else:
+            calls = [jsonlib.dumps(call["function"]) for call in reply.tool_calls]
+            show(one_line(" ".join(filter(None, [reply, *calls]))))
+
+
 def _plain(answer: Json) -> str:
-    """Tabs stand between labels or entities, so one within them is spelled out."""
+    """Its first value. Tabs part labels or entities, so one within them is spelled out."""
     key, value = next(iter(answer.items()))
     if key in ("translation", "continuation"):
         return one_line(value)
+    if key == "entities":
+        value = [f"{entity['label']}: {entity['text']}" for entity in value]
     cells = value if isinstance(value, list) else [] if value is None else [value]
     return "\t".join(one_line(cell).replace("\t", "\\t") for cell in cells)
 
@@ -133,7 +90,10 @@ def _turns(layout: Json) -> Iterator[str]:
         print("> " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
 
     invite()
-    for batch in batches_of_texts("-", layout):
+    batches = (batches_of_texts if sys.stdin.isatty() else texts_or_conversations)("-", layout)
+    if isinstance(batches, list):
+        raise ValueError("chat reads a turn from each line; predict replies to whole conversations")
+    for batch in batches:
         yield from without_blanks(batch).values()
         invite()
 

@@ -98,7 +98,7 @@ def _foreseen(name: str, operands: list[Any]) -> int:
         return others[0] * LARGEST_VALUE // 256
     if name in ("%", "format") and isinstance(first, str):
         values = [v for each in others for v in (each if isinstance(each, tuple) else [each])]
-        widths = [*re.findall(r"[%:][^%{}\d]{0,3}(\d+)", first), 0]
+        widths = [*re.findall(r"[%:)][^%{}\d]{0,6}(\d+)", first), 0]
         if re.search(r"\*|:[^}]{0,20}\{", first):  # a width is then among the values
             widths += [abs(value) for value in values if isinstance(value, int)]
         return len(re.findall("[%{]", first)) * (max(map(int, widths)) + _size(values))
@@ -106,6 +106,8 @@ def _foreseen(name: str, operands: list[Any]) -> int:
         return str(first).count(str(others[0])) * _size(others[1])
     if name == "join" and others:  # the method and the filter take theirs in opposite orders
         return len(first) * len(others[0]) + _size(others[1:])
+    if name in ("strip", "lstrip", "rstrip", "trim") and others:  # whose time is the product
+        return next(sizes) * next(sizes) // 1000
     if name in ("indent", "tojson") and others:
         return (next(sizes) // 4 if name == "tojson" else str(first).count("\n") + 1) * max(sizes)
     return 0
