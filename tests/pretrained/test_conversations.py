@@ -122,8 +122,9 @@ def test_users_text_is_never_control(llms, style):
         tool = {"name": text, "description": text, "parameters": {"properties": {text: {}}}}
         turns = [say("system", text), say("user", text), calling(text, **{text: [text]})]
         turns += [say("tool", text), say("tool", {text: text}), say("user", text)]
+        thought = {"reasoning": text} if style == "qwen3" else {}
         said = text.replace("</think>", "").replace("<think>", "")  # which are its own to write
-        return {"messages": [*turns, say("assistant", f"a{said}", reasoning=text)], "tools": [tool]}
+        return {"messages": [*turns, say("assistant", f"a{said}", **thought)], "tools": [tool]}
 
     for ids_of in (lambda t: prompt(llm, talk(t)), lambda t: rows(llm, talk(t))[-1][0]):
         usual = [i for i in ids_of("cat") if i in controls]
@@ -183,6 +184,11 @@ def test_a_reply_is_learned_after_the_prompt_that_chat_gives(having):
     talk = [say("system", "good"), HI, HELLO]
     ((ids, reply),) = rows(llm, talk)
     assert ids == prompt(llm, talk[:2]) + reply and shown(llm, reply) == "a dog<|im_end|>"
+
+
+def test_a_reply_after_a_reply_is_the_one_that_is_learned(llms):
+    talk = [HI, HELLO | {"weight": 0}, say("assistant", "bad")]
+    assert learned(llms["qwen3"], talk) == ["<think>\n\n</think>\n\nbad<|im_end|>"]
 
 
 ONLY_USERS = "{% for m in messages if m.role in ('user', 'assistant') %}{{ m.content }}{% endfor %}"

@@ -21,7 +21,7 @@ HUGE = ["'a b ' * 10**7", "10**10 * [1]", "9 ** (9 ** 9)", "'%9999999999s' % 'a'
 HUGE += ["'%*s' % (10**10, 'a')", "'{:>9999999999}'.format(1)", "'{:{}}'.format(1, 10**10)"]
 HUGE += ["big.replace('a', big)", "big | replace('', big)", "big.join(big)", "big | join(big)"]
 HUGE += ["big | map('upper') | join(d=big)", "'a' | indent(10**10)", "[1] | tojson(indent=10**10)"]
-HUGE += ["range(99999) | map(attribute='x', default=big) | join", "'%9999999999s' | format(1)"]
+HUGE += ["range(999) | map(attribute='x', default=big) | join", "'%9999999999s' | format(1)"]
 HUGE += ["big.strip('b' * 1000000 + 'a')", "'%(a)9999999999s' % {'a': 1}"]
 
 
@@ -60,7 +60,8 @@ def test_the_meters_change_no_result():
     {%- macro show(x, end='!') %}<{{ x }}{{ caller() if caller }}>{{ end }}{% endmacro %}
     {%- set ns = namespace(n=0) %}{% set a, b = 1, 'two' %}
     {%- for key, value in {'b': [1, 2], 'a': (3,)} | dictsort if key != 'c' %}
-      {%- set ns.n = ns.n + value | length * 2 ** 3 % 5 %}{{ loop.cycle('x', 'y') }}{{ loop.length }}
+      {%- set ns.n = ns.n + value | length * 2 ** 3 % 5 %}{{ loop.cycle('x', 'y') }}
+      {{- loop.length }}{{ loop | length }}{{ words | reverse | join('+') }}{{ dict(a=1) }}
       {{- show(key ~ value[::-1], end='-' * 3) }}
     {%- else %}none{% endfor %}
     {%- for x in [[1, [2]], 3] recursive %}{{ loop(x) if x is iterable else x }}{% endfor %}

@@ -79,8 +79,8 @@ def conversation_batches(
             )
         if not cuts and (longest := max(len(ids) for ids, _ in found)) > width + 1:
             raise ValueError(
-                f"conversation {number} (counting from 0) has {longest} tokens, and the model's "
-                f"window holds {width}; shorten it, or give max_seq_len= to cut"
+                f"conversation {number} (counting from 0) has {longest} tokens or more, and the "
+                f"model's window holds {width}; shorten it, or give max_seq_len= to cut"
             )
         for ids, replies in found:
             scored = {place for reply in replies for place in reply if 0 < place <= width}

@@ -92,7 +92,7 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         width = min(limit or self.model.max_seq_len, self.model.max_seq_len)
         if corpus.holds_conversations(data):
             examples = partial(
-                self.template.examples, self.tokenizer, ends=self.ends, options=options
+                self.template.examples, self.tokenizer, ends=self.ends, options=options, width=width
             )
             return corpus.conversation_batches(examples, data, width, size, limit is not None)
         if options:

@@ -217,12 +217,12 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         512 MB of logits. Its first token is only context.
 
         For a conversation or a list of them, it is in nats per token of the assistant's: those
-        that `fit` would learn. They are read whole, and `template_options` are `chat`'s.
+        that `fit` would learn. `template_options` are `chat`'s.
         """
         model, data = self.model, corpus.as_corpus(text, "text")
         if corpus.holds_conversations(data):
             check_choice("for conversations, per", per or "token", ("token",))
-            batches = self._value.batches(data, None, 1, template_options or {})
+            batches = self._value.batches(data, self.max_seq_len, 1, template_options or {})
             return float(model._evaluate(batches)["loss"])
         check_choice("per", per or "character", ("character", "token"))
         if template_options:

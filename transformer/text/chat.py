@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from transformer.core import Json, check_choice, require, shared_length
 
 from .controls import ControlTokens, new_mark, unescaped
-from .conversation import Conversation, as_conversation, checked_size
+from .conversation import REASONING, Conversation, as_conversation, checked_size
 from .subwords import SubwordTokenizer
 
 Options: TypeAlias = Mapping[str, object]
@@ -47,7 +47,7 @@ class ChatTemplate:
         """The ids before the reply. The template writes any start token itself."""
         writer = self._writer(tokenizer, conversation, options)
         messages = writer.messages
-        writer.check_whole(messages, learns_last=False)
+        writer.check_whole(messages, _parts_of_prompt, opens_reply=not continue_final_message)
         if not continue_final_message:
             return writer.ids(writer.text(messages, opens_reply=True))
         if "tool_calls" in messages[-1] or not isinstance(messages[-1]["content"], str):
@@ -61,10 +61,12 @@ class ChatTemplate:
         conversation: Conversation,
         ends: Sequence[int],
         options: Options,
+        width: int,
     ) -> list[Example]:
         """Rows of ids, each with the places of the assistant's own, up to its end tokens.
 
         There is one row, unless the template rewrites earlier turns as the conversation grows.
+        The first reply to start past `width` tokens is the last.
         """
         writer = self._writer(tokenizer, conversation, options)
         rows: list[Example] = []
@@ -80,6 +82,8 @@ class ChatTemplate:
                 stop = len(ids)
             goes_on = rows and ids[: len(rows[-1][0])] == rows[-1][0]
             rows.append((ids[:stop], [*(rows.pop()[1] if goes_on else ()), range(start, stop)]))
+            if start > width:
+                break
         return rows
 
     def end_of_turn(self, tokenizer: SubwordTokenizer) -> int | None:
@@ -115,6 +119,14 @@ class ChatTemplate:
         return _Writer(source, variables, messages, tokenizer, controls)
 
 
+class _Part(NamedTuple):
+    """What a template must write out."""
+
+    name: str
+    holder: Json
+    keys: Sequence[str]  # under any of which the template may read it
+
+
 class _Writer:
     """One template, with one conversation's messages, tools and options, all escaped."""
 
@@ -145,15 +157,16 @@ class _Writer:
         marked[turn] = marked[turn] | {"content": f"{marked[turn]['content']}{_MARK} "}
         before, found, after = self.text(marked, opens_reply=opens_reply).rpartition(_MARK)
         if not found:
-            raise _left_out(f"message {turn % len(messages)} (counting from 0)")
+            raise _left_out(_place(turn % len(messages)))
         return before, after
 
     def exchange(self, messages: list[Json]) -> tuple[str, str]:
         """The prompt for the last message, which is a reply, and that prompt with the reply."""
-        self.check_whole(messages, learns_last=True)
+        self.check_whole(messages[:-1], _parts_of_prompt, opens_reply=True)
+        self.check_whole(messages, _parts_of_reply, opens_reply=False)
         prompt = self.text(messages[:-1], opens_reply=True)
         whole = self.text(messages, opens_reply=False)
-        if whole.startswith(prompt) or messages[-2]["role"] == "assistant":
+        if whole.startswith(prompt):
             return prompt, whole
         # What came before has changed: some templates move the system's message to the last turn.
         _, opening = self.around(messages[:-1], -1, opens_reply=True)
@@ -161,47 +174,60 @@ class _Writer:
         shared = shared_length(opening, reply)
         return prompt, prompt.removesuffix(opening[shared:]) + reply[shared:]
 
-    def check_whole(self, messages: list[Json], *, learns_last: bool) -> None:
-        """Refuses what the template would leave out, which a number after each part shows."""
-        tools = [_with_function(tool) for tool in self._variables["tools"] or ()]
-        marked = [
-            m | {"tool_calls": list(map(_with_function, m["tool_calls"]))}
-            if "tool_calls" in m
-            else dict(m)
-            for m in messages
-        ]
-        parts = list(_parts(marked, tools, learns_last))
+    def check_whole(
+        self,
+        messages: list[Json],
+        parts_of: Callable[[list[Json], list[Json]], Iterable[_Part]],
+        *,
+        opens_reply: bool,
+    ) -> None:
+        """Refuses a part that the template would leave out, as a number after each one shows."""
+        marked = list(map(_with_calls, messages))
+        tools = list(map(_with_function, self._variables["tools"] or ()))
+        parts = list(parts_of(marked, tools))
         for number, (_, holder, keys) in enumerate(parts):
             holder |= {key: f"{holder[key]}{_MARK}{number:07}" for key in keys}
-        text = self.text(marked, opens_reply=not learns_last, tools=tools or None)
+        text = self.text(marked, opens_reply=opens_reply, tools=tools or None)
         written = set(map(int, re.findall(_MARK + r"(\d{7})", text)))
-        for number, (name, _, _) in enumerate(parts):
+        for number, part in enumerate(parts):
             if number not in written:
-                raise _left_out(name)
+                raise _left_out(part.name)
 
 
-def _parts(
-    messages: list[Json], tools: list[Json], learns_last: bool
-) -> Iterator[tuple[str, Json, list[str]]]:
-    """What must be written: its name, the dict that holds it, and its keys there.
-
-    A template may shorten the assistant's earlier words, and drop those beside a call.
-    """
+def _parts_of_prompt(messages: list[Json], tools: list[Json]) -> Iterator[_Part]:
+    """A template may shorten the assistant's earlier words, and leave out its reasoning."""
     for tool in tools:
-        yield "the tools, so this model cannot call them", tool["function"], ["name"]
+        yield _Part("the tools, so the model cannot call them", tool["function"], ["name"])
     for number, message in enumerate(messages):
-        name = f"message {number} (counting from 0)"
-        is_learned = learns_last and message is messages[-1]
-        for call in message.get("tool_calls", ()):
-            yield f"the tool calls of {name}", call["function"], ["name"]
-        is_needed = message["role"] != "assistant" or (is_learned and "tool_calls" not in message)
-        if is_needed and message["content"]:
-            yield f"{name}, whose role is {message['role']!r}", message, ["content"]
-        if is_learned and "reasoning_content" in message:
-            yield f"the reasoning of {name}", message, list(_REASONING)
+        yield from _calls(message, number)
+        if message["role"] != "assistant" and message["content"]:
+            name = f"{_place(number)}, whose role is {message['role']!r}"
+            yield _Part(name, message, ["content"])
 
 
-_REASONING = "reasoning_content", "thinking", "reasoning"  # templates differ in its name
+def _parts_of_reply(messages: list[Json], _: list[Json]) -> Iterator[_Part]:
+    """Of the last message. Some models write no words beside a call."""
+    reply, number = messages[-1], len(messages) - 1
+    yield from _calls(reply, number)
+    if "tool_calls" not in reply:
+        yield _Part(_place(number), reply, ["content"])
+    if "reasoning_content" in reply:
+        yield _Part(f"the reasoning of {_place(number)}", reply, REASONING)
+
+
+def _calls(message: Json, number: int) -> Iterator[_Part]:
+    for call in message.get("tool_calls", ()):
+        yield _Part(f"the tool calls of {_place(number)}", call["function"], ["name"])
+
+
+def _place(number: int) -> str:
+    return f"message {number} (counting from 0)"
+
+
+def _with_calls(message: Json) -> Json:
+    """A copy, whose calls can be changed."""
+    calls = list(map(_with_function, message.get("tool_calls", ())))
+    return message | ({"tool_calls": calls} if calls else {})
 
 
 def _with_function(holder: Json) -> Json:
@@ -219,17 +245,15 @@ def _as_given(message: Json, number: int, source: str, controls: ControlTokens) 
     if role not in _USUAL_ROLES and not re.search(f"['\"]{re.escape(role[:100])}['\"]", source):
         if role != "developer":
             raise ValueError(
-                f"message {number} (counting from 0) has the role {role!r:.40}, which this model's "
+                f"{_place(number)} has the role {role!r:.40}, which this model's "
                 f"chat template does not know; the usual ones are {', '.join(_USUAL_ROLES)}"
             )
         role = "system"
-    given = message | {"role": role}
-    if "tool_calls" in message:
-        given["tool_calls"] = list(map(_with_function, message["tool_calls"]))
-        for call in given["tool_calls"]:
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    given = _with_calls(message) | {"role": role}
+    for call in given.get("tool_calls", ()):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
     if "reasoning_content" in message:
-        given |= dict.fromkeys(_REASONING, message["reasoning_content"])
+        given |= dict.fromkeys(REASONING, message["reasoning_content"])
     escaped: Json = controls.escaped(given)
     if role == "assistant" and (found := _THOUGHT.fullmatch(message["content"])):
         # The marks around its reasoning are the model's own, and templates look for them.

@@ -11,11 +11,11 @@ from transformer.core import Json, as_rows
 from .tools import tool_of_function
 
 MOST_BYTES = 2_000_000  # of a conversation: some 500,000 tokens, which take seconds to find
+REASONING = "reasoning_content", "thinking", "reasoning"  # clients and templates differ in its name
 
 # The keys by which a data set's row is known: OpenAI's, ShareGPT's, and those of a question.
 _TURNS, _QUESTIONS = ("messages", "conversations", "conversation"), ("instruction", "prompt")
 _ANSWERS = "output", "completion", "response"
-_REASONING = "reasoning_content", "thinking", "reasoning"
 _ROLES = {"human": "user", "function": "tool", "observation": "tool"}
 _ROLES |= dict.fromkeys(["gpt", "chatgpt", "bot", "ai", "model"], "assistant")
 
@@ -178,7 +178,7 @@ def _message(given: object) -> Json:
         calls = _parsed(message.pop("content", None), "has a call that is not JSON")
         message |= {"role": "assistant", "tool_calls": calls}
     calls = message.pop("tool_calls", None) or message.pop("function_call", None)
-    thoughts = [message.pop(key) for key in _REASONING if key in message]
+    thoughts = [message.pop(key) for key in REASONING if key in message]
     role, content = message.get("role"), message.get("content", message.pop("refusal", None))
     if not isinstance(role, str) or (content is None and not calls and not thoughts):
         raise ValueError(f'needs a "role" and a "content", but it is {reprlib.repr(given)}')

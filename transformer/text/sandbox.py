@@ -9,17 +9,16 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
 from datetime import datetime
 from functools import lru_cache, wraps
-from types import GeneratorType
 from typing import Any, NoReturn
 
 from jinja2 import Template, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
@@ -114,11 +113,15 @@ def _foreseen(name: str, operands: list[Any]) -> int:
 
 
 def _run(name: str, function: Callable[..., Any], subject: list[Any], args: Any, named: Any) -> Any:
-    """`subject` holds the object of a method. A generator's items are measured before their use."""
-    args = [_metered(list(each)) if isinstance(each, GeneratorType) else each for each in args]
+    """`subject` holds the object of a method. An iterator's items are measured before their use."""
+    args = [_metered(list(each)) if _is_lazy(each) else each for each in args]
     operands = [*subject, *args, *(v for key, v in named.items() if not key.startswith("_"))]
     _check(_foreseen(name, [each for each in operands if not _is_jinjas(each)]))
     return _metered(function(*args, **named))
+
+
+def _is_lazy(operand: object) -> bool:
+    return isinstance(operand, Iterator) and not isinstance(operand, LoopContext)
 
 
 def _is_jinjas(operand: object) -> bool:
@@ -147,6 +150,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters["_made"] = pass_context(lambda _, value: _metered(value))
         self.filters["_written"] = pass_context(lambda _, value: _metered(str(value)))
         del self.globals["lipsum"]
+        self.globals["dict"] = lambda *args, **named: dict(*args, **named)  # without `dict.update`
         self.globals |= {"raise_exception": _refuse, "strftime_now": _now, "namespace": _Namespace}
 
     def call(self, context: Context, function: Any, /, *args: Any, **named: Any) -> Any:  # type: ignore[override]
