@@ -1,6 +1,5 @@
 """Chat templates that write the forms of four families, and tiny checkpoints that have them."""
 
-
 from checkpoints import published_layout, write_layout
 
 SMOL = """

@@ -10,6 +10,7 @@ import transformer
 from transformer import TextGenerator
 from transformer.models.reader import ModelReader
 from transformer.text.conversation import as_conversation
+from transformer.text.detokenizer import Detokenizer
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -64,7 +65,8 @@ def test_the_reply_is_that_of_transformers(publish, recorded, family, options):
     llm, (ids, new) = TextGenerator.from_pretrained(folder), recorded(ask)
     prompt = llm._value.template.prompt(llm._value.tokenizer, as_conversation(TALK), options)
     assert prompt == ids  # with one start token
-    expected = "".join(llm._value.tokenizer.decode_as_they_come(new, runs_on=False))
+    text = Detokenizer(llm._value.tokenizer, runs_on=False)
+    expected = "".join(map(text.take, new)) + text.end()
     assert llm.chat(TALK, 12, template_options=options) == expected
     assert "".join(llm.chat(TALK, 12, template_options=options, stream=True)) == expected
 
@@ -123,8 +125,7 @@ def test_a_reply_goes_on_to_its_end(publish, edit_json, fed):
     edit_json(folder / "config.json", max_position_embeddings=600)
     edit_json(folder / "generation_config.json", eos_token_id=[])
     llm = TextGenerator.from_pretrained(folder)
-    with pytest.warns(UserWarning, match="fills the window"):
-        llm.chat("a")
+    assert llm.chat("a").finish_reason == "length"
     assert sum(fed) == 599  # the last token is written, and not read
 
 
@@ -138,9 +139,8 @@ def test_a_conversation_is_learned_whole_or_refused(llm):
 def test_the_window(llm):
     with pytest.raises(ValueError, match=r"has 3\d\d tokens, and the model's window of 256"):
         llm.chat(" cat" * 300)
-    for messages in (" cat" * 240, [" cat" * 240]):
-        with pytest.warns(UserWarning, match="fills the window"):
-            llm.chat(messages, 100)
+    for reply in (llm.chat(" cat" * 240, 100), *llm.chat([" cat" * 240], 100)):
+        assert (reply.finish_reason, reply.usage.total_tokens) == ("length", 256)
 
 
 @pytest.mark.parametrize("family", ["Llama", "Qwen2"])
