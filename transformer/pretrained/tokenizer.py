@@ -168,9 +168,9 @@ def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
     named: Json = dict(_CLASSES[kind].tokens)
     for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
         named[role] = config.get(f"{role}_token", named.get(role))
-    for key, token in config.items():  # a model's own, such as eot_token
-        if key.endswith("_token") and isinstance(token, str | dict):
-            named[key.removesuffix("_token")] = token
+    for name, token in config.items():  # a model's own, such as eot_token
+        if name.endswith("_token") and isinstance(token, str | dict):
+            named[name.removesuffix("_token")] = token
     more = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     for key, token in more.items() if isinstance(more, dict) else enumerate(more):
         named[str(key).removesuffix("_token")] = token

@@ -11,7 +11,7 @@ from transformer.models.language import LanguageModel
 from transformer.pretrained.generation import token_ids
 from transformer.pretrained.tokenizer import chat_template
 from transformer.text.chat import ChatTemplate
-from transformer.text.conversation import checked_size
+from transformer.text.inputs import checked_size
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Batches, WindowBatches
 

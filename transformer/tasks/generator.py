@@ -18,7 +18,7 @@ from transformer.pretrained.generation import (
     writer_files,
 )
 from transformer.pretrained.tokenizer import load_tokenizer
-from transformer.text.conversation import is_conversation
+from transformer.text.conversation import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Job, Plan, WindowBatches, check_minutes

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 from transformer.core import Json, check_choice, require, shared_length
 
 from .controls import ControlTokens, new_mark, unescaped
-from .conversation import REASONING, Conversation, as_conversation, checked_size
+from .conversation import REASONING, Conversation, as_conversation
+from .inputs import checked_size
 from .subwords import SubwordTokenizer
 
 Options: TypeAlias = Mapping[str, object]

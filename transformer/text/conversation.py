@@ -8,9 +8,9 @@ from typing import Any
 
 from transformer.core import Json, as_rows
 
+from .inputs import checked_size
 from .tools import tool_of_function
 
-MOST_BYTES = 2_000_000  # of a conversation: some 500,000 tokens, which take seconds to find
 REASONING = "reasoning_content", "thinking", "reasoning"  # clients and templates differ in its name
 
 # The keys by which a data set's row is known: OpenAI's, ShareGPT's, and those of a question.
@@ -84,19 +84,6 @@ def as_conversation(messages: object, tools: object = None) -> Conversation:
         except ValueError as error:
             raise ValueError(f"message {number} (counting from 0) {error}") from None
     return conversation
-
-
-def checked_size(text: str, name: str) -> str:
-    """Refuses what a tokenizer cannot read, or not in seconds."""
-    try:
-        is_long = len(text) > MOST_BYTES or len(text.encode()) > MOST_BYTES
-    except UnicodeEncodeError:
-        raise ValueError(
-            f"the {name} has half of a pair of surrogates, which is no character"
-        ) from None
-    if is_long:
-        raise ValueError(f"the {name} is longer than the limit of {MOST_BYTES:,} bytes")
-    return text
 
 
 def _plain(value: object, name: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from transformer.core import as_rows
 
 Pair = tuple[str, str]
+MOST_BYTES = 2_000_000  # to tokenize at once, which can take seconds and 300 times that memory
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SYMBOLS = re.compile(r"([^\w\s]{64})")  # combining marks are among them
 
@@ -58,6 +59,19 @@ def as_unicode(texts: Iterable[str], *, name: str = "texts") -> list[str]:
                 "pair of surrogates, which is no character"
             )
     return listed
+
+
+def checked_size(text: str, name: str) -> str:
+    """Refuses what a tokenizer cannot read, or not in seconds."""
+    try:
+        is_long = len(text) > MOST_BYTES or len(text.encode()) > MOST_BYTES
+    except UnicodeEncodeError:
+        raise ValueError(
+            f"the {name} has half of a pair of surrogates, which is no character"
+        ) from None
+    if is_long:
+        raise ValueError(f"the {name} is longer than the limit of {MOST_BYTES:,} bytes")
+    return text
 
 
 def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:

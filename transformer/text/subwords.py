@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from transformer.core import Json, require
 
-from .inputs import as_unicode, normalized
+from .inputs import as_unicode, checked_size, normalized
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
@@ -161,26 +161,32 @@ class SubwordTokenizer:
         If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`,
         which says that no token spans two words.
         """
-        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
-        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
-        parts = re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
         ids = array("i", self.prefix_ids if prefixed else [])
-        for encoding in encodings(self.backend, parts, False):
+        for encoding in encodings(self.backend, self._parts(text, by_words), False):
             ids.extend(encoding.ids)
         return ids
 
     def lengths(self, texts: Sequence[str]) -> list[int]:
         """The number of each one's own tokens."""
         short = encodings(self.backend, [text for text in texts if len(text) <= _LONG], False)
-        return [
-            len(next(short) if len(text) <= _LONG else self.encode_long(text, by_words=True))
-            for text in texts
+        return [len(next(short)) if len(text) <= _LONG else self._length(text) for text in texts]
+
+    def _length(self, text: str) -> int:
+        parts = [
+            checked_size(part, "longest run of the text without a space")
+            for part in self._parts(text, by_words=True)
         ]
+        return sum(map(len, encodings(self.backend, parts, False)))
 
     def count(self, texts: Sequence[str]) -> list[int]:
         """With the special tokens around each."""
         special = len(self.prefix_ids) + len(self.suffix_ids)
         return [length + special for length in self.lengths(as_unicode(texts))]
+
+    def _parts(self, text: str, by_words: bool) -> list[str]:
+        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
+        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
+        return re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
 
     def _is_seamless(self, sides: tuple[str, str]) -> bool:
         whole, first, second = self.encode(["".join(sides), *sides])
