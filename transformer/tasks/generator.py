@@ -83,12 +83,12 @@ class TextGenerator(TrainableTask[FittedGenerator]):
 
     def fit(
         self,
-        text: corpus.Corpus,
+        text: str | Iterable[object],
         *,
         minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
-        validation: float | corpus.Corpus | None = None,
+        validation: float | str | Iterable[object] | None = None,
         template_options: Mapping[str, object] | None = None,
         warm_start: bool | None = None,
         checkpoint: FilePath | None = None,

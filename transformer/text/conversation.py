@@ -119,7 +119,7 @@ def _turns_of_row(row: Json) -> list[Any]:
         turns = as_rows(_parsed(row[key], f'its "{key}" are not a list'), name=f'"{key}"')
     else:
         turns = _question_and_answer(row)
-    system = {"role": "system", "content": row.get("system", "")}
+    system = {"role": "system", "content": row.get("system") or row.get("system_prompt")}
     return [system, *turns] if system["content"] and system not in turns else turns
 
 
