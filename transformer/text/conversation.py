@@ -8,14 +8,14 @@ from typing import Any
 
 from transformer.core import Json, as_rows
 
+from .inputs import checked_size
 from .tools import tool_of_function
 
-MOST_BYTES = 2_000_000  # of a conversation: some 500,000 tokens, which take seconds to find
+REASONING = "reasoning_content", "thinking", "reasoning"  # clients and templates differ in its name
 
 # The keys by which a data set's row is known: OpenAI's, ShareGPT's, and those of a question.
 _TURNS, _QUESTIONS = ("messages", "conversations", "conversation"), ("instruction", "prompt")
 _ANSWERS = "output", "completion", "response"
-_REASONING = "reasoning_content", "thinking", "reasoning"
 _ROLES = {"human": "user", "function": "tool", "observation": "tool"}
 _ROLES |= dict.fromkeys(["gpt", "chatgpt", "bot", "ai", "model"], "assistant")
 
@@ -86,19 +86,6 @@ def as_conversation(messages: object, tools: object = None) -> Conversation:
     return conversation
 
 
-def checked_size(text: str, name: str) -> str:
-    """Refuses what a tokenizer cannot read, or not in seconds."""
-    try:
-        is_long = len(text) > MOST_BYTES or len(text.encode()) > MOST_BYTES
-    except UnicodeEncodeError:
-        raise ValueError(
-            f"the {name} has half of a pair of surrogates, which is no character"
-        ) from None
-    if is_long:
-        raise ValueError(f"the {name} is longer than the limit of {MOST_BYTES:,} bytes")
-    return text
-
-
 def _plain(value: object, name: str) -> Any:
     """A copy that has only JSON's types, so that a template can reach no other object."""
 
@@ -132,7 +119,7 @@ def _turns_of_row(row: Json) -> list[Any]:
         turns = as_rows(_parsed(row[key], f'its "{key}" are not a list'), name=f'"{key}"')
     else:
         turns = _question_and_answer(row)
-    system = {"role": "system", "content": row.get("system", "")}
+    system = {"role": "system", "content": row.get("system") or row.get("system_prompt")}
     return [system, *turns] if system["content"] and system not in turns else turns
 
 
@@ -178,7 +165,7 @@ def _message(given: object) -> Json:
         calls = _parsed(message.pop("content", None), "has a call that is not JSON")
         message |= {"role": "assistant", "tool_calls": calls}
     calls = message.pop("tool_calls", None) or message.pop("function_call", None)
-    thoughts = [message.pop(key) for key in _REASONING if key in message]
+    thoughts = [message.pop(key) for key in REASONING if key in message]
     role, content = message.get("role"), message.get("content", message.pop("refusal", None))
     if not isinstance(role, str) or (content is None and not calls and not thoughts):
         raise ValueError(f'needs a "role" and a "content", but it is {reprlib.repr(given)}')
