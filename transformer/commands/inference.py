@@ -12,10 +12,11 @@ from transformer.tasks.cross_encoder import CrossEncoder
 from transformer.tasks.generator import TextGenerator
 from transformer.tasks.replies import Reply
 from transformer.tasks.reply_stream import ReplyStream
+from transformer.text.conversation import Conversation
 from transformer.text.terminal import spelled_out
 
 from .flags import TEXTS, refuse, taken
-from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines
+from .inputs import batches_of_pairs, batches_of_texts, rows_as_lines, texts_or_conversations
 from .loading import open_task
 from .outputs import one_line, show
 
@@ -23,18 +24,31 @@ from .outputs import one_line, show
 def predict(model: str, file: str = "-", json: bool = False, **options: Any) -> None:
     """Answer each line, or each row of a table, with a line: a label, a translation or the like."""
     task = open_task(model, options, *USES)
-    if isinstance(task, CrossEncoder):
-        batches = batches_of_pairs(file, taken(options, f"query {TEXTS}"))
-    else:
-        batches = batches_of_texts(file, taken(options, TEXTS))
+    layout = taken(options, f"query {TEXTS}" if isinstance(task, CrossEncoder) else TEXTS)
     own = _with_one_generator(taken(options, use_of(task).keywords))
     refuse(options, f"is not for a {type(task).__name__}")
+    read = batches_of_pairs if isinstance(task, CrossEncoder) else batches_of_texts
+    batches = (texts_or_conversations if isinstance(task, TextGenerator) else read)(file, layout)
+    if isinstance(batches, list):
+        _show_replies(task, batches, json, own)
+        return
     for batch in batches:
         with rows_as_lines(without_blanks(batch)):
             found = answers(task, batch, **own)
         for answer in found:
             show(jsonlib.dumps(answer) if json else _plain(answer))
         sys.stdout.flush()
+
+
+def _show_replies(task: TextGenerator, talks: list[Conversation], json: bool, own: Json) -> None:
+    """One that ends with the assistant's message gets another in its place."""
+    asked = [talk[:-1] if talk[-1]["role"] == "assistant" else talk for talk in talks]
+    for reply in task.chat(asked, **own):
+        if json:
+            show(jsonlib.dumps({"reply": reply, "tool_calls": reply.tool_calls}))
+        else:
+            calls = [jsonlib.dumps(call["function"]) for call in reply.tool_calls]
+            show(one_line(" ".join(filter(None, [reply, *calls]))))
 
 
 def _plain(answer: Json) -> str:
@@ -84,7 +98,10 @@ def _turns(layout: Json) -> Iterator[str]:
         print("> " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
 
     invite()
-    for batch in batches_of_texts("-", layout):
+    batches = (batches_of_texts if sys.stdin.isatty() else texts_or_conversations)("-", layout)
+    if isinstance(batches, list):
+        raise ValueError("chat reads a turn from each line; predict replies to whole conversations")
+    for batch in batches:
         yield from without_blanks(batch).values()
         invite()
 
