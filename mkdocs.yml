@@ -14,7 +14,7 @@ nav:
   - command-line.md
   - Matrices: [algebra.md, gradients.md, display.md, matrix-files.md, testing.md]
   - Text: [text-classifier.md, translation.md, generation.md, text-files.md]
-  - Published models: [pretrained.md, chat.md, tuning.md, precision.md]
+  - Published models: [pretrained.md, chat.md, tuning.md, adapters.md, precision.md]
   - Your own models: [training.md, long-jobs.md, fivewin.md, keras.md]
   - Reference: [reference/fwmatrix.md, reference/nn.md, reference/transformer.md, file-format.md]
   - About: [benchmarks.md, development.md]

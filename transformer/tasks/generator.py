@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 DEFAULTS = {
     "muon": Defaults(1.5e-2, epochs=1, fewest_steps=300),
     "adam": Defaults(3e-3, epochs=2, fewest_steps=300),
-    "published": Defaults(1e-4, epochs=1, fewest_steps=20),
+    "published": Defaults(1e-4, epochs=1, fewest_steps=20, short_lora_lr=3e-3),
 }
 WINDOW = 128  # the default max_seq_len
 MOST_EPOCHS = 20  # within a time budget

@@ -24,16 +24,22 @@ from transformer.training import Job, Loop, Model, Plan, fingerprint
 from .task import Task, Value
 
 LORA_RATE = 1e-3  # adapters start at nothing, and take larger steps than a whole model
+SHORT_RUN = 20  # steps
 _IN_PLAN = "verbose", "seed", "epochs", "batch_size", "batch_tokens", "label_smoothing"
 _NOT_OF_JOB = *_IN_PLAN, "cache_bytes"
 
 
 class Defaults(NamedTuple):
-    """Of one way to train. A small set reaches the fewest steps by more epochs."""
+    """Of one way to train. A small set reaches the fewest steps by more epochs.
+
+    Adapters have little time to grow in a short run, and may have a higher rate for that. It falls
+    as the root of the steps, down to LORA_RATE.
+    """
 
     lr: float
     epochs: int
     fewest_steps: int
+    short_lora_lr: float = LORA_RATE
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -113,7 +119,10 @@ class TrainableTask(Task[Value]):
         enough = max(usual.epochs, math.ceil(usual.fewest_steps / batches))
         epochs = job.choose("epochs", self.epochs if epochs is None else epochs, enough)
         check_sizes(epochs=epochs)
-        return epochs, job.choose("lr", self.lr, usual.lr if lora is None else LORA_RATE)
+        short = usual.short_lora_lr * math.sqrt(min(SHORT_RUN / (epochs * batches), 1))
+        return epochs, job.choose(
+            "lr", self.lr, usual.lr if lora is None else max(short, LORA_RATE)
+        )
 
     def _train(self, job: Job, start: Value, plan: Plan, part: Model | None = None) -> None:
         """Trains `part`, or else all of the model. A signal leaves the task the model so far."""
