@@ -155,6 +155,14 @@ def test_transformers_reopens_a_tuned_t5(publish, reopen, lora):
     assert_close(translator.model.logits(ids.tolist(), ids.tolist()), expected, atol=2e-4)
 
 
+@pytest.mark.parametrize(("steps", "rate"), [(5, 0.003), (80, 0.0015), (500, 0.001)])
+def test_a_short_run_has_a_higher_rate(publish, monkeypatch, steps, rate):
+    plans = []
+    monkeypatch.setattr(TextGenerator, "_train", lambda task, job, start, plan: plans.append(plan))
+    TextGenerator.from_pretrained(publish("LlamaForCausalLM")[0]).fit(TEXTS, lora=2, epochs=steps)
+    assert max(map(plans[0].optimizer.lr, range(steps))) == pytest.approx(rate)
+
+
 def test_a_new_model_has_nothing_to_adapt():
     with pytest.raises(ValueError, match="lora tunes a trained model"):
         TextGenerator().fit("abcabc", lora=2)

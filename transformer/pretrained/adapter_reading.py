@@ -13,7 +13,7 @@ from transformer.layers import Update
 
 from .adapter import Adapter, digest
 from .adapter_config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, OWN, TASK_TYPES, WRAPPER, AdapterConfig
-from .families import ENCODERS, FAMILIES, family_of
+from .families import ENCODERS, family_of
 from .family import TEXTS, TOKENS, Family, Tensor
 from .folder import WEIGHTS, Folder
 from .hub import Access
@@ -43,7 +43,6 @@ def _as_base(folder: Folder) -> Folder:
         raise ValueError(
             f"{folder.name} has no config.json with a model_type, so it cannot be an adapter's base"
         )
-    family_of(folder, FAMILIES)
     return folder
 
 
@@ -187,7 +186,7 @@ class Merger:
     def _whole(self, tensor: Tensor, shape: tuple[int, ...], read: Read) -> Matrix:
         if (key := self._key(tensor.name)) is None:
             return read([tensor], shape)
-        whole = self._take(key, tensor.shape_within(shape))
+        whole = self._take(key, tensor.shape_within(shape)) + tensor.shift
         return whole.T if tensor.is_transposed else whole
 
     def _update(self, parameter: Parameter, tensor: Tensor, module: str) -> None:
