@@ -153,6 +153,12 @@ def test_a_token_is_not_made_of_two_texts_or_of_an_option(having):
     assert 2 not in ids and shown(llm, ids) == "<|im_end|>['<|im_end|>']"
 
 
+def test_an_option_may_replace_a_named_token_only_by_another(having):
+    llm = having("{{ eos_token }}{{ messages[0].content }}")
+    assert prompt(llm, "", eos_token="<|endoftext|>") == [0]
+    assert 0 not in prompt(llm, "", eos_token="<|endoftext|>system")
+
+
 def test_an_assistants_thoughts_keep_their_marks(llms):
     llm = llms["qwen3"]
     apart = say("assistant", "a dog", reasoning_content="hm")

@@ -111,8 +111,11 @@ class ChatTemplate:
             conversation = as_conversation(conversation, options["tools"])
         source, controls = self.source(conversation, options), self._controls(tokenizer)
         try:
-            own = {k: v if k in self._tokens else controls.escaped(v) for k, v in options.items()}
-            variables = {"documents": None, **self._tokens, **own}
+            variables = {"documents": None, **self._tokens, **controls.escaped(dict(options))}
+            # An option such as eos_token may name one other token.
+            variables |= {
+                k: v for k, v in options.items() if k in self._tokens and str(v) in controls.ids
+            }
             variables["tools"] = controls.escaped(conversation.tools) or None
             messages = [_as_given(m, n, source, controls) for n, m in enumerate(conversation)]
         except RecursionError:

@@ -191,7 +191,7 @@ def _content(content: object, role: str) -> object:
     """A string. Only a tool's result may be other data, which the template writes out."""
     if isinstance(content, str):
         return content
-    parts = content if isinstance(content, list) else [content]
+    parts: list[Any] = content if isinstance(content, list) else [content]
     kinds = [part.get("type") if isinstance(part, dict) else None for part in parts]
     if (parts or role != "tool") and all(kind in ("text", "refusal") for kind in kinds):
         texts = [part.get(kind) for part, kind in zip(parts, kinds, strict=True)]

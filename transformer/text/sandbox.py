@@ -144,7 +144,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         )  # fmt: skip
         filters: dict[str, Callable[..., Any]] = {**self.filters, "tojson": _to_json}
         self.filters = {n: _guarded(n, f) for n, f in filters.items() if n not in _LACKING}
-        self.tests["in"] = _guarded("in", self.tests["in"])  # `select` runs it in a loop
+        self.tests["in"] = _guarded("in", lambda a, b: a in b)  # `select` runs it in a loop
         self.binop_table = {n: _guarded(n, f) for n, f in self.binop_table.items()}
         # A filter that takes the context is not run while the template is compiled.
         self.filters["_made"] = pass_context(lambda _, value: _metered(value))
@@ -153,7 +153,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals["dict"] = lambda *args, **named: dict(*args, **named)  # without `dict.update`
         self.globals |= {"raise_exception": _refuse, "strftime_now": _now, "namespace": _Namespace}
 
-    def call(self, context: Context, function: Any, /, *args: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **named: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # as Jinja hands out `str.format`
         name, subject = getattr(method, "__name__", ""), getattr(method, "__self__", None)
         if name in _LACKING:

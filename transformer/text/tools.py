@@ -11,8 +11,8 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from transformer.core import Json, require
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
-_TYPES: dict[object, str] = {list: "array", tuple: "array", dict: "object", **_SCALARS}
+_TYPES: dict[object, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_TYPES |= {NoneType: "null", list: "array", tuple: "array", dict: "object"}
 _CHOICES = re.compile(r"\s*\(choices:\s*(\[.*\])\s*\)$", re.IGNORECASE)
 
 
