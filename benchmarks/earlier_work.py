@@ -124,6 +124,9 @@ def smollm() -> Callable[[], TextGenerator]:
 
 def continuing(prompt: str, count: int) -> Timer:
     llm, options = smollm()(), {"max_new_tokens": count, "temperature": 0}
+    if "cache_bytes" in llm.get_params():  # so that each round reads the prompt, and guesses none
+        llm.set_params(cache_bytes=0)
+        options["speculate"] = False
     assert len(list(llm.stream(prompt, **options))) == count, "the text ended early"
     return timer(partial(llm.generate, prompt, **options))
 

@@ -45,6 +45,7 @@ def main() -> None:
     import scaling_rows as scaling
     import training_rows as training
     import transformers_rows as against
+    from guessing_rows import guessing
     from limits import limits
     from numerical_rows import numerical
 
@@ -53,7 +54,7 @@ def main() -> None:
     functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
     functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
-    functions += [llama.llama, llama.larger_llama, llama.widths]
+    functions += [llama.llama, llama.larger_llama, llama.widths, guessing]
     functions += [against.chatting, against.reranking, against.long_encoding, against.adapting]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, numerical, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]
