@@ -277,7 +277,9 @@ def test_the_command(base, out, tmp_path, capsys):
         ((whole, "-o", out, "--adapter"), "not its base plus an adapter"),
         ((path, "-o", out, "--base", base), "needs --adapter"),
         ((path, "-o", out), "holds an adapter"),
-        ((bare, "-o", out), "only a task"),
+        ((bare, "-o", out), "is a LanguageModel"),
+        ((path, "-o", tmp_path / "llm.gguf"), "writes a folder"),
+        ((whole, "-o", whole), "also an input"),
     ]:
         status, printed = run("export", *arguments)
         assert status == 1 and cause in printed.err

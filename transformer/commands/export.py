@@ -1,19 +1,24 @@
 """The command that hands a model to other libraries."""
 
-from transformer.tasks.task import Task
+from pathlib import Path
 
-from .loading import open_task
+from transformer.core.targets import OTHER_FORMATS
+
+from .loading import TASKS, open_task
 
 
 def export(model: str, output: str, adapter: bool = False, base: str | None = None) -> None:
     """Write a folder that transformers opens; or with --adapter, one that peft opens."""
     if base is not None and not adapter:
         raise ValueError("--base names an adapter's base, so it needs --adapter")
-    if not isinstance(task := open_task(model, {}), Task):
+    if (suffix := Path(output).suffix.lower()) in (*OTHER_FORMATS, ".safetensors"):
         raise ValueError(
-            f"{model} is a {type(task).__name__}, and only a task that began as a published model "
-            "can be exported"
+            f"export writes a folder, and not a {suffix} file; give -o a folder's name. "
+            "llama.cpp's converters make GGUF of that folder"
         )
+    if Path(model).resolve() == Path(output).resolve():
+        raise ValueError(f"{output} is also an input, and would be lost; give another -o")
+    task = open_task(model, {}, *TASKS)
     if adapter:
         task.save_adapter(output, base=base)
     else:

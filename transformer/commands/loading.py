@@ -28,6 +28,7 @@ _HEADS: dict[type, tuple[str, ...]] = {
     TokenClassifier: (TOKENS,),
     SentenceEncoder: (),
 }
+TASKS = tuple(_HEADS)
 
 
 def is_saved(model: str) -> bool:

@@ -7,13 +7,13 @@ import fwmatrix
 
 from .types import FilePath
 
-_OTHER_FORMATS = ".gguf", ".ggml", ".onnx", ".tflite", ".mlmodel", ".mlpackage"
+OTHER_FORMATS = ".gguf", ".ggml", ".onnx", ".tflite", ".mlmodel", ".mlpackage"
 
 
 def check_target(path: FilePath) -> None:
     """Refuses a name that promises another format, and to replace anything but a saved model."""
     target = Path(path)
-    if target.suffix.lower() in _OTHER_FORMATS:
+    if target.suffix.lower() in OTHER_FORMATS:
         raise ValueError(
             f"cannot write {os.fspath(path)}: a model is saved as safetensors, and not as "
             f"{target.suffix[1:].upper()}; end the name in .safetensors"

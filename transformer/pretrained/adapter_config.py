@@ -73,9 +73,7 @@ class AdapterConfig(Config):
         if not isinstance(given := self.settings.get(patterns) or {}, dict):
             raise self.unsupported(patterns, given, "a dict")
         for pattern, value in given.items():
-            # A plain name is the usual pattern, and there may be one for every module.
-            may_match = not re.fullmatch(r"[\w.]+", pattern) or module.endswith(pattern)
-            if may_match and self._match(patterns, rf"(.*\.)?({pattern})", module):
+            if self._match(patterns, rf"(.*\.)?({pattern})", module):
                 return Config(f"{self.owner}, for {module},", {name: value})
         return self
 
