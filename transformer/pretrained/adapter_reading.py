@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 import fwmatrix
 from fwmatrix import Matrix, asmatrix, concatenate
-from fwmatrix.typing import MatrixFile
 from transformer.core import Contents, Json, Module, Parameter
 from transformer.layers import Update
 
@@ -79,11 +77,11 @@ class AdapterFolder(Folder):
     def files_in(self, folder: str, suffix: str, usual: str) -> list[str]:
         return self._holder(folder).files_in(folder, suffix, usual)
 
-    def weights(self) -> AbstractContextManager[dict[str, MatrixFile]]:
-        return self.base.weights()
-
     def sizes(self) -> list[int]:
-        return self.base.sizes() + [tensor.size for tensor in self.tensors.values()]
+        return super().sizes() + [tensor.size for tensor in self.tensors.values()]
+
+    def _shards(self) -> list[Path]:
+        return self.base._shards()
 
     def _path_of(self, file: str) -> Path:
         return self._holder(file).path / file
