@@ -45,6 +45,7 @@ from transformer import SentenceEncoder, TextClassifier, TextGenerator, Translat
         ("BartForConditionalGeneration", Translator, {"tie_word_embeddings": False}),
         ("BartForConditionalGeneration", Translator, {"normalize_before": True}),
         ("BartForConditionalGeneration", TextClassifier, {"decoder_start_token_id": 9999}),
+        ("BartForConditionalGeneration", TextClassifier, {"eos_token_id": 5}),
         ("Qwen3ForCausalLM", TextGenerator, {"layer_types": ["sliding_attention"] * 2}),
         ("T5ForConditionalGeneration", Translator, {"is_encoder_decoder": False}),
     ],

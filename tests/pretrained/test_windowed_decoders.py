@@ -126,6 +126,15 @@ def test_a_prompt_that_is_read_in_chunks_is_turned_for_its_whole_length(publishe
     assert model.generate(ids, NEW) == model.generate(ids, NEW, use_cache=False)
 
 
+@pytest.mark.parametrize("case", ["Mistral", "Phi-3", "Gemma 3"])
+def test_guesses_and_kept_prompts_change_no_text(published):
+    generator = TextGenerator.from_pretrained(published[0])
+    for prompt in ("a a a a a a" + " a" * more for more in (0, 4, 30, 8, 31)):
+        fresh = TextGenerator.from_pretrained(published[0])
+        expected = fresh.generate(prompt, 24, temperature=0, speculate=False)
+        assert generator.generate(prompt, 24, temperature=0) == expected
+
+
 @pytest.mark.parametrize("case", ["SmolLM3"])
 def test_yarn_widens_the_window(published):
     assert TextGenerator.from_pretrained(published[0]).model.max_seq_len == 4 * 256

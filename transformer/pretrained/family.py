@@ -101,6 +101,7 @@ class EncoderFamily(Family):
 
     heads: tuple[str, ...] = (TEXTS, TOKENS)  # the kinds that are read and written
     pooling, head_activation = "first", "tanh"  # of its head for texts
+    last_id: int | None = None  # the token that must end a text, for that head to read
     sentence_pooling = "mean"  # unless the checkpoint says
     token_types = 0
 

@@ -14,7 +14,7 @@ from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.subwords import SubwordTokenizer, check_ids, parsed
 
 from .families import FAMILIES, family_in
-from .family import AS_IN_FILE, Family, WriterFamily
+from .family import AS_IN_FILE, EncoderFamily, Family, WriterFamily
 from .folder import Folder
 
 if TYPE_CHECKING:
@@ -95,10 +95,12 @@ def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
 
 
 def load_encoder_tokenizer(
-    folder: Folder, family: Family, limit: int | None, *, lower_case: bool = False
+    folder: Folder, family: EncoderFamily, limit: int | None, *, lower_case: bool = False
 ) -> EncoderTokenizer:
     """The limit is the tokenizer's own by default, and never above the model's."""
     tokenizer, config = load_tokenizer(folder, family), _config(folder.source)
+    if family.last_id is not None and tokenizer.suffix_ids[-1:] != [family.last_id]:
+        raise folder.unsupported("eos_token_id", family.last_id, "the token that ends each text")
     if lower_case:
         normalizers, old = require("tokenizers").normalizers, tokenizer.backend.normalizer
         tokenizer.backend.normalizer = normalizers.Sequence(

@@ -148,6 +148,7 @@ class BartEncoder(Bart, EncoderFamily):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.start_id = config.index("decoder_start_token_id", 2, self.vocab_size)
+        self.last_id = config.index("eos_token_id", 2, self.vocab_size)
 
     def encoder(self, head: Head, pooler: Module | None) -> bart.Bart:
         table = Embedding(self.vocab_size, self.d_model, scale=self.embedding_scale, sparse=True)
