@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
+from fwmatrix import Matrix
 from transformer.core import IdRows
 from transformer.layers import check_length, counted, highest_position
 from transformer.text.encoder_tokenizer import TypedIds
 from transformer.training import Column, plain_rows
 
 Row: TypeAlias = Sequence[int]
+
+CALIBRATION_TOKENS = 128
 
 
 class TokenBatch(NamedTuple):
@@ -58,6 +61,12 @@ def flatten(
         None if places is None else list(chain.from_iterable(places)),
         None if types is None else list(chain.from_iterable(types)),
     )
+
+
+def calibration_batch(vocab_size: int, max_seq_len: int) -> TokenBatch:
+    """Random tokens show which features are large, nearly as well as text does."""
+    draws = Matrix.uniform(min(CALIBRATION_TOKENS, max_seq_len), seed=0, dtype="float64")
+    return flatten([[int(draw * vocab_size) for draw in draws.tolist()]])
 
 
 def id_lists(batch: IdRows, name: str) -> list[Row]:

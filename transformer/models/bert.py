@@ -7,7 +7,7 @@ from fwmatrix import Matrix
 from transformer.core import Module
 from transformer.training import UNSCORED, Column, Prediction
 
-from .batch import TokenBatch, flatten
+from .batch import TokenBatch, calibration_batch, flatten
 from .encoder import Transformer
 from .stack import Stack
 
@@ -73,6 +73,11 @@ class Bert(Transformer):
                 positions += [i if i == padding else next(counted) for i in islice(ids, length)]
             batch = batch._replace(positions=positions)
         return self._stack.forward(batch)
+
+    def _calibrate(self) -> None:
+        """In a pre-norm stack, a few features grow far larger than the rest."""
+        if self.final_norm is not None:
+            self._features(calibration_batch(self.vocab_size, self.max_seq_len))
 
     def _prediction(self, x: Column, y: Column) -> Prediction:
         if self.pooling is not None:

@@ -23,16 +23,14 @@ from .batch import (
     PadId,
     Row,
     TokenBatch,
+    calibration_batch,
     check_ids,
     check_padding,
-    flatten,
     id_lists,
     unpadded,
 )
 from .reader import ModelReader, own_caches
 from .stack import InStack, Stack, uniform_stack
-
-CALIBRATION_TOKENS = 128
 
 
 class LanguageModel(Model):
@@ -165,10 +163,7 @@ class LanguageModel(Model):
         return self._stack.forward(batches[0].within(self.max_seq_len), caches=caches)
 
     def _calibrate(self) -> None:
-        """Random tokens show which features are large, nearly as well as text does."""
-        draws = Matrix.uniform(min(CALIBRATION_TOKENS, self.max_seq_len), seed=0, dtype="float64")
-        ids = [int(draw * self.vocab_size) for draw in draws.tolist()]
-        self._features(flatten([ids]))
+        self._features(calibration_batch(self.vocab_size, self.max_seq_len))
 
     def _reader(self, use_cache: bool) -> ModelReader:
         attentions = (getattr(block, "attention", block) for block in self.blocks)

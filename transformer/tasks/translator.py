@@ -209,12 +209,13 @@ class Translator(WritingTask[FittedTranslator]):
         ]
         sources = fitted.read([parts[row][place] for row, place in places])
         if None in sources:
+            advice = (
+                "" if fitted.max_seq_len == fitted.model.max_seq_len else ", or raise max_seq_len"
+            )
             raise ValueError(
                 f"row {places[sources.index(None)][0]} (counting from 0) has "
                 f"{'' if fitted.source else 'a sentence of '}over {fitted.max_seq_len} subwords, "
-                "which is the most that this model reads at once; split it"
-                + ", or raise max_seq_len"
-                * (fitted.max_seq_len != fitted.model.max_seq_len)
+                f"which is the most that this model reads at once; split it{advice}"
             )
         engine = self._engine_of(fitted, cache_bytes=0, most_rows=ROWS_AT_ONCE)
         outputs, endless = fitted.write(
