@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/agreement.py [modernbert] [nli] [summaries]
 
-It downloads 4 GB, and prints a Markdown table. The target is outputs within 1e-3, and the same text.
+It downloads 4 GB, and prints a Markdown table. Outputs should be within 1e-3, and texts the same.
 """
 
 import argparse

@@ -1,11 +1,12 @@
 """Mistral: Llama with a sliding window."""
 
+from transformer.core import Json
 from transformer.pretrained.config import Config
 from transformer.pretrained.family import AS_IN_FILE, layer_windows
 
 from .llama import Llama
 
-DEFAULTS = {
+DEFAULTS: Json = {
     "intermediate_size": 14336,
     "num_key_value_heads": 8,
     "max_position_embeddings": 131072,
