@@ -1,280 +1,371 @@
 """Fused attention: out = softmax(scale q k') v, for each sequence and head.
 
-An item is one key head of one sequence, with the query heads that share it, read in place by
-stride. Scores exist for one block of queries at a time, and the backward pass computes them again,
-so memory is linear in the length.
+A sequence's keys are cut into spans of FW_SPAN, counted from its first key. A query takes the
+softmax's mean of the values in each span that it sees, and joins those means in order. That fixes
+its bits, so the work can be cut in any way.
+
+A key head's rows are its queries, each with every head that shares it. An item is a block of those
+rows with all their spans or, where they are few, all of them with one span.
 All operands are (tokens, features), with contiguous rows.
 """
 
-from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.math cimport INFINITY
-from libc.stdint cimport uint32_t
-from libc.string cimport memcpy, memset
+from libc.math cimport INFINITY, NAN, ceil
+from libc.stdint cimport uintptr_t
 
-from fwmatrix._kernels.attention_step cimport attend_one_step, is_one_step
-from fwmatrix._kernels.band cimport band_rows
-from fwmatrix._kernels.blocking cimport Plane, Product, corner, plain_product, transposed
-from fwmatrix._kernels.grid cimport grid_of, round_up, write
-from fwmatrix._kernels.random cimport random_bits
-from fwmatrix._kernels.paths cimport multiply_here
+from fwmatrix._kernels.blocking cimport Plane, corner
+from fwmatrix._kernels.grid cimport boundary, ceil_div, distance, round_up, write
+from fwmatrix._kernels.pages cimport Page, keys_in, value_row, values_in
+from fwmatrix._kernels.scores cimport (
+    Row, add_to_scores, check_key_count, drop_weights, first_seen, first_unseen, has_additions,
+    key_count, lead_of, most_seen, query_count
+)
 from fwmatrix._runtime.core cimport (
-    FW_ADD, FW_MULTIPLY, OWN_WORK, fw_band, fw_table, run, scratch, table_for
+    FW_PANEL_BYTES, FW_SPAN, FW_SPAN_QUERIES, OWN_WORK, PACKING, allocate, fw_query, fw_region,
+    fw_share, fw_span, fw_table, release, run, scratch, table_for, threads_for
 )
 
 cdef enum:
-    QUERY_BLOCK = 96  # whole tiles, and enough of them to repay packing the keys
-    CAUSAL_BLOCK = 36  # in a short causal sequence, smaller blocks skip more of the hidden keys
+    MOST_ROWS = 576  # in a block: they stay in L2 beside a span, and repay packing it
+    FEW_ROWS = 48  # fewer are not cut into blocks, since each block reads all the keys
+    ITEMS_PER_THREAD = 6  # so that the last one to end keeps the others waiting little
+    TICKS = 1 << 20  # into which the whole job's time is cut
+    SELDOM_ROWS = 24  # these read the values too few times to repay packing them
+    IN_PLACE_BYTES = 32768  # nor do values that span no more than L1 gain from it
+
+
+# How one sequence's work is cut.
+cdef struct Plan:
+    Py_ssize_t parts  # the items of each key head
+    Py_ssize_t first_tick, ticks  # where its items start in the job's time, and how long each is
+    Py_ssize_t first_mean  # if each part is a span, where its rows' means are kept; otherwise -1
 
 
 cdef struct Job:
     const fw_table* ops
-    Sequences sequences
-    Grid q, k, v
-    Grid out  # d_out, in the backward pass
-    Grid d_q, d_k, d_v
-    bint backward
-    Py_ssize_t key_size, value_size  # of one head
+    const Sequences* sequences
+    Grid q, k, v, out
+    Py_ssize_t group, key_size, value_size  # the heads that share a key head, and their widths
+    double scale  # that is left for the softmax to apply
+    Plan* plans
+    char* means  # for each, an fw_share and then a head's output
+    Py_ssize_t mean_count, mean_bytes
 
 
-# Some queries of one head, and the keys that any of them may see.
-cdef struct Block:
-    Py_ssize_t sequence, head, first_query  # the last counts from the start of the sequence
-    Py_ssize_t queries, keys
-    Py_ssize_t lead  # query i is at the position of key i + lead
-    Py_ssize_t seen_by_first  # each later query sees one key more, up to `keys`
-    Plane q, k, v, out, d_q, d_k, d_v
-    Plane probs, d_scores  # (queries, keys)
-    bint adds  # to d_k and d_v, which another block has written
+cdef struct Item:
+    Py_ssize_t sequence, kv_head, first_row, stop_row
+    Py_ssize_t first_key, stop_key
+    char* means  # or NULL, to write the output itself
+    fw_share* shares  # of its rows, in that case
 
 
-cdef int attend(
-    Sequences sequences, floating[:, :, :] q, floating[:, :, :] k, floating[:, :, :] v,
-    floating[:, :, :] out,
-) except -1:
-    cdef Job job
-    job.q, job.k, job.v, job.out = grid_of(q), grid_of(k), grid_of(v), grid_of(out)
-    job.backward = False
-    if is_one_step(&sequences):
-        return attend_one_step(&sequences, job.q, job.k, job.v, job.out)
-    return start(&job, sequences)
-
-
-cdef int attend_backward(
-    Sequences sequences, floating[:, :, :] d_out, floating[:, :, :] q, floating[:, :, :] k,
-    floating[:, :, :] v, floating[:, :, :] d_q, floating[:, :, :] d_k, floating[:, :, :] d_v,
-) except -1:
-    cdef Job job
-    job.q, job.k, job.v, job.out = grid_of(q), grid_of(k), grid_of(v), grid_of(d_out)
-    job.d_q, job.d_k, job.d_v = grid_of(d_q), grid_of(d_k), grid_of(d_v)
-    job.backward = True
-    return start(&job, sequences)
-
-
-cdef int start(Job* job, Sequences sequences) except -1:
-    if job.q.shape[1] == job.k.shape[1] == 0:
+cdef int attend(const Sequences* sequences, Grid q, Grid k, Grid v, Grid out) except -1:
+    """k and v are not read if the sequences have pages."""
+    if q.shape[1] == 0:
         return 0
-    if job.k.shape[1] > PY_SSIZE_T_MAX // (32 * QUERY_BLOCK):  # the scores' size would overflow
-        raise MemoryError(f"no memory for the scores of {job.k.shape[1]} keys")
-    job.ops, job.sequences = table_for(job.q.itemsize), sequences
-    job.key_size = job.k.shape[2] // sequences.kv_heads
-    job.value_size = job.v.shape[2] // sequences.kv_heads
-    cdef double scores = 0, keys = 0
-    cdef Py_ssize_t s, seen
-    for s in range(sequences.count):
-        seen = sequences.key_stops[s] - sequences.key_starts[s]
-        scores += <double>seen * (sequences.query_starts[s + 1] - sequences.query_starts[s])
-        keys += seen
-    cdef double cycles = (scores + 8 * keys) * job.q.shape[2] / job.ops.lanes + (
-        (3 * scores + 100.0 * job.q.shape[1]) * sequences.heads
+    cdef Job job
+    job.ops, job.sequences = table_for(q.itemsize), sequences
+    job.q, job.k, job.v, job.out = q, k, v, out
+    job.group = sequences.heads // sequences.kv_heads
+    job.key_size, job.value_size = q.shape[2] // sequences.heads, out.shape[2] // sequences.heads
+    job.scale = 1 if has_additions(sequences) else sequences.scale
+    job.means, job.mean_count = NULL, 0
+    job.mean_bytes = sizeof(fw_share) + round_up(job.value_size * q.itemsize, sizeof(fw_share))
+    cdef Py_ssize_t sequence, ticks
+    cdef double cycles = 0
+    for sequence in range(sequences.count):
+        check_key_count(key_count(sequences, sequence))
+        cycles += cycles_of_head(&job, sequence) * sequences.kv_heads
+    job.plans = <Plan*>allocate(sequences.count * sizeof(Plan))
+    if job.plans == NULL:
+        raise MemoryError(f"no memory to attend within {sequences.count} sequences")
+    try:
+        ticks = plan(&job, cycles)
+        if job.mean_count == 0:
+            return run(task, &job, ticks, cycles)
+        job.means = allocate(job.mean_count * job.mean_bytes)
+        if job.means == NULL:
+            raise MemoryError("no memory for attention's partial results")
+        run(task, &job, ticks, cycles)
+        return run(join_task, &job, sequences.count * sequences.kv_heads, 100.0 * job.mean_count)
+    finally:
+        release(job.plans, sequences.count * sizeof(Plan))
+        if job.means:
+            release(job.means, job.mean_count * job.mean_bytes)
+
+
+cdef double cycles_of_head(const Job* job, Py_ssize_t sequence) noexcept nogil:
+    """The arithmetic, and the wait for the keys and values."""
+    cdef const Sequences* s = job.sequences
+    cdef double queries = query_count(s, sequence), seen = most_seen(s, sequence)
+    cdef double width = job.key_size + job.value_size
+    if queries == 0:
+        return 0
+    if s.causal:
+        seen = min(seen, key_count(s, sequence) - min(queries, seen) / 2)
+    return (
+        queries * job.group * (seen * (width / 2 + 8) / job.ops.lanes + 60)
+        + seen * width * job.ops.itemsize / 8 + 200
     )
-    return run(task, job, sequences.count * sequences.kv_heads, cycles * (1 + job.backward))
+
+
+cdef Py_ssize_t plan(Job* job, double cycles) noexcept nogil:
+    """Cuts each sequence as finely as the threads need. Returns the ticks of all the items."""
+    cdef const Sequences* s = job.sequences
+    cdef Py_ssize_t sequence, rows, wanted, spans, tick = 0, threads = threads_for(cycles)
+    cdef double portion
+    cdef Plan* p
+    for sequence in range(s.count):
+        p, rows = &job.plans[sequence], query_count(s, sequence) * job.group
+        portion = cycles_of_head(job, sequence) / cycles
+        wanted = <Py_ssize_t>ceil(portion * threads * ITEMS_PER_THREAD) if threads > 1 else 1
+        spans = ceil_div(key_count(s, sequence), FW_SPAN) - first_key_of(s, sequence) // FW_SPAN
+        if wanted > 1 and spans > 1 and rows <= FEW_ROWS:
+            p.parts, p.first_mean = spans, job.mean_count
+            job.mean_count += s.kv_heads * spans * rows
+        else:
+            p.parts = max(ceil_div(rows, MOST_ROWS), min(wanted, ceil_div(rows, FEW_ROWS)))
+            p.first_mean = -1
+        p.first_tick, p.ticks = tick, 1 + <Py_ssize_t>(portion * TICKS / max(p.parts, 1))
+        tick += s.kv_heads * p.parts * p.ticks
+    return tick
+
+
+cdef inline Py_ssize_t first_key_of(const Sequences* s, Py_ssize_t sequence) noexcept nogil:
+    """The first that any of its queries sees."""
+    return max(first_seen(s, lead_of(s, sequence)), 0)
 
 
 cdef int task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """Does the items whose middles lie within those ticks."""
     cdef const Job* job = <const Job*>context
-    cdef Py_ssize_t item, heads = job.sequences.heads, group = heads // job.sequences.kv_heads
-    for item in range(first * group, stop * group):
-        if do_head(job, item // heads, item % heads):
-            return 1
+    cdef Py_ssize_t sequence, number, middle
+    cdef const Plan* p
+    cdef Item item
+    for sequence in range(job.sequences.count):
+        p = &job.plans[sequence]
+        if p.first_tick >= stop:
+            break
+        middle = p.first_tick + p.ticks // 2
+        for number in range(
+            ceil_div(max(first - middle, 0), p.ticks),
+            min(ceil_div(max(stop - middle, 0), p.ticks), job.sequences.kv_heads * p.parts),
+        ):
+            item = item_of(job, sequence, number // p.parts, number % p.parts)
+            if do_item(job, &item):
+                return 1
     return 0
 
 
-cdef int do_head(const Job* job, Py_ssize_t sequence, Py_ssize_t head) noexcept nogil:
-    cdef Py_ssize_t size = job.ops.itemsize, first = job.sequences.query_starts[sequence]
-    cdef Py_ssize_t queries = job.sequences.query_starts[sequence + 1] - first
-    cdef Py_ssize_t first_key = job.sequences.key_starts[sequence]
-    cdef Py_ssize_t keys = job.sequences.key_stops[sequence] - first_key
-    cdef Py_ssize_t key_column = head * job.key_size, value_column = head * job.value_size
-    cdef Py_ssize_t group = job.sequences.heads // job.sequences.kv_heads, kv_head = head // group
-    cdef Block block
-    block.sequence, block.head, block.lead = sequence, head, keys - queries
-    block.k = corner(&job.k, first_key, kv_head * job.key_size)
-    block.v = corner(&job.v, first_key, kv_head * job.value_size)
-    if job.backward:
-        block.d_k = corner(&job.d_k, first_key, kv_head * job.key_size)
-        block.d_v = corner(&job.d_v, first_key, kv_head * job.value_size)
-
-    # The last query lines up with the last key, so a causal surplus of queries sees nothing.
-    cdef Py_ssize_t blind = queries
-    if keys:
-        blind = max(blind - keys, 0) if job.sequences.causal else 0
-    if not job.backward:
-        clear(corner(&job.out, first, value_column), blind, job.value_size)
-    else:
-        clear(corner(&job.d_q, first, key_column), blind, job.key_size)
-        clear(block.d_k, 0 if queries else keys, job.key_size)
-        clear(block.d_v, 0 if queries else keys, job.value_size)
-    first, queries = first + blind, queries - blind
-
-    cdef Py_ssize_t row = round_up(keys * size, 64), sheet = row * min(QUERY_BLOCK, queries)
-    cdef char* scores = scratch(OWN_WORK, sheet * (1 + job.backward))
-    if scores == NULL:
-        return 1
-    block.probs, block.d_scores = Plane(scores, row, size), Plane(scores + sheet, row, size)
-    # From the end, since the last block sees every key, and so writes all of d_k and d_v.
-    cdef Py_ssize_t left = queries
-    cdef bint is_short = job.sequences.causal and keys <= 2 * QUERY_BLOCK
-    while left:
-        block.adds = left < queries or head % group > 0
-        block.keys = keys - (queries - left) * job.sequences.causal
-        block.queries = min(CAUSAL_BLOCK if is_short else QUERY_BLOCK, left)
-        block.seen_by_first = block.keys - (block.queries - 1) * job.sequences.causal
-        left -= block.queries
-        block.first_query = blind + left
-        block.q = corner(&job.q, first + left, key_column)
-        block.out = corner(&job.out, first + left, value_column)
-        if job.backward:
-            block.d_q = corner(&job.d_q, first + left, key_column)
-        if weigh(job, &block) or (backward if job.backward else forward)(job, &block):
-            return 1
-    return 0
-
-
-cdef int weigh(const Job* job, const Block* b) noexcept nogil:
-    """probs = softmax(scale q k' + mask + relative), and 0 for the keys that a query cannot see."""
-    if product(job, b.queries, b.keys, job.key_size, b.q, transposed(b.k), b.probs, False):
-        return 1
-    cdef fw_band band
-    cdef Py_ssize_t done = 0
-    if job.sequences.mask.data or job.sequences.relative.data:
-        for done in range(b.queries):
-            weigh_with_additions(job, b, done)
-        return 0
-    while done < b.queries:
-        band = band_of(b, done, b.probs)
-        job.ops.softmax(&band, b.seen_by_first + done, job.sequences.scale)
-        done += band.rows
-    return 0
-
-
-cdef void weigh_with_additions(const Job* job, const Block* b, Py_ssize_t query) noexcept nogil:
-    cdef const Sequences* s = &job.sequences
-    cdef char* scores = b.probs.data + query * b.probs.row
-    cdef char* added
-    cdef fw_band band = fw_band(1, b.keys, scores, 0, scores, 0)
-    cdef Py_ssize_t seen = min(b.seen_by_first + query, b.keys)
-    cdef double scale  # room for a number of either dtype
-    write(<char*>&scale, job.ops.itemsize, s.scale)
-    job.ops.map[<int>FW_MULTIPLY](b.keys, scores, False, &scale, True, scores)
-    if s.relative.data:
-        added = by_distance(&s.relative, b.head, b, query)
-        job.ops.map[<int>FW_ADD](b.keys, scores, False, added, False, scores)
-    if s.mask.data:
-        added = row_of(&s.mask, b.sequence, b.first_query + query)
-        if job.ops.largest(seen, added) == -INFINITY:  # it hides every key
-            memset(scores, 0, b.keys * job.ops.itemsize)
-            return
-        job.ops.map[<int>FW_ADD](b.keys, scores, False, added, False, scores)
-    job.ops.softmax(&band, seen, 1)
-
-
-cdef Plane dropped(const Job* job, const Block* b, Plane source, Plane out) noexcept nogil:
-    """`source` after dropout, which is the same for each call; `out` is used only if need be."""
-    cdef double rate = job.sequences.dropout
-    if rate == 0:
-        return source
-    cdef Py_ssize_t query, first = job.sequences.query_starts[b.sequence] + b.first_query
-    for query in range(b.queries):
-        job.ops.dropout(
-            b.keys, source.data + query * source.row,
-            random_bits(job.sequences.dropout_key, (first + query) * job.sequences.heads + b.head),
-            <uint32_t>(rate * 2.0 ** 32), 1 / (1 - rate), out.data + query * out.row,
-        )
-    return out
-
-
-cdef inline fw_band band_of(const Block* b, Py_ssize_t query, Plane out) noexcept nogil:
-    """From some rows of probs to the same rows of out."""
-    return fw_band(
-        min(band_rows(b.probs.row), b.queries - query), b.keys, b.probs.data + query * b.probs.row,
-        b.probs.row, out.data + query * out.row, out.row,
-    )
-
-
-cdef int forward(const Job* job, const Block* b) noexcept nogil:
-    cdef Plane weights = dropped(job, b, b.probs, b.probs)
-    return product(job, b.queries, job.value_size, b.keys, weights, b.v, b.out, False)
-
-
-cdef int backward(const Job* job, const Block* b) noexcept nogil:
-    """d_v += probs' d_out; d_probs = d_out v'; d_q = d_scores k; d_k += d_scores' q."""
-    cdef fw_band band
-    cdef Py_ssize_t done = 0
-    cdef Plane weights = dropped(job, b, b.probs, b.d_scores)
-    if product(job, b.keys, job.value_size, b.queries, transposed(weights), b.out, b.d_v, b.adds):
-        return 1
-    if product(job, b.queries, b.keys, job.value_size, b.out, transposed(b.v), b.d_scores, False):
-        return 1
-    dropped(job, b, b.d_scores, b.d_scores)
-    while done < b.queries:
-        band = band_of(b, done, b.d_scores)
-        job.ops.softmax_grad(&band, band.out, band.out_row, job.sequences.scale)
-        done += band.rows
-    give_to_additions(job, b)
-    return (
-        product(job, b.queries, job.key_size, b.keys, b.d_scores, b.k, b.d_q, False)
-        or product(job, b.keys, job.key_size, b.queries, transposed(b.d_scores), b.q, b.d_k, b.adds)
-    )
-
-
-cdef void give_to_additions(const Job* job, const Block* b) noexcept nogil:
-    """The gradient of what was added to the scores is theirs."""
-    cdef const Sequences* s = &job.sequences
-    cdef Py_ssize_t query, item = b.sequence * s.heads + b.head
-    cdef char* d_scores
-    cdef char* total
-    for query in range(b.queries):
-        d_scores = b.d_scores.data + query * b.d_scores.row
-        if s.d_mask.data:
-            total = row_of(&s.d_mask, item, b.first_query + query)
-            memcpy(total, d_scores, b.keys * job.ops.itemsize)
-        if s.d_relative.data:
-            total = by_distance(&s.d_relative, item, b, query)
-            job.ops.map[<int>FW_ADD](b.keys, total, False, d_scores, False, total)
-
-
-cdef inline char* by_distance(
-    const Grid* table, Py_ssize_t row, const Block* b, Py_ssize_t query
+cdef Item item_of(
+    const Job* job, Py_ssize_t sequence, Py_ssize_t kv_head, Py_ssize_t part
 ) noexcept nogil:
-    """Where the row has that query's first key."""
-    cdef Py_ssize_t position = b.first_query + query + b.lead
-    return row_of(table, 0, row) + (table.shape[2] // 2 - position) * table.itemsize
+    cdef const Sequences* s = job.sequences
+    cdef const Plan* p = &job.plans[sequence]
+    cdef Py_ssize_t start, rows = query_count(s, sequence) * job.group, lead = lead_of(s, sequence)
+    cdef Item item = Item(
+        sequence, kv_head, 0, rows, first_key_of(s, sequence), key_count(s, sequence), NULL, NULL
+    )
+    if p.first_mean >= 0:
+        start = (item.first_key // FW_SPAN + part) * FW_SPAN
+        item.first_key = max(item.first_key, start)
+        item.stop_key = min(item.stop_key, start + FW_SPAN)
+        item.means = job.means + (p.first_mean + (kv_head * p.parts + part) * rows) * job.mean_bytes
+    elif p.parts > 1:
+        item.first_row = boundary(part, p.parts, rows, FW_SPAN_QUERIES)
+        item.stop_row = boundary(part + 1, p.parts, rows, FW_SPAN_QUERIES)
+        item.first_key = max(item.first_key, first_seen(s, lead + item.first_row // job.group))
+        item.stop_key = min(item.stop_key, first_unseen(s, lead + (item.stop_row - 1) // job.group))
+    return item
 
 
-cdef inline int product(
-    const Job* job, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, Plane a, Plane b, Plane c, bint add
-) noexcept nogil:
-    cdef Product p = plain_product(m, n, k, a, b, c)
-    if add:
-        p.addend = c
-    return multiply_here(job.ops, &p)
-
-
-cdef inline char* row_of(const Grid* x, Py_ssize_t sheet, Py_ssize_t row) noexcept nogil:
-    return x.data + sheet * x.strides[0] + row * x.strides[1]
-
-
-cdef inline void clear(Plane plane, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
-    cdef Py_ssize_t i
+cdef int do_item(const Job* job, Item* item) noexcept nogil:
+    cdef Py_ssize_t i, size = job.ops.itemsize, rows = item.stop_row - item.first_row
+    cdef Py_ssize_t scores = FW_SPAN_QUERIES * FW_SPAN * size
+    cdef Py_ssize_t sums = FW_SPAN_QUERIES * round_up(job.value_size * size, FW_PANEL_BYTES)
+    cdef fw_span span
+    span.key_size, span.value_size, span.scale = job.key_size, job.value_size, job.scale
+    span.scores = scratch(OWN_WORK, scores + sums + rows * sizeof(fw_share))
+    if span.scores == NULL:
+        return 1
+    span.sums = span.scores + scores
+    item.shares = <fw_share*>(span.sums + sums)
     for i in range(rows):
-        memset(plane.data + i * plane.row, 0, cols * plane.col)
+        share_of(job, item, i)[0] = fw_share(-INFINITY, 0)
+    cdef Py_ssize_t first = item.first_key, stop
+    while first < item.stop_key:
+        stop = min(round_up(first + 1, FW_SPAN), item.stop_key)
+        if job.sequences.pages:
+            find_in_page(job, item, first, stop, &span)
+        elif pack_span(job, item, first, stop, &span):
+            return 1
+        sweep(job, item, first, stop, &span)
+        first = stop
+    for i in range(0 if item.means else rows):
+        if item.shares[i].total == 0:
+            fill_unweighted(job, output_of(job, item, item.first_row + i), &item.shares[i])
+    return 0
+
+
+cdef inline fw_share* share_of(const Job* job, const Item* item, Py_ssize_t i) noexcept nogil:
+    return <fw_share*>(item.means + i * job.mean_bytes) if item.means else item.shares + i
+
+
+cdef inline char* output_of(const Job* job, const Item* item, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t query = job.sequences.query_starts[item.sequence] + row // job.group
+    return corner(&job.out, query, (item.kv_head * job.group + row % job.group) * job.value_size).data
+
+
+cdef void fill_unweighted(const Job* job, char* out, const fw_share* share) noexcept nogil:
+    """A query that sees no key gives zeros. One whose scores are all -infinity has no softmax."""
+    cdef Py_ssize_t i, size = job.ops.itemsize
+    for i in range(job.value_size):
+        write(out + i * size, size, 0 if share.top == -INFINITY else NAN)
+
+
+cdef void find_in_page(
+    const Job* job, const Item* item, Py_ssize_t first, Py_ssize_t stop, fw_span* span
+) noexcept nogil:
+    """A cache comes from memory. Its values are prefetched while the keys are read, and the keys
+    that come next while the values are."""
+    cdef const Sequences* s = job.sequences
+    cdef Py_ssize_t sequence = item.sequence, head = item.kv_head
+    cdef const Page* page = &s.pages[s.page_starts[sequence] + first // FW_SPAN]
+    span.keys, span.value_row, span.value_line = keys_in(page, head), value_row(page), FW_PANEL_BYTES
+    span.values = values_in(page, head) + first % FW_SPAN * span.value_row
+    span.while_scoring = fw_region(<uintptr_t>span.values, (stop - first) * span.value_row)
+    span.while_mixing = fw_region(0, 0)
+    if stop == key_count(s, sequence):
+        head += 1
+        if head == s.kv_heads:
+            sequence, head = sequence + 1, 0
+        if sequence == s.count or query_count(s, sequence) == 0:
+            return
+        stop = first_key_of(s, sequence)
+    cdef Py_ssize_t count = min(round_up(stop + 1, FW_SPAN), key_count(s, sequence)) - stop
+    cdef Py_ssize_t key_bytes = job.key_size * job.ops.itemsize
+    if count > 0:
+        page = &s.pages[s.page_starts[sequence] + stop // FW_SPAN]
+        span.while_mixing.start = <uintptr_t>(keys_in(page, head) + stop % FW_SPAN * key_bytes)
+        span.while_mixing.bytes = count * key_bytes
+
+
+cdef int pack_span(
+    const Job* job, const Item* item, Py_ssize_t first, Py_ssize_t stop, fw_span* span
+) noexcept nogil:
+    """Keys that are rows of k go into panels, and so do the values unless they are as good in
+    place."""
+    cdef Py_ssize_t size = job.ops.itemsize, width = FW_PANEL_BYTES // size, count = stop - first
+    cdef Py_ssize_t row = job.sequences.key_starts[item.sequence] + first, early = first % width
+    cdef Plane k = corner(&job.k, row - early, item.kv_head * job.key_size)
+    cdef Plane v = corner(&job.v, row, item.kv_head * job.value_size)
+    cdef bint packs_values = job.value_size % job.ops.lanes or (
+        item.stop_row - item.first_row > SELDOM_ROWS and count * distance(v.row) > IN_PLACE_BYTES
+    )
+    cdef Py_ssize_t keys = round_up(first % FW_SPAN + count, width) * job.key_size * size
+    cdef char* packed = scratch(
+        PACKING, keys + packs_values * count * round_up(job.value_size, width) * size
+    )
+    if packed == NULL:
+        return 1
+    job.ops.pack(
+        job.key_size, early + count, width, k.data, size, k.row,
+        packed + (first % FW_SPAN - early) * job.key_size * size,
+    )
+    span.keys, span.values, span.value_row, span.value_line = packed, v.data, v.row, FW_PANEL_BYTES
+    if packs_values:
+        job.ops.pack(count, job.value_size, width, v.data, v.row, size, packed + keys)
+        span.values, span.value_row = packed + keys, FW_PANEL_BYTES
+        span.value_line = count * FW_PANEL_BYTES
+    span.while_scoring = span.while_mixing = fw_region(0, 0)
+    return 0
+
+
+cdef void sweep(
+    const Job* job, const Item* item, Py_ssize_t first, Py_ssize_t stop, fw_span* span
+) noexcept nogil:
+    """All the item's rows, a few at a time, against the keys from `first` to `stop`."""
+    cdef const Sequences* s = job.sequences
+    cdef Py_ssize_t start = first - first % FW_SPAN, lead = lead_of(s, item.sequence) - start
+    cdef Py_ssize_t top = s.query_starts[item.sequence], first_head = item.kv_head * job.group
+    cdef Py_ssize_t i, query = item.first_row // job.group, head = item.first_row % job.group
+    cdef Py_ssize_t done = 0, rows = item.stop_row - item.first_row
+    cdef const char* values = span.values
+    cdef fw_query* one
+    first, stop = first - start, stop - start
+    while done < rows:
+        span.rows = min(FW_SPAN_QUERIES, rows - done)
+        for i in range(span.rows):
+            one = &span.queries[i]
+            one.first = min(max(first_seen(s, lead + query), first), stop)
+            one.stop = min(max(first_unseen(s, lead + query), first), stop)
+            one.q = corner(&job.q, top + query, (first_head + head) * job.key_size).data
+            one.out = corner(&job.out, top + query, (first_head + head) * job.value_size).data
+            one.share = share_of(job, item, done + i)
+            if item.means:
+                one.out = <char*>(one.share + 1)
+            head += 1
+            if head == job.group:
+                query, head = query + 1, 0
+        span.first, span.stop = span.queries[0].first, span.queries[span.rows - 1].stop
+        if span.first < span.stop:
+            span.values = values + (span.first - first) * span.value_row
+            attend_to_span(job, item, item.first_row + done, start, span)
+            span.while_scoring.bytes = span.while_mixing.bytes = 0
+        done += span.rows
+
+
+cdef inline void attend_to_span(
+    const Job* job, const Item* item, Py_ssize_t first_row, Py_ssize_t start, fw_span* span
+) noexcept nogil:
+    cdef const Sequences* s = job.sequences
+    cdef Py_ssize_t i
+    cdef Row row
+    job.ops.score_span(span)
+    for i in range(span.rows if has_additions(s) else 0):
+        row = row_of(job, item, first_row, start, span, i)
+        if row.keys and not add_to_scores(job.ops, s, &row):
+            span.queries[i].stop = span.queries[i].first
+    job.ops.weigh_span(span)
+    for i in range(span.rows if s.dropout else 0):
+        row = row_of(job, item, first_row, start, span, i)
+        drop_weights(job.ops, s, &row, row.scores)
+    job.ops.mix_span(span)
+
+
+cdef inline Row row_of(
+    const Job* job, const Item* item, Py_ssize_t first_row, Py_ssize_t start, const fw_span* span,
+    Py_ssize_t i,
+) noexcept nogil:
+    cdef const fw_query* one = &span.queries[i]
+    return Row(
+        item.sequence, item.kv_head * job.group + (first_row + i) % job.group,
+        (first_row + i) // job.group, start + one.first, one.stop - one.first,
+        span.scores + (i * FW_SPAN + one.first) * job.ops.itemsize,
+    )
+
+
+cdef int join_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t number, sequence, kv_heads = job.sequences.kv_heads
+    cdef Item item
+    for number in range(first, stop):
+        sequence = number // kv_heads
+        if job.plans[sequence].first_mean >= 0:
+            item = item_of(job, sequence, number % kv_heads, 0)
+            join(job, &item, job.plans[sequence].parts)
+    return 0
+
+
+cdef void join(const Job* job, const Item* item, Py_ssize_t spans) noexcept nogil:
+    """The means of the item's span and of those after it become the output."""
+    cdef Py_ssize_t row, i
+    cdef fw_share whole
+    cdef const fw_share* part
+    cdef char* out
+    for row in range(item.stop_row):
+        whole, out = fw_share(-INFINITY, 0), output_of(job, item, row)
+        for i in range(spans):
+            part = share_of(job, item, i * item.stop_row + row)
+            job.ops.join_span(job.value_size, part + 1, part, job.scale, out, &whole)
+        if whole.total == 0:
+            fill_unweighted(job, out, &whole)

@@ -15,7 +15,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK, FW_INT4_RUN
-        FW_INT4_LINES
+        FW_INT4_LINES, FW_SPAN, FW_SPAN_QUERIES
         FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES, FW_TRIANGLE_ROWS, FW_TINY_SIDE
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil
@@ -59,9 +59,29 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         char* out
         fw_size out_row
 
-    ctypedef struct fw_fetcher:
+    ctypedef struct fw_region:
         uintptr_t start
-        size_t gap, line
+        size_t bytes
+
+    ctypedef struct fw_share:
+        double top, total
+
+    ctypedef struct fw_query:
+        const char* q
+        char* out
+        fw_share* share
+        fw_size first, stop
+
+    ctypedef struct fw_span:
+        fw_size rows, first, stop, key_size, value_size
+        fw_query[FW_SPAN_QUERIES] queries
+        const char* keys
+        const char* values
+        fw_size value_row, value_line
+        double scale
+        char* scores
+        char* sums
+        fw_region while_scoring, while_mixing
 
     ctypedef struct fw_panel:
         fw_size rows, cols, first_col
@@ -125,8 +145,12 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*combine)(
             fw_size, fw_size, const char*, fw_size, const fw_size*, const void*, void*
         ) noexcept nogil
-        void (*score_keys)(const fw_band*, const fw_band*, fw_fetcher*) noexcept nogil
-        void (*mix_values)(const fw_band*, const fw_band*, fw_fetcher*) noexcept nogil
+        void (*score_span)(const fw_span*) noexcept nogil
+        void (*weigh_span)(fw_span*) noexcept nogil
+        void (*mix_span)(const fw_span*) noexcept nogil
+        void (*join_span)(
+            fw_size, const void*, const fw_share*, double, void*, fw_share*
+        ) noexcept nogil
         void (*softmax)(const fw_band*, fw_size, double) noexcept nogil
         void (*softmax_grad)(const fw_band*, const char*, fw_size, double) noexcept nogil
         fw_loss loss_of_logits, loss_of_probs

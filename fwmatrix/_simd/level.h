@@ -12,7 +12,7 @@
 #include "pack.h"
 #include "sparse.h"
 #include "sums.h"
-#include "cache_products.h"
+#include "attention.h"
 #include "softmax.h"
 #include "layer_norm.h"
 #include "rotary.h"
@@ -38,7 +38,8 @@ const fw_table TABLE = {
     .mark_nonzeros = mark_nonzeros, .sparse_strip = sparse_strip,
     .sum = sum, .squares = squares, .dot = dot, .dots = dots,
     .largest = largest, .smallest = smallest, .find = find, .combine = combine,
-    .score_keys = score_keys, .mix_values = mix_values,
+    .score_span = score_span, .weigh_span = weigh_span, .mix_span = mix_span,
+    .join_span = join_span,
     .softmax = softmax, .softmax_grad = softmax_grad,
     .loss_of_logits = loss_of_logits, .loss_of_probs = loss_of_probs,
     .layer_norm = layer_norm, .layer_norm_grad = layer_norm_grad,

@@ -42,6 +42,8 @@ enum {
     FW_PANEL_BYTES = 64,    /* of a row that is eliminated in registers: a cache line */
     FW_TRIANGLE_ROWS = 16,  /* that are solved for in registers */
     FW_TINY_SIDE = 6,       /* beyond it, one system is solved sooner by its rows than in a lane */
+    FW_SPAN = 256,          /* keys that share a softmax; a head's stay in L2 beside the next's */
+    FW_SPAN_QUERIES = 12,   /* two tiles, or three groups of the softmax */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128,     /* inputs that share a scale; converting their sums costs a tenth */
     FW_INT4_RUN = 32,        /* weights that share a grid; their products' sum fits in 16 bits */
@@ -104,11 +106,41 @@ typedef struct {
     fw_size out_row;
 } fw_band;
 
-/* Memory, which may be anywhere, that is prefetched as four streams `gap` bytes apart. */
+/* Memory, which may be anywhere, to prefetch. */
 typedef struct {
     uintptr_t start;
-    size_t gap, line; /* the lines so far */
-} fw_fetcher;
+    size_t bytes;
+} fw_region;
+
+/* Some keys' part of a softmax's denominator is total e^(scale top). No keys are (-infinity, 0). */
+typedef struct {
+    double top, total;
+} fw_share;
+
+/* One head of one query. `out` is the softmax's mean of the values so far, unless their share's
+ * total is 0. */
+typedef struct {
+    const char *q;
+    char *out;
+    fw_share *share;
+    fw_size first, stop; /* the keys of the span that it sees */
+} fw_query;
+
+/* A few queries, and a span of up to FW_SPAN keys, of which they see those from first to stop.
+ * With w numbers in FW_PANEL_BYTES, feature p of key j is keys[j / w][p][j % w], and that of its
+ * value is number p % w at values + (j - first) value_row + p / w value_line. Both must be readable
+ * up to a whole number of vectors. */
+typedef struct {
+    fw_size rows, first, stop, key_size, value_size;
+    fw_query queries[FW_SPAN_QUERIES];
+    const char *keys, *values;
+    fw_size value_row, value_line;
+    double scale;
+    char *scores; /* rows of FW_SPAN numbers */
+    char *sums;   /* room for each query's values, in whole vectors */
+    fw_share shares[FW_SPAN_QUERIES];
+    fw_region while_scoring, while_mixing;
+} fw_span;
 
 /* FW_PANEL_BYTES of each row of a matrix, from its diagonal down. The rows are padded with zeros
  * to a_row bytes, a multiple of that. The first `cols` columns are to be eliminated. */
@@ -206,9 +238,15 @@ typedef struct {
     void (*combine)(fw_size n, fw_size count, const char *source, fw_size stride,
                     const fw_size *ids, const void *weights, void *out);
 
-    /* For any number of rows. The first band's out gets x y' or x y, where y is the second's x. */
-    void (*score_keys)(const fw_band *queries, const fw_band *keys, fw_fetcher *ahead);
-    void (*mix_values)(const fw_band *weights, const fw_band *values, fw_fetcher *ahead);
+    /* Attention's steps: scores = q k'; then scores = e^(scale (scores - top)), and their shares;
+     * then each query's out and share take in the span. The first two may be followed by changes
+     * to the scores that a query sees. */
+    void (*score_span)(const fw_span *span);
+    void (*weigh_span)(fw_span *span);
+    void (*mix_span)(const fw_span *span);
+    /* `out` and `whole` take in a span whose mean was found apart, with mix_span's bits. */
+    void (*join_span)(fw_size n, const void *mean, const fw_share *share, double scale, void *out,
+                      fw_share *whole);
 
     /* out = softmax(scale x), for scale > 0, over the first seen + r places of row r; any others
      * get 0. out may be x. The gradient's band goes from the probabilities to d_x, which may be

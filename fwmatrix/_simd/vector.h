@@ -173,6 +173,24 @@ INLINE vec square_root(vec x) { LANE_BY_LANE(vec, x, x, BY_DTYPE(sqrtf, sqrt)(a)
 INLINE vec larger(vec x, vec y) { LANE_BY_LANE(vec, x, y, a > b ? a : b); }
 INLINE vec smaller(vec x, vec y) { LANE_BY_LANE(vec, x, y, a < b ? a : b); }
 
+/* a b + c, rounded alike wherever it stands. Left to itself, GCC may choose not to fuse a loop's
+ * only sum on x86. */
+#ifdef __FMA__
+#include <immintrin.h>
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define fused BY_DTYPE(_mm512_fmadd_ps, _mm512_fmadd_pd)
+#elif VECTOR_BYTES == 32
+#define fused BY_DTYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)
+#endif
+#endif
+#ifdef fused
+/* Or GCC loads it again for each use. */
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+INLINE vec fused(vec a, vec b, vec c) { return a * b + c; }
+#define KEEP_IN_REGISTER(x) (void)0
+#endif
+
 /* a b - c, where c is near a b, and so the product's rounding would be much of the answer. */
 INLINE vec product_less(vec a, vec b, vec c) {
 #if defined(__FMA__) || defined(__aarch64__)

@@ -6,10 +6,10 @@ Operands of mixed dtypes are promoted.
 
 from fwmatrix._matrix.matrix import bind
 from fwmatrix.nn._activations import gated, gelu, relu, relu2, sigmoid, silu
-from fwmatrix.nn._attention import attention, self_attention
+from fwmatrix.nn._attention import attention, cached_attention, self_attention
 from fwmatrix.nn._dropout import dropout
 from fwmatrix.nn._embedding import RowGradient, embedding, mean_pool, mean_pool_backward
-from fwmatrix.nn._key_values import KeyValues, cached_attention, remember
+from fwmatrix.nn._key_values import KeyValues, remember
 from fwmatrix.nn._layer_norm import layer_norm, rms_norm
 from fwmatrix.nn._linear import linear
 from fwmatrix.nn._lstm import lstm

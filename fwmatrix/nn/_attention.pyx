@@ -3,19 +3,24 @@
 cimport cython
 from libc.math cimport INFINITY, sqrt
 
-from fwmatrix._kernels.attention cimport Sequences, attend, attend_backward
+from fwmatrix._kernels.attention cimport attend
+from fwmatrix._kernels.attention_backward cimport attend_backward
 from fwmatrix._kernels.grid cimport Grid, grid_of
+from fwmatrix._kernels.pages cimport Page
+from fwmatrix._kernels.scores cimport Sequences, first_seen, key_count, lead_of, query_count
 from fwmatrix._matrix.generator cimport draw_key
-from fwmatrix._matrix.indices cimport Indices, read_indices
+from fwmatrix._matrix.indices cimport Indices, new_indices, read_indices
 from fwmatrix._matrix.matrix cimport (
-    COLUMNS, Matrix, Rule, Step, any_tape, as_matrix, as_table, cols, new_matrix, record,
-    record_fault, rows, section, sheets, with_rows
+    COLUMNS, Matrix, Rule, Step, any_tape, as_matrix, as_table, cols, new_matrix, record, rows,
+    section, sheets, with_rows
+)
+from fwmatrix._runtime.core cimport FW_SPAN, allocate, release
+from fwmatrix.nn._key_values cimport (
+    History, KeyValues, SharedPage, check_fits, read_caches, read_window, record_cached
 )
 from fwmatrix.nn.sequences cimport check_sequences, sequence_starts
 
 import numpy as np
-
-cdef str CACHE = "attention with key_starts, as over a decoding cache, which has no gradient rule"
 
 
 @cython.final
@@ -28,11 +33,17 @@ cdef class Layout:
     cdef Sequences sequences
     cdef Py_ssize_t most_queries, most_keys  # in a sequence
     cdef bint is_f64
+    cdef Indices page_starts  # these two are for caches
+    cdef Py_ssize_t page_count
+
+    def __dealloc__(self):
+        if self.sequences.pages != NULL:
+            release(<void*>self.sequences.pages, self.page_count * sizeof(Page))
 
 
 cdef Layout read_layout(
     Matrix q, Matrix k, Matrix v, Py_ssize_t heads, Py_ssize_t kv_heads, lengths, key_lengths,
-    key_starts, bint causal, scale,
+    key_starts, bint causal, scale, window,
 ):
     cdef Layout layout = Layout.__new__(Layout)
     cdef Indices starts = sequence_starts(q, lengths, "lengths")
@@ -59,18 +70,28 @@ cdef Layout read_layout(
             f"{k.shape} hold {count}; flat keys need key_lengths"
         )
     cdef Sequences* s = &layout.sequences
-    s.count, s.heads, s.kv_heads, s.causal = count, heads, kv_heads, causal
-    s.query_starts, s.key_starts = starts.data, layout.key_starts.data
+    s.key_starts = layout.key_starts.data
     s.key_stops = layout.key_starts.data + 1 if layout.key_stops is None else layout.key_stops.data
+    read_options(layout, q, heads, kv_heads, causal, scale, window)
+    layout.is_f64 = q.is_f64 or k.is_f64 or v.is_f64
+    return layout
+
+
+cdef int read_options(
+    Layout layout, Matrix q, Py_ssize_t heads, Py_ssize_t kv_heads, bint causal, scale, window
+) except -1:
+    """For a layout that knows where its sequences' queries and keys are."""
+    cdef Sequences* s = &layout.sequences
+    s.count, s.query_starts = layout.query_starts.count - 1, layout.query_starts.data
+    s.heads, s.kv_heads, s.causal, s.window = heads, kv_heads, causal, read_window(window)
     s.scale = 1 / sqrt(cols(q) // heads) if scale is None else scale
     if not 1e-30 <= s.scale < INFINITY:
         raise ValueError(f"scale must be above 0 and finite, not {scale}")
     cdef Py_ssize_t i
-    for i in range(count):
-        layout.most_queries = max(layout.most_queries, s.query_starts[i + 1] - s.query_starts[i])
-        layout.most_keys = max(layout.most_keys, s.key_stops[i] - s.key_starts[i])
-    layout.is_f64 = q.is_f64 or k.is_f64 or v.is_f64
-    return layout
+    for i in range(s.count):
+        layout.most_queries = max(layout.most_queries, query_count(s, i))
+        layout.most_keys = max(layout.most_keys, key_count(s, i))
+    return 0
 
 
 cdef Py_ssize_t key_heads(Py_ssize_t n_heads, kv_heads) except -1:
@@ -135,19 +156,6 @@ cdef Matrix read_mask(Layout layout, mask):
     return with_rows(added, layout.is_f64)
 
 
-cdef Matrix with_window(Layout layout, Matrix added, window):
-    if window is None:
-        return added
-    cdef const Sequences* s = &layout.sequences
-    leads = np.array([
-        s.key_stops[i] - s.key_starts[i] - s.query_starts[i + 1] + s.query_starts[i]
-        for i in range(s.count)
-    ])
-    places = leads[:, None, None] + np.arange(layout.most_queries)[:, None]
-    cdef Matrix near = read_mask(layout, abs(places - np.arange(layout.most_keys)) < window)
-    return near if added is None else near + added
-
-
 cdef Matrix read_relative(Layout layout, relative_bias):
     if relative_bias is None:
         return None
@@ -181,18 +189,17 @@ cdef inline Grid broadcasting(Matrix m) noexcept:
 
 
 cdef Matrix forward(Layout layout, Matrix q, Matrix k, Matrix v, Matrix mask, Matrix relative):
+    """Where the layout has pages, k and v are None."""
     cdef Sequences sequences = layout.sequences
     cdef bint is_f64 = layout.is_f64
-    cdef Matrix out = shaped_like(q, output_width(layout, v), is_f64), flat = as_table(out)
-    q, k, v = table(q, is_f64), table(k, is_f64), table(v, is_f64)
+    cdef Matrix out = shaped_like(q, cols(q) if v is None else output_width(layout, v), is_f64)
+    q = table(q, is_f64)
+    k, v = (q, q) if v is None else (table(k, is_f64), table(v, is_f64))
     if mask is not None:
         sequences.mask = broadcasting(mask)
     if relative is not None:
         sequences.relative = relative.grid
-    if is_f64:
-        attend(sequences, q.f64, k.f64, v.f64, flat.f64)
-    else:
-        attend(sequences, q.f32, k.f32, v.f32, flat.f32)
+    attend(&sequences, q.grid, k.grid, v.grid, as_table(out).grid)
     return out
 
 
@@ -241,30 +248,32 @@ def attention(
     shared by consecutive heads of q. `scale` is 1 / sqrt(head size) by default, and `dropout` is
     the rate at which weights are dropped.
 
-    With `causal`, the last query sees every key and each earlier one sees one fewer. A `mask`
-    broadcasts to (sequences, queries, keys), of the longest where they differ. It holds booleans,
-    True where a query may attend, or floats to add to the scores. A query that sees no key gives
-    zeros. A hidden key has the weight 0, so a NaN or infinity among its values can still reach
-    that sequence's output.
+    With `causal`, the last query sees every key and each earlier one sees one fewer. With
+    `window`, a query sees only the keys at a distance below that, and the time follows the window.
+    The last query is at the place of the last key.
+
+    A `mask` broadcasts to (sequences, queries, keys), of the longest where they differ. It holds
+    booleans, True where a query may attend, or floats to add to the scores. A query that sees no
+    key gives zeros. A hidden key has the weight 0, so a NaN or infinity among its values can still
+    reach that sequence's output.
 
     `relative_bias` is (heads, 2 longest - 1) or wider, and is added to the scores by distance: its
     middle column where the key is at the query's place, the next where the key is one later, and
-    so on. The last query is at the place of the last key.
+    so on.
 
-    For a cache, `key_starts` gives the row of flat keys at which each sequence's begin. They may
-    then leave gaps or be shared, and there is no gradient.
+    `key_starts` gives the row of flat keys at which each sequence's begin. They may then leave gaps
+    or be shared, and there is no gradient. For decoding, `cached_attention` is faster.
     """
     cdef Matrix queries = as_matrix(q), keys = as_matrix(k), values = as_matrix(v)
     cdef Layout layout = read_layout(
         queries, keys, values, n_heads, key_heads(n_heads, kv_heads), lengths, key_lengths,
-        key_starts, causal, scale,
+        key_starts, causal, scale, window,
     )
     cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
-    added = with_window(layout, added, window)
     read_dropout(layout, dropout, seed)
     cdef Matrix out = forward(layout, queries, keys, values, added, relative)
     if any_tape and key_starts is not None:
-        record_fault(out, (queries, keys, values, added, relative), CACHE)
+        record_cached(out, (queries, keys, values, added, relative))
     elif any_tape:
         record_attention(attention_rule, out, layout, (queries, keys, values, added, relative))
     return out
@@ -294,9 +303,10 @@ def self_attention(
     cdef Py_ssize_t shared = key_heads(n_heads, kv_heads)
     check_sequences(x, lengths, "lengths")
     q, k, v = split(x, n_heads, shared)
-    cdef Layout layout = read_layout(q, k, v, n_heads, shared, lengths, None, None, causal, scale)
+    cdef Layout layout = read_layout(
+        q, k, v, n_heads, shared, lengths, None, None, causal, scale, window
+    )
     cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
-    added = with_window(layout, added, window)
     read_dropout(layout, dropout, seed)
     cdef Matrix out = forward(layout, q, k, v, added, relative)
     if any_tape:
@@ -321,3 +331,67 @@ cdef tuple split(Matrix qkv, Py_ssize_t heads, Py_ssize_t kv_heads):
         section(qkv, COLUMNS, 0, start), section(qkv, COLUMNS, start, width),
         section(qkv, COLUMNS, start + width, width),
     )
+
+
+def cached_attention(
+    q, caches, Py_ssize_t n_heads, *, lengths, bint causal=False, kv_heads=None, scale=None,
+    window=None, mask=None, relative_bias=None,
+):
+    """`attention` of flat queries, of which lengths[i] attend to all that caches[i] has seen.
+
+    A query gets the same bits as from `attention`. A cache may be listed several times. There is no
+    gradient.
+    """
+    cdef Matrix queries = as_matrix(q)
+    cdef Py_ssize_t i, shared = key_heads(n_heads, kv_heads)
+    if queries.ndim != 2 or cols(queries) == 0 or cols(queries) % n_heads:
+        raise ValueError(f"queries of shape {queries.shape} are not (tokens, {n_heads} even heads)")
+    cdef Layout layout = Layout.__new__(Layout)
+    layout.query_starts, layout.is_f64 = sequence_starts(queries, lengths, "lengths"), queries.is_f64
+    cdef list histories = [
+        (<KeyValues>cache).history for cache in read_caches(caches, layout.query_starts.count - 1)
+    ]
+    cdef Page form = Page(NULL, 0, shared, cols(queries) // n_heads, queries.grid.itemsize)
+    read_pages(layout, histories, &form)
+    read_options(layout, queries, n_heads, shared, causal, scale, window)
+    for i in range(len(histories)):
+        check_kept(&layout.sequences, i, histories[i])
+    cdef Matrix added = read_mask(layout, mask), relative = read_relative(layout, relative_bias)
+    cdef Matrix out = forward(layout, queries, None, None, added, relative)
+    if any_tape:
+        record_cached(out, (queries, added, relative, *[(<History>h).trace for h in histories]))
+    return out
+
+
+cdef int read_pages(Layout layout, list histories, const Page* form) except -1:
+    """The histories keep the pages alive."""
+    cdef Sequences* s = &layout.sequences
+    cdef History history
+    cdef Py_ssize_t i, done = 0, count = len(histories)
+    for history in histories:
+        check_fits(history, form)
+        layout.page_count += len(history.pages)
+    layout.key_starts, layout.key_stops = new_indices(count), new_indices(count)
+    layout.page_starts = new_indices(count)
+    cdef Page* pages = <Page*>allocate(layout.page_count * sizeof(Page))
+    if pages == NULL:
+        raise MemoryError(f"no memory to list {layout.page_count} pages of keys")
+    s.pages, s.page_starts = pages, layout.page_starts.data
+    s.key_starts, s.key_stops = layout.key_starts.data, layout.key_stops.data
+    for i, history in enumerate(histories):
+        layout.key_starts.data[i], layout.key_stops.data[i] = 0, history.length
+        layout.page_starts.data[i] = done - history.dropped
+        for shared in history.pages:
+            pages[done] = (<SharedPage>shared).page
+            done += 1
+    return 0
+
+
+cdef int check_kept(const Sequences* s, Py_ssize_t sequence, History history) except -1:
+    cdef Py_ssize_t first = max(first_seen(s, lead_of(s, sequence)), 0)
+    if query_count(s, sequence) and first < history.dropped * FW_SPAN:
+        raise ValueError(
+            f"the queries of sequence {sequence} see key {first}, but a window has made its cache "
+            f"drop the first {history.dropped * FW_SPAN}"
+        )
+    return 0

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from fwmatrix._matrix.matrix import Matrix, _Data
+from fwmatrix._matrix.matrix import _Data
 from fwmatrix.nn._embedding import _Integers
 
 class KeyValues:
@@ -11,6 +11,8 @@ class KeyValues:
     @property
     def earliest(self) -> int: ...
     def copy(self, length: int | None = None) -> KeyValues: ...
+    def __copy__(self) -> KeyValues: ...
+    def __deepcopy__(self, memo: object) -> KeyValues: ...
     def truncate(self, length: int) -> None: ...
 
 def remember(
@@ -21,16 +23,3 @@ def remember(
     kv_heads: int,
     window: int | None = None,
 ) -> None: ...
-def cached_attention(
-    q: _Data,
-    caches: Sequence[KeyValues],
-    n_heads: int,
-    *,
-    lengths: _Integers,
-    causal: bool = False,
-    kv_heads: int | None = None,
-    scale: float | None = None,
-    window: int | None = None,
-    mask: _Data | None = None,
-    relative_bias: _Data | None = None,
-) -> Matrix: ...
