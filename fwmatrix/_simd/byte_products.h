@@ -24,13 +24,6 @@ typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
 #define WEIGHT_OFFSET 128
 #endif
 
-/* Or GCC reorders a long sum of integers, and runs out of registers. */
-#if defined(__x86_64__) && !defined(FW_CHECKED)
-#define KEEP_IN_REGISTER(sum) __asm__ volatile("" : "+v"(sum))
-#else
-#define KEEP_IN_REGISTER(sum)
-#endif
-
 INLINE ints in_each_lane(const void *four_bytes) {
     int32_t each;
     memcpy(&each, four_bytes, sizeof each);

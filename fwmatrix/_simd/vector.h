@@ -183,12 +183,16 @@ INLINE vec smaller(vec x, vec y) { LANE_BY_LANE(vec, x, y, a < b ? a : b); }
 #define fused BY_DTYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)
 #endif
 #endif
-#ifdef fused
-/* Or GCC loads it again for each use. */
-#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
-#else
+#ifndef fused
 INLINE vec fused(vec a, vec b, vec c) { return a * b + c; }
-#define KEEP_IN_REGISTER(x) (void)0
+#endif
+
+/* Or GCC loads an operand again for each use, or reorders a long sum of integers and runs out of
+ * registers. */
+#if defined(__x86_64__) && !defined(FW_CHECKED)
+#define KEEP_IN_REGISTER(x) __asm__ volatile("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x)
 #endif
 
 /* a b - c, where c is near a b, and so the product's rounding would be much of the answer. */
