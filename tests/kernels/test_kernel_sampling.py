@@ -28,11 +28,12 @@ def test_top_log_probs(dtype, source, rows, n, k, with_ties):
     assert nn.sample(x, temperature=0) == [pairs[0][0] for pairs in found]
 
 
-def filtered(logits, temperature=1, top_k=None, top_p=1):
+def filtered(logits, temperature=1, top_k=None, top_p=1, min_p=0):
     probs = np.exp((logits - logits.max()) / temperature)
     order = np.argsort(-logits, kind="stable")[:top_k]
     shares = probs[order] / probs[order].sum()
     kept = order[np.cumsum(shares) - shares < top_p]
+    kept = kept[probs[kept] >= min_p]
     expected = np.zeros(len(logits))
     expected[kept] = probs[kept] / probs[kept].sum()
     return expected
@@ -48,6 +49,9 @@ def filtered(logits, temperature=1, top_k=None, top_p=1):
         {"top_p": 0.3},
         {"top_p": 0.95},  # more than the first guess at the number of candidates
         {"top_k": 40, "top_p": 0.8, "temperature": 0.8},
+        {"min_p": 0.3},
+        {"min_p": 0.05},  # so is this
+        {"min_p": 0.2, "top_k": 40, "top_p": 0.9, "temperature": 0.8},
     ],
     ids=str,
 )
@@ -70,7 +74,7 @@ def test_seeds_and_extreme_settings(dtype):
     x, shared = normal((50, 33), dtype), Generator(0)
     assert nn.sample(x, seed=1) == nn.sample(x, seed=1) != nn.sample(x, seed=2)
     assert nn.sample(x, seed=shared) != nn.sample(x, seed=shared)
-    for options in ({"temperature": 1e-300}, {"top_k": 1}, {"top_p": 1e-300}):
+    for options in ({"temperature": 1e-300}, {"top_k": 1}, {"top_p": 1e-300}, {"min_p": 1}):
         assert nn.sample(x, **options) == x.argmax(axis=1).tolist()
     assert set(nn.sample([[-np.inf, 0, 9]] * 50, temperature=1e300, seed=0)) == {1, 2}
 

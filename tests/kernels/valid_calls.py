@@ -29,6 +29,12 @@ def lstm_arguments():
     return {"w": Matrix.ones(4, 4), "u": Matrix.ones(1, 4), "b": vector()}
 
 
+def cache():
+    filled = nn.KeyValues()
+    nn.remember([filled], square(), [4], kv_heads=1)
+    return filled
+
+
 def open_tape():
     """It stays open until `attempt` ends."""
     return OPEN.enter_context(Tape())
@@ -46,6 +52,7 @@ CLASSES = {
     Generator: Generator,
     Tape: open_tape,
     nn.RowGradient: lambda: nn.RowGradient([1], [[1, 2]], 3),
+    nn.KeyValues: cache,
     nn.PackedWeight: lambda: nn.pack(square()),
     type(nn.dropout(square(), 0.5)[1]): lambda: nn.dropout(square(), 0.5)[1],
 }
@@ -78,6 +85,13 @@ SPECIAL = {
     "fwmatrix.nn.adam_update_all": lambda: {"steps": [(*(square() for _ in range(4)), 1)]},
     "fwmatrix.nn.sgd_update_all": lambda: {"steps": [(square(), square(), None)]},
     "fwmatrix.nn.bind": lambda: {"parameter": None},
+    "fwmatrix.nn.cached_attention": lambda: {
+        "q": square()[:, :2],
+        "caches": [cache()],
+        "n_heads": 1,
+        "lengths": [4],
+    },
+    "fwmatrix.nn.remember": lambda: {"caches": [cache()], "lengths": [4], "kv_heads": 1},
     "fwmatrix.nn.lstm": lstm_arguments,
     "fwmatrix.nn.mean_pool_backward": lambda: {"d_out": Matrix.ones(1, 4)},
     "fwmatrix.nn.pack_columns": lambda: {
