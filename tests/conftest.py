@@ -55,6 +55,14 @@ def shared_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def tool_checkpoint(tmp_path_factory):
+    """The folder of a tiny chat model that reasons and calls tools; see tool_model.py."""
+    from tool_model import write_tuned  # which needs the text extra
+
+    return write_tuned(tmp_path_factory.mktemp("tools"))
+
+
 @pytest.fixture
 def run_sample(tmp_path):
     """Runs a script of samples/ in the test's own folder."""

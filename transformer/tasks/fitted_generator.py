@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from fwmatrix import asmatrix
 from transformer.core import Parameter
@@ -11,12 +11,20 @@ from transformer.models.language import LanguageModel
 from transformer.pretrained.generation import token_ids
 from transformer.pretrained.tokenizer import chat_template
 from transformer.text.chat import ChatTemplate
+from transformer.text.inputs import checked_size
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Batches, WindowBatches
 
 from . import corpus
 from .fitted import Fitted
-from .replies import Prompt
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    has_space: bool = False  # after those, which must then begin the first new token
+    runs_on: bool = True  # whether the reply continues its text, rather than begin a message
+    is_thinking: bool = False  # whether it has opened the reasoning
+    may_think: bool = False  # whether it leaves that to the model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +34,19 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
 
     @property
     def ends(self) -> tuple[int, ...]:
-        """Each token that ends a text."""
+        """Each token that ends a text. A base model's settings lack the one that ends a turn."""
         listed = token_ids(self.source, "eos", self.model.vocab_size, None) if self.source else []
-        return tuple(listed or ([] if self.end_id is None else [self.end_id]))
+        ends = listed or ([] if self.end_id is None else [self.end_id])
+        template = chat_template(self.source) if ends else None
+        closing = template.end_of_turn(self.tokenizer) if template else None
+        if closing is not None and closing not in ends and closing < self.model.vocab_size:
+            ends.append(closing)
+        return tuple(ends)
+
+    @property
+    def choices(self) -> int:
+        """How many of the first ids can be written."""
+        return self.model.vocab_size if self.source else self.tokenizer.writable
 
     @property
     def template(self) -> ChatTemplate:
@@ -62,13 +80,16 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
             start_id=names.index(old.backend.id_to_token(self.start_id) or ""),
         )
 
+    def defers_space(self, text: str) -> bool:
+        """A word's token has its own space, so a prompt's last one would rule out every word."""
+        tokenizer = self.tokenizer
+        return text.endswith(" ") and tokenizer.joins_spaces and bool(tokenizer.word_starts)
+
     def prompt(self, text: str, cuts: bool) -> Prompt:
         """One that is longer than the window is refused, unless it `cuts` that to its end."""
         tokenizer, limit = self.tokenizer, self.model.max_seq_len
-        tokenizer.check_known(text, "prompt")
-        # A word's token has its own space, so a last one would rule out every word.
-        has_space = text.endswith(" ") and tokenizer.joins_spaces and not tokenizer.suffix_ids
-        if has_space := has_space and bool(tokenizer.word_starts):
+        tokenizer.check_known(text if cuts else checked_size(text, "prompt"), "prompt")
+        if has_space := self.defers_space(text) and not tokenizer.suffix_ids:
             text = text[:-1]
         ids = [*tokenizer.encode_long(text, prefixed=True), *tokenizer.suffix_ids]
         if len(ids) > limit and not cuts:
@@ -86,7 +107,7 @@ class FittedGenerator(Fitted[LanguageModel, SubwordTokenizer]):
         width = min(limit or self.model.max_seq_len, self.model.max_seq_len)
         if corpus.holds_conversations(data):
             examples = partial(
-                self.template.examples, self.tokenizer, ends=self.ends, options=options
+                self.template.examples, self.tokenizer, ends=self.ends, options=options, width=width
             )
             return corpus.conversation_batches(examples, data, width, size, limit is not None)
         if options:
