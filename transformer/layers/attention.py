@@ -146,7 +146,7 @@ class MultiHeadAttention(MultiHeadBase):
         q, keys_values = qkv[..., :d], qkv[..., d:]
         if cache is None:
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))
-        cache.extend(keys_values, lengths or [len(qkv)], self.kv_heads or self.n_heads)
+        cache.extend(keys_values, lengths or [len(qkv)], self.kv_heads or self.n_heads, self.window)
         return self.output.forward(cache.attend(q, self.n_heads, **options))
 
     def attention_weights(self, x: MatrixLike) -> Matrix:
