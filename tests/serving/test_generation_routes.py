@@ -120,20 +120,23 @@ def test_json_is_whole_or_its_finish_reason_is_length(client, form):
 
 
 def test_completions(client, tasks):
-    prompts, body = ["the cat", "a dog"], {"model": "base", "seed": 4, "n": 2, "logprobs": 1}
+    prompts, llm = ["the cat", "a dog"], tasks["own/chat"]
+    body = {"model": "own/chat", "seed": 4, "n": 2, "logprobs": 1, "logit_bias": {"2": -100}}
+    options = {"logprobs": 1, "logit_bias": {2: -100}}
     found = client.answer(COMPLETIONS, prompt=prompts, **body)
-    replies = [tasks["base"].generate(p, 16, seed=s, logprobs=1) for p in prompts for s in (4, 5)]
+    replies = [llm.generate(p, 16, seed=s, **options) for p in prompts for s in (4, 5)]
     assert [choice["text"] for choice in found["choices"]] == replies
-    assert found["usage"]["prompt_tokens"] == sum(tasks["base"].count_tokens(prompts))
+    assert found["usage"]["prompt_tokens"] == sum(llm.count_tokens(prompts))
     logprobs = found["choices"][0]["logprobs"]
-    assert logprobs["token_logprobs"] == [entry["logprob"] for entry in replies[0].logprobs]
+    expected = [entry["logprob"] for entry in replies[0].logprobs]
+    assert logprobs["token_logprobs"] == expected
     assert logprobs["text_offset"][:2] == [7, 7 + len(logprobs["tokens"][0])]
     assert all(map(dict.__contains__, logprobs["top_logprobs"], logprobs["tokens"]))
 
     parts = [c["choices"][0] for c in streamed(client, COMPLETIONS, prompt=prompts, **body)]
     first = [part["logprobs"] for part in parts if part["index"] == 0][:-1]
     assert {key: [x for own in first for x in own[key]] for key in logprobs} == logprobs
-    body = {"model": "base", "seed": 4, "prompt": "the cat", "echo": True}
+    body |= {"n": 1, "logprobs": None, "prompt": "the cat", "echo": True}
     echoed = "".join(c["choices"][0]["text"] for c in streamed(client, COMPLETIONS, **body))
     assert echoed == client.answer(COMPLETIONS, **body)["choices"][0]["text"]
     assert echoed == "the cat" + replies[0]
