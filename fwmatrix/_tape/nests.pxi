@@ -38,7 +38,7 @@ cdef bint holds_values(item, int depth=0) except -1:
     return False
 
 
-cdef list leaves_of(item, tuple path=()):
+cpdef list leaves_of(item, tuple path=()):
     """Everything in it that is not a nest, as (the keys that lead there, the leaf)."""
     if not is_nest(item):
         return [(path, item)]
@@ -60,7 +60,7 @@ cdef object map_leaves(function, item, int depth=0):
     return item._make(parts) if hasattr(item, "_make") else tuple(parts)
 
 
-cdef object nested_as(item, list leaves):
+def nested_as(item, list leaves):
     """The same nest, with those leaves in order."""
     remaining = iter(leaves)
     return map_leaves(lambda _: next(remaining), item)

@@ -1,7 +1,7 @@
 """Checking a gradient against central differences."""
 
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwmatrix._matrix.generator import Generator
-from fwmatrix._matrix.matrix import Matrix, asmatrix, concatenate, grad
+from fwmatrix._matrix.matrix import Matrix, asmatrix, concatenate, grad, leaves_of, nested_as
 
 STEP = 1e-6  # for an element near 1, rounding and curvature then both cost about 1e-10
 RELATIVE_STEPS = 1e-9, 1e-4  # the least and the most, as a share of the element
@@ -30,12 +30,12 @@ def assert_gradient(function: Callable[..., Any], *inputs: Any, rtol: float = 1e
     """
     __tracebackhide__ = True
     generator = Generator(0)
-    names, given = zip(*_leaves(inputs), strict=True) if inputs else ((), ())
+    paths, given = zip(*leaves_of(inputs), strict=True) if inputs else ((), ())
     values = [float(x) if isinstance(x, numbers.Real) else Matrix(x, "float64") for x in given]
 
     def output_at(values: list[Any]) -> Matrix:
-        result = function(*_nested(inputs, iter([x * 1 for x in values])))  # copies, to write to
-        parts = [asmatrix([y] if isinstance(y, numbers.Real) else y) for _, y in _leaves((result,))]
+        result = function(*nested_as(inputs, [x * 1 for x in values]))  # copies, to write to
+        parts = [asmatrix([y] if isinstance(y, numbers.Real) else y) for _, y in leaves_of(result)]
         return concatenate([part.astype("float64").reshape(part.size) for part in parts])
 
     def weighted_with(place: int, x: NDArray[Any]) -> float:
@@ -52,7 +52,7 @@ def assert_gradient(function: Callable[..., Any], *inputs: Any, rtol: float = 1e
         x, change = np.atleast_1d(values[place]), partial(weighted_with, place)
         probe = _Probe(change, x, np.atleast_1d(gradient), _needs_symmetry(change, x))
         if (step := probe.wrong_step(rtol, noise, generator)) is not None:
-            faults[names[place]] = probe.worst_element(step)
+            faults[_input_name(paths[place])] = probe.worst_element(step)
     if faults:
         heading = f"{_name(function)} gives a wrong gradient for {', '.join(faults)}"
         lines = [f"  {name} {fault}" for name, fault in faults.items()]
@@ -144,18 +144,9 @@ def _name(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", "the function")
 
 
-def _leaves(nest: Any, name: str = "input") -> Iterator[tuple[str, Any]]:
-    """Each with its name: its key in a dict, or its place."""
-    for key, item in nest.items() if isinstance(nest, dict) else enumerate(nest):
-        own = str(key) if isinstance(nest, dict) else f"{name} {key}"
-        yield from _leaves(item, own) if isinstance(item, tuple | list | dict) else [(own, item)]
-
-
-def _nested(like: Any, leaves: Iterator[Any]) -> Any:
-    """Undoes `_leaves`."""
-    if isinstance(like, dict):
-        return {key: _nested(item, leaves) for key, item in like.items()}
-    if isinstance(like, tuple | list):
-        parts = [_nested(item, leaves) for item in like]
-        return parts if isinstance(like, list) else tuple(parts)
-    return next(leaves)
+def _input_name(path: tuple[Any, ...]) -> str:
+    """Its name in the innermost dict, or "input", and then its places."""
+    name = "input"
+    for key in path:
+        name = f"{name} {key}" if isinstance(key, int) else str(key)
+    return name
