@@ -19,6 +19,7 @@ cdef enum:
     TILE_BYTES = 128  # of a column
     TILE_COLS = 128
     TILE_DOUBLES = 2048  # as many bytes
+    TINY_ELEMENTS = 64  # so few are gathered one by one, with no plan
     FEW_ELEMENTS = 32  # fewer do not repay transposing a square of vectors
     # A row shorter than this is not worth a call, if another axis can take its place.
     SHORT_ROW = 8
@@ -38,41 +39,61 @@ cdef int apply(
 ) except -1:
     """out = op(a, b). An operand may be out itself, but may not overlap it otherwise."""
     cdef Walk walk
-    cdef Py_ssize_t n = out.shape[1] * out.shape[2]
     walk.function = table_for(sizeof(floating)).map[<int>op]
-    if 0 < n <= RUN and is_one_run(out, n) and run_at_once(walk.function, n, a, b, out._data):
-        return 0
     walk.grids[A], walk.grids[B], walk.grids[OUT] = grid_of(a), grid_of(b), grid_of(out)
     return start(&walk, cycles_per_byte(op))
 
 
-cdef inline bint run_at_once(
-    fw_map function, Py_ssize_t n, floating[:, :, :] a, floating[:, :, :] b, char* out
-) noexcept nogil:
-    """Does a small job, if each operand is one run or one number. Planning would cost more."""
-    cdef bint a_is_fixed = is_one_run(a, 1), b_is_fixed = is_one_run(b, 1)
-    if not ((a_is_fixed or is_one_run(a, n)) and (b_is_fixed or is_one_run(b, n))):
+cdef bint apply_at_once(fw_map_op op, const Grid* a, const Grid* b, const Grid* out) noexcept nogil:
+    """Does a small job of `apply` or `test`, and returns whether it was one. Planning would cost
+    more. out must be one run, and so must each operand, unless it is one number or all are tiny."""
+    cdef Py_ssize_t n = out.shape[1] * out.shape[2]
+    if not (0 < n <= RUN and is_one_run(out, n)):
         return False
-    function(n, a._data, a_is_fixed, b._data, b_is_fixed, out)
+    cdef double[TINY_ELEMENTS] a_room, b_room
+    cdef bint a_is_fixed = a.shape[1] * a.shape[2] == 1, b_is_fixed = b.shape[1] * b.shape[2] == 1
+    cdef const char* x = a.data if a_is_fixed or is_one_run(a, n) else as_run(a, out, a_room)
+    cdef const char* y = x
+    if b != a:
+        y = b.data if b_is_fixed or is_one_run(b, n) else as_run(b, out, b_room)
+    if x == NULL or y == NULL:
+        return False
+    table_for(a.itemsize).map[<int>op](n, x, a_is_fixed, y, b_is_fixed, out.data)
     return True
 
 
-cdef inline bint is_one_run(floating[:, :, :] x, Py_ssize_t n) noexcept nogil:
+cdef inline bint is_one_run(const Grid* x, Py_ssize_t n) noexcept nogil:
     return (
         x.shape[0] == 1 and x.shape[1] * x.shape[2] == n
-        and (x.shape[2] == 1 or x.strides[2] == sizeof(floating))
-        and (x.shape[1] == 1 or x.strides[1] == x.shape[2] * <Py_ssize_t>sizeof(floating))
+        and (x.shape[2] == 1 or x.strides[2] == x.itemsize)
+        and (x.shape[1] == 1 or x.strides[1] == x.shape[2] * x.itemsize)
     )
+
+
+cdef char* as_run(const Grid* x, const Grid* out, void* room) noexcept nogil:
+    """A copy in `room`, broadcast to the shape of one matrix; or NULL, unless that is tiny."""
+    cdef Py_ssize_t i, j, rows = out.shape[1], cols = out.shape[2]
+    cdef Py_ssize_t row = x.strides[1] * (x.shape[1] > 1), col = x.strides[2] * (x.shape[2] > 1)
+    if rows * cols > TINY_ELEMENTS:
+        return NULL
+    for i in range(rows):
+        if x.itemsize == 8:
+            for j in range(cols):
+                (<double*>room)[i * cols + j] = (<double*>(x.data + i * row + j * col))[0]
+        else:
+            for j in range(cols):
+                (<float*>room)[i * cols + j] = (<float*>(x.data + i * row + j * col))[0]
+    return <char*>room
 
 
 cdef int test(fw_map_op op, floating[:, :, :] a, floating[:, :, :] b, const Grid* mask) except -1:
     """mask = op(a, b), where the mask is contiguous bytes."""
     cdef Walk walk
-    walk.function = table_for(sizeof(floating)).map[<int>op]
-    cdef Py_ssize_t n = element_count(mask)
-    if 0 < n <= RUN and run_at_once(walk.function, n, a, b, mask.data):
+    walk.grids[A], walk.grids[B] = grid_of(a), grid_of(b)
+    if apply_at_once(op, &walk.grids[A], &walk.grids[B], mask):
         return 0
-    walk.grids[A], walk.grids[B], walk.grids[OUT] = grid_of(a), grid_of(b), for_broadcast(mask[0])
+    walk.function = table_for(sizeof(floating)).map[<int>op]
+    walk.grids[OUT] = for_broadcast(mask[0])
     return start(&walk, cycles_per_byte(op))
 
 
@@ -113,15 +134,20 @@ cdef int copy(source_type[:, :, :] source, floating[:, :, :] out) except -1:
     cdef Walk walk
     cdef Py_ssize_t n = out.shape[1] * out.shape[2]
     cdef Py_ssize_t size = sizeof(floating), source_size = sizeof(source_type)
-    if 0 < n <= RUN and is_one_run(out, n) and is_one_run(source, n):
-        move(n, source._data, source_size, source_size, out._data, size, size)
-        return 0
+    cdef double[TINY_ELEMENTS] room
+    cdef Grid* given = &walk.grids[A]
+    cdef Grid* target = &walk.grids[OUT]
+    cdef char* elements
+    given[0], target[0] = grid_of(source), grid_of(out)
+    if 0 < n <= RUN and is_one_run(target, n):
+        elements = given.data if is_one_run(given, n) else as_run(given, target, room)
+        if elements != NULL:
+            move(n, elements, source_size, source_size, out._data, size, size)
+            return 0
     if 0 < n == out.shape[2] == source.shape[2] <= RUN and out.shape[0] == 1:
         move(n, source._data, source.strides[2], source_size, out._data, out.strides[2], size)
         return 0
-    walk.function = NULL
-    walk.grids[A] = walk.grids[B] = grid_of(source)
-    walk.grids[OUT] = grid_of(out)
+    walk.function, walk.grids[B] = NULL, given[0]
     return start(&walk, cycles_per_byte(FW_ADD))
 
 

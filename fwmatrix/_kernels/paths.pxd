@@ -23,8 +23,9 @@ cdef int multiply_tiny(
 
 cdef enum:
     TINY_TERMS = 256  # up to here, planning and packing cost more than the arithmetic
+    TINY_SIDE = 8  # and so they do if no side is longer than this
     TINY_DEPTH = 16  # a longer sum would wait on its one accumulator
 
 
 cdef inline bint is_tiny(Py_ssize_t m, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
-    return k <= TINY_DEPTH and m * n * k <= TINY_TERMS
+    return max(m, n, k) <= TINY_SIDE or (k <= TINY_DEPTH and m * n * k <= TINY_TERMS)

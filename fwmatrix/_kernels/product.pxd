@@ -1,6 +1,7 @@
 from cython cimport floating
 
 from fwmatrix._kernels.blocking cimport Packing, Plane, Product
+from fwmatrix._kernels.grid cimport Grid
 from fwmatrix._runtime.core cimport fw_map, fw_table
 
 
@@ -13,6 +14,9 @@ cdef int multiply(
     floating[:, :, :] a, floating[:, :, :] b, floating[:, :, :] addend, bint add,
     floating[:, :, :] out, int turns,
 ) except -1
+cdef bint multiply_at_once(
+    const Grid* a, const Grid* b, bint add, const Grid* out, int turns
+) noexcept nogil
 cdef int project(
     const fw_table* ops, floating[:, :, :] x, Plane w, Packing packing, char* bias,
     fw_map activation, floating[:, :, :] out,

@@ -12,7 +12,8 @@ from fwmatrix._kernels.paths cimport (
 )
 from fwmatrix._kernels.sparse cimport PANEL_VECTORS
 from fwmatrix._runtime.core cimport (
-    FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, run, share, table_for, threads_for
+    FW_ADD, FW_COMBINE_WIDTH, FW_TILE_ROWS, SHARE_CYCLES, fw_strip, run, share, table_for,
+    threads_for
 )
 
 cdef enum:
@@ -62,6 +63,36 @@ cdef int multiply(
     job.b_sheet = b.strides[0] if b.shape[0] > 1 else 0
     job.c_sheet = out.strides[0]
     return start(&job)
+
+
+cdef bint multiply_at_once(
+    const Grid* a, const Grid* b, bint add, const Grid* out, int turns
+) noexcept nogil:
+    """out = a b, or out += a b, if that is one tiny product, which a job would cost more than.
+
+    Returns whether it was. out is contiguous, and overlaps nothing else.
+    """
+    cdef int a_rows = 2 if turns & TURN_A else 1, b_rows = 2 if turns & TURN_B else 1
+    cdef Py_ssize_t m = a.shape[a_rows], k = a.shape[3 - a_rows], n = b.shape[3 - b_rows]
+    if out.shape[0] != 1 or min(m, n, k) == 0 or not is_tiny(m, n, k):
+        return False
+    cdef const fw_table* ops = table_for(out.itemsize)
+    cdef double[TINY_TERMS] rows_of_b, terms
+    cdef Plane right = Plane(b.data, b.strides[b_rows], b.strides[3 - b_rows])
+    if n > 1 and right.col != out.itemsize:
+        if out.itemsize == 8:
+            right = by_rows(k, n, right, <double*>rows_of_b)
+        else:
+            right = by_rows(k, n, right, <float*>rows_of_b)
+    cdef fw_strip whole
+    whole.rows, whole.depth, whole.cols = m, k, n
+    whole.a, whole.a_row, whole.a_depth = a.data, a.strides[a_rows], a.strides[3 - a_rows]
+    whole.b, whole.b_depth = right.data, right.row
+    whole.c, whole.c_row = <char*>terms if add else out.data, n * out.itemsize
+    ops.tiny(&whole)
+    if add:
+        ops.map[<int>FW_ADD](m * n, out.data, False, terms, False, out.data)
+    return True
 
 
 cdef inline Plane turned_plane(floating[:, :, :] x) noexcept nogil:

@@ -31,6 +31,8 @@ cdef inline Limits limits_for(double eps) noexcept:
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(8)
 cdef class Screened:
     """The solution `x`, if one was asked for; each matrix's verdict; the `worst` bound; and the
     widest `spread` of scales."""
@@ -61,13 +63,18 @@ cdef Screened with_worst(Screened s):
     return s
 
 
+cdef inline Matrix readable(Matrix m):
+    """`plain`, for a kernel alone, which needs no alias of what suits it."""
+    return m if m.is_f64 and m.is_stack and m.grid.strides[2] == 8 else plain(m)
+
+
 cdef Screened solved(Matrix a, Matrix b, Refinement refinement, double eps):
     """For a square a, and columns that fit it."""
     cdef Shape shape = solution_shape(a, b)
     cdef Screened s = unscreened(shape.lengths[SHEETS])
     s.x = of_shape(shape, True)
     if rows(a) and sheets(s.x):
-        a, b = plain(a), plain(b)
+        a, b = readable(a), readable(b)
         systems.solve(a.f64, b.f64, refinement, limits_for(eps), s.x.f64, s.verdicts)
     return with_worst(s)
 
@@ -75,7 +82,7 @@ cdef Screened solved(Matrix a, Matrix b, Refinement refinement, double eps):
 cdef Screened judged(Matrix a, double eps):
     cdef Screened s = unscreened(sheets(a))
     if count(a):
-        a = plain(a)
+        a = readable(a)
         systems.judge(a.f64, limits_for(eps), s.verdicts)
     return with_worst(s)
 

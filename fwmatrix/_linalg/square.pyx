@@ -9,6 +9,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, M_LN2, fabs, ldexp, log, sqrt
 
 from fwmatrix._kernels.grid cimport write
+from fwmatrix._kernels.product cimport TURN_B
 from fwmatrix._kernels.reduce cimport SUM
 from fwmatrix._kernels.systems cimport IF_NEEDED
 from fwmatrix._linalg.operands cimport (
@@ -21,7 +22,7 @@ from fwmatrix._matrix.matrix cimport (
     product_of, read_offset, record, reduced, regrouped, result, rows, sheets,
     stack_shape, transposed
 )
-from fwmatrix._runtime.core cimport FW_MULTIPLY, fw_verdict
+from fwmatrix._runtime.core cimport FW_MULTIPLY, FW_NEGATE, fw_verdict
 
 import collections
 import math
@@ -89,8 +90,10 @@ cdef Matrix as_solution(Matrix x, Matrix a, Matrix sides):
 
 cdef tuple solve_rule(Step step, Matrix d):
     """d_b = a' \\ d, and d_a = -d_b x'."""
-    cdef Matrix d_b = known_solution(transposed(step.value(0)), d), x = step.value(1)
-    return product_of(-d_b, transposed(x)) if step.wants(0) else None, d_b
+    cdef Matrix d_b = known_solution(transposed(step.value(0)), d), d_a = None
+    if step.wants(0):
+        d_a = product_of(mapped(FW_NEGATE, d_b, d_b), step.value(1), 2, TURN_B)
+    return d_a, d_b
 
 
 cdef Matrix solution(Matrix a, Matrix sides, Matrix given, str consequence):
@@ -210,12 +213,12 @@ def slogdet(Matrix self):
 
 cdef tuple slogdet_rule(Step step, Matrix d):
     """d inverse(a)'"""
-    cdef Matrix a = step.value(0)
-    cdef Screened s = solved(a, identity_for(a), IF_NEEDED, DBL_EPSILON)
+    cdef Matrix a = step.value(0), identity = identity_for(a)
+    cdef Screened s = solved(a, identity, IF_NEEDED, DBL_EPSILON)
     if s.worst >= doubtful(s.x):
-        conditions = mended(s, a, identity_for(a), DBL_EPSILON)
+        conditions = mended(s, a, identity, DBL_EPSILON)
         check_regular(s.x, conditions, "the logarithm of its determinant has no gradient")
-    return (scaled_each(transposed(as_solution(s.x, a, identity_for(a))), d),)
+    return (scaled_each(transposed(as_solution(s.x, a, identity)), d),)
 
 
 cdef inline Matrix scaled_each(Matrix stack, Matrix factors):

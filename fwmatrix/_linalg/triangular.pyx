@@ -3,6 +3,7 @@
 cimport cython
 
 from fwmatrix._kernels cimport triangles
+from fwmatrix._kernels.product cimport TURN_B
 from fwmatrix._linalg.operands cimport (
     as_columns, check_finite, check_matrix, check_range, check_symmetric, epsilon, is_finite,
     like_sides, per_matrix, plain, solution_shape
@@ -142,7 +143,7 @@ cdef tuple substitution_rule(Step step, Matrix d):
     lower, is_unit = step.settings
     cdef Matrix d_b = substituted(transposed(step.value(0)), d, not lower, is_unit), d_t = None
     if step.wants(0):
-        d_t = product_of(-d_b, transposed(step.value(1)))
+        d_t = product_of(-d_b, step.value(1), 2, TURN_B)
         d_t = triangle(d_t, is_unit * (-1 if lower else 1), lower)
     return d_t, d_b
 

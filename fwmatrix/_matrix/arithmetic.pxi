@@ -37,7 +37,13 @@ cdef inline Matrix unallocated_for(Matrix a, Matrix b, int axes):
     return out
 
 
-cdef int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
+cdef inline int map_into(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
+    if elementwise.apply_at_once(op, &a.grid, &b.grid, &out.grid):
+        return 0
+    return map_by_plan(out, op, a, b)
+
+
+cdef int map_by_plan(Matrix out, fw_map_op op, Matrix a, Matrix b) except -1:
     if out.ndim > 3:
         for out, a, b in in_blocks((out, a, b)):
             map_into(out, op, a, b)
@@ -60,9 +66,12 @@ cdef inline Matrix mapped_with(Rule rule, fw_map_op op, Matrix a, Matrix b):
         count(b) == 1 or is_transposed(b, out)
     ):
         order_like(out, a)
-    map_into(out, op, cast(a, out.is_f64), cast(b, out.is_f64))
-    cdef Step step = record_map(out, op, a, b) if any_tape else None
-    if step is not None and rule != NULL:
+    if a.is_f64 == b.is_f64:
+        map_into(out, op, a, b)
+    else:
+        map_into(out, op, cast(a, True), cast(b, True))
+    cdef Step step
+    if any_tape and (step := record_map(out, op, a, b)) is not None and rule != NULL:
         step.rule = rule
     return out
 
@@ -144,6 +153,24 @@ cdef int multiply_into(Matrix out, Matrix a, Matrix b, Matrix addend, int turns=
     return product.multiply(a.f32, b.f32, addend.f32, add, out.f32, turns)
 
 
+cdef inline bint multiply_if_tiny(Matrix out, Matrix a, Matrix b, bint add, int turns) noexcept:
+    """out = a b, or out += a b, for a contiguous out. Returns False if it has done nothing."""
+    return (
+        a.is_f64 == b.is_f64 == out.is_f64
+        and product.multiply_at_once(&a.grid, &b.grid, add, &out.grid, turns)
+    )
+
+
+cdef inline int write_product(Matrix out, Matrix a, Matrix b, int turns) except -1:
+    """Into a new Matrix, whose dtype is the wider of theirs."""
+    if multiply_if_tiny(out, a, b, False, turns):
+        return 0
+    cdef Matrix left = cast(a, out.is_f64), right = cast(b, out.is_f64)
+    if sheets(a) > 1 and b.ndim == 2 and not turns & TURN_A and is_contiguous(a):
+        return multiply_into(as_table(out), as_table(left), right, None, turns)  # packs b once
+    return multiply_into(out, left, right, None, turns)
+
+
 cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     """Where the inner lengths agree, and a vector is a row. So is the result, if `ndim` is 1."""
     cdef Matrix out = unallocated_for(a, b, ROWS)
@@ -151,11 +178,7 @@ cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
     out.layout.shape[ROWS] = cols(a) if turns & TURN_A else rows(a)
     out.layout.shape[COLUMNS] = rows(b) if turns & TURN_B else cols(b)
     allocate_for(out, a.is_f64 or b.is_f64)
-    cdef Matrix left = cast(a, out.is_f64), right = cast(b, out.is_f64)
-    if sheets(a) > 1 and b.ndim == 2 and not turns & TURN_A and is_contiguous(a):
-        multiply_into(as_table(out), as_table(left), right, None, turns)  # which packs b once
-    else:
-        multiply_into(out, left, right, None, turns)
+    write_product(out, a, b, turns)
     if any_tape:
         record_product(product_rule, out, a, b, turns)
     return out
@@ -164,7 +187,7 @@ cdef Matrix product_of(Matrix a, Matrix b, int ndim=2, int turns=0):
 cdef Matrix times_column(Matrix a, Matrix v):
     """For an `a` of up to two axes."""
     cdef Matrix out = new_matrix(a.ndim - 1, 1, 1, rows(a), a.is_f64 or v.is_f64)
-    multiply_into(out, cast(a, out.is_f64), cast(v, out.is_f64), None, TURN_B | TURN_OUT)
+    write_product(out, a, v, TURN_B | TURN_OUT)
     if any_tape:
         record_product(column_rule, out, a, v, 0)
     return out

@@ -6,13 +6,13 @@ from cpython.buffer cimport (
     PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND,
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_IsContiguous
 )
-from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport PyObject, PyObject_RichCompare, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.slice cimport PySlice_GetIndicesEx
 from cpython.type cimport PyType_Modified
 from libc.float cimport DBL_MAX, FLT_MAX
@@ -60,6 +60,7 @@ cdef extern from "Python.h":
 
 cnp.import_array()
 
+include "spares.pxi"
 include "storage.pxi"
 include "exchange.pxi"
 include "creation.pxi"
@@ -89,7 +90,6 @@ include "../_tape/parameters.pxi"
 
 @cython.final
 @cython.no_gc
-@cython.freelist(2048)  # for a long tape
 cdef class Matrix:
     """Matrix(data, dtype=None)\n--\n
     A vector, a matrix or a stack of matrices on up to six axes, of float32 or float64 numbers.
@@ -108,6 +108,7 @@ cdef class Matrix:
 
     def __cinit__(self, data, dtype=None, *more):
         # Here rather than in __init__, which could be skipped, or run again on a live Matrix.
+        self.f32, self.f64 = FLOAT32_VIEW, FLOAT64_VIEW
         if data is BLANK:
             return
         if more:
@@ -124,10 +125,6 @@ cdef class Matrix:
         copy_elements(self, source)
         if any_tape:
             record(copy_rule, self, (source,))
-
-    def __dealloc__(self):
-        if self.owner is None and self.grid.data != NULL:
-            release(self.grid.data, count(self) * self.grid.itemsize)
 
     # Constructors
 
@@ -375,6 +372,8 @@ cdef class Matrix:
         return replace_with_product(self, times(self, factor), factor)
 
     def __matmul__(self, other):
+        if type(other) is Matrix:
+            return result(matmul(self, <Matrix>other))
         if not is_operand(other):
             return NotImplemented
         if is_complex(other):

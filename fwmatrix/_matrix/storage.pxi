@@ -2,7 +2,6 @@
 
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object BLANK = object()  # tells __cinit__ that the caller will fill in the fields
-cdef tuple ONLY_BLANK = (BLANK,)
 cdef str ONE_LIST = "A Matrix takes all its rows in one list, as in Matrix([[1, 2], [3, 4]])"
 cdef Py_ssize_t[AXES] ONES = [1, 1, 1, 1, 1, 1]
 
@@ -11,10 +10,31 @@ cdef Py_ssize_t[AXES] ONES = [1, 1, 1, 1, 1, 1]
 cdef float[:, :, :] FLOAT32_VIEW = None
 cdef double[:, :, :] FLOAT64_VIEW = None
 
+cdef Spares spare_matrices
+keep_spares(&spare_matrices, Matrix, retire_matrix)
+
 
 cdef inline Matrix blank():
-    """Matrix.__new__(Matrix, BLANK), without making a tuple each time."""
-    return <Matrix>(<PyTypeObject*>Matrix).tp_new(Matrix, <PyObject*>ONLY_BLANK, NULL)
+    """A root with no memory, whose layout is not initialised."""
+    if spare_matrices.count:
+        return <Matrix>take_spare(&spare_matrices, sizeof(Matrix))
+    return Matrix.__new__(Matrix, BLANK)
+
+
+cdef void retire_matrix(PyObject* item) noexcept:
+    revive(item)
+    make_blank(<Matrix>item)
+    put_spare(&spare_matrices, item)
+
+
+cdef inline void make_blank(Matrix m) noexcept:
+    if m.owner is not None:
+        m.owner = None
+    elif m.grid.data != NULL:
+        release(m.grid.data, count(m) * m.grid.itemsize)
+    if m.tag is not None:
+        m.tag = None
+    m.grid.data, m.is_view, m.read_only = NULL, False, False
 
 
 cdef inline void describe(Matrix m) noexcept:
@@ -28,12 +48,10 @@ cdef inline void describe(Matrix m) noexcept:
         grid.strides[axis] = m.layout.strides[SHEETS + axis]
     m.is_stack = m.ndim <= 3 or merge_leading_axes(&m.layout, grid)
     if m.is_f64:
-        m.f64 = FLOAT64_VIEW
         m.f64._data = grid.data
         for axis in range(3):
             m.f64.shape[axis], m.f64.strides[axis] = grid.shape[axis], grid.strides[axis]
     else:
-        m.f32 = FLOAT32_VIEW
         m.f32._data = grid.data
         for axis in range(3):
             m.f32.shape[axis], m.f32.strides[axis] = grid.shape[axis], grid.strides[axis]
@@ -63,6 +81,8 @@ cdef inline void lay_out(Layout* layout, const Shape* shape, Py_ssize_t itemsize
 cdef inline void close_up(Layout* layout) noexcept:
     """Gives it contiguous strides."""
     cdef int axis
+    for axis in range(SHEETS):
+        layout.strides[axis] = 0
     layout.strides[COLUMNS] = layout.itemsize
     layout.strides[ROWS] = layout.itemsize * max(layout.shape[COLUMNS], 1)
     layout.strides[SHEETS] = layout.strides[ROWS] * max(layout.shape[ROWS], 1)

@@ -21,7 +21,7 @@ static int size_class(size_t *bytes) {
     return 4 * shift + (int)(last >> shift) - 4;
 }
 
-static void drain(void) {
+static __attribute__((noinline)) void drain(void) {
     for (int class = 0; class < CLASSES; class++)
         while (free_blocks[class]) {
             void *block = free_blocks[class];
@@ -31,7 +31,7 @@ static void drain(void) {
     pooled = 0;
 }
 
-static void *fresh_block(size_t bytes) {
+static __attribute__((noinline)) void *fresh_block(size_t bytes) {
     /* Huge pages spare a large operand most of its page faults and TLB misses. */
     const int huge = bytes >= 2 * HUGE_PAGE;
     void *block = os_allocate(huge ? HUGE_PAGE : FW_ALIGNMENT, bytes ? bytes : 1);
@@ -45,6 +45,7 @@ void *fw_allocate(size_t bytes) {
     void *block = free_blocks[class];
     if (!block) return fresh_block(bytes);
     free_blocks[class] = *(void **)block;
+    __builtin_prefetch(free_blocks[class], 1); /* after a long tape, it has left the cache */
     pooled -= bytes;
     return block;
 }

@@ -165,7 +165,7 @@ INLINE void row_in_place(const fw_size depth, fw_size cols, const char *a, fw_si
                          const char *b, fw_size b_depth, real *restrict c) {
     EACH_VECTOR(cols, {
         vec sum = {0};
-        _Pragma("GCC unroll 4") for (fw_size p = 0; p < depth; p++)
+        _Pragma("GCC unroll 8") for (fw_size p = 0; p < depth; p++)
             sum += splat(*(const real *)(a + p * a_depth)) *
                    load((const real *)(b + p * b_depth) + i, lanes);
         store(c + i, lanes, sum);
@@ -185,6 +185,10 @@ static void tiny(const fw_strip *strip) {
     case 2: EACH_ROW_AT(2); break;
     case 3: EACH_ROW_AT(3); break;
     case 4: EACH_ROW_AT(4); break;
+    case 5: EACH_ROW_AT(5); break;
+    case 6: EACH_ROW_AT(6); break;
+    case 7: EACH_ROW_AT(7); break;
+    case 8: EACH_ROW_AT(8); break;
     default: EACH_ROW_AT(s.depth);
     }
 }

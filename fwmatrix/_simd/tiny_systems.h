@@ -94,11 +94,16 @@ INLINE void systems_of_side(const int n, const fw_systems s) {
     vec determinant = invert_lanes(n, a, inverse);
     const vec bound = square_root(longest_lanes(n, a) * longest_lanes(n, inverse));
 
-    for (fw_size col = 0; col < s.cols; col++) {
+    /* A single system is the same in every lane, so its lanes take a right side each. */
+    const int across = s.count == 1 && s.cols > 1;
+    const fw_size b_lane = across ? REAL_BYTES : s.b_sheet;
+    const fw_size x_lane = across ? REAL_BYTES : s.x_sheet;
+    for (fw_size col = 0; col < s.cols; col += across ? LANES : 1) {
+        const fw_size lanes = across ? least(LANES, s.cols - col) : s.count;
         vec b[FW_TINY_SIDE], x[FW_TINY_SIDE], left[FW_TINY_SIDE];
         UNROLL for (int i = 0; i < n; i++) {
             const char *given = s.b + i * s.b_row + col * REAL_BYTES;
-            b[i] = scaled_by(load_lanes(given, s.b_sheet, s.count), row_factors[i], &doubt);
+            b[i] = scaled_by(load_lanes(given, b_lane, lanes), row_factors[i], &doubt);
         }
         UNROLL for (int i = 0; i < n; i++) x[i] = dot_lanes(n, inverse[i], b);
         UNROLL for (int i = 0; i < n; i++) left[i] = residual_lanes(n, a[i], x, b[i]);
@@ -108,9 +113,10 @@ INLINE void systems_of_side(const int n, const fw_systems s) {
             doubt += zero_where(size <= SETTLED * magnitude(x[i]), size) + 0 * found;
             char *out = s.x + i * s.x_row + col * REAL_BYTES;
             *(real *)out = found[0];
-            for (int lane = 1; lane < s.count; lane++) *(real *)(out += s.x_sheet) = found[lane];
+            for (int lane = 1; lane < lanes; lane++) *(real *)(out += x_lane) = found[lane];
         }
     }
+    if (across) UNROLL for (int lane = 1; lane < LANES; lane++) doubt[0] += doubt[lane];
     if (s.cols == 0) UNROLL for (int i = 0; i < n; i++) {
         determinant *= reciprocal_power(row_factors[i] * col_factors[i]);
         const vec size = magnitude(determinant);

@@ -67,8 +67,9 @@ cdef int tell_other_tapes(Tape current, Matrix out, tuple operands) except -1:
 
 cdef int check_exit(Matrix m, str way) except -1:
     """Called before m's numbers leave the tapes' sight."""
-    for tape in tapes_besides(None) if any_tape else ():
-        note_use(tape, m, way, True)
+    if any_tape and root_of(m).tag is not None:
+        for tape in tapes_besides(None):
+            note_use(tape, m, way, True)
     return 0
 
 

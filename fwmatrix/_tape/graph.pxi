@@ -12,7 +12,6 @@
 
 @cython.final
 @cython.no_gc
-@cython.freelist(2048)
 cdef class Tag:
     """What tapes know of a root."""
 
@@ -25,17 +24,13 @@ cdef class Graph:
 
 @cython.final
 @cython.no_gc
-@cython.freelist(2048)
 cdef class Saved:
     """A value that a rule will read. It is copied before a write, or if one would go unseen."""
-
-    def __dealloc__(self):
-        unlink(self)
 
 
 @cython.final
 @cython.no_gc
-@cython.freelist(2048)
+@cython.freelist(4096)
 cdef class Step:
     """A recorded operation, and the gradient of its result so far."""
 
@@ -46,8 +41,9 @@ cdef class Step:
 
     cdef bint wants(self, int operand) noexcept:
         """Whether that operand needs a gradient."""
-        cdef Step source = self.input(operand)
-        return source is not None and source.followers & self.asking != 0
+        if operand > 1:
+            return is_wanted(<Step>self.more_inputs[operand - 2], self)
+        return is_wanted(self.second_input if operand else self.first_input, self)
 
     cdef bint is_shared(self) noexcept:
         """Whether several tapes follow it."""
@@ -68,10 +64,9 @@ cdef class Step:
         return 0
 
     cdef Matrix value(self, int place):
-        cdef Saved kept = self.second_saved if place else self.first_saved
         if place > 1:
-            kept = self.more_saved[place - 2]
-        return None if kept is None else kept.value
+            return value_of(<Saved>self.more_saved[place - 2])
+        return value_of(self.second_saved if place else self.first_saved)
 
     cdef bint can_remake(self, int operand) noexcept:
         """Whether a rule can have that operand from `remade`, and so need not save it."""
@@ -88,8 +83,56 @@ cdef class Step:
         return maker if self.wants(operand) and maker.rule == rule else None
 
 
+cdef Spares spare_tags, spare_saved
+keep_spares(&spare_tags, Tag, retire_tag)
+keep_spares(&spare_saved, Saved, retire_saved)
+
+
+cdef inline Tag new_tag():
+    return <Tag>take_spare(&spare_tags, sizeof(Tag)) if spare_tags.count else Tag.__new__(Tag)
+
+
+cdef inline Saved new_saved():
+    if spare_saved.count:
+        return <Saved>take_spare(&spare_saved, sizeof(Saved))
+    return Saved.__new__(Saved)
+
+
+cdef void retire_tag(PyObject* item) noexcept:
+    """It has no readers, since they would hold it."""
+    revive(item)
+    (<Tag>item).state = (<Tag>item).parameter = None
+    put_spare(&spare_tags, item)
+
+
+cdef void retire_saved(PyObject* item) noexcept:
+    revive(item)
+    unlink(<Saved>item)
+    (<Saved>item).value = None
+    (<Saved>item).previous = (<Saved>item).next = NULL
+    put_spare(&spare_saved, item)
+
+
+cdef inline bint is_wanted(Step operand, Step step) noexcept:
+    return operand is not None and operand.followers & step.asking != 0
+
+
+cdef inline Matrix value_of(Saved kept):
+    return None if kept is None else kept.value
+
+
+cdef inline int save_factors(Step step, Matrix a, Matrix b) except -1:
+    """Of a product, each only if the other needs a gradient."""
+    if is_wanted(step.second_input, step):
+        step.first_saved = saved(a)
+    if is_wanted(step.first_input, step):
+        step.second_saved = saved(b)
+    return 0
+
+
 cdef inline void forget_saved(Step step) noexcept:
-    step.first_saved = step.second_saved = step.more_saved = None
+    if step.first_saved is not None or step.second_saved is not None or step.more_saved is not None:
+        step.first_saved = step.second_saved = step.more_saved = None
 
 
 cdef inline Matrix root_of(Matrix m):
@@ -98,7 +141,7 @@ cdef inline Matrix root_of(Matrix m):
 
 cdef inline Tag tag_for(Matrix root):
     if root.tag is None:
-        root.tag = Tag.__new__(Tag)
+        root.tag = new_tag()
     return root.tag
 
 
@@ -114,8 +157,11 @@ cdef inline Step state_on(Graph graph, Tag tag):
     return step
 
 
-cdef void set_state(Tag tag, Step step) noexcept:
+cdef inline void set_state(Tag tag, Step step) noexcept:
     """In place of the root's last on that graph. Those that no tape follows any more go too."""
+    if tag.state is None:
+        tag.state = step
+        return
     cdef Step last = step, each = tag.state
     tag.state = step
     while each is not None:
@@ -138,13 +184,13 @@ cdef Saved saved(Matrix m):
     if m is None:
         return None
     if can_change_unseen(m):
-        kept = Saved.__new__(Saved)
+        kept = new_saved()
         kept.value = snapshot(recording_tape(), m)
         return kept
     cdef Tag tag = tag_for(memory_of(m))
     if tag.readers != NULL and (<Saved>tag.readers).value is m:  # as a weight is, in a loop
         return <Saved>tag.readers
-    kept = Saved.__new__(Saved)
+    kept = new_saved()
     kept.value, kept.tag, kept.next = m, tag, tag.readers
     if tag.readers != NULL:
         (<Saved>tag.readers).previous = <PyObject*>kept
@@ -152,8 +198,10 @@ cdef Saved saved(Matrix m):
     return kept
 
 
-cdef bint can_change_unseen(Matrix m) except -1:
+cdef inline bint can_change_unseen(Matrix m) except -1:
     """Whether it may be written through NumPy. A Parameter's array is one that we made."""
+    if m.owner is None:
+        return m.exports > 0
     cdef Matrix memory = memory_of(m)
     return memory.exports > 0 or (memory.owner is not None and parameter_of(root_of(m)) is None)
 
@@ -169,7 +217,7 @@ cdef Matrix snapshot(Tape tape, Matrix m):
     return copy
 
 
-cdef void unlink(Saved kept) noexcept:
+cdef inline void unlink(Saved kept) noexcept:
     if kept.tag is None:
         return
     if kept.previous == NULL:

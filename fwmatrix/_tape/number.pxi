@@ -2,6 +2,8 @@
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(64)
 cdef class Number:
     """What a float is while its tape records it. It does arithmetic, compares and prints.
 
@@ -9,42 +11,49 @@ cdef class Number:
     from the others there.
     """
 
-    # It cannot be a subclass of float, whose value `math` would read without asking. It has a
-    # float's layout, this field alone, so that `settle` can make it one.
+    # It cannot be a subclass of float, whose value `math` would read without asking. It starts with
+    # a float's layout, this first field, so that `settle` can make it one.
     cdef double value
+    cdef Matrix matrix  # the same value, as the tapes know it
+    # Its neighbours in a ring of its tape's living numbers, which holds no references.
+    cdef PyObject* previous
+    cdef PyObject* next
 
     def __init__(self):
         raise TypeError("a recorded number comes from a tape, as from tape.watch(1.0)")
 
+    def __dealloc__(self):
+        leave_ring(self)
+
     def __add__(self, other):
-        return combined(operator.add, FW_ADD, self, other)
+        return combined(FW_ADD, self, other)
 
     def __radd__(self, other):
-        return combined(operator.add, FW_ADD, other, self)
+        return combined(FW_ADD, other, self)
 
     def __sub__(self, other):
-        return combined(operator.sub, FW_SUBTRACT, self, other)
+        return combined(FW_SUBTRACT, self, other)
 
     def __rsub__(self, other):
-        return combined(operator.sub, FW_SUBTRACT, other, self)
+        return combined(FW_SUBTRACT, other, self)
 
     def __mul__(self, other):
-        return combined(operator.mul, FW_MULTIPLY, self, other)
+        return combined(FW_MULTIPLY, self, other)
 
     def __rmul__(self, other):
-        return combined(operator.mul, FW_MULTIPLY, other, self)
+        return combined(FW_MULTIPLY, other, self)
 
     def __truediv__(self, other):
-        return combined(operator.truediv, FW_DIVIDE, self, other)
+        return combined(FW_DIVIDE, self, other)
 
     def __rtruediv__(self, other):
-        return combined(operator.truediv, FW_DIVIDE, other, self)
+        return combined(FW_DIVIDE, other, self)
 
     def __pow__(self, other):
-        return combined(operator.pow, FW_POWER, self, other)
+        return combined(FW_POWER, self, other)
 
     def __rpow__(self, other):
-        return combined(operator.pow, FW_POWER, other, self)
+        return combined(FW_POWER, other, self)
 
     def __floordiv__(self, other):
         return operator.floordiv(self.value, plain(other))
@@ -131,6 +140,11 @@ cdef inline object plain(value):
     return (<Number>value).value if type(value) is Number else value
 
 
+cdef inline object as_float(value):
+    """`plain`, where that loses a gradient."""
+    return float(value) if type(value) is Number else value
+
+
 cdef inline object key_of(number):
     """`id`, without the call."""
     return <size_t><PyObject*>number
@@ -144,20 +158,41 @@ cdef object as_number(Matrix m):
         check_exit(m, UNSEEN)
         return value
     cdef Number number = Number.__new__(Number)
-    number.value = value
-    tape.numbers[key_of(number)] = number, copied(m, True) if m.is_view else cast(m, True)
+    number.value, number.matrix = value, copied(m, True) if m.is_view else cast(m, True)
+    join_ring(number, tape.ring)
     return number
 
 
 cdef Matrix matrix_of(number):
     """A real number as a float64 Matrix with no axes, which is recorded if the number is."""
-    for tape in reversed(open_tapes) if type(number) is Number else ():
-        if (entry := (<Tape>tape).numbers.get(key_of(number))) is not None:
-            return entry[1]
+    if type(number) is Number and (<Number>number).matrix is not None:
+        return (<Number>number).matrix
     return scalar(plain(number), True)
 
 
-cdef void settle(number) noexcept:
+cdef Number new_ring():
+    """Its head, which is no number."""
+    cdef Number head = Number.__new__(Number)
+    head.previous = head.next = <PyObject*>head
+    return head
+
+
+cdef inline void join_ring(Number number, Number head) noexcept:
+    number.previous, number.next = head.previous, <PyObject*>head
+    (<Number>head.previous).next = <PyObject*>number
+    head.previous = <PyObject*>number
+
+
+cdef inline void leave_ring(Number number) noexcept:
+    if number.next != NULL:
+        (<Number>number.previous).next = number.next
+        (<Number>number.next).previous = number.previous
+        number.next = NULL
+
+
+cdef void settle(Number number) noexcept:
+    """For one that is in no ring."""
+    number.matrix = None
     Py_SET_TYPE(<PyObject*>number, <PyTypeObject*>float)
 
 
@@ -184,11 +219,21 @@ cdef object applied(function, fw_map_op op, x):
     return mapped(op, m, m)
 
 
-cdef object combined(function, fw_map_op op, a, b):
+cdef object by_python(fw_map_op op, a, b):
+    if op == FW_ADD:
+        return a + b
+    if op == FW_SUBTRACT:
+        return a - b
+    if op == FW_MULTIPLY:
+        return a * b
+    return a / b if op == FW_DIVIDE else a ** b
+
+
+cdef object combined(fw_map_op op, a, b):
     if type(a) is Matrix or type(b) is Matrix:
         return NotImplemented
     if is_real(a) and is_real(b):
-        return recorded_as(function(plain(a), plain(b)), op, matrix_of(a), matrix_of(b))
+        return recorded_as(by_python(op, plain(a), plain(b)), op, matrix_of(a), matrix_of(b))
     if stands_for_matrix(b):
         return NotImplemented
     cdef Matrix m
@@ -197,18 +242,20 @@ cdef object combined(function, fw_map_op op, a, b):
         if type(a) is Number:
             return result(mapped(op, as_operand(a, m), m))
         return result(mapped(op, m, as_operand(b, m)))
-    return function(float(a) if type(a) is Number else a, float(b) if type(b) is Number else b)
+    return by_python(op, as_float(a), as_float(b))
 
 
 cdef object remainder(a, b):
     if not (is_real(a) and is_real(b)):
-        return (float(a) if type(a) is Number else a) % (float(b) if type(b) is Number else b)
+        return as_float(a) % as_float(b)
     quotient, rest = divmod(plain(a), plain(b))
     return recorded_as(rest, FW_SUBTRACT, matrix_of(a), matrix_of(quotient * b))
 
 
 cdef inline bint is_real(value) except -1:
-    return type(value) is Number or isinstance(value, (float, int, np.bool_, numbers.Real))
+    if type(value) is Number or isinstance(value, (float, int)):
+        return True
+    return isinstance(value, (np.bool_, numbers.Real))
 
 
 def exp(x):

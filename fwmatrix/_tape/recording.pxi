@@ -3,7 +3,7 @@
 cdef list open_tapes = []  # of every thread, the innermost last
 
 
-cdef Tape innermost_tape():
+cdef inline Tape innermost_tape():
     """This thread's, which may be a pause; or None."""
     cdef unsigned long thread = PyThread_get_thread_ident()
     cdef Py_ssize_t place
@@ -13,8 +13,10 @@ cdef Tape innermost_tape():
     return None
 
 
-cdef Tape recording_tape():
-    cdef Tape tape = innermost_tape() if any_tape else None
+cdef inline Tape recording_tape():
+    if not any_tape:
+        return None
+    cdef Tape tape = innermost_tape()
     return None if tape is None or tape.graph is None else tape
 
 
@@ -76,9 +78,17 @@ cdef class Pause:
             self.muted.graph.recording = self.recording
 
 
-cdef Step step_of(Tape tape, Matrix m):
+cdef inline Step step_of(Tape tape, Matrix m):
     """The present state of m's root on the tape's graph, or None. Other tapes may follow it."""
-    cdef Matrix root = root_of(m)
+    if m.is_view or m.tag is None or m.tag.parameter is not None:
+        return step_of_root(tape, root_of(m))
+    if m.tag.state is None or m.tag.state.graph is tape.graph:  # as most are
+        return m.tag.state
+    return state_on(tape.graph, m.tag)
+
+
+cdef Step step_of_root(Tape tape, Matrix root):
+    """A trainable Parameter's weights become a source of each tape that follows Parameters."""
     cdef Step step = state_on(tape.graph, root.tag)
     if root.tag is None or root.tag.parameter is None:
         return step
@@ -152,13 +162,27 @@ cdef Step record(Rule rule, Matrix out, tuple operands):
     return step
 
 
+cdef Step record_pair(Rule rule, Matrix out, Matrix a, Matrix b):
+    """`record` for the commonest operations, which cannot spare the time to make a tuple."""
+    cdef Tape tape = recording_tape()
+    if tape is None or len(open_tapes) > tape.depth:
+        return record(rule, out, (a, b))
+    cdef uint64_t followers = 0
+    cdef Step first = input_for(tape, a, &followers), second = input_for(tape, b, &followers)
+    if not followers:
+        return None
+    cdef Step step = add_step(tape.graph, followers, rule, out)
+    step.operands, step.first_input, step.second_input = 2, first, second
+    return step
+
+
 cdef inline Step input_for(Tape tape, Matrix m, uint64_t* followers):
     """None for a constant. Otherwise it adds to the followers."""
-    cdef Step step = None if m is None or root_of(m).tag is None else step_of(tape, m)
+    cdef Step step = None if m is None else step_of(tape, m)
     if step is None or not step.followers & tape.graph.recording:
         return None
     followers[0] |= step.followers & tape.graph.recording
-    return part_of(step, m)
+    return part_of(step, m) if m.is_view else step
 
 
 cdef int record_fault(Matrix out, tuple operands, str way) except -1:

@@ -1,5 +1,6 @@
 # The gradient rules of Matrix's operations. A rule takes its Step and d, the gradient of the
-# result, and returns one for each operand, or None. The walk undoes broadcasting and casts.
+# result, and returns one for each operand, or None. The commonest rules `send` them instead, and
+# return (). `send` undoes broadcasting and casts.
 # A rule is written in operations that are themselves recorded, which gives every higher derivative.
 # At a tie or a kink, the choice is PyTorch's.
 
@@ -30,14 +31,14 @@ cdef Step record_map(Matrix out, fw_map_op op, Matrix a, Matrix b):
     if op in (FW_SIGN, FW_GREATER, FW_EQUAL) or FW_FLOOR <= op <= FW_ROUND_BY:
         return None  # a constant, wherever it has a slope
     if op == FW_ADD or op == FW_SUBTRACT:
-        return record(add_rule if op == FW_ADD else subtract_rule, out, (a, b))
+        return record_pair(add_rule if op == FW_ADD else subtract_rule, out, a, b)
     cdef Step step
     if op == FW_RELU_GRAD:
-        step = record(relu_rule, out, (a,))
+        step = record_pair(relu_rule, out, a, None)
     elif op >= FW_ADD:
-        step = record(curvature_rule if op >= FW_TANH_GRAD else binary_rule, out, (a, b))
+        step = record_pair(curvature_rule if op >= FW_TANH_GRAD else binary_rule, out, a, b)
     else:
-        step = record(relu_rule if op == FW_RELU else unary_rule, out, (a,))
+        step = record_pair(relu_rule if op == FW_RELU else unary_rule, out, a, None)
     if step is None:
         return None
     step.settings = op
@@ -46,14 +47,18 @@ cdef Step record_map(Matrix out, fw_map_op op, Matrix a, Matrix b):
     elif op == FW_RELU_GRAD:
         step.save((b,))
     elif op == FW_MULTIPLY:
-        step.save((a if step.wants(1) else None, b if step.wants(0) else None))
+        save_factors(step, a, b)
     elif op != FW_NEGATE:
         step.save((a, b) if op >= FW_ADD else (a,))
     return step
 
 
 cdef tuple add_rule(Step step, Matrix d):
-    return d, d
+    if step.wants(0):
+        send(step.first_input, d)
+    if step.wants(1):
+        send(step.second_input, d)
+    return ()
 
 
 cdef tuple subtract_rule(Step step, Matrix d):
@@ -62,7 +67,7 @@ cdef tuple subtract_rule(Step step, Matrix d):
 
 cdef tuple unary_rule(Step step, Matrix d):
     cdef fw_map_op op = step.settings
-    return (-d if op == FW_NEGATE else unary_gradient(op, d, step.value(0)),)
+    return (mapped(op, d, d) if op == FW_NEGATE else unary_gradient(op, d, step.value(0)),)
 
 
 cdef Matrix unary_gradient(fw_map_op op, Matrix d, Matrix x):
@@ -178,41 +183,41 @@ cdef tuple clip_rule(Step step, Matrix d):
 
 
 cdef int record_product(Rule rule, Matrix out, Matrix a, Matrix b, int turns) except -1:
-    cdef Step step = record(rule, out, (a, b))
+    cdef Step step = record_pair(rule, out, a, b)
     if step is not None:
         step.settings = turns
-        step.save((a if step.wants(1) else None, b if step.wants(0) else None))
+        save_factors(step, a, b)
     return 0
-
-
-cdef inline int ndim_of(Step step, int operand) noexcept:
-    return step.input(operand).layout.ndim
 
 
 cdef tuple product_rule(Step step, Matrix d):
     """d_a = d b', and d_b = a' d; or their transposes, b d' and d' a, for what was turned."""
     cdef int turns = step.settings
     cdef bint a_turned = turns & TURN_A != 0, b_turned = turns & TURN_B != 0
-    cdef Matrix a = step.value(0), b = step.value(1), d_a = None
-    if step.wants(0) and a_turned:
-        d_a = product_of(b, d, ndim_of(step, 0), TURN_B | (TURN_A if b_turned else 0))
-    elif step.wants(0):
-        d_a = product_of(d, b, ndim_of(step, 0), 0 if b_turned else TURN_B)
-    if not step.wants(1):
-        return d_a, None
-    if ndim_of(step, 1) < 3 and not a_turned:  # one b for a whole stack
+    cdef Step left = step.first_input, right = step.second_input
+    cdef Matrix a = value_of(step.first_saved), b = value_of(step.second_saved)
+    if is_wanted(left, step) and a_turned:
+        send_product(left, b, d, TURN_B | (TURN_A if b_turned else 0))
+    elif is_wanted(left, step):
+        send_product(left, d, b, 0 if b_turned else TURN_B)
+    if not is_wanted(right, step):
+        return ()
+    if right.layout.ndim < 3 <= d.ndim and not a_turned:  # one b for a whole stack
         a, d = as_table(a), as_table(d)
     if b_turned:
-        return d_a, product_of(d, a, ndim_of(step, 1), TURN_A | (TURN_B if a_turned else 0))
-    return d_a, product_of(a, d, ndim_of(step, 1), 0 if a_turned else TURN_A)
+        send_product(right, d, a, TURN_A | (TURN_B if a_turned else 0))
+    else:
+        send_product(right, a, d, 0 if a_turned else TURN_A)
+    return ()
 
 
 cdef tuple column_rule(Step step, Matrix d):
     """For a times a vector v: d_a = d v', and d_v = d a."""
-    return (
-        product_of(d, step.value(1), ndim_of(step, 0), TURN_A) if step.wants(0) else None,
-        product_of(d, step.value(0), 1) if step.wants(1) else None,
-    )
+    if step.wants(0):
+        send_product(step.first_input, d, step.value(1), TURN_A)
+    if step.wants(1):
+        send_product(step.second_input, d, step.value(0), 0)
+    return ()
 
 
 cdef int record_reduction(Matrix out, Reduction kind, Matrix m, list axes, divisor) except -1:

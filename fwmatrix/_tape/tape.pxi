@@ -25,7 +25,8 @@ cdef class Tape:
     cdef Py_ssize_t depth  # from 1
     cdef list steps
     cdef dict sources  # each watched root's tag, to its first Step
-    cdef dict numbers  # the id of each recorded number, to it and its Matrix
+    cdef Number ring  # the head of its living numbers, while it is open
+    cdef dict numbers  # for those that outlive that, as floats: each one's id, to it and its Matrix
     cdef dict snapshots  # see `snapshot`
     cdef list rules  # those written in Python, where the garbage collector can see them
     cdef unsigned long thread
@@ -48,7 +49,7 @@ cdef class Tape:
         self.bit = ~graph.taken & (graph.taken + 1)  # the lowest that is free
         if not self.bit:
             raise RuntimeError(f"within one tape, at most {MOST_TAPES} can wait to be walked back")
-        self.graph, self.outer, self.is_open = graph, outer, True
+        self.graph, self.outer, self.ring, self.is_open = graph, outer, new_ring(), True
         self.depth = 1 if outer is None else outer.depth + 1
         graph.taken |= self.bit
         graph.recording |= self.bit
@@ -115,11 +116,14 @@ cdef class Tape:
         cdef Tape heir = self.outer
         while heir is not None and not heir.is_open:
             heir = heir.outer
-        for key, entry in self.numbers.items():
-            if heir is not None and is_followed(heir, entry[1]):
-                heir.numbers[key] = entry
+        cdef Number number
+        while (number := <Number>self.ring.next) is not self.ring:
+            self.numbers[key_of(number)] = number, number.matrix
+            leave_ring(number)
+            if heir is not None and is_followed(heir, number.matrix):
+                join_ring(number, heir.ring)
             else:
-                settle(entry[0])
+                settle(number)
         return 0
 
     cdef int release(self) except -1:
@@ -127,18 +131,23 @@ cdef class Tape:
         cdef Step step
         if not self.bit:
             return 0
-        for step in reversed(self.steps):
-            leave(step, self)
+        while self.steps:
+            fetch_step(self.steps, len(self.steps) - STEPS_AHEAD)
+            step = <Step>self.steps.pop()
+            if Py_REFCNT(<PyObject*>step) > 1:  # or it is about to go
+                leave(step, self)
         for step in self.sources.values():
             leave(step, self)
         self.graph.taken &= ~self.bit
-        self.bit, self.steps, self.rules = 0, [], []
+        self.bit, self.rules = 0, []
         return 0
 
     cdef Matrix matrix_for(self, value):
-        """None for a number that this tape did not record."""
+        """None for a float that this tape did not record."""
         if type(value) is Matrix:
             return value
+        if type(value) is Number:
+            return (<Number>value).matrix
         entry = self.numbers.get(key_of(value))
         return None if entry is None else entry[1]
 

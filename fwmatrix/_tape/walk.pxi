@@ -1,6 +1,9 @@
 # The walk back. A Step's gradient has its root's shape and dtype. To be added to through a view,
 # it must also be a mirror: held by nothing else, and with the root's strides.
 
+cdef enum:
+    STEPS_AHEAD = 24  # are fetched, which takes in most operands too
+
 
 cdef class SparseGradient:
     """The base of a gradient that holds only some of its elements."""
@@ -14,8 +17,11 @@ cdef int walk(Tape tape, Step target, Matrix d, bint is_last) except -1:
     cdef dict used = None  # see unused.pxi
     cdef tuple gradients
     cdef Step step
+    cdef Py_ssize_t place = len(tape.steps)
     send(target, d)
-    for step in reversed(tape.steps):
+    for item in reversed(tape.steps):
+        step, place = <Step>item, place - 1
+        fetch_ahead(tape.steps, place)
         gradients = ()
         if step.gradient is not None:
             step.asking = tape.bit
@@ -32,7 +38,35 @@ cdef int walk(Tape tape, Step target, Matrix d, bint is_last) except -1:
     return 0
 
 
-cdef tuple apply_rule(Step step):
+cdef inline void fetch_ahead(list steps, Py_ssize_t place) noexcept:
+    """A long tape has left the cache. Each stage reads only what an earlier one has fetched."""
+    fetch_step(steps, place - STEPS_AHEAD)
+    cdef PyObject* step = step_at(steps, place - 4)
+    if step != NULL:
+        prefetch(<PyObject*>(<Step>step).first_saved, sizeof(Saved))
+        prefetch(<PyObject*>(<Step>step).second_saved, sizeof(Saved))
+    step = step_at(steps, place - 2)
+    if step != NULL:
+        fetch_value(<PyObject*>(<Step>step).first_saved)
+        fetch_value(<PyObject*>(<Step>step).second_saved)
+
+
+cdef inline void fetch_step(list steps, Py_ssize_t place) noexcept:
+    if step_at(steps, place) != NULL:
+        prefetch(step_at(steps, place), sizeof(Step))
+
+
+cdef inline void fetch_value(PyObject* kept) noexcept:
+    if kept != <PyObject*>None:
+        prefetch(<PyObject*>(<Saved>kept).tag, sizeof(Tag))
+        prefetch(<PyObject*>(<Saved>kept).value, sizeof(Matrix))
+
+
+cdef inline PyObject* step_at(list steps, Py_ssize_t place) noexcept:
+    return PyList_GET_ITEM(steps, place) if 0 <= place < len(steps) else NULL
+
+
+cdef inline tuple apply_rule(Step step):
     if step.fault is not None:
         raise lost_gradient(step.fault)
     if changes_in_place(step):
@@ -80,7 +114,9 @@ cdef int send(Step operand, gradient) except -1:
             step.gradient = gradient
             return 0
         gradient = dense(gradient)
-    cdef Matrix d = summed_to(<Matrix>gradient, &operand.layout)
+    cdef Matrix d = <Matrix>gradient
+    if not is_like(&d.layout, &operand.layout):
+        d = summed_to(d, &operand.layout)
     cdef Layout layout
     if is_first and is_whole:
         step.gradient = d
@@ -91,11 +127,38 @@ cdef int send(Step operand, gradient) except -1:
         layout = step.layout  # the operand was a transpose or a reshape of it all
         layout.data = d.layout.data - (operand.layout.data - layout.data)
         step.gradient = view_of(d, &layout)
-    elif is_whole and (recording_tape() is not None or not is_mirror(step)):
-        step.gradient = mapped(FW_ADD, dense(step.gradient), d)
-    else:
+    elif not is_whole:
         add_into(gradient_at(operand), d)
+    elif recording_tape() is None and is_mirror(step):
+        map_into(<Matrix>step.gradient, FW_ADD, <Matrix>step.gradient, d)
+    else:
+        step.gradient = mapped(FW_ADD, dense(step.gradient), d)
     return 0
+
+
+cdef inline bint is_like(const Layout* a, const Layout* b) noexcept:
+    """In shape and dtype."""
+    return a.itemsize == b.itemsize and a.ndim == b.ndim and same_lengths(a, b, AXES)
+
+
+cdef int send_product(Step operand, Matrix a, Matrix b, int turns) except -1:
+    """`send` for a b. A tiny one is added to the gradient so far, and is never a Matrix."""
+    if max(a.ndim, b.ndim, operand.layout.ndim) < 3:
+        if operand.root is not None and is_transpose(&operand.layout, &operand.root.layout):
+            turns = (0 if turns & TURN_B else TURN_A) | (0 if turns & TURN_A else TURN_B)
+            return send_product(operand.root, b, a, turns)
+        if not any_tape and is_mirror(operand) and is_contiguous(<Matrix>operand.gradient):
+            if multiply_if_tiny(<Matrix>operand.gradient, a, b, True, turns):
+                return 0
+    return send(operand, product_of(a, b, operand.layout.ndim, turns))
+
+
+cdef inline bint is_transpose(const Layout* a, const Layout* b) noexcept:
+    return (
+        a.data == b.data and a.ndim == b.ndim == 2
+        and a.shape[ROWS] == b.shape[COLUMNS] and a.strides[ROWS] == b.strides[COLUMNS]
+        and a.shape[COLUMNS] == b.shape[ROWS] and a.strides[COLUMNS] == b.strides[ROWS]
+    )
 
 
 cdef Matrix summed_to(Matrix d, const Layout* operand):

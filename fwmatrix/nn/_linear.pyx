@@ -3,6 +3,7 @@
 from fwmatrix._kernels cimport integers, linear as kernels, product
 from fwmatrix._kernels.blocking cimport BFLOAT16, UNPACKED, Packing, Plane
 from fwmatrix._kernels.grid cimport ceil_div, round_up
+from fwmatrix._kernels.product cimport TURN_A, TURN_B
 from fwmatrix._matrix.matrix cimport (
     COLUMNS, Matrix, ROWS, Step, alias, any_tape, as_matrix, as_table, cast, cols, contiguous,
     count, mapped, multiply_into, new_matrix, product_of, record, relu_rule, rows, section, send,
@@ -131,9 +132,9 @@ cdef tuple linear_rule(Step step, Matrix d):
         x = step.remade(0)
     if step.is_nested(d):
         if step.wants(0):
-            d_x = product_of(d, transposed(as_weights(step.settings) if w is None else w))
+            d_x = product_of(d, as_weights(step.settings) if w is None else w, 2, TURN_B)
         if weights is not None:
-            d_w = product_of(transposed(as_table(x)), as_table(d))
+            d_w = product_of(as_table(x), as_table(d), 2, TURN_A)
         return d_x, d_w, d
     if step.wants(0) and w is None:
         d_x = through_packed(d, step.settings)

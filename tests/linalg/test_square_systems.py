@@ -199,6 +199,19 @@ def test_a_graphs_laplacian():
     assert Matrix.zeros(30, 30).det() == 0
 
 
+@pytest.mark.parametrize("n", range(1, 7))
+def test_each_right_side_of_a_small_system_is_solved_and_checked_as_if_alone(n):
+    a = Matrix.normal(n, n, seed=n) + 4 * Matrix.eye(n)
+    for sides in range(2, 9):
+        b = Matrix.normal(n, sides, seed=sides)
+        assert a.solve(b).T.tolist() == [a.solve(column).tolist() for column in b.T]
+        for column in range(sides):
+            spoiled = b.copy()
+            spoiled[-1, column] = math.nan
+            with pytest.raises(LinAlgError, match="non-finite"):
+                a.solve(spoiled)
+
+
 def test_results_out_of_range_are_refused():
     with pytest.raises(LinAlgError, match=r"1e-400 in size, underflows float64.*slogdet"):
         (Matrix.identity(200) / 100).det()

@@ -84,6 +84,17 @@ def test_a_shared_array_lives_exactly_as_long_as_its_views():
     assert alive() is None
 
 
+def test_a_new_matrix_inherits_nothing_from_a_dead_one():
+    source = Matrix([[1, 2], [3, 4]], "float32")
+    views = [source.diagonal() for _ in range(5000)]  # read-only, and more than are kept as spares
+    del views
+    sums = [Matrix.ones(2) + i for i in range(5000)]
+    for each in sums:
+        each[1:] += 1
+    assert [each.tolist() for each in sums] == [[i + 1, i + 2] for i in range(5000)]
+    assert source.tolist() == [[1, 2], [3, 4]]
+
+
 def test_round_trips_build_no_chain_of_owners():
     A = Matrix([1, 2])
     first = np.asarray(A)

@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -398,6 +399,42 @@ def test_a_long_tape_neither_recurses_nor_takes_quadratic_time():
     assert grad(f)(Matrix([1, 1])) == [49_999, 1]
     with Tape() as tape:  # dropped without being walked
         f(tape.watch(Matrix([1, 1])))
+
+
+def test_a_tape_keeps_only_the_numbers_that_the_program_does():
+    x = square()
+    tracemalloc.start()
+    try:
+        with Tape() as tape:
+            kept = [tape.watch(x).sum()]
+            for _ in range(5000):
+                kept[0] + 1
+            kept.append(kept[0] * 2)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 5000 * 500  # a Step for each sum takes 300 bytes, and a Matrix 470 more
+    assert [type(each) for each in kept] == [float, float]
+    assert tape.gradient(kept[1], x).tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("dtypes", [("float64",) * 2, ("float32",) * 2, ("float32", "float64")])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (3, 1, 2), (2, 3, 5), (8, 8, 8), (9, 8, 8)])
+def test_products_add_up_their_gradients_in_any_layout(dtypes, m, k, n):
+    random = np.random.default_rng(0)
+    a, b, w = (random.integers(-4, 5, shape) for shape in ((m, k), (k, n), (m, n)))
+
+    def loss(A, B):
+        products = [A @ B, (B.T @ A.T).T, A[::-1][::-1] @ B, A.T.copy().T @ B, A @ B]
+        last = A[-1] @ B @ Matrix(w[-1]) + Matrix(w[:, -1]) @ (A @ B[:, -1])
+        return sum(each.hadamard(w).sum() for each in products) + last
+
+    weights = 5 * w
+    weights[-1] += w[-1]
+    weights[:, -1] += w[:, -1]
+    d_a, d_b = grad(loss, (0, 1))(Matrix(a, dtypes[0]), Matrix(b, dtypes[1]))
+    assert (d_a.dtype, d_b.dtype) == dtypes
+    assert (d_a.tolist(), d_b.tolist()) == ((weights @ b.T).tolist(), (a.T @ weights).tolist())
 
 
 def test_the_walk_frees_what_was_saved():
