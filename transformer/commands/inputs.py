@@ -1,20 +1,27 @@
 """Where a command's texts come from, and how its messages point at them."""
 
 import io
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 
-from fwmatrix.tables import File, is_table, read_lines
+from fwmatrix.tables import File, extension_of, is_table, name_of, read_lines, read_text
 from transformer.core import Json
+from transformer.tasks.answers import with_rows_named
+from transformer.text.conversation import Conversation
+from transformer.text.conversation_files import (
+    JSON_EXTENSIONS,
+    has_conversations,
+    parse_conversations,
+)
 from transformer.text.unlabelled import texts_by_line
 
 Batch = dict[int, str]  # texts, by the line of the file on which each starts
 
 _ROWS_AT_ONCE = 256
-_ROW = re.compile(r"row (\d+)(?: of the \w+)? \(counting from 0\)")
 
 
 def source_of(file: str) -> File:
@@ -34,6 +41,21 @@ def batches_of_texts(file: str, layout: Json) -> Iterator[Batch]:
     for lines in read_lines(source_of(file), **layout):
         yield dict(enumerate(lines, first))
         first += len(lines)
+
+
+def texts_or_conversations(file: str, layout: Json) -> Iterator[Batch] | list[Conversation]:
+    """For a generator: all the conversations, if it starts with one and no column is named."""
+    batches, name = batches_of_texts(file, layout), name_of(source_of(file))
+    if not _is_table(file, layout):
+        first = next(batches, {})
+        batches = chain([first], batches)
+        if has_conversations("\n".join(first.values())):
+            lines = (line for batch in batches for line in batch.values())
+            return parse_conversations("\n".join(lines), name)
+    elif extension_of(file) in JSON_EXTENSIONS and layout.keys() <= {"encoding"}:
+        text = read_text(file, **layout)
+        return parse_conversations(text, name) if has_conversations(text) else batches
+    return batches
 
 
 def batches_of_pairs(file: str, layout: Json) -> Iterator[Batch]:
@@ -75,17 +97,10 @@ def _in_batches(texts: Batch) -> Iterator[Batch]:
         yield dict(rows[start : start + _ROWS_AT_ONCE])
 
 
-def without_blanks(batch: Batch) -> Batch:
-    return {line: text for line, text in batch.items() if text.strip()}
-
-
 @contextmanager
 def rows_named(name: Callable[[int], str]) -> Iterator[None]:
-    """A task's errors and warnings count the rows that it was given, which the user never saw."""
-
-    def renamed(message: object) -> str:
-        return _ROW.sub(lambda found: name(int(found[1])), str(message))
-
+    """In the errors and the warnings that are raised within it."""
+    renamed = partial(with_rows_named, name=name)
     with warnings.catch_warnings():
         show = warnings.showwarning
         warnings.showwarning = lambda message, *rest, **more: show(renamed(message), *rest, **more)

@@ -12,9 +12,9 @@ from transformer.models.seq2seq import Seq2Seq
 from transformer.pretrained.families import ENCODER_DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import (
-    check_generation,
     decoding_defaults,
     load_writer,
+    read_searching,
     token_ids,
     writer_files,
 )
@@ -40,11 +40,12 @@ from transformer.training import (
 )
 
 from . import recipes
-from .decoding_defaults import with_checkpoint_defaults
 from .fitted_translator import LONGEST, FittedTranslator
-from .trainable import Defaults, TrainableTask
+from .trainable import Defaults
+from .writer import WritingTask
 
 BEAM_SIZE = 4
+ROWS_AT_ONCE = 256  # of beams, in decoding
 MOST_EPOCHS = 40  # within a time budget; more only teach it the pairs by heart
 FEWEST_TO_HOLD_OUT = 5000  # below it, the pairs are worth more for training
 LSTM_EMBEDDING_SCALE = 8.0  # Keras's start is so faint that the source is long ignored
@@ -64,7 +65,7 @@ class UnfinishedTranslationError(ValueError):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Translator(TrainableTask[FittedTranslator]):
+class Translator(WritingTask[FittedTranslator]):
     """Learns to translate from pairs of sentences, with a "transformer" or an "lstm".
 
     Both languages share `vocab_size` subwords, which keep case, accents and punctuation. Pairs
@@ -72,12 +73,11 @@ class Translator(TrainableTask[FittedTranslator]):
     architecture; `num_layers`, `n_heads` and `d_ff` are the transformer's alone. `recipe` is the
     optimiser: "muon", which is the default for a new transformer, or "adam".
 
-    With `from_pretrained` it runs a T5, whose sizes and tokens are the checkpoint's, and `fit`
-    fine-tunes. Each text then begins by saying what is wanted: "translate English to German: ...".
+    With `from_pretrained` it runs a T5 or a BART, whose sizes and tokens are the checkpoint's, and
+    `fit` fine-tunes. A T5's text begins by saying what is wanted: "translate English to German:".
     """
 
     _FITTED = FittedTranslator
-    _DECODING = "beam_size", "length_penalty"
 
     architecture: str = field(default="transformer", kw_only=False)
     vocab_size: int = 4000
@@ -146,25 +146,32 @@ class Translator(TrainableTask[FittedTranslator]):
             self._train(job, start.allowing_for(x, y), plan)
         return self
 
-    @with_checkpoint_defaults
     def translate(
         self,
         texts: Iterable[str],
         *,
-        beam_size: int = BEAM_SIZE,
-        length_penalty: float = 1.0,
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
         max_new_tokens: int | None = None,
+        min_new_tokens: int | None = None,
+        no_repeat_ngram_size: int | None = None,
     ) -> list[str]:
         """The translation of each text. An empty one gives an empty string.
 
         A beam looks for the best log(probability) / length^length_penalty; a beam of one is greedy.
+        By default it is the checkpoint's, or else 4 wide with a penalty of 1.
         If it was trained on single sentences, it translates a sentence at a time; and if on words,
         it gives back what has no letters.
 
         A translation is cut only at `max_new_tokens`. Without that, one that never ends raises
-        UnfinishedTranslationError, which holds the others.
+        UnfinishedTranslationError, which holds the others. It does not end before `min_new_tokens`,
+        and no run of `no_repeat_ngram_size` tokens comes twice in it. Those two are a checkpoint's
+        by default, and 0 turns them off.
         """
-        translations, endless = self._translated(texts, beam_size, length_penalty, max_new_tokens)
+        rules = given(min_new_tokens=min_new_tokens, no_repeat_ngram_size=no_repeat_ngram_size)
+        translations, endless = self._translated(
+            texts, beam_size, length_penalty, max_new_tokens, **rules
+        )
         if endless:
             error = UnfinishedTranslationError(
                 f"{len(endless)} of the {len(translations)} translations did not end, as the model "
@@ -178,15 +185,20 @@ class Translator(TrainableTask[FittedTranslator]):
     def _translated(
         self,
         texts: Iterable[str],
-        beam_size: int,
+        beam_size: int | None = None,
         length_penalty: float | None = None,
         most: int | None = None,
+        **rules: int,
     ) -> tuple[list[str], set[int]]:
         """With the rows whose translation does not end, and is cut at the usual length."""
         fitted, tokenizer = self._value, self._value.tokenizer
+        usual = decoding_defaults(fitted.source)
+        if beam_size is None:
+            beam_size = usual.get("beam_size", BEAM_SIZE)
         check_sizes(beam_size=beam_size, **given(max_new_tokens=most))
+        check_sizes(**{name: count for name, count in rules.items() if count != 0})
         if length_penalty is None:
-            length_penalty = decoding_defaults(fitted.source).get("length_penalty", 1.0)
+            length_penalty = usual.get("length_penalty", 1.0)
         tokenizer.check_known(listed := as_unicode(texts), "texts")
         parts = fitted.pieces(listed)
         places = [
@@ -197,13 +209,17 @@ class Translator(TrainableTask[FittedTranslator]):
         ]
         sources = fitted.read([parts[row][place] for row, place in places])
         if None in sources:
+            advice = (
+                "" if fitted.max_seq_len == fitted.model.max_seq_len else ", or raise max_seq_len"
+            )
             raise ValueError(
                 f"row {places[sources.index(None)][0]} (counting from 0) has "
                 f"{'' if fitted.source else 'a sentence of '}over {fitted.max_seq_len} subwords, "
-                "which is the most that this model reads at once; split it, or raise max_seq_len"
+                f"which is the most that this model reads at once; split it{advice}"
             )
+        engine = self._engine_of(fitted, cache_bytes=0, most_rows=ROWS_AT_ONCE)
         outputs, endless = fitted.write(
-            cast(list[list[int]], sources), most, beam_size, length_penalty
+            engine, cast(list[list[int]], sources), most, beam_size, length_penalty, **rules
         )
         for (row, place), ids in zip(places, outputs, strict=True):
             text = tokenizer.decode(ids) if fitted.source else tokenizer.decode(ids).strip()
@@ -235,15 +251,16 @@ class Translator(TrainableTask[FittedTranslator]):
     def attention_weights(self, text: str) -> tuple[list[str], list[str], Matrix]:
         """The text's words, its translation's, and how much each of those attended to each of
         these: a row for each output word. For a transformer, it is the last layer's mean head."""
-        beam_size = decoding_defaults(self._value.source).get("beam_size", BEAM_SIZE)
-        (translation,), _ = self._translated([text], beam_size)
+        (translation,), _ = self._translated([text])
         if not translation:
             raise ValueError("the translation is empty, so nothing was attended to")
         tokenizer, (start, _) = self._value.tokenizer, self._value.start_and_ends
         source, read = tokenizer.words(self._value.tidied(text))
         target, written = tokenizer.words(translation)
-        source += tokenizer.suffix_ids
-        weights = self.model.attention_weights(source, [start, *target[:-1]])[-1].mean(axis=0)
+        prefix = tokenizer.prefix_ids
+        sides = [*prefix, *source, *tokenizer.suffix_ids], [start, *prefix, *target[:-1]]
+        weights = self.model.attention_weights(*sides)[-1].mean(axis=0)
+        weights = weights[len(prefix) :, len(prefix) :]
         by_word = Matrix(
             [
                 [
@@ -281,6 +298,10 @@ class Translator(TrainableTask[FittedTranslator]):
             single_sentences=True, only_letters=True,
         )  # fmt: skip
 
+    def _token_counts(self, texts: list[str]) -> list[int]:
+        fitted = self._value
+        return [sum(fitted.tokenizer.count(pieces)) for pieces in fitted.pieces(as_unicode(texts))]
+
     def _check_options(self) -> None:
         super()._check_options()
         check_sizes(vocab_size=self.vocab_size, batch_tokens=self.batch_tokens)
@@ -296,13 +317,15 @@ class Translator(TrainableTask[FittedTranslator]):
 
     def _read(self, folder: Folder, precision: str) -> FittedTranslator:
         family = family_of(folder, ENCODER_DECODERS)
-        check_generation(folder, do_sample=False, repetition_penalty=1, stop_strings=None)
+        usual_length = read_searching(folder, family.vocab_size).usual_length
         tokenizer = load_tokenizer(folder, family)
-        if not token_ids(folder.source, "eos", tokenizer.size, 1):
+        if not token_ids(folder.source, "eos", tokenizer.size, family.usual_end_id):
             raise ValueError(f"{folder.name} has no eos_token_id among its tokens")
+        limit = self.max_seq_len or family.usual_source_length or family.max_seq_len
         return FittedTranslator(
             model=load_writer(folder, family, precision), tokenizer=tokenizer, source=folder.source,
-            max_seq_len=self.max_seq_len or 512, length_slack=family.max_seq_len,
+            max_seq_len=min(limit, family.max_seq_len),
+            length_slack=usual_length or family.max_seq_len,
         )  # fmt: skip
 
     def _files(self, fitted: FittedTranslator) -> Json:

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, cast
 
 from transformer.core import Json, require
 
-from .inputs import normalized
+from .inputs import as_unicode, checked_size, normalized
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
 BYTES = 256
-_BROKEN = "\ufffd"  # what the first bytes of a character decode to
+BROKEN = "\ufffd"  # what the first bytes of a character decode to
 _TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
+_LONG = 100_000  # characters, past which a text is counted in parts
 _PART = 100  # the fewest characters in a part of a long text
 # Where a text might be parted, and an example of the two sides.
 _AFTER_LINE = r"(?<=\S\n)(?=\S)", ("a\n", "b")
@@ -88,15 +89,15 @@ class SubwordTokenizer:
             ids, without = (self.backend.encode(f"a{c}a").ids for c in (character, ""))
             text = self.decode(ids)
             is_unknown = self.unknown_id in ids and self.unknown_id not in without
-            is_lost = text == self.decode(without) or _BROKEN in text.replace(character, "")
+            is_lost = text == self.decode(without) or BROKEN in text.replace(character, "")
             self._spelled[character] = not (is_unknown or is_lost)
         return self._spelled[character]
 
     @cached_property
     def word_starts(self) -> list[int]:
         """The tokens that begin with a space."""
-        texts = self.backend.decode_batch([[*self._letter, i] for i in range(self.size)])
-        skipped = len(self.decode(self._letter))
+        texts = self.backend.decode_batch([[*self.letter, i] for i in range(self.size)])
+        skipped = len(self.decode(self.letter))
         return [i for i, text in enumerate(texts) if text.startswith(" ", skipped)]
 
     @property
@@ -160,13 +161,32 @@ class SubwordTokenizer:
         If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`,
         which says that no token spans two words.
         """
-        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
-        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
-        parts = re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
         ids = array("i", self.prefix_ids if prefixed else [])
-        for encoding in encodings(self.backend, parts, False):
+        for encoding in encodings(self.backend, self._parts(text, by_words), False):
             ids.extend(encoding.ids)
         return ids
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        """The number of each one's own tokens."""
+        short = encodings(self.backend, [text for text in texts if len(text) <= _LONG], False)
+        return [len(next(short)) if len(text) <= _LONG else self._length(text) for text in texts]
+
+    def _length(self, text: str) -> int:
+        parts = [
+            checked_size(part, "longest run of the text without a space")
+            for part in self._parts(text, by_words=True)
+        ]
+        return sum(map(len, encodings(self.backend, parts, False)))
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        """With the special tokens around each."""
+        special = len(self.prefix_ids) + len(self.suffix_ids)
+        return [length + special for length in self.lengths(as_unicode(texts))]
+
+    def _parts(self, text: str, by_words: bool) -> list[str]:
+        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
+        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
+        return re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
 
     def _is_seamless(self, sides: tuple[str, str]) -> bool:
         whole, first, second = self.encode(["".join(sides), *sides])
@@ -175,24 +195,6 @@ class SubwordTokenizer:
     def decode(self, ids: list[int]) -> str:
         """Ids beyond the vocabulary are left out."""
         return str(self.backend.decode([i for i in ids if i < self.size]))
-
-    def decode_as_they_come(self, ids: Iterable[int], runs_on: bool = True) -> Iterator[str]:
-        """The text, a whole number of characters at a time.
-
-        A decoder may drop the space that starts a text, so what `runs_on` from an earlier one is
-        decoded after a letter.
-        """
-        start, before = require("tokenizers.decoders").DecodeStream, self._letter * runs_on
-        stream, pending = start(before, True), list[int]()
-        for each in ids:
-            pending.append(each)
-            if text := stream.step(self.backend, each):
-                # One stream for all would raise where a stray byte spoils a byte that it has given.
-                stream, before, pending = start(self._letter, True), self._letter, []
-                yield text
-        # It holds back all that ends in half of a character.
-        if rest := self.decode(before + pending)[len(self.decode(before)) :].rstrip(_BROKEN):
-            yield rest
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
@@ -204,7 +206,13 @@ class SubwordTokenizer:
         return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
 
     @cached_property
-    def _letter(self) -> list[int]:
+    def special_tokens(self) -> dict[str, int]:
+        """Those that `decode` leaves out, with their ids."""
+        added = self.backend.get_added_tokens_decoder()
+        return {token.content: i for i, token in added.items() if token.special}
+
+    @cached_property
+    def letter(self) -> list[int]:
         """The id of a plain letter or digit, if there is one."""
         names = ((i, self.backend.id_to_token(i) or "") for i in range(self.size))
         plain = (i for i, name in names if name.isascii() and name.isalnum() and self.decode([i]))
