@@ -14,7 +14,7 @@ from libc.stdint cimport uintptr_t
 
 from fwmatrix._kernels.blocking cimport Plane, corner
 from fwmatrix._kernels.grid cimport boundary, ceil_div, distance, round_up, write
-from fwmatrix._kernels.pages cimport Page, keys_in, value_row, values_in
+from fwmatrix._kernels.pages cimport ROOM_UNIT, Page, keys_in, value_row, values_in
 from fwmatrix._kernels.scores cimport (
     Row, add_to_scores, check_key_count, drop_weights, first_seen, first_unseen, has_additions,
     key_count, lead_of, most_seen, query_count
@@ -23,6 +23,9 @@ from fwmatrix._runtime.core cimport (
     FW_PANEL_BYTES, FW_SPAN, FW_SPAN_QUERIES, OWN_WORK, PACKING, allocate, fw_query, fw_region,
     fw_share, fw_span, fw_table, release, run, scratch, table_for, threads_for
 )
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) nogil
 
 cdef enum:
     MOST_ROWS = 576  # in a block: they stay in L2 beside a span, and repay packing it
@@ -212,7 +215,8 @@ cdef inline fw_share* share_of(const Job* job, const Item* item, Py_ssize_t i) n
 
 cdef inline char* output_of(const Job* job, const Item* item, Py_ssize_t row) noexcept nogil:
     cdef Py_ssize_t query = job.sequences.query_starts[item.sequence] + row // job.group
-    return corner(&job.out, query, (item.kv_head * job.group + row % job.group) * job.value_size).data
+    cdef Py_ssize_t head = item.kv_head * job.group + row % job.group
+    return corner(&job.out, query, head * job.value_size).data
 
 
 cdef void fill_unweighted(const Job* job, char* out, const fw_share* share) noexcept nogil:
@@ -230,7 +234,8 @@ cdef void find_in_page(
     cdef const Sequences* s = job.sequences
     cdef Py_ssize_t sequence = item.sequence, head = item.kv_head
     cdef const Page* page = &s.pages[s.page_starts[sequence] + first // FW_SPAN]
-    span.keys, span.value_row, span.value_line = keys_in(page, head), value_row(page), FW_PANEL_BYTES
+    span.keys = keys_in(page, head)
+    span.value_row, span.value_line = value_row(page), FW_PANEL_BYTES
     span.values = values_in(page, head) + first % FW_SPAN * span.value_row
     span.while_scoring = fw_region(<uintptr_t>span.values, (stop - first) * span.value_row)
     span.while_mixing = fw_region(0, 0)
@@ -240,13 +245,13 @@ cdef void find_in_page(
             sequence, head = sequence + 1, 0
         if sequence == s.count or query_count(s, sequence) == 0:
             return
-        stop = first_key_of(s, sequence)
+        stop = first_key_of(s, sequence) // ROOM_UNIT * ROOM_UNIT
     cdef Py_ssize_t count = min(round_up(stop + 1, FW_SPAN), key_count(s, sequence)) - stop
     cdef Py_ssize_t key_bytes = job.key_size * job.ops.itemsize
     if count > 0:
         page = &s.pages[s.page_starts[sequence] + stop // FW_SPAN]
         span.while_mixing.start = <uintptr_t>(keys_in(page, head) + stop % FW_SPAN * key_bytes)
-        span.while_mixing.bytes = count * key_bytes
+        span.while_mixing.bytes = round_up(count, ROOM_UNIT) * key_bytes
 
 
 cdef int pack_span(
@@ -289,6 +294,7 @@ cdef void sweep(
     cdef Py_ssize_t top = s.query_starts[item.sequence], first_head = item.kv_head * job.group
     cdef Py_ssize_t i, query = item.first_row // job.group, head = item.first_row % job.group
     cdef Py_ssize_t done = 0, rows = item.stop_row - item.first_row
+    cdef Py_ssize_t ahead = ceil_div(FW_SPAN_QUERIES, job.group) * job.q.strides[1]
     cdef const char* values = span.values
     cdef fw_query* one
     first, stop = first - start, stop - start
@@ -303,6 +309,9 @@ cdef void sweep(
             one.share = share_of(job, item, done + i)
             if item.means:
                 one.out = <char*>(one.share + 1)
+            if rows > FW_SPAN_QUERIES:
+                fetch(one.out, job.value_size * job.ops.itemsize)
+                fetch(one.q + ahead, job.key_size * job.ops.itemsize)
             head += 1
             if head == job.group:
                 query, head = query + 1, 0
@@ -312,6 +321,12 @@ cdef void sweep(
             attend_to_span(job, item, item.first_row + done, start, span)
             span.while_scoring.bytes = span.while_mixing.bytes = 0
         done += span.rows
+
+
+cdef inline void fetch(const char* start, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(ceil_div(size, FW_PANEL_BYTES)):
+        prefetch(start + line * FW_PANEL_BYTES)
 
 
 cdef inline void attend_to_span(

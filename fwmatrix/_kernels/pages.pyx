@@ -28,8 +28,10 @@ cdef void write_tokens(
         if early < count:
             if (at + count) % width:  # spare lanes are multiplied too, and subnormal ones are slow
                 memset(keys + (at + count) // width * panel, 0, panel)
-            source = moved(rows, early, head * d).data
-            ops.pack(d, count - early, width, source, size, rows.row, keys + (at + early) * d * size)
+            ops.pack(
+                d, count - early, width, moved(rows, early, head * d).data, size, rows.row,
+                keys + (at + early) * d * size,
+            )
         ops.pack(
             count, d, value_row(page) // size, moved(rows, 0, (page.heads + head) * d).data,
             rows.row, size, values_in(page, head) + at * value_row(page),

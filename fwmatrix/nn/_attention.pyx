@@ -347,7 +347,8 @@ def cached_attention(
     if queries.ndim != 2 or cols(queries) == 0 or cols(queries) % n_heads:
         raise ValueError(f"queries of shape {queries.shape} are not (tokens, {n_heads} even heads)")
     cdef Layout layout = Layout.__new__(Layout)
-    layout.query_starts, layout.is_f64 = sequence_starts(queries, lengths, "lengths"), queries.is_f64
+    layout.query_starts = sequence_starts(queries, lengths, "lengths")
+    layout.is_f64 = queries.is_f64
     cdef list histories = [
         (<KeyValues>cache).history for cache in read_caches(caches, layout.query_starts.count - 1)
     ]

@@ -22,6 +22,8 @@ import operator
 cdef enum:
     WAY_BACK = 64  # tokens that can be taken back, in spite of a window
 
+cdef str NO_GRADIENT = "attention over a decoding cache, which has no gradient rule"
+
 
 @cython.final
 cdef class SharedPage:
@@ -72,7 +74,7 @@ cdef History extended(History old, Page form, Plane tokens, Py_ssize_t count, Py
     cdef list added = []
     cdef SharedPage page, last
     cdef Py_ssize_t at, part, length = old.length, stop = length + count
-    room = room if room >= stop else stop + stop // 2
+    room = room if room >= stop else stop + stop // 4
     while length < stop:
         at = length % FW_SPAN
         part = min(FW_SPAN - at, stop - length)
@@ -190,7 +192,7 @@ cdef str described(const Page* page):
 
 
 cdef int record_cached(Matrix out, tuple operands) except -1:
-    return record_fault(out, operands, "attention over a decoding cache, which has no gradient rule")
+    return record_fault(out, operands, NO_GRADIENT)
 
 
 def remember(caches, keys_values, lengths, *, Py_ssize_t kv_heads, window=None):
@@ -202,7 +204,7 @@ def remember(caches, keys_values, lengths, *, Py_ssize_t kv_heads, window=None):
     cdef Matrix x = as_matrix(keys_values)
     if x.ndim != 2 or not 1 <= kv_heads <= cols(x) or cols(x) % (2 * kv_heads):
         raise ValueError(
-            f"shape {x.shape} is not (tokens, keys and values side by side) for {kv_heads} key heads"
+            f"shape {x.shape} is not (tokens, keys and values side by side) for {kv_heads} heads"
         )
     cdef Indices starts = read_starts(lengths, rows(x), "lengths", "tokens")
     cdef tuple given = read_caches(caches, starts.count - 1)
