@@ -309,7 +309,7 @@ cdef void sweep(
             one.share = share_of(job, item, done + i)
             if item.means:
                 one.out = <char*>(one.share + 1)
-            if rows > FW_SPAN_QUERIES:
+            if rows > FW_SPAN_QUERIES:  # rows lie too far apart for the processor to guess
                 fetch(one.out, job.value_size * job.ops.itemsize)
                 fetch(one.q + ahead, job.key_size * job.ops.itemsize)
             head += 1

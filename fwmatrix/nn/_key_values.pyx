@@ -43,6 +43,7 @@ cdef SharedPage new_page(Page form, Py_ssize_t room):
 
 
 @cython.final
+@cython.no_gc
 cdef class History:
     def __cinit__(self):
         self.pages = ()
@@ -102,6 +103,7 @@ cdef int drop_pages(History new, Py_ssize_t back_to, Py_ssize_t window) except -
 
 
 @cython.final
+@cython.no_gc
 cdef class KeyValues:
     """One sequence's keys and values in one layer, for `remember` and `cached_attention`.
 
