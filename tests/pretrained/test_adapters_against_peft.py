@@ -23,6 +23,8 @@ QWEN = "Qwen3ForCausalLM", {"tie_word_embeddings": False, "head_dim": 8}
 GPT2 = "GPT2LMHeadModel", {}
 T5 = "T5ForConditionalGeneration", {"tie_word_embeddings": False}
 BERT, ROBERTA, DISTILBERT = (("BertModel", {}), ("RobertaModel", {}), ("DistilBertModel", {}))
+PHI, GEMMA = ("Phi3ForCausalLM", {}), ("Gemma3ForCausalLM", {})
+MODERNBERT, BART = ("ModernBertForMaskedLM", {}), ("BartForConditionalGeneration", {})
 # Each task's classes in `transformers` and peft, peft's name for it, and what it is tuned on.
 TASKS = {
     TextGenerator: ("ForCausalLM", "CAUSAL_LM", [TEXTS]),
@@ -66,10 +68,11 @@ def opened_by_peft(peft, folder, kind):
 @pytest.mark.parametrize(
     ("kind", "checkpoint"),
     [
-        *[(TextGenerator, each) for each in (LLAMA, GPT2)],
-        (Translator, T5),
+        *[(TextGenerator, each) for each in (LLAMA, GPT2, PHI)],
+        *[(Translator, each) for each in (T5, BART)],
         *[(TextClassifier, each) for each in (BERT, ROBERTA, DISTILBERT)],
         *[(kind, BERT) for kind in (CrossEncoder, TokenClassifier)],
+        *[(kind, MODERNBERT) for kind in (TextClassifier, TokenClassifier)],
     ],
     ids=lambda each: getattr(each, "__name__", None) or each[0],
 )
@@ -105,6 +108,9 @@ PATTERNS = {
         (TextGenerator, QWEN, {"modules_to_save": ["embed_tokens", "lm_head", "norm"]}),
         (TextGenerator, GPT2, EVERY),
         (TextGenerator, GPT2, {"bias": "all", "use_dora": True}),
+        (TextGenerator, PHI, EVERY),
+        (TextGenerator, GEMMA, {"modules_to_save": ["input_layernorm"]}),
+        (TextClassifier, MODERNBERT, EVERY),
         (Translator, T5, {"target_modules": r"decoder\..*\.(k|v|wo)"}),
         (TextClassifier, BERT, EVERY),
         (TextClassifier, ROBERTA, {"bias": "lora_only"}),

@@ -12,8 +12,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from sklearn.base import clone
 
-from transformer import SentenceEncoder
+from transformer import SentenceEncoder, TextGenerator
 
+LOSS = """
+from transformer import TextGenerator
+print(TextGenerator.from_pretrained("some/model").loss("the cat"))
+"""
+TUNE = """
+from transformer import TextGenerator
+TextGenerator.from_pretrained("some/model").fit("the cat", lora=1, epochs=1).save_adapter({options})
+TextGenerator.from_pretrained({options}, local_files_only=True)
+"""
 PROGRAM = """
 from transformer import SentenceEncoder
 print(SentenceEncoder.from_pretrained("some/model", {options}).encode(["the cat"]).tolist())
@@ -84,6 +93,20 @@ def test_files_come_by_name_and_then_serve_offline(publish, fetch):
     assert (run.stdout, asked[0]) == (expected, "config.json"), run.stderr
     run, asked = fetch(folder, HF_HUB_OFFLINE="1")
     assert (run.stdout, asked) == (expected, []), run.stderr
+
+
+def test_an_adapter_is_fetched_by_name(publish, fetch, tmp_path):
+    llm = TextGenerator.from_pretrained(publish("LlamaForCausalLM")[0], lr=0.1, verbose=False)
+    llm.fit("the cat sat", lora=1, epochs=2).save_adapter(tmp_path / "adapter")
+    run, _ = fetch(tmp_path / "adapter", program=LOSS)
+    assert float(run.stdout) == pytest.approx(llm.loss("the cat"), abs=1e-4), run.stderr
+
+
+def test_an_adapter_names_its_base_on_the_hub_with_the_commit(publish, fetch, tmp_path):
+    run, _ = fetch(publish("LlamaForCausalLM")[0], repr(str(tmp_path / "adapter")), TUNE)
+    assert run.returncode == 0, run.stderr
+    options = json.loads((tmp_path / "adapter/adapter_config.json").read_text())
+    assert (options["base_model_name_or_path"], options["revision"]) == ("some/model", "a" * 40)
 
 
 def test_a_cut_download_is_an_error_and_shards_may_have_any_names(publish, fetch):

@@ -2,18 +2,16 @@
 
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 import fwmatrix
 from fwmatrix import Matrix, asmatrix, concatenate
-from fwmatrix.typing import MatrixFile
 from transformer.core import Contents, Json, Module, Parameter
 from transformer.layers import Update
 
 from .adapter import Adapter, digest
 from .adapter_config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, OWN, TASK_TYPES, WRAPPER, AdapterConfig
-from .families import ENCODERS, FAMILIES, family_of
+from .families import ENCODERS, family_of
 from .family import TEXTS, TOKENS, Family, Tensor
 from .folder import WEIGHTS, Folder
 from .hub import Access
@@ -43,7 +41,6 @@ def _as_base(folder: Folder) -> Folder:
         raise ValueError(
             f"{folder.name} has no config.json with a model_type, so it cannot be an adapter's base"
         )
-    family_of(folder, FAMILIES)
     return folder
 
 
@@ -80,11 +77,11 @@ class AdapterFolder(Folder):
     def files_in(self, folder: str, suffix: str, usual: str) -> list[str]:
         return self._holder(folder).files_in(folder, suffix, usual)
 
-    def weights(self) -> AbstractContextManager[dict[str, MatrixFile]]:
-        return self.base.weights()
-
     def sizes(self) -> list[int]:
-        return self.base.sizes() + [tensor.size for tensor in self.tensors.values()]
+        return super().sizes() + [tensor.size for tensor in self.tensors.values()]
+
+    def _shards(self) -> list[Path]:
+        return self.base._shards()
 
     def _path_of(self, file: str) -> Path:
         return self._holder(file).path / file
@@ -187,7 +184,7 @@ class Merger:
     def _whole(self, tensor: Tensor, shape: tuple[int, ...], read: Read) -> Matrix:
         if (key := self._key(tensor.name)) is None:
             return read([tensor], shape)
-        whole = self._take(key, tensor.shape_within(shape))
+        whole = self._take(key, tensor.shape_within(shape)) + tensor.shift
         return whole.T if tensor.is_transposed else whole
 
     def _update(self, parameter: Parameter, tensor: Tensor, module: str) -> None:
