@@ -57,7 +57,8 @@ def guessing() -> Iterator[Row]:
         llm = TextGenerator.from_pretrained(name, precision="int8")
         for title, message, schema, target in WORKS:
             ask = partial(llm.chat, message, NEW_TOKENS, json_schema=schema)
-            assert (reply := ask()) == ask(speculate=False)
+            reply = ask()
+            assert reply == ask(speculate=False)
             ours = partial(_seconds, llm, message, json_schema=schema)
             size, count = name.split("-")[1], reply.usage.completion_tokens
             peers = {"`speculate=False`": ready(partial(ours, speculate=False))}
