@@ -264,13 +264,13 @@ def test_log_probabilities_are_the_model_s_own():
     assert token.likeliest == [(i, pytest.approx(expected[i], abs=1e-5)) for i in best]
 
 
-@pytest.mark.parametrize("window", [400, 24])
-def test_a_text_that_repeats_takes_fewer_steps_for_the_same_tokens(steps, window):
+@pytest.mark.parametrize(("window", "most"), [(400, 120), (24, 160)])  # a slide takes a step
+def test_a_text_that_repeats_takes_fewer_steps_for_the_same_tokens(steps, window, most):
     model = language_model(window=window)
     plain = served(Engine(model), Request([1, 2], 200, logprobs=1))  # which falls into a loop
     steps.clear()
     assert served(Engine(model), Request([1, 2], 200, logprobs=1, speculate=True)) == plain
-    assert len(steps) < 120
+    assert len(steps) < most
 
 
 def test_forced_tokens_are_taken_in_one_step(steps):
