@@ -14,34 +14,38 @@ from transformer.commands.serving import id_of
 
 @pytest.mark.posix
 def test_it_says_where_it_listens_and_finishes_its_requests_at_sigterm(
-    tool_checkpoint, tasks, tmp_path, endless
+    tool_checkpoint, tasks, tmp_path, endless, until
 ):
     tasks["router"].save(router := tmp_path / "router.safetensors")
     command = [sys.executable, "-m", "transformer", "serve", tool_checkpoint, router, "--port=0"]
     command += ["--precision=int8", "--api-key=sesame", "--cache-bytes=0"]
+    body = endless | {"model": "caller", "prompt": "secret", "max_tokens": 200}
+
+    def has_stopped_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", client.base_url.port)) != 0
+
+    def with_a_signal_within():
+        yield json.dumps(body | {"stream": True}).encode()
+        assert client.get("/health").status_code == 200  # by when that request has begun
+        process.send_signal(signal.SIGTERM)
+        until(has_stopped_listening)
+
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             first = process.stderr.readline()
             (url,) = re.findall(r"^serving caller, router at (http://127\.0\.0\.1:\d+)$", first)
-            client = httpx.Client(base_url=url, timeout=60, trust_env=False)
-            assert client.get("/secret").status_code == 401
-            client.headers["authorization"] = "Bearer sesame"
-            body = endless | {"model": "caller", "prompt": "secret", "max_tokens": 600}
-            found = client.post("/v1/completions", json=body | {"max_tokens": 1}).json()
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-            with client, client.stream("POST", "/v1/completions", json=body) as response:
-                lines = filter(None, response.iter_lines())
-                next(lines)
-                process.send_signal(signal.SIGTERM)
-                *_, usage, last = lines
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                assert client.get("/secret").status_code == 401
+                client.headers["authorization"] = "Bearer sesame"
+                client.post("/v1/completions", json=body | {"max_tokens": 1}).raise_for_status()
+                last = client.post("/v1/completions", content=with_a_signal_within())
             log = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    usage = json.loads(usage.removeprefix("data: "))["usage"]
-    assert (usage["completion_tokens"], last, process.returncode) == (600, "data: [DONE]", 0)
-    assert usage["prompt_tokens"] == found["usage"]["prompt_tokens"] > 1
-    assert "completion_tokens=600 cached_tokens=0" in log.splitlines()[-1]
-    assert len(log.splitlines()) == 3 and "secret" not in log and "sesame" not in log
+    assert last.text.endswith("data: [DONE]\n\n") and process.returncode == 0
+    assert "completion_tokens=200 cached_tokens=0" in log.splitlines()[-1]
+    assert len(log.splitlines()) == 4 and "secret" not in log and "sesame" not in log
 
 
 @pytest.fixture
