@@ -106,6 +106,12 @@ def test_a_recorded_number_acts_as_a_float_and_ends_as_one():
     assert json.loads(json.dumps(results)) == results
 
 
+def through_a_cache(a):
+    caches = [nn.KeyValues()]
+    nn.remember(caches, a, [2], kv_heads=1)
+    return nn.cached_attention(Matrix([[1]]), caches, 1, lengths=[1]).sum()
+
+
 EXITS = {
     "float": lambda a: float(a.sum()),
     "float of a Matrix": lambda a: float(a[0, :1]),
@@ -133,6 +139,7 @@ EXITS = {
     "global_norm": lambda a: nn.global_norm([a]),
     "d_probs": lambda a: nn.cross_entropy(a, [0, 1], from_logits=True)[1].power(2).sum(),
     "a cache": lambda a: nn.attention(a, a, a, key_lengths=[2], key_starts=[0]).sum(),
+    "keys that are kept": through_a_cache,
     "closure of a rule": lambda a: custom_gradient(lambda x: (x * a.sum(), abs))(1.0),
     **{name: getattr(Matrix, name) for name in ("eig", "eigvals", "null_space", "cond")},
 }
