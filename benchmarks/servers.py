@@ -77,11 +77,6 @@ class Client(HTTPConnection):
         self.ask(route, body)
         return self.getresponse()
 
-    def answer(self, route: str, body: dict[str, Any]) -> Any:
-        response = self.post(route, body)
-        assert response.status == 200, response.read()
-        return json.load(response)
-
 
 def chunks(response: HTTPResponse) -> Iterator[Any]:
     """Those of a stream."""

@@ -53,9 +53,10 @@ def _passages(model: str, seed: str) -> Callable[[int], str]:
 
 
 def _greedy(model: str, tokens: int) -> dict[str, Any]:
-    """No special token may come, so each reply has all of its tokens."""
+    """No special token may come, so each reply has all of its tokens. It is streamed."""
     banned = dict.fromkeys(map(str, _prose(model)[2]), -100)
-    return {"model": model, "temperature": 0, "max_tokens": tokens, "logit_bias": banned}
+    body = {"model": model, "temperature": 0, "max_tokens": tokens, "logit_bias": banned}
+    return body | {"stream": True, "stream_options": {"include_usage": True}}
 
 
 def _gguf(options: argparse.Namespace, precision: str) -> Path:
@@ -76,7 +77,7 @@ def _started(stack: ExitStack, command: list[Any], model: str) -> Server:
     """It is warm, and paused."""
     server = stack.enter_context(Server(command))
     with server.resumed(), server.client() as client:
-        client.answer("/v1/completions", _greedy(model, 2) | {"prompt": "Hello there"})
+        client.post("/v1/completions", _greedy(model, 2) | {"prompt": "Hello there"}).read()
     return server
 
 
@@ -105,8 +106,7 @@ def _row(work: str, clock: Callable[[Server], Timer], sides: Any, target: float)
 def _writing(options: argparse.Namespace, clients: int, server: Server) -> Timer:
     """The time for each token that is written, the reading of the prompts included."""
     passage = _passages(options.model, f"{clients} clients")
-    body = _greedy(options.model, options.reply) | {"stream": True}
-    body["stream_options"] = {"include_usage": True}
+    body = _greedy(options.model, options.reply)
 
     def written(prompt: str) -> int:
         with server.client() as client:
@@ -142,16 +142,17 @@ def _taking_turns(options: argparse.Namespace, server: Server) -> Timer:
     talks: list[list[dict[str, str]]] = [[] for _ in range(SLOTS)]
 
     def turn(talk: list[dict[str, str]], length: int) -> float:
-        # The text comes first, since llama-server gives a slot to any prompt that shares a tenth.
+        # With a shared system message, llama-server could give two conversations one slot.
         talk.append({"role": "user" if talk else "system", "content": passage(length)})
         talk += [{"role": "user", "content": "What is that about?"}] * (len(talk) == 1)
         with server.client() as client:
             start, times, reply = time.perf_counter(), [], ""
-            asked = body | {"messages": talk, "stream": True}
-            for chunk in chunks(client.post("/v1/chat/completions", asked)):
-                if piece := chunk["choices"][0]["delta"].get("content"):
+            for chunk in chunks(client.post("/v1/chat/completions", body | {"messages": talk})):
+                if chunk["choices"] and (piece := chunk["choices"][0]["delta"].get("content")):
                     times.append(time.perf_counter() - start)
                     reply += piece
+        cached = (usage := chunk["usage"])["prompt_tokens_details"]["cached_tokens"]
+        assert len(talk) == 2 or usage["prompt_tokens"] - cached < 2 * (QUESTION + ANSWER), usage
         talk.append({"role": "assistant", "content": reply})
         return times[0]
 

@@ -4,6 +4,7 @@ Usage: python benchmarks/soak.py [--seconds 300] [--clients 32]
 
 Each answer must be the one that the same request got alone. It prints the server's memory as it
 goes, and then the counts. It fails if an answer or a status is wrong, or if the log has any text.
+The memory rises at first, until the generator's cache and fwmatrix's pool of 256 MB are full.
 """
 
 import argparse
