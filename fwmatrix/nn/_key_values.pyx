@@ -105,7 +105,8 @@ cdef int drop_pages(History new, Py_ssize_t back_to, Py_ssize_t window) except -
 @cython.final
 @cython.no_gc
 cdef class KeyValues:
-    """One sequence's keys and values in one layer, for `remember` and `cached_attention`.
+    """KeyValues(room=0)\n--\n
+    One sequence's keys and values in one layer, for `remember` and `cached_attention`.
 
     Its `len` is the number of tokens that it has seen. It grows by itself, and `room` is a hint of
     how many tokens will come.

@@ -149,15 +149,17 @@ def call_with_awkward_values(name, data):
             likely = st.lists(arrays(), max_size=3)
         if parameter.name == "steps":
             likely = st.lists(STEPS, max_size=3)
+        if parameter.name == "caches":
+            likely = st.lists(st.builds(valid_calls.cache) | st.builds(nn.KeyValues), max_size=3)
         choices = [likely] * 6 + [ANYTHING, *[st.sampled_from(args)] * bool(args)]
         value = data.draw(data.draw(st.sampled_from(choices)))
         if i == 0 and (parameter.name == "self" or name.startswith("operator")):
             value = Generator(0) if name.startswith("Generator") else Matrix(data.draw(arrays()))
         if parameter.kind == parameter.VAR_POSITIONAL:
             args += data.draw(st.lists(INTEGERS, max_size=7))
-        elif parameter.default is parameter.empty:
+        elif parameter.default is parameter.empty and parameter.kind != parameter.KEYWORD_ONLY:
             args.append(value)
-        elif data.draw(st.booleans()):
+        elif parameter.default is parameter.empty or data.draw(st.booleans()):
             options[parameter.name] = value
     note(f"{name}{args}{options}")
     result = None

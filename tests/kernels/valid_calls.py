@@ -190,6 +190,9 @@ def attempt(name, position=None, foreign=None):
         args, options = arguments(name)[0], {}
         if position is not None:
             (args if isinstance(position, int) else options)[position] = foreign()
+        for p in reversed(parameters(name).values()):
+            if p.kind == p.KEYWORD_ONLY and p.default is p.empty:
+                options[p.name] = args.pop()
         call = functools.partial(CALLS[name][0], *args, **options)
         if name == "Tape.__enter__":
             return call().__exit__()

@@ -3,7 +3,7 @@ import pytest
 
 from fwmatrix import Matrix
 from fwmatrix.testing import assert_close
-from transformer import MultiHeadAttention, Transformer
+from transformer import MultiHeadAttention, Transformer, load
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -18,6 +18,12 @@ def test_a_layer_gives_the_softmax_of_its_scores(causal):
         )
     with pytest.raises(ValueError, match="one sequence"):
         layer.attention_weights(Matrix.zeros(2, 5, 6))
+
+
+def test_a_layer_s_window_is_saved_and_shows_in_its_weights(tmp_path):
+    MultiHeadAttention(6, 2, window=2, seed=0).save(tmp_path / "layer.safetensors")
+    weights = load(tmp_path / "layer.safetensors").attention_weights(Matrix.normal(5, 6, seed=1))
+    assert ((np.asarray(weights) > 0) == (abs(np.arange(5) - np.arange(5)[:, None]) < 2)).all()
 
 
 def test_a_model_gives_each_block_in_order_and_keeps_its_record():

@@ -105,6 +105,12 @@ def test_a_recorded_number_acts_as_a_float_and_ends_as_one():
     assert json.loads(json.dumps(results)) == results
 
 
+def attended(q, keys_values):
+    caches = [nn.KeyValues()]
+    nn.remember(caches, keys_values, [2], kv_heads=1)
+    return nn.cached_attention(q, caches, 1, lengths=[2])
+
+
 EXITS = {
     "float": lambda a: float(a.sum()),
     "float of a Matrix": lambda a: float(a[0, :1]),
@@ -132,6 +138,7 @@ EXITS = {
     "global_norm": lambda a: nn.global_norm([a]),
     "d_probs": lambda a: nn.cross_entropy(a, [0, 1], from_logits=True)[1].power(2).sum(),
     "a cache": lambda a: nn.attention(a, a, a, key_lengths=[2], key_starts=[0]).sum(),
+    "remembered keys": lambda a: attended(square()[:, :1], a).sum(),
     "closure of a rule": lambda a: custom_gradient(lambda x: (x * a.sum(), abs))(1.0),
     **{name: getattr(Matrix, name) for name in ("eig", "eigvals", "null_space", "cond")},
 }
