@@ -1,8 +1,10 @@
 from collections.abc import Sequence
+from typing import final
 
 from fwmatrix._matrix.matrix import _Data
 from fwmatrix.nn._embedding import _Integers
 
+@final
 class KeyValues:
     def __init__(self, room: int = 0) -> None: ...
     def __len__(self) -> int: ...

@@ -57,9 +57,10 @@ cdef History changed(History old, tuple pages, Py_ssize_t length):
 
 
 cdef History shortened(History old, length):
-    if not 0 <= operator.index(length) <= old.length:
+    length = operator.index(length)
+    if not 0 <= length <= old.length:
         raise ValueError(f"a cache of {old.length} tokens cannot go back to {length}")
-    cdef Py_ssize_t kept = min(max(operator.index(length), 0), old.length)
+    cdef Py_ssize_t kept = length
     if kept == 0:
         return History.__new__(History)
     if kept < old.earliest:

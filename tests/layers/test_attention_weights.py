@@ -21,8 +21,10 @@ def test_a_layer_gives_the_softmax_of_its_scores(causal):
 
 
 def test_a_layer_s_window_is_saved_and_shows_in_its_weights(tmp_path):
-    MultiHeadAttention(6, 2, window=2, seed=0).save(tmp_path / "layer.safetensors")
-    weights = load(tmp_path / "layer.safetensors").attention_weights(Matrix.normal(5, 6, seed=1))
+    model = Transformer(1, 6, 2, 8, 5, seed=0)
+    model.blocks[0].attention = MultiHeadAttention(6, 2, window=2, seed=0)
+    model.save(tmp_path / "model.safetensors")
+    (weights,) = load(tmp_path / "model.safetensors").attention_weights([1, 2, 3, 4, 5])
     assert ((np.asarray(weights) > 0) == (abs(np.arange(5) - np.arange(5)[:, None]) < 2)).all()
 
 
