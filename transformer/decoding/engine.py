@@ -59,7 +59,8 @@ class Engine:
         self.model, self.most_rows, self._use_cache = model, most_rows, use_cache
         self._prefixes = PrefixCache(cast(Module, model), cache_bytes) if cache_bytes else None
         self._reader = model._reader(use_cache)
-        self._stepped = threading.Condition()
+        self._lock = threading.RLock()  # the collector may cancel a stream while it is held
+        self._stepped = threading.Condition(self._lock)
         self._stepper: int | None = None  # the thread that is taking a step
         self._callers: set[int] = set()  # the threads that wait for a token
         self._added: deque[Search] = deque()  # since the last step
@@ -76,7 +77,7 @@ class Engine:
 
     def cancel(self, request: Search) -> None:
         """From any thread. Its place is free at the next step."""
-        with self._stepped:
+        with self._lock:
             request.cancel()
             self._stepped.notify_all()
 
@@ -92,12 +93,16 @@ class Engine:
         if request.error is not None:
             raise request.error
 
+    def finish(self, request: Search) -> None:
+        """Waits for the end of a request that was added."""
+        self._wait(request, (), 0)
+
     def complete(self, requests: Sequence[Search]) -> list[list[int]]:
         """Adds them, and gives the new tokens of each."""
         self.add(requests)
         try:
             for request in requests:
-                self._wait(request, (), 0)
+                self.finish(request)
                 if request.error is not None:
                     raise request.error
         finally:
@@ -107,43 +112,52 @@ class Engine:
 
     def _wait(self, request: Search, written: Sequence[Token], known: int) -> None:
         """Until the request has finished, or more than `known` tokens are `written`."""
+        if len(written) > known or request.finish_reason:
+            return
         me = threading.get_ident()
         try:
             self._callers.add(me)
-            while True:
-                with self._stepped:
-                    if len(written) > known or request.finish_reason:
-                        return
-                    if self._stepper is not None:
-                        self._stepped.wait()
-                        continue
-                    self._stepper = me
-                with inference():
+            with inference():
+                while self._takes_turn(me, request, written, known):
                     self._step(request)
-                self._hand_over()
         finally:
             self._callers.discard(me)
             if self._stepper == me:  # it was interrupted, so it is unknown what the rows have read
-                for running in self._running:
-                    for row in running.rows:
-                        row.forget()
-                self._hand_over()
+                for row in self._rows():
+                    row.forget()
+                with self._lock:
+                    self._stepper = None
+                    self._stepped.notify_all()
 
-    def _hand_over(self) -> None:
-        with self._stepped:
-            self._stepper = None
-            self._stepped.notify_all()
+    def _takes_turn(self, me: int, request: Search, written: Sequence[Token], known: int) -> bool:
+        """Ends this thread's step, if it took one. It takes the next unless its wait is over."""
+        with self._lock:
+            if self._stepper == me:
+                self._stepper = None
+                if self._callers != {me}:
+                    self._stepped.notify_all()
+            while len(written) <= known and not request.finish_reason:
+                if self._stepper is None:
+                    self._stepper = me
+                    return True
+                self._stepped.wait()
+            return False
 
     def _step(self, awaited: Search) -> None:
-        self._retire()  # those that were cancelled
         if self._added or self._waiting:
+            self._retire()  # those that were cancelled
             self._admit(awaited)
-        if not (plan := self._plan()):
-            if not (self._added or self._waiting):
-                awaited.cancel(ValueError("the request was never added to this engine"))
-            return
-        rows = [row for request in plan for row in request.rows]
-        counts = [count for request, count in plan.items() for _ in request.rows]
+        if plan := self._plan():
+            self._read(plan)
+        elif not (self._added or self._waiting):
+            awaited.cancel(ValueError("the request was never added to this engine"))
+        self._retire()
+
+    def _read(self, plan: dict[Search, int]) -> None:
+        rows, counts = list[Row](), list[int]()
+        for request, count in plan.items():
+            rows += request.rows
+            counts += [count] * len(request.rows)
         if self._reader.takes_guesses:
             self._guess(plan, sum(counts))
         try:
@@ -154,7 +168,6 @@ class Engine:
         else:
             if logits is not None:
                 self._advance(plan, logits)
-        self._retire()
 
     def _guess(self, plan: dict[Search, int], tokens: int) -> None:
         """A guess pays if its chance times the time of a token is above the time of its row. In a
@@ -244,6 +257,8 @@ class Engine:
         """How many tokens to read of each request's rows."""
         plan, prompts = {}, []
         for request in self._running:
+            if request.finish_reason:
+                continue
             self._renew(request.rows)
             if _unread(request) == 1:
                 plan[request] = 1

@@ -14,7 +14,6 @@ from .rows import Row
 
 CACHE_BYTES = 1 << 30  # the default budget
 TOKEN_BYTES, ROW_BYTES = 40, 10_000  # what Python's own objects take, at most
-COPIES_FOR_A_READ = 50  # reading a token takes about as long as copying the keys of so many
 
 
 class PrefixCache:
@@ -48,14 +47,8 @@ class PrefixCache:
     def resume(self, row: Row, running: Iterable[Row]) -> None:
         """Gives a new row the keys of its longest start that a kept or `running` row has read."""
         shares = {other: other.shared_with(row) for other in (*self._neighbours(row), *running)}
-        if not (shared := max(shares.values(), default=0)):
-            return
-        donor = max(shares, key=shares.__getitem__)
-        if donor in self._sizes and (donor.read - shared) * COPIES_FOR_A_READ <= shared:
-            self._drop(donor)  # as in a conversation's next turn
-            row.caches = donor.caches
-            row.truncate(shared)
-        else:
+        if shared := max(shares.values(), default=0):
+            donor = max(shares, key=shares.__getitem__)
             row.caches, row.read = [cache.copy(shared) for cache in donor.caches], shared
 
     def keep(self, row: Row) -> None:

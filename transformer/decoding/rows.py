@@ -49,13 +49,10 @@ class Row:
 
     def keep_right_guesses(self) -> None:
         """Those that have become tokens count as read. The last token never does."""
-        self.truncate(self.read + shared_length(self.guesses, self.tokens[self.read : -1]))
+        self.read += shared_length(self.guesses, self.tokens[self.read : -1])
         self.guesses = ()
-
-    def truncate(self, length: int) -> None:
-        self.read = length
         for cache in self.caches:
-            cache.truncate(length)
+            cache.truncate(self.read)
 
     def shared_with(self, other: Row) -> int:
         """How many of that row's tokens this one's caches can stand for. Its last is left out,

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 from fwmatrix import Generator, Matrix, concatenate, nn, where
 from fwmatrix.typing import DTypeLike, MatrixLike
@@ -130,10 +129,11 @@ class MultiHeadAttention(MultiHeadBase):
         relative_bias: MatrixLike | None = None,
     ) -> Matrix:
         qkv = self.qkv.forward(x)
+        size = self._head_size(qkv)
         if self.query_norm is not None and self.key_norm is not None:
-            qkv = self._normed(qkv, self.query_norm, self.key_norm)
+            qkv = self._normed(qkv, size, self.query_norm, self.key_norm)
         if self.rotary:
-            qkv = self._rotated(qkv, lengths, cache, positions)
+            qkv = self._rotated(qkv, size, self._angles(qkv, size, lengths, cache, positions))
         elif positions is not None:
             raise TypeError("positions are for an attention that is rotary")
         options: Json = {"lengths": lengths, "causal": self.causal, "window": self.window}
@@ -142,7 +142,7 @@ class MultiHeadAttention(MultiHeadBase):
             options |= {"mask": mask, "relative_bias": relative_bias}
         if cache is None and not is_watched():
             return self.output.forward(nn.self_attention(qkv, self.n_heads, **options))
-        d = self.n_heads * self._head_size(qkv)
+        d = self.n_heads * size
         q, keys_values = qkv[..., :d], qkv[..., d:]
         if cache is None:
             return self.output.forward(attend(q, keys_values, self.n_heads, **options))
@@ -191,19 +191,15 @@ class MultiHeadAttention(MultiHeadBase):
     def _head_size(self, qkv: Matrix | Parameter) -> int:
         return qkv.shape[-1] // (self.n_heads + 2 * (self.kv_heads or self.n_heads))
 
-    def _normed(self, qkv: Matrix, query_norm: Module, key_norm: Module) -> Matrix:
-        size = self._head_size(qkv)
+    def _normed(self, qkv: Matrix, size: int, query_norm: Module, key_norm: Module) -> Matrix:
         queries, keys = size * self.n_heads, size * (self.kv_heads or self.n_heads)
         q, k = qkv[..., :queries], qkv[..., queries:-keys]
         q = query_norm.forward(q.reshape(-1, size)).reshape(q.shape)
         k = key_norm.forward(k.reshape(-1, size)).reshape(k.shape)
         return concatenate([q, k, qkv[..., -keys:]], axis=-1)
 
-    def _rotated(
-        self, qkv: Matrix, lengths: Lengths, cache: KeyValueCache | None, positions: Positions
-    ) -> Matrix:
-        turned, size = self.n_heads + (self.kv_heads or self.n_heads), self._head_size(qkv)
-        angles = self._angles(qkv, lengths, cache, positions)
+    def _rotated(self, qkv: Matrix, size: int, angles: Matrix) -> Matrix:
+        turned = self.n_heads + (self.kv_heads or self.n_heads)
         if (width := angles.shape[-1]) == size:
             return _turn(qkv, angles, turned)
         *tokens, count = *qkv.shape[:-1], qkv.shape[-1] // size
@@ -213,24 +209,29 @@ class MultiHeadAttention(MultiHeadBase):
         return concatenate(parts, axis=-1).reshape(qkv.shape)
 
     def _angles(
-        self, qkv: Matrix, lengths: Lengths, cache: KeyValueCache | None, positions: Positions
+        self,
+        qkv: Matrix,
+        size: int,
+        lengths: Lengths,
+        cache: KeyValueCache | None,
+        positions: Positions,
     ) -> Matrix:
         """Each token's sines and cosines, times the gain."""
         starts = cache.lengths if cache else ()
-        at = partial(sinusoids, qkv, lengths=lengths, positions=positions, starts=starts)
-        angles = at(self.rotary_frequencies or self._head_size(qkv))
+        angles = sinusoids(qkv, self.rotary_frequencies or size, lengths, positions, starts=starts)
         if self.long_rotary is not None:
             limit, frequencies = self.long_rotary
             if positions is not None:  # which need not say where a text ends, so all count as one
                 totals: Sequence[int] = [highest_position(positions, sys.maxsize) + 1]
             else:
                 totals = cache.totals if cache else lengths or qkv.shape[-2:-1]
-            if min(totals) > limit:
-                angles = at(frequencies)
-            elif max(totals) > limit:
-                rows = zip(totals, lengths or (), strict=True)
-                is_long = [[total > limit] for total, length in rows for _ in range(length)]
-                angles = where(Matrix(is_long, qkv.dtype), at(frequencies), angles)
+            if max(totals) > limit:
+                long = sinusoids(qkv, frequencies, lengths, positions, starts=starts)
+                if min(totals) <= limit:
+                    rows = zip(totals, lengths or (), strict=True)
+                    is_long = [[total > limit] for total, length in rows for _ in range(length)]
+                    long = where(Matrix(is_long, qkv.dtype), long, angles)
+                angles = long
         return angles if self.rotary_gain == 1 else self.rotary_gain * angles
 
 

@@ -96,6 +96,10 @@ class ReplyForm:
         calls = [self._calls.opening, self._calls.closing] if self._calls else []
         return [] if self._template is None else [THINK, END_THINK, *calls]
 
+    @property
+    def limits_calls(self) -> bool:
+        return self._tools.most_calls < math.inf
+
     def parser(self, prompt: Prompt) -> ReplyParser:
         return ReplyParser(
             may_think=not prompt.runs_on, is_thinking=prompt.is_thinking,

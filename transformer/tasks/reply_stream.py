@@ -19,19 +19,26 @@ from .reply_options import Settings
 
 
 class _Reader:
-    """It reads each token within the engine's step, so that none is decoded past a stop."""
+    """If it `may_stop` the reply, it reads each token within the engine's step, so that none is
+    decoded past a stop. Otherwise it holds no step up."""
 
-    def __init__(self, text: Detokenizer, form: ReplyForm, prompt: Prompt) -> None:
-        self._text, self._parser = text, form.parser(prompt)
+    def __init__(self, form: ReplyForm, prompt: Prompt, stops: list[str]) -> None:
+        self._text = Detokenizer(form.fitted.tokenizer, prompt.runs_on, stops, form.markers)
+        self._parser, self.may_stop = form.parser(prompt), bool(stops) or form.limits_calls
         self._given = " " * (prompt.has_space and not form.is_fixed)  # the prompt already has it
-        self.unread: deque[Parts] = deque()
+        self._unread: deque[Parts] = deque()
 
     def take(self, token: int) -> bool:
         """Whether the reply stops with it."""
         if piece := self._text.take(token):
             piece, self._given = piece.removeprefix(self._given), ""
-        self.unread.append(self._parser.take(piece))
+        self._unread.append(self._parser.take(piece))
         return self._text.has_stopped or self._parser.is_done
+
+    def parts_of(self, token: int) -> Parts:
+        if not self.may_stop:
+            self.take(token)
+        return self._unread.popleft()
 
     def end(self) -> Parts:
         return self._parser.take(self._text.end().removeprefix(self._given), is_last=True)
@@ -55,13 +62,12 @@ class ReplyStream:
         fitted = form.fitted
         self._engine, self._tokenizer, self._form = engine, fitted.tokenizer, form
         self._prompt, self._has_logprobs = prompt.ids, settings.logprobs is not None
-        stops = settings.stops(form.is_fixed)
-        text = Detokenizer(fitted.tokenizer, prompt.runs_on, stops, form.markers)
-        self._reader = _Reader(text, form, prompt)
+        self._reader = _Reader(form, prompt, settings.stops(form.is_fixed))
         self._request = Request(
             prompt.ids, limit, fitted.ends, sampler=settings.sampler(prompt.ids),
             constraint=form.constraint(prompt), choices=fitted.choices, logprobs=settings.logprobs,
-            is_last=self._reader.take, speculate=settings.speculate,
+            is_last=self._reader.take if self._reader.may_stop else None,
+            speculate=settings.speculate,
         )  # fmt: skip
         self._request.start(fitted.model.vocab_size)  # so that bad input raises now
         self._tokens: Iterator[Token] | None = engine.follow(self._request)
@@ -117,6 +123,11 @@ class ReplyStream:
         if hasattr(self, "_request"):  # unless its options were refused
             self.close()
 
+    def _read_whole(self) -> Reply:
+        self._engine.finish(self._request)
+        deque(self, maxlen=0)
+        return self.reply
+
     def _next_delta(self) -> Delta | None:
         if self._tokens is None:
             if self._reply is None:
@@ -129,7 +140,7 @@ class ReplyStream:
             self.close()
             raise
         if token is not None:
-            delta = self._delta(self._reader.unread.popleft())
+            delta = self._delta(self._reader.parts_of(token.id))
             delta.logprobs = [self._logprob(token)] if self._has_logprobs else []
         else:  # after a close, another thread's step may still be using the reader
             self._tokens, is_closed = None, self._request.finish_reason == "cancelled"
@@ -186,9 +197,8 @@ def whole_replies(streams: Iterable[ReplyStream]) -> list[Reply]:
                 stream.start()
             if not started:
                 return replies
-            for _ in started[0]:
-                pass
-            replies.append(started.popleft().reply)
+            replies.append(started[0]._read_whole())
+            started.popleft()
     finally:
         for stream in started:
             stream.close()
