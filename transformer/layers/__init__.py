@@ -15,7 +15,7 @@ from .inspection import watch_attention
 from .linear import ACTIVATIONS, GATED, Activation, FeedForward, Linear, fused_widths
 from .lora import LoRALinear, Update, add_adapters, merge_adapters, sharing_weights
 from .lstm import LSTM, State
-from .norm import LayerNorm, RMSNorm
+from .norm import LayerNorm, Normalize, RMSNorm, unit_rows
 from .pooling import Pooling
 from .positions import (
     LearnedPositions,

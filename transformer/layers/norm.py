@@ -1,4 +1,4 @@
-"""Layer and RMS normalisation."""
+"""Layer and RMS normalisation, and vectors of length 1."""
 
 from fwmatrix import Matrix, asmatrix, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
@@ -33,6 +33,17 @@ class RMSNorm(Module):
 
     def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
         return nn.rms_norm(asmatrix(x, self.dtype), self.gamma.stored, self.eps)
+
+
+class Normalize(Module):
+    """y = x / |x|, over the last axis. Zeros stay zeros."""
+
+    def forward(self, x: MatrixLike, *, lengths: Lengths = None) -> Matrix:
+        return unit_rows(asmatrix(x, self.dtype))
+
+
+def unit_rows(x: Matrix) -> Matrix:
+    return x.divide(x.power(2).sum(axis=-1, keepdims=True).maximum(1e-24).sqrt())
 
 
 def new_norm(kind: str, d_model: int, eps: float, bias: bool, dtype: DTypeLike) -> Module:

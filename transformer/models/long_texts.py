@@ -5,7 +5,7 @@ Time is linear in a text's length, and the encoder works on a bounded number of 
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain, pairwise, repeat
-from typing import cast
+from typing import Any, cast
 
 from fwmatrix import Matrix, Tape, concatenate, detach, nn
 from transformer.core import Contents, Module, Parameter, inference
@@ -68,10 +68,17 @@ class WholeTexts(Model):
         super().__init__(dtype=encoder.dtype)
         self.encoder, self.takes_best, self.span = encoder, takes_best, span
 
-    def logits(self, texts: Iterable[Encoded]) -> Matrix:
+    def logits(self, texts: Iterable[Any]) -> Matrix:
         """Without dropout."""
-        windows = Windows(texts)
+        windows = self._windows(texts)
         return self._of_texts(windows, windows.run(self._read))
+
+    def _windows(self, x: Iterable[Any]) -> Windows:
+        return Windows(x)
+
+    def _may_be_many(self, x: Column) -> bool:
+        """Whether a batch may have more windows than its size leads one to expect."""
+        return LongText in map(type, x)
 
     def _spans(self, length: int) -> list[int]:
         """The lengths of the parts of a window that each get a vector."""
@@ -110,7 +117,7 @@ class WholeTexts(Model):
     def _prediction(self, x: Column, y: Column) -> Prediction:
         if not self.training:
             return self._scored(self.logits(x), y)
-        windows = Windows(x)
+        windows = self._windows(x)
         return self._scored(self._of_texts(windows, self._read(flatten(windows.rows))), y)
 
     def _add_gradients(
@@ -118,9 +125,9 @@ class WholeTexts(Model):
     ) -> tuple[Prediction, float]:
         """Where the windows are too many for one tape, they are read twice: for their logits, and
         once the gradient of those is known, a few at a time with the same dropout."""
-        if LongText not in map(type, x):
+        if not self._may_be_many(x):
             return super()._add_gradients(x, y, objective, weights)
-        windows, encoder = Windows(x), self.encoder
+        windows, encoder = self._windows(x), self.encoder
         batches = list(windows.batches(FEATURES_ON_TAPE // encoder.d_model // len(encoder.blocks)))
         if len(batches) == 1:
             return super()._add_gradients(x, y, objective, weights)
@@ -137,6 +144,16 @@ class WholeTexts(Model):
             tape.backward(logits, given.logits.grad[done : done + len(logits)])
             done += len(logits)
         return result
+
+
+class GroupsOfTexts(WholeTexts):
+    """A row of x is several texts, and a subclass says what their outputs mean together."""
+
+    def _windows(self, x: Iterable[Any]) -> Windows:
+        return Windows(chain.from_iterable(x))
+
+    def _may_be_many(self, x: Column) -> bool:
+        return True
 
 
 class _GivenLogits(Model):

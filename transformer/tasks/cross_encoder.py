@@ -1,6 +1,5 @@
 """From pairs of texts to scores."""
 
-import numbers
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -21,9 +20,10 @@ from transformer.pretrained.sentences import (
     with_score_function,
 )
 from transformer.text.inputs import Pair, as_pairs, as_texts
-from transformer.training import Objective, hold_out, paired_rows
+from transformer.training import Objective, hold_out
 
 from .encoder_task import EncoderTask, FittedEncoder, with_new_head
+from .pairs import scored_pairs
 from .task import finite
 
 
@@ -79,7 +79,7 @@ class CrossEncoder(EncoderTask):
         A head that gives one score is kept, and any other gives way to a new one.
         """
         with self._job(checkpoint, distributed, verbose) as job:
-            sides = hold_out(_scored(pairs, scores), validation, job.generator, _scored)
+            sides = hold_out(scored_pairs(pairs, scores), validation, job.generator, scored_pairs)
             start = self._start(
                 job, sides[0], warm_start, lora, partial(self._prepared, job.generator)
             )
@@ -120,17 +120,3 @@ class CrossEncoder(EncoderTask):
             fitted.source, score_function(fitted.source, len(fitted.labels))
         )
         return encoder_files(fitted.model, fitted.tokenizer, source, TEXTS, fitted.labels)
-
-
-def _scored(
-    pairs: Iterable[Pair], scores: Iterable[float], prefix: str = ""
-) -> tuple[list[Pair], list[list[float]]]:
-    names = f"{prefix}pairs", f"{prefix}scores"
-    pairs, scores = paired_rows(as_pairs(pairs, name=names[0]), scores, names)
-    for row, score in enumerate(scores):
-        if not (isinstance(score, numbers.Real) and 0 <= float(score) <= 1):
-            raise ValueError(
-                f"{names[1]} must be from 0 to 1, but row {row} (counting from 0) is "
-                f"{score!r:.40}; for classes, give the pairs to a TextClassifier"
-            )
-    return pairs, [[float(score)] for score in scores]

@@ -3,55 +3,45 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from fwmatrix import Matrix, to_numpy
+from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
-from transformer.core import Json, check_choice, inference
+from transformer.core import FilePath, Json, check_sizes, given
 from transformer.layers import Pooling
-from transformer.models.bert import Bert
-from transformer.models.long_texts import Windows
-from transformer.pretrained.encoders import encoder_files, load_encoder
+from transformer.models.similarity import MatchedPairs, ScoredPairs
+from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import (
-    ENCODER,
-    GENERAL,
-    encoder_folder,
-    load_dense,
-    own_limit,
-    read_sentence_settings,
-    sentence_files,
-)
-from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.inputs import as_texts
+from transformer.pretrained.sentences import sentence_files
+from transformer.text.inputs import Pair, as_texts
+from transformer.training import Objective, Plan, RowBatches, Rows, check_minutes, hold_out
 
+from .encoder_task import tuning_optimizer, tuning_rate
 from .estimator import TableOutput
-from .fitted import Fitted
-from .task import Task, finite
+from .fitted_sentences import FittedSentences
+from .pairs import matched_pairs, pairs_among, scored_pairs
+from .task import Task
+from .trainable import Defaults, TrainableTask
 
-
-@dataclass(frozen=True, kw_only=True)
-class FittedEncoder(Fitted[Bert, EncoderTokenizer]):
-    normalizes: bool  # unless the task says otherwise
-    pools_prompt: bool
+SIDES = "query", "document"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SentenceEncoder(Task[FittedEncoder], TableOutput):
+class SentenceEncoder(TrainableTask[FittedSentences], TableOutput):
     """Gives texts of like meaning vectors that point the same way. Make one by `from_pretrained`.
 
     Options left as None are the checkpoint's: `pooling` ("mean", "sqrtn", "first", "last" or
     "max"), and whether to `normalize` to length 1. A plain encoder gets the mean, and is not
     normalised. A long text is read in windows, unless `max_seq_len` says where to cut it.
 
-    It is also a scikit-learn transformer.
+    The other options are for `fit`. It is also a scikit-learn transformer.
     """
 
     _MODEL_OPTIONS = (*Task._MODEL_OPTIONS, "pooling")
-    _FITTED, _KIND = FittedEncoder, "transformer"
+    _FITTED, _KIND = FittedSentences, "transformer"
     pooling: str | None = None
     normalize: bool | None = None
+    batch_size: int = 64
 
     def encode(
         self, texts: Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
@@ -61,27 +51,75 @@ class SentenceEncoder(Task[FittedEncoder], TableOutput):
         A `prompt` goes before each text. `prompt_name` picks one of the checkpoint's, which may
         also have a default; `prompt=""` leaves that out.
         """
-        fitted, prompt, skipped = self._value, self._prompt(prompt, prompt_name), 0
-        model, tokenizer = fitted.model, fitted.tokenizer
-        if prompt and not fitted.pools_prompt:
-            skipped = len(tokenizer.uncut.prefix_ids) + len(tokenizer.uncut.encode([prompt])[0])
-        windows = Windows(tokenizer.encode(as_texts(texts), self.max_seq_len, prompt))
-        takes_best = cast(Pooling, model.pooling).mode == "max"
-        vectors = windows.combined(windows.run(partial(model._pooled, skipped=skipped)), takes_best)
-        if model.projection is not None:
-            with inference():
-                vectors = model.projection.forward(vectors)
-        vectors = finite(vectors)
-        if self._is_normalized():
-            vectors = vectors.divide(
-                vectors.power(2).sum(axis=1, keepdims=True).sqrt().maximum(1e-12)
-            )
-        width = self._value.source.get(GENERAL, {}).get("truncate_dim")
-        return vectors if width is None else vectors[:, :width].copy()
+        if prompt is None:
+            prompt = self._value.prompt_named(prompt_name)
+        elif prompt_name is not None or not isinstance(prompt, str):
+            raise TypeError("give a string as prompt, or else a prompt_name")
+        return self._value.vectors(as_texts(texts), self.max_seq_len, prompt, self._is_normalized())
 
-    def fit(self, texts: object = None, y: object = None) -> "SentenceEncoder":
-        """For a Pipeline. It learns nothing, and loads the checkpoint if that has not been done."""
-        self._fitted = self._fitted or self._published(self.precision)
+    def encode_query(self, texts: Iterable[str], *, prompt: str | None = None) -> Matrix:
+        """`encode`, with the checkpoint's prompt for queries unless another is given."""
+        usual = self._value.prompt_for("query")
+        return self.encode(texts, prompt=usual if prompt is None else prompt)
+
+    def encode_document(self, texts: Iterable[str], *, prompt: str | None = None) -> Matrix:
+        """`encode`, with the checkpoint's prompt for documents unless another is given."""
+        usual = self._value.prompt_for("document")
+        return self.encode(texts, prompt=usual if prompt is None else prompt)
+
+    def fit(
+        self,
+        texts: Iterable[Pair] | Iterable[str] | None = None,
+        y: Iterable[Any] | None = None,
+        *,
+        minutes: float | None = None,
+        epochs: int | None = None,
+        lora: int | None = None,
+        validation: float | Iterable[Pair] | tuple[Iterable[Pair], Iterable[float]] | None = None,
+        warm_start: bool | None = None,
+        checkpoint: FilePath | None = None,
+        distributed: bool = False,
+        verbose: bool | None = None,
+    ) -> "SentenceEncoder":
+        """Tune on pairs of a query and a document, each read with its prompt.
+
+        Without `y`, each pair belongs together, and the rest of its batch does not. `y` gives each
+        pair a score from 0 to 1, which its cosine is trained to equal. `validation` is a fraction,
+        or more pairs, or with scores (pairs, scores). The other keywords are `TextClassifier.fit`'s.
+
+        Given plain texts, as in a Pipeline, it learns nothing, and only loads the checkpoint.
+        """
+        if not (pairs := pairs_among(texts)):
+            asked = given(minutes=minutes, epochs=epochs, lora=lora, validation=validation)
+            if asked := asked | given(checkpoint=checkpoint):
+                raise ValueError(f"{min(asked)} is for tuning, which needs pairs of texts")
+            self._fitted = self._fitted or self._published(self.precision)
+            return self
+        if y is None and isinstance(validation, Iterable):
+            validation = validation, ()
+        read = matched_pairs if y is None else scored_pairs
+        with self._job(checkpoint, distributed, verbose) as job:
+            check_minutes(minutes)
+            sides = hold_out(read(pairs, () if y is None else y), validation, job.generator, read)
+            if y is None and (self.batch_size == 1 or len(set(sides[0][0])) == 1):
+                raise ValueError(
+                    "pairs without scores are learned against the others of their batch, so there "
+                    "must be at least two, and batch_size must be at least 2"
+                )
+            start = self._start(
+                job, sides[0], warm_start, lora, lambda base: base or self._published("float32")
+            )
+            trained = _on_pairs(MatchedPairs if y is None else ScoredPairs, start)
+            cut_at = job.choose("cut_at", self.max_seq_len, None)
+            batches, held_out = (side and self._batches(start, side, cut_at) for side in sides)
+            usual = Defaults(tuning_rate(start.model.d_model), epochs=1, fewest_steps=20)
+            epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
+            plan = Plan(
+                batches=batches, held_out=held_out, shuffler=Generator(job.generator),
+                optimizer=tuning_optimizer(rate, epochs * batches.count), epochs=epochs,
+                minutes=minutes, objective=Objective("cross_entropy" if y is None else "mse"),
+            )  # fmt: skip
+            self._train(job, start, plan, trained)
         return self
 
     def transform(self, texts: Iterable[str]) -> Any:
@@ -95,7 +133,7 @@ class SentenceEncoder(Task[FittedEncoder], TableOutput):
         """The names of the columns that `transform` gives."""
         return self._column_names(self.encode([]).shape[1])
 
-    def _adapted(self, fitted: FittedEncoder, changed: set[str]) -> FittedEncoder:
+    def _adapted(self, fitted: FittedSentences, changed: set[str]) -> FittedSentences:
         if "pooling" in changed:
             if self.pooling is None:
                 raise ValueError("pooling=None is the checkpoint's own; name that by pretrained=")
@@ -106,32 +144,32 @@ class SentenceEncoder(Task[FittedEncoder], TableOutput):
     def _is_normalized(self) -> bool:
         return self._value.normalizes if self.normalize is None else self.normalize
 
-    def _prompt(self, given: str | None, name: str | None) -> str:
-        if given is not None:
-            if name is not None or not isinstance(given, str):
-                raise TypeError("give a string as prompt, or else a prompt_name")
-            return given
-        settings = self._value.source.get(GENERAL, {})
-        prompts = {"query": "", "document": ""} | (settings.get("prompts") or {})
-        if (name := name or settings.get("default_prompt_name")) is None:
-            return ""
-        check_choice("prompt_name", name, prompts)
-        return prompts[name] or ""
+    def _batches(self, start: FittedSentences, examples: Rows, cut_at: int | None) -> RowBatches:
+        pairs, y = examples
+        sides = (
+            start.tokenizer.encode(texts, cut_at, start.prompt_for(side))
+            for side, texts in zip(SIDES, zip(*pairs, strict=True), strict=True)
+        )
+        return RowBatches(list(zip(*sides, strict=True)), y, self.batch_size)
 
-    def _read(self, folder: Folder, precision: str) -> FittedEncoder:
-        settings = read_sentence_settings(folder)
-        inner = encoder_folder(folder, "feature-extraction")
-        limit = self.max_seq_len or own_limit(inner.source)
-        lower_case = bool(inner.source.get(ENCODER, {}).get("do_lower_case"))
-        pooling = Pooling(self.pooling or settings.pooling)
-        model, tokenizer, _ = load_encoder(inner, precision, None, limit, lower_case=lower_case)
-        model.pooling, model.projection = pooling, load_dense(settings.dense, model.d_model)
-        return FittedEncoder(
-            model=model.pack(precision), tokenizer=tokenizer, source=inner.source,
-            normalizes=settings.normalize, pools_prompt=settings.pools_prompt,
-        )  # fmt: skip
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_sizes(batch_size=self.batch_size)
 
-    def _files(self, fitted: FittedEncoder) -> Json:
+    def _read(self, folder: Folder, precision: str) -> FittedSentences:
+        return FittedSentences.read(folder, precision, self.max_seq_len, self.pooling)
+
+    def _files(self, fitted: FittedSentences) -> Json:
         model, tokenizer, source = fitted.model, fitted.tokenizer, fitted.source
         around = tokenizer.limit, self._is_normalized(), fitted.pools_prompt
         return encoder_files(model, tokenizer, source) | sentence_files(model, source, *around)
+
+
+def _on_pairs(kind: type[ScoredPairs], start: FittedSentences) -> ScoredPairs:
+    skipped = {start.unpooled(start.prompt_for(side)) for side in SIDES}
+    if len(skipped) > 1:
+        raise ValueError(
+            "this checkpoint leaves its prompts out of the pooling (include_prompt), and those for "
+            "queries and documents differ in length, so it cannot be tuned"
+        )
+    return kind(start.model, skipped.pop(), start.width)
