@@ -10,28 +10,36 @@ from transformer.tasks.answers import SAMPLING
 from transformer.text.terminal import spelled_out
 
 from . import embedding, export, inference, inspection, prompt, training
-from .flags import FLAGS, LABELLED, LOADING, PAIRS, TEXTS, flag
+from .flags import FLAGS, LABELLED, LOADING, PAIRS, RELATED, TEXTS, flag
 
 _FITTING = "minutes epochs lr dropout lora validation checkpoint max_seq_len precision seed quiet"
-_FITTING += " num_layers d_model n_heads"
+_SIZES = "num_layers d_model n_heads"
 _NUMBERS = "delimiter decimal thousands skiprows skipfooter usecols fill_value encoding sheet fmt"
-_ANSWERS = f"json threshold unknown beam_size {SAMPLING} {LOADING} query {TEXTS}"
+_ANSWERS = f"json labels threshold unknown beam_size {SAMPLING} {LOADING} query {TEXTS}"
 # Each one's function, its operands, with ? after one that may be left out, and its flags.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "view": (inspection.view, "file?", _NUMBERS),
-    "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} beam_size {LOADING}"),
+    "evaluate": (training.evaluate, "model file", f"{LABELLED} {PAIRS} labels beam_size {LOADING}"),
     "predict": (inference.predict, "model file?", _ANSWERS),
     "generate": (inference.generate, "model", f"prompt {SAMPLING} precision"),
     "chat": (inference.chat, "model", f"system prompt {SAMPLING} precision encoding"),
-    "embed": (embedding.embed, "model file?", f"prompt {LOADING} {TEXTS}"),
-    "search": (embedding.search, "model file query", f"top rerank {LOADING} {TEXTS}"),
+    "embed": (embedding.embed, "model file?", f"prompt prompt_name {LOADING} {TEXTS}"),
+    "search": (
+        embedding.search,
+        "model file query",
+        f"top rerank prompt document_prompt {LOADING} {TEXTS}",
+    ),
     "export": (export.export, "model", "adapter base"),
     "info": (inspection.info, "model?", "precision"),
 }
 JOBS: dict[str, tuple[Callable[..., None], str]] = {
-    "classify": (training.classify, f"{LABELLED} held_out batch_size class_weight freeze_encoder"),
-    "translate": (training.translate, f"{PAIRS} held_out recipe architecture"),
-    "generate": (training.generate, "encoding batch_size recipe tokens"),
+    "classify": (
+        training.classify,
+        f"{LABELLED} labels held_out batch_size class_weight freeze_encoder {_SIZES}",
+    ),
+    "translate": (training.translate, f"{PAIRS} held_out recipe architecture {_SIZES}"),
+    "generate": (training.generate, f"encoding batch_size recipe tokens {_SIZES}"),
+    "embed": (training.embed, f"{RELATED} batch_size"),
 }
 _OPERANDS = {
     "model": "a saved file, a checkpoint's folder, or its name on the hub",

@@ -20,7 +20,7 @@ CANDIDATES = 50  # the nearest lines, which a reranker reads
 
 
 def embed(model: str, output: str, file: str = "-", **options: Any) -> None:
-    """Save a matrix with a vector for each line, or for each row of a table."""
+    """Save a matrix with a vector for each line, or for each row of a table, as a document."""
     check_output(output, "-o", file, model)
     if Path(output).suffix.lower() not in (".npy", ".csv", ".tsv", ".txt"):
         raise ValueError(f"-o must end in .npy, .csv, .tsv or .txt, unlike {output}")
@@ -31,9 +31,10 @@ def embed(model: str, output: str, file: str = "-", **options: Any) -> None:
             f"cannot write {output}: the file that is there does not hold such vectors, and would "
             "be lost; give another -o, or delete it first"
         )
+    encode = encoder.encode if "prompt_name" in options else encoder.encode_document
     for batch in batches_of_texts(file, taken(options, TEXTS)):
         with rows_as_lines(batch) as texts:
-            parts.append(encoder.encode(texts, **options))
+            parts.append(encode(texts, **options))
     concatenate(parts).save(output)
 
 
@@ -56,14 +57,15 @@ def search(
     """Print the lines or rows of a file that are nearest in meaning to a query, the best first."""
     reranker = rerank and open_task(rerank, options.copy(), CrossEncoder)
     encoder = open_task(model, options, SentenceEncoder).set_params(normalize=True)
+    prompt, document_prompt = options.pop("prompt", None), options.pop("document_prompt", None)
     with rows_named(lambda _: "the query"):
-        wanted = encoder.encode([query])[0]
+        wanted = encoder.encode_query([query], prompt=prompt)[0]
 
     def scored() -> Iterator[tuple[float, int, str]]:
         for batch in map(without_blanks, batches_of_texts(file, options)):
             with rows_as_lines(batch) as texts:
-                cosines = encoder.encode(map(str.strip, texts)) * wanted
-            yield from zip(cosines.tolist(), batch, map(str.strip, texts), strict=True)
+                vectors = encoder.encode_document(map(str.strip, texts), prompt=document_prompt)
+            yield from zip((vectors * wanted).tolist(), batch, map(str.strip, texts), strict=True)
 
     count = max(top, CANDIDATES) if reranker else top
     if not (best := heapq.nlargest(count, scored(), key=lambda found: found[0])):

@@ -1,5 +1,6 @@
 """Every flag, by the keyword that it stands for, with what argparse needs to know."""
 
+import csv
 from argparse import BooleanOptionalAction
 from typing import Any
 
@@ -24,6 +25,17 @@ def columns(value: str) -> range | list[int]:
 def biases(value: str) -> dict[int, float]:
     pairs = (pair.split(":") for pair in value.split(","))
     return {int(token): float(bias) for token, bias in pairs}
+
+
+def names(value: str) -> list[str] | dict[str, str]:
+    """As a row of a CSV file, so that one with a comma can be put in double quotes."""
+    cells = [cell.strip() for cell in next(csv.reader([value], skipinitialspace=True))]
+    if not any("=" in cell for cell in cells):
+        return cells
+    described = {name.strip(): text.strip() for name, text in (c.split("=", 1) for c in cells)}
+    if len(described) < len(cells):
+        raise ValueError(value)
+    return described
 
 
 def character(value: str) -> str:
@@ -52,7 +64,7 @@ FLAGS: dict[str, Json] = {
     "header": _switch("whether a row names the columns", BooleanOptionalAction),
     "quoted": _switch("whether double quotes enclose cells", BooleanOptionalAction),
     "text": _value(column, "COLUMN", "the texts' column: a name, or a number from 0"),
-    "query": _value(column, "COLUMN", "the queries' column, for a reranker"),
+    "query": _value(column, "COLUMN", "the queries' column"),
     "label": _value(column, "COLUMN", "the labels' column"),
     "label_separator": _value(str, "CHAR", "what stands between several labels in a cell"),
     "extra_cells": {
@@ -60,6 +72,8 @@ FLAGS: dict[str, Json] = {
         "help": "what to do with cells under no name, to the right of the text",
     },
     "source": _value(column, "COLUMN", "the column to translate from"),
+    "document": _value(column, "COLUMN", "the column of what each query should find"),
+    "score": _value(column, "COLUMN", "the column that scores each pair, from 0 to 1"),
     "target": _value(column, "COLUMN", "the column to translate to"),
     "decimal": _value(str, "CHAR", "the decimal mark"),
     "thousands": _value(str, "CHAR", "the mark between thousands"),
@@ -95,11 +109,14 @@ FLAGS: dict[str, Json] = {
     # Running
     "precision": {"choices": nn.PRECISIONS, "help": "of the weights; narrower is faster"},
     "json": _switch("write each answer as a line of JSON"),
+    "labels": _value(names, "A,B", "the labels to choose from; or A=DESCRIPTION,B=DESCRIPTION"),
     "threshold": _value(float, "P", "the least probability for a label"),
     "unknown": _value(str, "LABEL", "the answer for what is below the threshold"),
     "beam_size": _value(count, "N", "translations that are weighed at once; 1 is greedy"),
     "system": _value(str, "TEXT", "the system's message, before the conversation"),
-    "prompt": _value(str, "TEXT", "the text to start from"),
+    "prompt": _value(str, "TEXT", "the text to start from, or to put before a text or a query"),
+    "prompt_name": _value(str, "NAME", "one of the checkpoint's prompts, such as query"),
+    "document_prompt": _value(str, "TEXT", "what to put before each text that is searched"),
     "max_new_tokens": _value(count, "N", "the most tokens to write"),
     "temperature": _value(float, "T", "0 is greedy, and higher is more random"),
     "top_k": _value(count, "N", "draw only from this many likeliest tokens"),
@@ -120,6 +137,7 @@ TEXTS = f"text {TABLE}"
 LABELLED = f"text label label_separator extra_cells {TABLE}"
 LOADING = "precision max_seq_len"
 PAIRS = f"source target {TABLE}"
+RELATED = f"query document score {TABLE}"
 SIZES = "num_layers d_model n_heads architecture tokens"
 
 

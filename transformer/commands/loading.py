@@ -36,9 +36,15 @@ def is_saved(model: str) -> bool:
 
 def open_task(model: str, options: Json, *kinds: type) -> Any:
     """It must be one of those kinds, if any are named. It takes its flags out of the options."""
-    own = taken(options, LOADING)
+    own = taken(options, f"labels {LOADING}")
+    if "labels" in own:
+        kinds = (TextClassifier,)
     if is_saved(model):
         task = load(model, **taken(own, "precision"))
+        if "labels" in own and not isinstance(task, TextClassifier):
+            advice = "; give it the folder that fwmatrix export writes"
+            advice *= isinstance(task, SentenceEncoder)
+            raise ValueError(f"--labels is not for a saved {type(task).__name__}{advice}")
         _check_kind(model, type(task), kinds)
         return task.set_params(**own) if own else task
     if len(kinds) == 1:

@@ -12,12 +12,14 @@ from transformer.core import Json, require
 from transformer.core.targets import check_target
 from transformer.tasks.classifier import TextClassifier
 from transformer.tasks.generator import TextGenerator
+from transformer.tasks.sentence_encoder import SentenceEncoder
 from transformer.tasks.translator import Translator
 from transformer.text import read_labelled, read_pairs
+from transformer.text.related import read_related
 from transformer.text.terminal import spelled_out
 from transformer.training import stratified_split
 
-from .flags import LABELLED, PAIRS, SIZES, refuse, taken
+from .flags import LABELLED, PAIRS, RELATED, SIZES, refuse, taken
 from .inputs import rows_named, source_of
 from .loading import is_saved, open_task
 from .outputs import check_output, show
@@ -64,6 +66,14 @@ def translate(file: str, held_out: float | None = None, **options: Any) -> None:
         except ValueError:  # a model that is barely trained may never end one
             translation = "(no whole translation)"
         show(f"{source} -> {translation}")
+
+
+def embed(file: str, **options: Any) -> None:
+    """Tune a sentence encoder, on a table of queries and their documents, or of scored pairs."""
+    _check_outputs(file, options)
+    if "start" not in options:
+        raise ValueError("train embed tunes a sentence encoder; name it with --from")
+    _train(SentenceEncoder, read_related(source_of(file), **taken(options, RELATED)), **options)
 
 
 def _bleu(task: Translator, sources: Sequence[str], targets: Sequence[str], **search: Any) -> float:

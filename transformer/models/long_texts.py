@@ -73,6 +73,11 @@ class WholeTexts(Model):
         windows = self._windows(texts)
         return self._of_texts(windows, windows.run(self._read))
 
+    def pooled(self, x: Iterable[Any]) -> tuple[Windows, Matrix]:
+        """The windows, and the vectors that the head reads, without dropout."""
+        windows = self._windows(x)
+        return windows, windows.run(self._vectors)
+
     def _windows(self, x: Iterable[Any]) -> Windows:
         return Windows(x)
 
@@ -176,9 +181,13 @@ class LinearProbe(WholeTexts):
         counts = (sum(len(self._spans(len(row))) for row in Windows([t]).rows) for t in texts)
         self._places = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
+    def pooled(self, x: Iterable[Any]) -> tuple[Windows, Matrix]:
+        numbers, texts = zip(*x, strict=True)
+        rows = [i for number in numbers for i in self._places[number]]
+        return Windows(texts), self._known.take(rows, axis=0)
+
     def _prediction(self, x: Column, y: Column) -> Prediction:
-        windows = Windows(text for _, text in x)
-        vectors = self._known.take([i for number, _ in x for i in self._places[number]], axis=0)
+        windows, vectors = self.pooled(x)
         logits = self._of_windows(vectors, map(len, windows.rows))
         return self._scored(self._of_texts(windows, logits), y)
 

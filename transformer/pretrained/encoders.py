@@ -1,6 +1,6 @@
 """An encoder checkpoint with its tokenizer and its head, in both directions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 from fwmatrix import Matrix
@@ -34,6 +34,7 @@ def load_encoder(
     is_on_mean = _is_on_mean(folder, head)
     if head and labels and not is_on_mean:
         family.check_head(head)
+    lower_case |= is_on_mean and bool(folder.settings(ENCODER).get("do_lower_case"))
     tokenizer = load_encoder_tokenizer(folder, family, limit, lower_case=lower_case)
 
     def build(files: TensorFiles) -> Bert:
@@ -77,12 +78,13 @@ def _is_on_mean(folder: Folder, head: str | None) -> bool:
 
 
 def _head_on_mean(folder: Folder, width: int, count: int) -> Head:
-    dense = load_dense(read_sentence_settings(folder).dense, width)
+    settings = read_sentence_settings(folder)
+    dense = load_dense(settings.dense, width)
     folder.source.pop(MODULES, None)
-    layers = dense.layers if dense else []
-    if len(layers) != 1 or cast(Linear, layers[0]).weight.shape[1] != count:
+    last = dense[-1] if dense else None
+    if not (dense and isinstance(last, Linear) and last.weight.shape[1] == count):
         raise ValueError(f"{folder.name} has no Dense module with an output for each of its labels")
-    return Head(Pooling(), layers[0], count)
+    return Head(Pooling(settings.pooling), dense if len(dense) > 1 else last, count)
 
 
 def _classes(config: Json) -> str:
@@ -143,10 +145,25 @@ def classifier_files(
     if not labels or family_in(source, ENCODERS).has_own_head(model):
         return encoder_files(model, tokenizer, source, TEXTS, labels, **settings)
     warn(
-        "transformers has no head for the mean of the tokens. TextClassifier opens this folder, "
+        "transformers has no head for a sentence's vector. TextClassifier opens this folder, "
         "and so does sentence-transformers, whose encode gives the logits. For a classifier that "
         'transformers opens, fit with pooling="first"'
     )
     settings |= {"id2label": dict(enumerate(map(str, labels))), _OWN: own | {"pooling": "mean"}}
     files = encoder_files(model, tokenizer, source, **settings)
-    return files | sentence_files(model, {}, tokenizer.limit, False, True)
+    casing = {ENCODER: source.get(ENCODER, {})}
+    return files | sentence_files(model, casing, tokenizer.limit, False, True)
+
+
+def nli_files(
+    model: Bert,
+    tokenizer: EncoderTokenizer,
+    source: Json,
+    outputs: list[Label],
+    hypotheses: Mapping[Label, str],
+    indicator: bool,
+) -> Json:
+    """An NLI checkpoint like any other, with our note of each label's hypothesis."""
+    flags = {"several": model.multilabel, "indicator": indicator}
+    own = {"hypotheses": list(hypotheses.items())} | {key: True for key in flags if flags[key]}
+    return encoder_files(model, tokenizer, source, TEXTS, outputs, **{_OWN: own})

@@ -4,7 +4,7 @@ from typing import NamedTuple, cast
 
 from fwmatrix import asmatrix
 from transformer.core import Json, Module, weights_to_be_loaded
-from transformer.layers import Activation, Linear, Pooling
+from transformer.layers import Activation, Linear, Normalize, Pooling
 from transformer.models.bert import Bert
 from transformer.models.sequential import Sequential
 
@@ -38,7 +38,7 @@ class SentenceSettings(NamedTuple):
     pooling: str
     normalize: bool = False
     pools_prompt: bool = True
-    dense: tuple[Folder, ...] = ()
+    dense: tuple[Folder | None, ...] = ()  # None is a Normalize before the last Dense
 
 
 def encoder_folder(folder: Folder, task: str | None = None) -> Folder:
@@ -111,25 +111,28 @@ def read_sentence_settings(folder: Folder) -> SentenceSettings:
     if not (modules := module_kinds(folder, surely=True)):
         return SentenceSettings(family_of(folder, ENCODERS).sentence_pooling)
     kinds = [kind for kind, _ in modules]
-    normalize, dense = kinds[-1] == "Normalize", kinds.count("Dense")
-    if kinds != ["Transformer", "Pooling", *["Dense"] * dense, *["Normalize"] * normalize]:
+    if kinds[:2] != ["Transformer", "Pooling"] or not {*kinds[2:]} <= {"Dense", "Normalize"}:
         raise folder.unsupported("modules", kinds, "Transformer, Pooling, any Dense and Normalize")
     inner = [folder.within(path) for _, path in modules[1:]]
     for (kind, _), each in zip(modules[1:], inner, strict=True):
         if kind != "Normalize" and not each.has("config.json", surely=True):
             raise FileNotFoundError(f"{each.name} has no config.json, but {MODULES} names it")
         each.checked(each.settings("config.json")).require(_WHOLE_TEXTS | {"use_residual": False})
-    for each in inner[1 : 1 + dense]:
+    normalize = kinds[-1] == "Normalize"
+    after = zip(kinds[2 : len(kinds) - normalize], inner[1:], strict=False)
+    dense = tuple(each if kind == "Dense" else None for kind, each in after)
+    for each in filter(None, dense):
         _function_of(each)
     pools_prompt = bool(inner[0].config.get("include_prompt", True))
-    return SentenceSettings(
-        _pooling(inner[0]), normalize, pools_prompt, tuple(inner[1 : 1 + dense])
-    )
+    return SentenceSettings(_pooling(inner[0]), normalize, pools_prompt, dense)
 
 
-def load_dense(folders: tuple[Folder, ...], width: int) -> Sequential | None:
+def load_dense(folders: tuple[Folder | None, ...], width: int) -> Sequential | None:
     layers: list[Module | str] = []
     for folder in folders:
+        if folder is None:
+            layers.append(Normalize())
+            continue
         with folder.weights() as files, weights_to_be_loaded(folder.sizes(), unset=True):
             outputs = folder.checked().size("out_features", width)
             linear = Linear(width, outputs, bias=folder.checked().flag("bias", True))
@@ -161,6 +164,8 @@ def sentence_files(
             function = following.function if isinstance(following, Activation) else None
             files |= _dense_files(f"{len(modules)}_Dense", layer, function)
             modules.append("Dense")
+        elif isinstance(layer, Normalize):
+            modules.append("Normalize")
     listed = [
         {"idx": i, "name": str(i), "path": f"{i}_{kind}" * bool(i)}
         | {"type": f"sentence_transformers.models.{kind}"}

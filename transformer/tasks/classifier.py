@@ -4,57 +4,46 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
 from transformer.core import FilePath, Json, Label, check_choice, check_sizes
-from transformer.layers import Linear, Pooling
-from transformer.models.bert import Bert, Head
-from transformer.pretrained.encoders import (
-    MULTI_LABEL,
-    classifier_files,
-    load_encoder,
-    missing_head,
-    new_head,
-    own_settings,
-    read_labels,
-)
-from transformer.pretrained.family import TEXTS
+from transformer.models.bert import Bert
+from transformer.pretrained.encoders import missing_head
 from transformer.pretrained.folder import Folder
-from transformer.pretrained.sentences import encoder_folder
-from transformer.text.clues import turn_on_clues
-from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.text.ngrams import NgramTokenizer
-from transformer.training import (
-    Column,
-    Objective,
-    Plan,
-    RowBatches,
-    check_minutes,
-    example_weights,
-    hold_out,
-    paired_rows,
-)
+from transformer.text.label_names import Named, checked_names
+from transformer.training import Plan, RowBatches, check_minutes, example_weights, hold_out
 
-from .classifier_methods import FineTuning, FromScratch, LinearProbing, ngram_classifier
+from .classifier_checkpoints import checkpoint_files, read_classifier, read_named_classifier
+from .classifier_heads import (
+    Examples,
+    classes_among,
+    need_peaks,
+    ngram_classifier,
+    suits_own_head,
+    with_new_head,
+)
+from .classifier_methods import method_for
 from .estimator import WeightRouting, not_fitted
 from .fitted_classifier import FittedClassifier
 from .labels import (
     class_weights,
-    every_label,
     indicator_width,
     label_array,
     labelled_examples,
-    margins,
     numbered,
+    plain_names,
     respelled,
+    weighted_examples,
+    weighted_objective,
 )
 from .report import Report
 from .trainable import TrainableTask
 
-WINDOW = 256  # the words that a new model reads at once
+PEAK_SPAN = 8  # the tokens of a published encoder that a head for peaks reads at once
 
+Same = TypeVar("Same", bound="TextClassifier")
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
 
 
@@ -68,10 +57,13 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     n-grams and word pairs. `epochs` is 3 by default, or for a small set, enough to make 150 steps.
     `class_weight` is a dict by label, or "balanced" to make rare labels count as much as others.
 
-    With `from_pretrained`, the sizes and the tokens are the checkpoint's. `fit` then trains a new
-    head, and the encoder too unless `freeze_encoder` is set. Options left as None have their own
-    default for each of these cases: in place of the mean, a tuned encoder's head reads the "first"
-    token, as in `transformers`. Such a model also reads pairs of texts.
+    With `from_pretrained`, the sizes and the tokens are the checkpoint's, and it also reads pairs
+    of texts. `fit` trains a new head, and the encoder too unless `freeze_encoder` is set. The head
+    starts from the mean vector of each class's texts and name. With 1,000 texts a class, with pairs
+    or with `pooling="first"`, it is the head that `transformers` has.
+
+    `labels` is a list of names, or a dict with a description of each label. On a sentence encoder
+    or an NLI model, it makes a classifier that needs no `fit`.
 
     >>> texts, labels = ["good film", "great plot", "bad film", "dull plot"], ["+", "+", "-", "-"]
     >>> classifier = TextClassifier(seed=0).fit(texts, labels, verbose=False)
@@ -79,6 +71,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     ['+', '-']
     """
 
+    _MODEL_OPTIONS = (*TrainableTask._MODEL_OPTIONS, "labels")
     _FITTED, _KIND = FittedClassifier, "classifier"
 
     num_layers: int = 1
@@ -91,6 +84,18 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     class_weight: str | Mapping[Label, float] | None = None
     freeze_encoder: bool = False
     pooling: str | None = None
+    labels: Named | None = None
+
+    def __post_init__(self) -> None:
+        self.labels = plain_names(self.labels)
+
+    def set_params(self: Same, **params: Any) -> Same:
+        """Change the constructor's keywords. Those of training count from the next `fit`.
+
+        One that concerns the model, such as `labels`, acts at once, or nothing is changed.
+        """
+        named = {"labels": plain_names(params["labels"])} if "labels" in params else {}
+        return super().set_params(**params | named)
 
     @property
     def classes_(self) -> Array:
@@ -124,49 +129,51 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         """
         with self._job(checkpoint, distributed, verbose) as job:
             check_minutes(minutes)
-            if self.freeze_encoder and lora is not None:
-                raise ValueError(
-                    "lora changes the encoder, and freeze_encoder keeps it; choose one"
-                )
-            method, cut_at = self._method(warm_start), job.choose("cut_at", self.max_seq_len, None)
-            kept = self._fitted if warm_start and self.__sklearn_is_fitted__() else None
+            self._check_method(warm_start, lora)
+            cut_at = job.choose("cut_at", self.max_seq_len, None)
+            kept = self._fitted if self._keeps_head(self._fitted, warm_start) else None
             labels = list(labels) if isinstance(labels, Iterator) else labels
             columns = kept.columns if kept else indicator_width(labels)
-            texts, rows, weights = _weighted_examples(texts, labels, sample_weight, columns)
+            texts, rows, weights = weighted_examples(texts, labels, sample_weight, columns)
             rows = respelled(rows, kept.labels if kept else ())
             # Split first, so that the vocabulary owes nothing to the texts held out.
             read = partial(labelled_examples, columns=columns)
             (texts, rows, weights), held_out = hold_out(
                 (texts, rows, weights), validation, job.generator, read, rows
             )
+            is_new = False  # whether the head is
 
             def prepare(base: FittedClassifier | None) -> FittedClassifier:
-                if not (warm_start and base and base.labels):
-                    pooling = self._pooling(texts, rows, cut_at) or method.pooling
-                    base = self._with_new_head(base, rows, columns, pooling, job.generator)
-                    base = replace(base, span=method.span if pooling == "peak" else 0)
-                return base.with_words(texts, self.max_features, cut_at)
+                nonlocal is_new
+                if is_new := not (base and self._keeps_head(base, warm_start)):
+                    base = self._with_new_head(base, (texts, rows), columns, cut_at, job.generator)
+                return cast(FittedClassifier, base).with_words(texts, self.max_features, cut_at)
 
             start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
+            method = method_for(start, self.freeze_encoder, self.pooling)
             rows, several = respelled(rows, start.labels), start.model.multilabel
             y = numbered(rows, start.labels, several, "label")
             held_y = held_out and numbered(held_out[1], start.labels, several, "validation label")
             x = start.encode(texts + (held_out[0] if held_out else []), cut_at)
-            part, x = method.trained_part(start.model, x, start.span)
-            objective, weights = self._objective(start, rows, y, weights, method.margin)
-            if job.saved is None and not kept:
-                data = x[: len(y)], y, weights
-                method.start_head(start.model, start.span, data, objective)
-            batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
-            epochs, rate = self._schedule(
-                job, epochs, lora, method.defaults(start.model), batches.count
+            part, x = method.trained_part(start, x)
+            by_class = class_weights(self.class_weight, rows, start.labels)
+            objective, weights = weighted_objective(
+                y, len(start.labels), by_class, weights, self.label_smoothing, method.margin
             )
+            examples = Examples(part, (x[: len(y)], y, weights), objective, self.labels)
+            if is_new:
+                method.start_head(start, examples)
+            finishes = job.choose("new_head", None, is_new)  # as the job's first run found
+            batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
+            usual = method.defaults(start.model, batches.count)
+            epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
             plan = Plan(
                 batches=batches,
                 held_out=held_out and RowBatches(x[len(y) :], held_y, self.batch_size),
                 optimizer=method.optimizer(rate, epochs * batches.count, weights),
                 shuffler=Generator(job.generator), epochs=epochs, minutes=minutes,
                 objective=objective,
+                finish=partial(method.finish_head, start, examples) if finishes else None,
             )  # fmt: skip
             self._train(job, start, plan, part)
         return self
@@ -194,22 +201,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         """The labels, and the probabilities that they were chosen from."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise ValueError(f"threshold is a probability, from 0 to 1, and not {threshold}")
-        probs, classes = self._probabilities(texts), self.classes_.tolist()
-        if self.model.multilabel:
-            least = 0.5 if threshold is None else threshold
-            fallback = [] if unknown is None else [unknown]
-            found = (
-                [c for c, p in zip(classes, row.tolist(), strict=True) if p >= least]
-                for row in probs
-            )
-            return [labels or fallback.copy() for labels in found], probs
-        if threshold is None and unknown is not None:
-            raise ValueError("unknown is the label for what is below a threshold; give threshold=")
-        best = probs.argmax(axis=1).tolist()
-        if threshold is None:
-            return self.classes_[best], probs
-        chosen = [i if probs[row, i] >= threshold else -1 for row, i in enumerate(best)]
-        return label_array([*classes, unknown])[chosen], probs
+        probs = self._probabilities(texts)
+        return self._value.chosen(probs, threshold, unknown), probs
 
     def predict_proba(self, texts: Iterable[str]) -> Array:
         """An ndarray with a row for each text and a column for each of `classes_`."""
@@ -222,7 +215,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         sample_weight: Iterable[float] | None = None,
     ) -> float:
         """The share of the texts that get their label, or exactly their set of labels."""
-        texts, labels, weights = _weighted_examples(
+        texts, labels, weights = weighted_examples(
             texts, labels, sample_weight, self._with_head().columns
         )
         pairs = zip(*self._compared(texts, labels), strict=True)
@@ -270,110 +263,79 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         true = respelled(labels, [*fitted.labels, *fallback], allow_new=True)
         return true, predicted if isinstance(predicted, list) else predicted.tolist()
 
-    def _method(self, warm_start: bool | None) -> FromScratch:
+    def _check_method(self, warm_start: bool | None, lora: int | None) -> None:
+        if self.freeze_encoder and lora is not None:
+            raise ValueError("lora changes the encoder, and freeze_encoder keeps it; choose one")
         if warm_start and self._fitted is not None:
             has_encoder = isinstance(self._fitted.model, Bert)
         else:
             has_encoder = self.pretrained is not None
-        if not has_encoder and (self.freeze_encoder or self.pooling == "first"):
-            name = "freeze_encoder" if self.freeze_encoder else 'pooling="first"'
+        asked = {
+            "freeze_encoder": self.freeze_encoder,
+            'pooling="first"': self.pooling == "first",
+            "labels=": self.labels is not None,
+        }
+        if not has_encoder and (name := next(filter(asked.get, asked), None)):
             raise ValueError(f"{name} is for a published encoder; see from_pretrained")
-        return (
-            LinearProbing if self.freeze_encoder else FineTuning if has_encoder else FromScratch
-        )()
 
-    def _pooling(self, texts: list[Any], labels: list[Any], cut_at: int | None) -> str | None:
-        """The one that was asked for, or that long texts call for."""
-        if self.pooling or cut_at:
-            return self.pooling
-        joined = [text if isinstance(text, str) else " ".join(text) for text in texts]
-        listed = [own if isinstance(own, list) else [own] for own in labels]
-        return "peak" if turn_on_clues(joined, listed, WINDOW) else None
+    def _keeps_head(self, base: FittedClassifier | None, warm_start: bool | None) -> bool:
+        """One that `labels` made has learned nothing yet, so there is nothing to go on from."""
+        if not (warm_start and base and base.labels):
+            return False
+        return self.labels is None or not base.is_published
 
     def _with_new_head(
         self,
         base: FittedClassifier | None,
-        labels: list[Any],
+        examples: tuple[list[Any], list[Any]],
         columns: int,
-        pooling: str,
+        cut_at: int | None,
         seed: Generator,
     ) -> FittedClassifier:
-        """For these labels, or an indicator's `columns`. With no base, the whole model is new."""
-        classes: list[Label] = sorted(range(columns) or set(every_label(labels)))
-        several = isinstance(labels[0], list)
-        if len(classes) < 2 - several:
-            cause = f"every label is {classes[0]!r}" if classes else "no text has a label"
-            raise ValueError(f"{cause}: a single class leaves no choice")
-        if base is None:
-            limit = min(self.max_seq_len or WINDOW, WINDOW)
-            model = ngram_classifier(self.get_params(), WINDOW, len(classes), several, seed)
-            base = FittedClassifier(model=model, tokenizer=NgramTokenizer([], limit))
-            return replace(base, labels=classes, columns=columns)
-        if pooling != "first":
-            head = Head(
-                Pooling(), Linear(base.model.d_model, len(classes), seed=seed), len(classes)
+        """For these examples, or an indicator's `columns`. With no base, the whole model is new."""
+        (texts, rows), pooling = examples, self.pooling
+        classes = classes_among(rows, columns) if self.labels is None else sorted(self.labels)
+        if columns and classes != list(range(columns)):
+            raise ValueError(
+                f"rows of 0 and 1 number their labels from 0 to {columns - 1}, so labels= must be "
+                "a dict from those numbers to descriptions"
             )
-        else:
-            base = self._with_source(base)
-            head = new_head(base.source, TEXTS, len(classes), seed)
-        cast(Bert, base.model).set_head(head)
-        base.model.multilabel = several
-        return replace(base, labels=classes, columns=columns)
+        if base is None or self.labels is None or not base.hypotheses:
+            pooling = pooling or ("peak" if not cut_at and need_peaks(texts, rows) else None)
+            if base is None:
+                new = ngram_classifier(self.get_params(), len(classes), seed)
+                base = replace(new, labels=classes, span=int(pooling == "peak"))
+            else:
+                is_open = not (pooling or self.freeze_encoder or self.labels)
+                if is_open and suits_own_head(base, texts, len(classes)):
+                    pooling = "first"
+                base = self._with_source(base) if pooling == "first" else base
+                base = with_new_head(base, classes, pooling, seed)
+                base = replace(base, span=PEAK_SPAN if pooling == "peak" else 0)
+        base.model.multilabel = isinstance(rows[0], list)
+        return replace(base, columns=columns)
 
-    def _objective(
-        self,
-        start: FittedClassifier,
-        labels: list[Any],
-        y: Column,
-        weights: list[float] | None,
-        margin: float,
-    ) -> tuple[Objective, list[float] | None]:
-        """With each text's weight in it."""
-        by_class = class_weights(self.class_weight, labels, start.labels)
-        if isinstance(y, Matrix):  # several labels for a text
-            objective = Objective("binary_cross_entropy", self.label_smoothing, by_class)
-            return objective, example_weights(y, None, weights)
-        weights = example_weights(y, dict(enumerate(by_class)) if by_class else None, weights)
-        offsets = weights and margins(y, weights, len(start.labels), margin)
-        return Objective(label_smoothing=self.label_smoothing, offsets=offsets), weights
+    def _adapted(self, fitted: FittedClassifier, changed: set[str]) -> FittedClassifier:
+        if "labels" not in changed:
+            return super()._adapted(fitted, changed)
+        if not fitted.is_published:
+            raise ValueError(
+                "labels cannot change, as this classifier was trained on its own; make another "
+                "with from_pretrained"
+            )
+        return self._published(self.precision)
 
     def _check_options(self) -> None:
         super()._check_options()
         check_sizes(max_features=self.max_features, batch_size=self.batch_size)
         check_choice("pooling", self.pooling or "mean", ("first", "mean", "peak"))
+        if self.labels is not None:
+            checked_names(self.labels)
 
     def _read(self, folder: Folder, precision: str) -> FittedClassifier:
-        folder = encoder_folder(folder)
-        problem, count = folder.config.get("problem_type"), len(read_labels(folder, TEXTS))
-        if count and (problem == "regression" or (count == 1 and problem != MULTI_LABEL)):
-            setting = ("problem_type", problem) if count > 1 else ("num_labels", count)
-            raise ValueError(
-                f"{folder.name} has {setting[0]} = {setting[1]!r}, so it gives scores and not "
-                "classes; open it with CrossEncoder"
-            )
-        model, tokenizer, labels = load_encoder(folder, precision, TEXTS, self.max_seq_len)
-        model.multilabel = bool(labels) and problem == MULTI_LABEL
-        is_indicator = model.multilabel and "indicator" in own_settings(folder.config)
-        return FittedClassifier(
-            model=model, tokenizer=tokenizer, labels=labels, source=folder.source,
-            columns=len(labels) if is_indicator else 0,
-        )  # fmt: skip
+        if self.labels is None:
+            return read_classifier(folder, precision, self.max_seq_len)
+        return read_named_classifier(folder, precision, self.max_seq_len, self.labels)
 
     def _files(self, fitted: FittedClassifier) -> Json:
-        if fitted.span:
-            raise ValueError(
-                'a checkpoint has no place for pooling="peak", with which this was trained; use '
-                'save, or fit again with pooling="first"'
-            )
-        model, tokenizer = cast(Bert, fitted.model), cast(EncoderTokenizer, fitted.tokenizer)
-        labels, indicator = fitted.labels, bool(fitted.columns)
-        return classifier_files(model, tokenizer, fitted.source, labels, indicator)
-
-
-def _weighted_examples(
-    texts: Iterable[str], labels: Labels, weights: Iterable[float] | None, columns: int
-) -> tuple[list[str], list[Any], list[float] | None]:
-    texts, rows = labelled_examples(texts, labels, columns=columns)
-    if weights is not None:
-        weights = paired_rows(rows, weights, ("labels", "sample_weight"))[1]
-    return texts, rows, weights
+        return checkpoint_files(fitted)

@@ -1,32 +1,32 @@
 """The ways in which a TextClassifier is trained. It chooses one, and asks that all else."""
 
 from itertools import chain, count, islice
-from typing import Any, cast
+from typing import Any
 
 from fwmatrix import Generator
-from transformer.core import Contents, Json, Module, Parameter, check_sizes
-from transformer.layers import BagEmbedding, Dropout, EncoderBlock, Linear, PositionalEncoding
-from transformer.models.encoder import Classifier, Transformer
+from transformer.core import Parameter
+from transformer.models.bert import Bert
+from transformer.models.encoder import Transformer
 from transformer.models.long_texts import LinearProbe, WholeTexts
-from transformer.models.stack import Stack
-from transformer.training import Adam, LinearDecay, Model, Objective, RowBatches
-from transformer.training.data import Batch
+from transformer.training import Adam, LinearDecay, RowBatches
 
+from .classifier_heads import Examples, has_prototypes, last_layer, set_prototypes
 from .encoder_task import tuning_optimizer, tuning_rate
+from .fitted_classifier import FittedClassifier
+from .prototypes import Sharpness
 from .trainable import Defaults
 
-# A feature in a bag is seen far less often than a block's weight, so it must learn faster.
-BAG_SCALE = 30.0
+# The share of their calibrated scale at which prototypes tune an encoder. At the whole of it the
+# training texts are right at once, and tuning lost up to six points where this gains up to five.
+TUNING_SHARE = 0.25
 
 
 class FromScratch:
     """A small transformer over bags of n-grams. More epochs only teach it the texts by heart."""
 
     margin = 0.5  # see `labels.margins`
-    pooling = "mean"  # of a new head, by default
-    span = 1  # the tokens that a head for peaks reads at once
 
-    def defaults(self, model: Transformer) -> Defaults:
+    def defaults(self, model: Transformer, batches: int) -> Defaults:
         return Defaults(1e-3, epochs=3, fewest_steps=150)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
@@ -34,58 +34,81 @@ class FromScratch:
         return Adam(LinearDecay(rate, steps, warmup_steps=steps // 10), beta1=0.0)
 
     def trained_part(
-        self, model: Transformer, rows: list[Any], span: int
-    ) -> tuple[Model, list[Any]]:
+        self, start: FittedClassifier, rows: list[Any]
+    ) -> tuple[WholeTexts, list[Any]]:
         """With the rows that it takes."""
-        return WholeTexts(model, span=span), rows
+        return start.reader, rows
 
-    def start_head(self, model: Transformer, span: int, data: Batch, objective: Objective) -> None:
+    def start_head(self, start: FittedClassifier, examples: Examples) -> None:
         """Give a new head its first weights, if random ones will not do."""
+
+    def finish_head(self, start: FittedClassifier, examples: Examples) -> None:
+        """Give a new head its last weights, if training does not."""
 
 
 class FineTuning(FromScratch):
     """All of a published encoder, under a new head."""
 
-    pooling, span = "first", 8
-
-    def defaults(self, model: Transformer) -> Defaults:
+    def defaults(self, model: Transformer, batches: int) -> Defaults:
         return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=60)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         return tuning_optimizer(rate, steps)
 
     def trained_part(
-        self, model: Transformer, rows: list[Any], span: int
-    ) -> tuple[Model, list[Any]]:
-        body = _body(model)
+        self, start: FittedClassifier, rows: list[Any]
+    ) -> tuple[WholeTexts, list[Any]]:
+        body = _body(start.model)
         if not any(parameter.trainable for parameter in body):
             for parameter in body:  # which a linear probe froze
                 parameter.trainable = True
-        return WholeTexts(model, span=span), rows
+        return start.reader, rows
 
-    def start_head(self, model: Transformer, span: int, data: Batch, objective: Objective) -> None:
+    def start_head(self, start: FittedClassifier, examples: Examples) -> None:
         """A head for peaks is first trained alone. At an encoder's rate it would stay random, and
         so would the spans that the encoder learned from."""
-        if not span:
+        if not start.span:
             return
-        (x, y, weights), method, head = data, LinearProbing(), cast(Module, model.projection)
-        probe, usual = LinearProbe(model, list(x), span=span), method.defaults(model)
+        (x, y, weights), method, head = examples.data, LinearProbing(), last_layer(start.model)
+        probe = LinearProbe(start.model, list(x), span=start.span)
         batches = RowBatches(list(enumerate(x)), y, 32, weights=weights)
+        usual = method.defaults(start.model, batches.count)
         optimizer = method.optimizer(usual.lr, usual.fewest_steps, weights)
         epochs = chain.from_iterable(batches.epoch(Generator(epoch)) for epoch in count())
         for rows, targets, own_weights in islice(epochs, usual.fewest_steps):
-            probe._add_gradients(rows, targets, objective, own_weights)
+            probe._add_gradients(rows, targets, examples.objective, own_weights)
             optimizer.step(head)
             head.zero_grad()
+
+
+class Refining(FineTuning):
+    """All of a published encoder, under a head that is good from the start: one of prototypes, or
+    an NLI model's own. The fewer the texts, the fewer the steps."""
+
+    def defaults(self, model: Transformer, batches: int) -> Defaults:
+        steps = min(5 * batches, 60)
+        return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=steps)
+
+
+class PrototypeTuning(Refining):
+    """The encoder learns to bring each text near its prototype, and those are then made again."""
+
+    def start_head(self, start: FittedClassifier, examples: Examples) -> None:
+        set_prototypes(start, examples, Sharpness(0.0, TUNING_SHARE))
+
+    def finish_head(self, start: FittedClassifier, examples: Examples) -> None:
+        """A text that was trained on passes for a held-out one, so its label is smoothed."""
+        set_prototypes(start, examples, Sharpness(examples.objective.label_smoothing))
 
 
 class LinearProbing(FromScratch):
     """Only a head, on a frozen encoder's vectors, which are computed once."""
 
-    margin, span = 0.25, 8
+    margin = 0.25
 
-    def defaults(self, model: Transformer) -> Defaults:
-        return Defaults(1e-2, epochs=10, fewest_steps=500)
+    def defaults(self, model: Transformer, batches: int) -> Defaults:
+        """Prototypes need no steps to become good, and many would wear the names off."""
+        return Defaults(1e-2, epochs=10, fewest_steps=1 if has_prototypes(model) else 500)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         """Uneven weights leave fewer texts that count, and a head would fit their noise."""
@@ -96,30 +119,30 @@ class LinearProbing(FromScratch):
         return optimizer
 
     def trained_part(
-        self, model: Transformer, rows: list[Any], span: int
-    ) -> tuple[Model, list[Any]]:
-        for parameter in _body(model):
+        self, start: FittedClassifier, rows: list[Any]
+    ) -> tuple[WholeTexts, list[Any]]:
+        for parameter in _body(start.model):
             parameter.trainable = False
         # The ids stay, so that a checkpoint can tell other texts.
-        return LinearProbe(model, rows, span=span), list(enumerate(rows))
+        return LinearProbe(start.model, rows, span=start.span), list(enumerate(rows))
+
+    def start_head(self, start: FittedClassifier, examples: Examples) -> None:
+        if has_prototypes(start.model):
+            set_prototypes(start, examples, Sharpness(0.0))
+
+
+def method_for(start: FittedClassifier, freeze_encoder: bool, pooling: str | None) -> FromScratch:
+    if not isinstance(start.model, Bert):
+        return FromScratch()
+    if start.hypotheses and (freeze_encoder or pooling):
+        name = "freeze_encoder" if freeze_encoder else "pooling"
+        raise ValueError(f"{name} is for a new head, but with labels= an NLI model keeps its own")
+    if freeze_encoder:
+        return LinearProbing()
+    if has_prototypes(start.model):
+        return PrototypeTuning()
+    return Refining() if start.hypotheses else FineTuning()
 
 
 def _body(model: Transformer) -> set[Parameter]:
-    return set(model.parameters().values()) - Contents(model).of_heads()
-
-
-def ngram_classifier(
-    options: Json, max_seq_len: int, classes: int, multilabel: bool, seed: Generator
-) -> Classifier:
-    """With a TextClassifier's sizes. Its tokens are bags of ids, for which it has no rows yet."""
-    d_model, rate = options["d_model"], options["dropout"]
-    check_sizes(num_layers=options["num_layers"])
-    sizes = d_model, options["n_heads"], options["d_ff"]
-    stack = Stack(
-        BagEmbedding(1, d_model, scale=BAG_SCALE),
-        [EncoderBlock(*sizes, dropout=rate, seed=seed) for _ in range(options["num_layers"])],
-        positions=PositionalEncoding(d_model, max_seq_len),
-        embedding_dropout=Dropout(rate, seed=seed),
-    )
-    projection = Linear(d_model, classes, seed=seed)
-    return Classifier.from_parts(stack, projection, max_seq_len, multilabel=multilabel)
+    return set(model.parameters().values()) - set(last_layer(model).parameters().values())

@@ -39,8 +39,13 @@ class Fitted(Generic[Network, Tokens]):
     adapter: Adapter | None = None  # what was merged into the model; ask it whether that is all
 
     def __post_init__(self) -> None:
-        if self.labels and len(self.labels) != getattr(self.model, "num_classes", None):
+        if self.outputs and len(self.outputs) != getattr(self.model, "num_classes", None):
             raise ValueError("its labels do not fit its model")
+
+    @property
+    def outputs(self) -> list[Label]:
+        """The names of the model's own outputs."""
+        return self.labels
 
     def to_json(self) -> Json:
         """All but the model and the `tensors`."""

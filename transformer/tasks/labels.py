@@ -10,7 +10,7 @@ from fwmatrix.typing import Array
 from transformer.core import Label
 from transformer.text.inputs import as_texts_or_pairs
 from transformer.text.labels import known_spellings, usual_spellings
-from transformer.training import Column, paired_rows, plain_rows
+from transformer.training import Column, Objective, example_weights, paired_rows, plain_rows
 
 Examples = tuple[list[str], list[Any]]
 
@@ -89,6 +89,22 @@ def labelled_examples(
     return list(texts), rows
 
 
+def weighted_examples(
+    texts: Iterable[str], labels: object, weights: Iterable[float] | None, columns: int
+) -> tuple[list[str], list[Any], list[float] | None]:
+    texts, rows = labelled_examples(texts, labels, columns=columns)
+    if weights is not None:
+        weights = paired_rows(rows, weights, ("labels", "sample_weight"))[1]
+    return texts, rows, weights
+
+
+def plain_names(labels: Any) -> Any:
+    """`labels=` as a list or a dict, from an array, a tuple or the like."""
+    if isinstance(labels, Mapping):
+        return dict(zip(plain_rows(labels.keys(), "labels"), labels.values(), strict=True))
+    return None if labels is None else plain_rows(labels, "labels")
+
+
 def every_label(rows: list[Any]) -> list[Label]:
     return [label for row in rows for label in row] if isinstance(rows[0], list) else rows
 
@@ -145,6 +161,23 @@ def class_weights(choice: object, rows: list[Any], classes: Sequence[Label]) -> 
     if not all(0 <= weight < float("inf") for weight in weights.values()):
         raise ValueError("each weight must be at least 0 and finite")
     return [weights.get(c, 1) for c in classes]
+
+
+def weighted_objective(
+    y: Column,
+    count: int,
+    by_class: list[float] | None,
+    weights: list[float] | None,
+    smoothing: float,
+    margin: float,
+) -> tuple[Objective, list[float] | None]:
+    """For `count` classes, with each text's weight in it."""
+    if isinstance(y, Matrix):  # several labels for a text
+        objective = Objective("binary_cross_entropy", smoothing, by_class)
+        return objective, example_weights(y, None, weights)
+    weights = example_weights(y, dict(enumerate(by_class)) if by_class else None, weights)
+    offsets = weights and margins(y, weights, count, margin)
+    return Objective(label_smoothing=smoothing, offsets=offsets), weights
 
 
 def margins(y: list[int], weights: list[float], count: int, strength: float) -> list[float]:

@@ -25,9 +25,7 @@ def matched_pairs(pairs: Iterable[Pair], _: object, prefix: str = "") -> Rows:
     return paired_rows(listed, targets, (f"{prefix}pairs",) * 2)
 
 
-def scored_pairs(
-    pairs: Iterable[Pair], scores: Iterable[float], prefix: str = ""
-) -> Rows:
+def scored_pairs(pairs: Iterable[Pair], scores: Iterable[float], prefix: str = "") -> Rows:
     names = f"{prefix}pairs", f"{prefix}scores"
     pairs, scores = paired_rows(as_pairs(pairs, name=names[0]), scores, names)
     for row, score in enumerate(scores):

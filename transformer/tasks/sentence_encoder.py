@@ -85,7 +85,7 @@ class SentenceEncoder(TrainableTask[FittedSentences], TableOutput):
 
         Without `y`, each pair belongs together, and the rest of its batch does not. `y` gives each
         pair a score from 0 to 1, which its cosine is trained to equal. `validation` is a fraction,
-        or more pairs, or with scores (pairs, scores). The other keywords are `TextClassifier.fit`'s.
+        or more pairs, or with scores (pairs, scores). The rest are `TextClassifier.fit`'s keywords.
 
         Given plain texts, as in a Pipeline, it learns nothing, and only loads the checkpoint.
         """

@@ -59,25 +59,33 @@ def read_pairs(
         encoding=encoding,
         sheet=sheet,
     ) as table:
-        start = 0 if table.header is False else table.find_top(sides, "column")
-        top, below = table.rows[start], table.rows[start + 1 : start + _SAMPLE]
-        _check_splitting(table, table.rows[start:], delimiter)
-        is_named = table.header is not False and all(side.named_in(top) for side in sides)
-        columns = _find_columns(top, below, sides, is_named)
-        is_named = is_named or any(isinstance(side.choice, str) for side in sides)
-        names = [top.cell(column) for column in columns]
-        are_headings = names == ["0", "1"] or all(map(_is_heading, names))
-        has_header = is_named or (are_headings if table.header is None else table.header)
-        if source is None and target is None and not is_named:
-            columns = _in_order(top, columns) if has_header else columns
-            if not (has_header and all(map(_is_heading, names))):
-                _check_no_rival(top, below, columns, has_header)
-        if table.header is None and not has_header:
-            _check_not_header(top, below, columns)
-        rows = table.below(start) if has_header else table.rows
-        if has_header:
-            _check_around_header(table, start, columns)
-        return _side(rows, columns[0], "source"), _side(rows, columns[1], "target")
+        _, rows, columns = pair_rows(table, sides, delimiter)
+        return side_of(rows, columns[0], "source"), side_of(rows, columns[1], "target")
+
+
+def pair_rows(
+    table: Table, sides: list[Column], delimiter: str | None
+) -> tuple[Row | None, list[Row], list[int]]:
+    """The header if there is one, the rows below it, and the two columns of the pairs."""
+    start = 0 if table.header is False else table.find_top(sides, "column")
+    top, below = table.rows[start], table.rows[start + 1 : start + _SAMPLE]
+    _check_splitting(table, table.rows[start:], delimiter)
+    is_named = table.header is not False and all(side.named_in(top) for side in sides)
+    columns = _find_columns(top, below, sides, is_named)
+    is_named = is_named or any(isinstance(side.choice, str) for side in sides)
+    names = [top.cell(column) for column in columns]
+    are_headings = names == ["0", "1"] or all(map(_is_heading, names))
+    has_header = is_named or (are_headings if table.header is None else table.header)
+    if all(side.choice is None for side in sides) and not is_named:
+        columns = _in_order(top, columns) if has_header else columns
+        if not (has_header and all(map(_is_heading, names))):
+            _check_no_rival(top, below, columns, has_header, sides)
+    if table.header is None and not has_header:
+        _check_not_header(top, below, columns)
+    rows = table.below(start) if has_header else table.rows
+    if has_header:
+        _check_around_header(table, start, columns)
+    return top if has_header else None, rows, columns
 
 
 def _find_columns(top: Row, below: list[Row], sides: list[Column], is_named: bool) -> list[int]:
@@ -91,16 +99,20 @@ def _find_columns(top: Row, below: list[Row], sides: list[Column], is_named: boo
             )
         found.append(named[0] if named else None)
     if found[0] is not None and found[0] == found[1]:
-        raise ValueError(f"source= and target= both give column {found[0]}")
+        raise ValueError(f"{_both(sides)} both give column {found[0]}")
     left = next(
         i
         for i in range(top.width + 1)
         if i + 2 >= top.width or any(row.cell(i) for row in [top, *below])
     )
     if found.count(None) == 1 and not {*found} <= {None, left, left + 1}:
-        raise ValueError("beyond the first two columns, give both source= and target=")
+        raise ValueError(f"beyond the first two columns, give both {_both(sides)}")
     spare = (column for column in (left, left + 1) if column not in found)
     return [next(spare) if column is None else column for column in found]
+
+
+def _both(sides: list[Column]) -> str:
+    return " and ".join(f"{side.keyword}=" for side in sides)
 
 
 def _words(name: str) -> set[str]:
@@ -145,7 +157,9 @@ def _in_order(header: Row, columns: list[int]) -> list[int]:
     return columns[::-1] if is_turned else columns
 
 
-def _check_no_rival(top: Row, below: list[Row], columns: list[int], has_header: bool) -> None:
+def _check_no_rival(
+    top: Row, below: list[Row], columns: list[int], has_header: bool, sides: list[Column]
+) -> None:
     """The first two of several columns are taken only if the others cannot be meant."""
     rows = below if has_header else [top, *below]
 
@@ -159,7 +173,7 @@ def _check_no_rival(top: Row, below: list[Row], columns: list[int], has_header: 
     if has_ids or not all(is_mostly(column, _REMARK) for column in others):
         raise ValueError(
             f"cannot tell which two columns hold the pairs; line {top.line} has {top}. Pass "
-            "source= and target= with their names, or their numbers counting from 0"
+            f"{_both(sides)} with their names, or their numbers counting from 0"
         )
 
 
@@ -191,7 +205,7 @@ def _check_around_header(table: Table, start: int, columns: list[int]) -> None:
         table.doubts.append(f"the title above line {table.rows[start].line} is skipped")
 
 
-def _side(rows: list[Row], column: int, side: str) -> list[str]:
+def side_of(rows: list[Row], column: int, side: str) -> list[str]:
     texts = [row.text_at(column, side) for row in rows]
     if "" in texts or any(map(is_error, texts)):
         row = next(r for r, text in zip(rows, texts, strict=True) if not text or is_error(text))

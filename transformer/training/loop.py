@@ -40,6 +40,7 @@ class Plan:
     keep_best: str | None = None
     objective: Objective = dataclasses.field(default_factory=Objective)
     callbacks: Sequence[Callback] = ()
+    finish: Callable[[], None] | None = None  # after the last epoch's steps, before its validation
 
 
 @dataclasses.dataclass
@@ -135,6 +136,9 @@ class Loop:
     def _end_epoch(self, progress: Progress) -> None:
         plan, place = self._plan, self._place
         scores = self._metrics.scores(plan.objective.has_accuracy)
+        is_last = progress.spent(place.seconds) == 1 or place.epoch + 1 == plan.epochs
+        if is_last and plan.finish is not None:
+            plan.finish()
         if plan.held_out is not None:
             checked = evaluate(self._model, plan.held_out, plan.objective, self._job.processes)
             scores |= {f"val_{name}": value for name, value in checked.items()}
@@ -147,8 +151,7 @@ class Loop:
             stalled = self._best is not None and self._best.should_stop(place.epoch, scores)
             place.epoch, place.batch, self._metrics = place.epoch + 1, 0, Metrics()
             place.shuffler = plan.shuffler.state if plan.shuffler else None
-            out_of_time = progress.spent(place.seconds) == 1
-            place.finished = stopped or stalled or out_of_time or place.epoch == plan.epochs
+            place.finished = stopped or stalled or is_last
             if place.finished and self._best is not None:
                 self.history.best_epoch = self._best.restore()
         progress.show(scores)
