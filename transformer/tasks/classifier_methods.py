@@ -93,6 +93,15 @@ class Refining(FineTuning):
 class PrototypeTuning(Refining):
     """The encoder learns to bring each text near its prototype, and those are then made again."""
 
+    def trained_part(
+        self, start: FittedClassifier, rows: list[Any]
+    ) -> tuple[WholeTexts, list[Any]]:
+        """Few texts teach the table of tokens little, and it may hold most of the weights."""
+        found = super().trained_part(start, rows)
+        for parameter in start.model.embedding.parameters().values():
+            parameter.trainable = False
+        return found
+
     def start_head(self, start: FittedClassifier, examples: Examples) -> None:
         set_prototypes(start, examples, Sharpness(0.0, TUNING_SHARE))
 
@@ -107,8 +116,10 @@ class LinearProbing(FromScratch):
     margin = 0.25
 
     def defaults(self, model: Transformer, batches: int) -> Defaults:
-        """Prototypes need no steps to become good, and many would wear the names off."""
-        return Defaults(1e-2, epochs=10, fewest_steps=1 if has_prototypes(model) else 500)
+        """Prototypes are good from the start. With few texts, steps only wear the names off."""
+        if has_prototypes(model):
+            return Defaults(1e-2 * min(batches / 30, 1), epochs=10, fewest_steps=1)
+        return Defaults(1e-2, epochs=10, fewest_steps=500)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         """Uneven weights leave fewer texts that count, and a head would fit their noise."""
