@@ -1,6 +1,6 @@
 """How a checkpoint asks to be decoded, and a checkpoint that writes text, in both directions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from transformer.core import Json, Module
@@ -79,6 +79,14 @@ def token_ids(source: Json, role: str, vocab_size: int, usual: int | None) -> li
     found = _settings(source).get(key, source["config.json"].get(key, usual))
     listed = found if isinstance(found, list) else [found]
     return [i for i in listed if type(i) is int and 0 <= i < vocab_size]
+
+
+def with_ends(source: Json, ends: Sequence[int], vocab_size: int) -> Json:
+    """Its files, with those as the end tokens."""
+    if token_ids(source, "eos", vocab_size, None) in ([], list(ends)):
+        return source
+    name = GENERATION if GENERATION in source else "config.json"
+    return source | {name: source[name] | {"eos_token_id": list(ends)}}
 
 
 def decoding_defaults(source: Json) -> Json:

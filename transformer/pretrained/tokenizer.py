@@ -14,7 +14,7 @@ from transformer.text.encoder_tokenizer import EncoderTokenizer
 from transformer.text.subwords import SubwordTokenizer, check_ids, parsed
 
 from .families import FAMILIES, family_in
-from .family import AS_IN_FILE, Family, WriterFamily
+from .family import AS_IN_FILE, EncoderFamily, Family, WriterFamily
 from .folder import Folder
 
 if TYPE_CHECKING:
@@ -95,10 +95,12 @@ def load_tokenizer(folder: Folder, family: Family) -> SubwordTokenizer:
 
 
 def load_encoder_tokenizer(
-    folder: Folder, family: Family, limit: int | None, *, lower_case: bool = False
+    folder: Folder, family: EncoderFamily, limit: int | None, *, lower_case: bool = False
 ) -> EncoderTokenizer:
     """The limit is the tokenizer's own by default, and never above the model's."""
     tokenizer, config = load_tokenizer(folder, family), _config(folder.source)
+    if family.last_id is not None and tokenizer.suffix_ids[-1:] != [family.last_id]:
+        raise folder.unsupported("eos_token_id", family.last_id, "the token that ends each text")
     if lower_case:
         normalizers, old = require("tokenizers").normalizers, tokenizer.backend.normalizer
         tokenizer.backend.normalizer = normalizers.Sequence(
@@ -134,12 +136,13 @@ def chat_template(source: Json) -> ChatTemplate | None:
     config = _config(source)
     files = {PurePosixPath(n).stem: text for n, text in source.items() if n.startswith(TEMPLATES)}
     files |= {"default": text} if (text := source.get("chat_template.jinja")) else {}
-    if not (found := files or config.get("chat_template")):
-        return None
+    found = config.get("chat_template") or {}
     named = {t["name"]: t["template"] for t in found} if isinstance(found, list) else found
+    if not (named := (named if isinstance(named, dict) else {"default": named}) | files):
+        return None
     tokens = _special_tokens(config, _class_name(source, family_in(source, FAMILIES)))
     texts = {f"{role}_token": token["content"] for role, token in tokens.items()}
-    return ChatTemplate(named if isinstance(named, dict) else {"default": named}, texts)
+    return ChatTemplate(named, texts)
 
 
 def tokenizer_files(tokenizer: Tokenizer, source: Json) -> Json:
@@ -167,6 +170,9 @@ def _special_tokens(config: Json, kind: str) -> dict[str, Json]:
     named: Json = dict(_CLASSES[kind].tokens)
     for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
         named[role] = config.get(f"{role}_token", named.get(role))
+    for name, token in config.items():  # a model's own, such as eot_token
+        if name.endswith("_token") and isinstance(token, str | dict):
+            named[name.removesuffix("_token")] = token
     more = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     for key, token in more.items() if isinstance(more, dict) else enumerate(more):
         named[str(key).removesuffix("_token")] = token

@@ -1,12 +1,11 @@
 """From a prompt to the text that follows it."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, overload
 
 from transformer.core import FilePath, Json, as_rows, check_choice, check_sizes, given
-from transformer.decoding import CACHE_BYTES, Engine
+from transformer.decoding import CACHE_BYTES, MOST_ROWS
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.generation import (
@@ -14,10 +13,11 @@ from transformer.pretrained.generation import (
     decoding_defaults,
     load_writer,
     token_ids,
+    with_ends,
     writer_files,
 )
 from transformer.pretrained.tokenizer import load_tokenizer
-from transformer.text.conversation import is_conversation
+from transformer.text.conversation import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
 from transformer.training import Job, Plan, WindowBatches, check_minutes
@@ -29,7 +29,8 @@ from .replies import Reply
 from .reply_forms import ReplyForm
 from .reply_options import ChatOptions, Options, Settings
 from .reply_stream import ReplyStream, whole_replies
-from .trainable import Defaults, TrainableTask
+from .trainable import Defaults
+from .writer import WritingTask
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -37,19 +38,18 @@ if TYPE_CHECKING:
 DEFAULTS = {
     "muon": Defaults(1.5e-2, epochs=1, fewest_steps=300),
     "adam": Defaults(3e-3, epochs=2, fewest_steps=300),
-    "published": Defaults(1e-4, epochs=1, fewest_steps=20),
+    "published": Defaults(1e-4, epochs=1, fewest_steps=20, short_lora_lr=3e-3),
 }
 WINDOW = 128  # the default max_seq_len
 MOST_EPOCHS = 20  # within a time budget
 NEW_TOKENS = 200  # the default for generate and stream
 LOGITS_AT_ONCE, MOST_LOGITS = 1 << 22, 1 << 27  # in a batch, and in one window
-_MAKING_ENGINE = threading.Lock()
 
 Messages: TypeAlias = str | Sequence[Mapping[str, object]] | Mapping[str, object]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextGenerator(TrainableTask[FittedGenerator]):
+class TextGenerator(WritingTask[FittedGenerator]):
     """Learns to continue a text, with a language model over "characters" or "subwords".
 
     `max_seq_len` is the tokens in a training window, which for a new model is all that it sees.
@@ -63,11 +63,9 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     that a prompt which begins as one of them is read only from there on.
     """
 
-    _engine: Engine | None = field(default=None, init=False)
     _FITTED = FittedGenerator
     _MODEL_OPTIONS = "precision", "pretrained", "revision", "cache_bytes"
     _KIND = "unsupervised"
-    _CACHES = ("_engine",)
 
     tokens: str = "characters"
     vocab_size: int = 2000
@@ -82,12 +80,12 @@ class TextGenerator(TrainableTask[FittedGenerator]):
 
     def fit(
         self,
-        text: corpus.Corpus,
+        text: str | Iterable[object],
         *,
         minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
-        validation: float | corpus.Corpus | None = None,
+        validation: float | str | Iterable[object] | None = None,
         template_options: Mapping[str, object] | None = None,
         warm_start: bool | None = None,
         checkpoint: FilePath | None = None,
@@ -176,6 +174,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
             json_schema (dict | type): a schema or a Pydantic class, which the text is to fit.
             logprobs (int): record each token's log-probability, and this many of the likeliest.
             seed (int | Generator): the same seed gives the same text.
+            speculate (bool): if it is False, no tokens are guessed ahead. The text is the same.
         """
         return next(self._continuations([_as_string(prompt, "prompt")], max_new_tokens, options))
 
@@ -198,6 +197,15 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         **options: "Unpack[ChatOptions]",
     ) -> Reply: ...
     @overload
+    def chat(  # type: ignore[overload-overlap]
+        self,
+        messages: Messages,
+        max_new_tokens: int | None = None,
+        *,
+        stream: bool,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply | ReplyStream: ...
+    @overload
     def chat(
         self,
         messages: Iterable[Messages],
@@ -206,15 +214,6 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         stream: Literal[False] | None = False,
         **options: "Unpack[ChatOptions]",
     ) -> list[Reply]: ...
-    @overload
-    def chat(
-        self,
-        messages: Messages,
-        max_new_tokens: int | None = None,
-        *,
-        stream: bool,
-        **options: "Unpack[ChatOptions]",
-    ) -> Reply | ReplyStream: ...
     def chat(
         self,
         messages: Messages | Iterable[Messages],
@@ -256,14 +255,29 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         replies = whole_replies(streams)
         return replies[0] if is_one else replies
 
-    def loss(self, text: str, *, per: str = "character") -> float:
-        """The surprise at the text, in nats `per` "character" or "token".
+    def loss(
+        self,
+        text: str | Iterable[object],
+        *,
+        per: str | None = None,
+        template_options: Mapping[str, object] | None = None,
+    ) -> float:
+        """The surprise at the text, in nats `per` "character", which is the default, or "token".
 
         It is read in windows side by side, of the model's length, or of as many tokens as have
         512 MB of logits. Its first token is only context.
+
+        For a conversation or a list of them, it is in nats per token of the assistant's: those
+        that `fit` would learn. `template_options` are `chat`'s.
         """
-        check_choice("per", per, ("character", "token"))
-        model = self.model
+        model, data = self.model, corpus.as_corpus(text, "text")
+        if corpus.holds_conversations(data):
+            check_choice("for conversations, per", per or "token", ("token",))
+            batches = self._value.batches(data, self.max_seq_len, 1, template_options or {})
+            return float(model._evaluate(batches)["loss"])
+        check_choice("per", per or "character", ("character", "token"))
+        if template_options:
+            raise ValueError("template_options are for conversations, and this is plain text")
         self._value.tokenizer.check_known(text := _as_string(text, "text"), "text")
         ids = corpus.ids_of_text(self._value.tokenizer, text)
         width = min(model.max_seq_len, MOST_LOGITS // model.vocab_size)
@@ -271,6 +285,30 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         mean: float = model._evaluate(WindowBatches(ids, width, rows))["loss"]
         characters = max(len(text) - len(self._value.tokenizer.decode([ids[0]])), 1)
         return mean if per == "token" else mean * (len(ids) - 1) / characters
+
+    def count_tokens(
+        self,
+        texts: str | Iterable[object],
+        *,
+        tools: Iterable[object] | None = None,
+        continue_final_message: bool = False,
+        template_options: Mapping[str, object] | None = None,
+    ) -> Any:
+        """How many tokens a prompt has for `generate`, or a conversation for `chat`.
+
+        A list of either gives a list. The keywords are `chat`'s, and with any of them a string is
+        the user's message. The count may exceed the model's window.
+        """
+        fitted, is_one = self._value, isinstance(texts, str) or is_conversation(texts)
+        rows: list[Any] = [texts] if is_one else as_rows(texts, name="texts")
+        is_chat = tools is not None or continue_final_message or template_options is not None
+        if is_chat or any(map(is_conversation, rows)):
+            layout = template_options or {}, continue_final_message
+            talks = (as_conversation(row, tools) for row in rows)
+            counts = [len(fitted.template.prompt(fitted.tokenizer, c, *layout)) for c in talks]
+        else:
+            counts = fitted.tokenizer.count(rows)
+        return counts[0] if is_one else counts
 
     def _prompt(self, text: str) -> Prompt:
         fitted = self._value  # a published model's max_seq_len concerns only its training
@@ -293,10 +331,7 @@ class TextGenerator(TrainableTask[FittedGenerator]):
     def _stream(
         self, prompt: Prompt, limit: int, form: ReplyForm, settings: Settings
     ) -> ReplyStream:
-        fitted = form.fitted
-        with _MAKING_ENGINE:
-            if (engine := self._engine) is None or engine.model is not fitted.model:
-                engine = self._engine = Engine(fitted.model, cache_bytes=self.cache_bytes)
+        engine = self._engine_of(form.fitted, self.cache_bytes, MOST_ROWS)
         return ReplyStream(engine, prompt, limit, form, settings)
 
     def _check_options(self) -> None:
@@ -336,7 +371,8 @@ class TextGenerator(TrainableTask[FittedGenerator]):
         )  # fmt: skip
 
     def _files(self, fitted: FittedGenerator) -> Json:
-        return writer_files(fitted.model, fitted.tokenizer, fitted.source)
+        source = with_ends(fitted.source, fitted.ends, fitted.model.vocab_size)
+        return writer_files(fitted.model, fitted.tokenizer, source)
 
 
 def _as_string(text: object, name: str) -> str:

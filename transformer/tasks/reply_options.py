@@ -30,6 +30,7 @@ class Options(_Sampling, total=False):
     stop: str | Iterable[str] | None
     json_schema: Mapping[str, object] | type | None
     logprobs: int | None
+    speculate: bool | None
 
 
 class ChatOptions(Options, total=False):
@@ -56,11 +57,14 @@ class Settings:
         own: Json = given(**options) | ({"top_k": options["top_k"]} if "top_k" in options else {})
         narrows = own.get("top_k") is not None or own.get("top_p", 1) != 1 or own.get("min_p")
         temperature = usual.get("temperature", float(not is_chat)) or float(bool(narrows))
-        chosen = usual | {"temperature": temperature} | own
+        chosen: Json = usual | {"temperature": temperature} | own
         self._sampling = {
             name: chosen[name] for name in _Sampling.__annotations__ if name in chosen
         }
         self._seed: Seed = own.get("seed")
+        self.speculate = own.get("speculate", True)
+        if self.speculate not in (True, False):
+            raise TypeError(f"speculate must be True or False, not {self.speculate!r:.60}")
         self._draws: dict[tuple[int, ...], Generator] = {}
         self._stops, self._are_own_stops = _as_stops(chosen.get("stop")), "stop" in own
         self.logprobs = _as_count(own.get("logprobs"))
