@@ -35,8 +35,9 @@ def test_a_new_head(publish, tmp_path, kind, frozen):
     assert classifier.predict(TEXTS).tolist() == LABELS
     assert classifier.history_["val_accuracy"][-1] == 1
     trained = weights(classifier)
-    kept = {bool(trained[name] == published[name]) for name in trained if name in published}
-    assert kept == {frozen}
+    shared = trained.keys() & published.keys()
+    kept = {name for name in shared if trained[name] == published[name]}
+    assert kept == (shared if frozen else {"embedding.weight"})
 
     # Each fit starts from the published weights.
     assert weights(classifier.fit(TEXTS, LABELS, warm_start=False)) == trained

@@ -72,7 +72,8 @@ def test_the_same_tensors_and_settings(publish, tmp_path, kind, task, options):
 )
 @pytest.mark.parametrize("family", ENCODERS)
 def test_a_new_head_has_their_names(publish, tmp_path, family, head, task, targets, options):
-    tuned = task.from_pretrained(publish(f"{family}Model")[0], seed=0, verbose=False)
+    own = {"pooling": "first"} if task is TextClassifier else {}
+    tuned = task.from_pretrained(publish(f"{family}Model")[0], seed=0, verbose=False, **own)
     tuned.fit(["cat", "film", "the"], targets, epochs=1).save_pretrained(tmp_path / "out")
     ours, theirs = layout_of(tmp_path / "out"), published_layout(family + head, **options)
     assert ours["model.safetensors"] == theirs["model.safetensors"]

@@ -112,7 +112,8 @@ def test_a_classifier_learns_from_the_end_of_a_text(publish, tmp_path, options, 
     labels = [[label] if several else label for label in LABELS[:4]]
     model = TextClassifier.from_pretrained(publish("BertModel")[0], dropout=0.0, **QUICK, **options)
     model.set_params(lr=0.1 if model.freeze_encoder else 0.01)
-    model.fit(texts, labels, lora=lora, validation=(texts, labels))
+    epochs = None if model.freeze_encoder else 60
+    model.fit(texts, labels, epochs=epochs, lora=lora, validation=(texts, labels))
     assert model.score(texts, labels) == model.history_["val_accuracy"][-1] == 1
     model.save(tmp_path / "model")
     expected = model.predict_proba(texts)

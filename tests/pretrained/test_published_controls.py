@@ -23,6 +23,7 @@ QUIET = {"seed": 0, "verbose": False}
 def test_several_labels_weights_and_a_warm_start(publish, frozen, tmp_path):
     labels = [["animal"], ["animal", "good"], [], []] * 2
     options = QUIET | {"freeze_encoder": frozen, "class_weight": "balanced", "lr": 0.02}
+    options["epochs"] = None if frozen else 60
     task = TextClassifier.from_pretrained(publish("BertModel")[0], **options).fit(TEXTS, labels)
     task.save(tmp_path / "task.safetensors")
     loaded = transformer.load(tmp_path / "task.safetensors").set_params(freeze_encoder=False)
@@ -36,7 +37,7 @@ def test_several_labels_weights_and_a_warm_start(publish, frozen, tmp_path):
 
 def test_scikit_learn_takes_the_classifier_and_the_encoder(publish):
     folder = publish("BertModel")[0]
-    classifier = TextClassifier.from_pretrained(folder, freeze_encoder=True, **QUIET)
+    classifier = TextClassifier.from_pretrained(folder, freeze_encoder=True, lr=0.05, **QUIET)
     search = GridSearchCV(make_pipeline(classifier), {"textclassifier__lr": [0.1]}, cv=2)
     encoder = make_pipeline(SentenceEncoder.from_pretrained(folder), LogisticRegression(C=1e3))
     for estimator in (search, CalibratedClassifierCV(classifier, cv=2), encoder):

@@ -12,6 +12,7 @@ from transformer.core import FilePath, Json, Label, check_choice, check_sizes
 from transformer.models.bert import Bert
 from transformer.pretrained.encoders import missing_head
 from transformer.pretrained.folder import Folder
+from transformer.text.inputs import as_texts
 from transformer.text.label_names import Named, checked_names
 from transformer.training import Plan, RowBatches, check_minutes, example_weights, hold_out
 
@@ -314,6 +315,13 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                 base = replace(base, span=PEAK_SPAN if pooling == "peak" else 0)
         base.model.multilabel = isinstance(rows[0], list)
         return replace(base, columns=columns)
+
+    def _token_counts(self, texts: list[Any]) -> list[int]:
+        """An NLI model reads a text beside each hypothesis."""
+        count, asked = super()._token_counts, self._value.hypotheses
+        if not asked:
+            return count(texts)
+        return [sum(count([(text, each) for each in asked])) for text in as_texts(texts)]
 
     def _adapted(self, fitted: FittedClassifier, changed: set[str]) -> FittedClassifier:
         if "labels" not in changed:

@@ -116,10 +116,9 @@ class LinearProbing(FromScratch):
     margin = 0.25
 
     def defaults(self, model: Transformer, batches: int) -> Defaults:
-        """Prototypes are good from the start. With few texts, steps only wear the names off."""
-        if has_prototypes(model):
-            return Defaults(1e-2 * min(batches / 30, 1), epochs=10, fewest_steps=1)
-        return Defaults(1e-2, epochs=10, fewest_steps=500)
+        """Prototypes are good from the start. With few texts, large steps wear the names off."""
+        share = min(batches / 40, 1) ** 2 if has_prototypes(model) else 1
+        return Defaults(1e-2 * share, epochs=10, fewest_steps=500)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         """Uneven weights leave fewer texts that count, and a head would fit their noise."""
