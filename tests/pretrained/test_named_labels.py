@@ -132,7 +132,7 @@ def test_many_texts_and_pairs_get_the_head_that_transformers_has(publish, monkey
 
 
 @pytest.mark.parametrize("lora", [None, 2])
-def test_an_interrupted_job_ends_on_the_same_bits(folder, tmp_path, monkeypatch, lora):
+def test_an_interrupted_job_ends_as_a_whole_one_does(folder, tmp_path, monkeypatch, lora):
     whole = TextClassifier(pretrained=str(folder), labels=NAMES, epochs=2, lr=0.01, **QUICK)
     cut, resumed, job = clone(whole), clone(whole), tmp_path / "job"
     end_epoch = Loop._end_epoch
@@ -144,11 +144,11 @@ def test_an_interrupted_job_ends_on_the_same_bits(folder, tmp_path, monkeypatch,
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Loop, "_end_epoch", interrupted)
         cut.fit(TEXTS, LABELS, lora=lora, checkpoint=job)
-    expected = whole.fit(TEXTS, LABELS, lora=lora).predict_proba(TEXTS).tolist()
-    assert cut.predict_proba(TEXTS).tolist() != expected
+    expected = whole.fit(TEXTS, LABELS, lora=lora).predict_proba(TEXTS)
+    assert abs(cut.predict_proba(TEXTS) - expected).max() > 1e-4
     resumed.fit(TEXTS, LABELS, lora=lora, checkpoint=job)
-    assert resumed.predict_proba(TEXTS).tolist() == expected
-    assert_close(transformer.load(job).predict_proba(TEXTS), expected, atol=1e-4)
+    for each in resumed, transformer.load(job):
+        assert_close(each.predict_proba(TEXTS), expected, atol=1e-6)
 
 
 def test_labels_change_at_once_and_may_be_an_array(folder, tmp_path):

@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -105,6 +106,12 @@ def test_a_recorded_number_acts_as_a_float_and_ends_as_one():
     assert json.loads(json.dumps(results)) == results
 
 
+def through_a_cache(a):
+    caches = [nn.KeyValues()]
+    nn.remember(caches, a, [2], kv_heads=1)
+    return nn.cached_attention(Matrix([[1]]), caches, 1, lengths=[1]).sum()
+
+
 EXITS = {
     "float": lambda a: float(a.sum()),
     "float of a Matrix": lambda a: float(a[0, :1]),
@@ -132,6 +139,7 @@ EXITS = {
     "global_norm": lambda a: nn.global_norm([a]),
     "d_probs": lambda a: nn.cross_entropy(a, [0, 1], from_logits=True)[1].power(2).sum(),
     "a cache": lambda a: nn.attention(a, a, a, key_lengths=[2], key_starts=[0]).sum(),
+    "keys that are kept": through_a_cache,
     "closure of a rule": lambda a: custom_gradient(lambda x: (x * a.sum(), abs))(1.0),
     **{name: getattr(Matrix, name) for name in ("eig", "eigvals", "null_space", "cond")},
 }
@@ -398,6 +406,42 @@ def test_a_long_tape_neither_recurses_nor_takes_quadratic_time():
     assert grad(f)(Matrix([1, 1])) == [49_999, 1]
     with Tape() as tape:  # dropped without being walked
         f(tape.watch(Matrix([1, 1])))
+
+
+def test_a_tape_keeps_only_the_numbers_that_the_program_does():
+    x = square()
+    tracemalloc.start()
+    try:
+        with Tape() as tape:
+            kept = [tape.watch(x).sum()]
+            for _ in range(5000):
+                kept[0] + 1
+            kept.append(kept[0] * 2)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 5000 * 500  # a Step for each sum takes 300 bytes, and a Matrix 470 more
+    assert [type(each) for each in kept] == [float, float]
+    assert tape.gradient(kept[1], x).tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("dtypes", [("float64",) * 2, ("float32",) * 2, ("float32", "float64")])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (3, 1, 2), (2, 3, 5), (8, 8, 8), (9, 8, 8)])
+def test_products_add_up_their_gradients_in_any_layout(dtypes, m, k, n):
+    random = np.random.default_rng(0)
+    a, b, w = (random.integers(-4, 5, shape) for shape in ((m, k), (k, n), (m, n)))
+
+    def loss(A, B):
+        products = [A @ B, (B.T @ A.T).T, A[::-1][::-1] @ B, A.T.copy().T @ B, A @ B]
+        last = A[-1] @ B @ Matrix(w[-1]) + Matrix(w[:, -1]) @ (A @ B[:, -1])
+        return sum(each.hadamard(w).sum() for each in products) + last
+
+    weights = 5 * w
+    weights[-1] += w[-1]
+    weights[:, -1] += w[:, -1]
+    d_a, d_b = grad(loss, (0, 1))(Matrix(a, dtypes[0]), Matrix(b, dtypes[1]))
+    assert (d_a.dtype, d_b.dtype) == dtypes
+    assert (d_a.tolist(), d_b.tolist()) == ((weights @ b.T).tolist(), (a.T @ weights).tolist())
 
 
 def test_the_walk_frees_what_was_saved():

@@ -130,6 +130,12 @@ FLAGS: dict[str, Json] = {
     "logit_bias": _value(biases, "ID:X,ID:X", "numbers to add to the logits of these tokens"),
     "top": _value(count, "N", "how many lines to print; 5 by default"),
     "rerank": _value(str, "MODEL", "a cross-encoder that orders the nearest lines again"),
+    # Serving
+    "host": _value(str, "ADDRESS", "127.0.0.1 by default; any but a loopback one needs a key"),
+    "port": _value(int, "N", "8000 by default; 0 takes any that is free"),
+    "api_key": _value(str, "KEY", "what clients must send; FWMATRIX_API_KEY can give it"),
+    "max_requests": _value(count, "N", "the most that run or wait at once; 64 by default"),
+    "cache_bytes": _value(int, "N", "a generator's memory for what it has read; 1 GiB by default"),
 }
 
 TABLE = "encoding sheet delimiter header quoted"
