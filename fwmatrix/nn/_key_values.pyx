@@ -57,9 +57,10 @@ cdef History changed(History old, tuple pages, Py_ssize_t length):
 
 
 cdef History shortened(History old, length):
-    if not 0 <= operator.index(length) <= old.length:
+    length = operator.index(length)
+    if not 0 <= length <= old.length:
         raise ValueError(f"a cache of {old.length} tokens cannot go back to {length}")
-    cdef Py_ssize_t kept = min(max(operator.index(length), 0), old.length)
+    cdef Py_ssize_t kept = length
     if kept == 0:
         return History.__new__(History)
     if kept < old.earliest:
@@ -105,7 +106,8 @@ cdef int drop_pages(History new, Py_ssize_t back_to, Py_ssize_t window) except -
 @cython.final
 @cython.no_gc
 cdef class KeyValues:
-    """One sequence's keys and values in one layer, for `remember` and `cached_attention`.
+    """KeyValues(room=0)\n--\n
+    One sequence's keys and values in one layer, for `remember` and `cached_attention`.
 
     Its `len` is the number of tokens that it has seen. It grows by itself, and `room` is a hint of
     how many tokens will come.
