@@ -9,7 +9,7 @@ from transformer.tasks.prototypes import Sharpness, nearest_prototype, nearest_p
 from transformer.text.label_names import are_codes
 
 CENTRES = np.random.default_rng(0).normal(size=(4, 100))
-NAMES = Matrix(CENTRES / np.linalg.norm(CENTRES, axis=1, keepdims=True) / 4)
+NAMES = Matrix(CENTRES / np.linalg.norm(CENTRES, axis=1, keepdims=True) * 0.6)
 
 
 def drawn(size, seed):
@@ -48,6 +48,16 @@ def test_eight_texts_a_class_overrule_wrong_names():
 
 def test_one_text_a_class_is_enough():
     assert accuracy(1, NAMES) > accuracy(1, None) > 0.3
+
+
+@pytest.mark.parametrize(("kept", "names"), [(3, None), (0, NAMES)])
+def test_a_class_of_few_texts_or_none_is_still_found(kept, names):
+    x, y = drawn(30, 0)
+    weights = [30 / kept] * kept + [1.0] * 90 if kept else None
+    head = nearest_prototype(
+        x[30 - kept :], y[30 - kept :], 4, weights or [1.0] * 90, names, Sharpness(0.0)
+    )
+    assert np.mean(np.array(X * head.weight + head.bias).argmax(axis=1)[:300] == 0) > 0.3
 
 
 def test_the_probabilities_are_calibrated():

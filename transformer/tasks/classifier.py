@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from fwmatrix import Generator, Matrix, to_numpy
 from fwmatrix.typing import Array
@@ -41,8 +41,6 @@ from .labels import (
 )
 from .report import Report
 from .trainable import TrainableTask
-
-PEAK_SPAN = 8  # the tokens of a published encoder that a head for peaks reads at once
 
 Same = TypeVar("Same", bound="TextClassifier")
 Labels: TypeAlias = Iterable[Label] | Iterable[Iterable[Label]]
@@ -87,8 +85,8 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
     pooling: str | None = None
     labels: Named | None = None
 
-    def __post_init__(self) -> None:
-        self.labels = plain_names(self.labels)
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, plain_names(value) if name == "labels" else value)
 
     def set_params(self: Same, **params: Any) -> Same:
         """Change the constructor's keywords. Those of training count from the next `fit`.
@@ -126,7 +124,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         scored after each epoch, into `history_`. `checkpoint` and `distributed` are `Model.fit`'s.
 
         With `lora`, only the head and adapters of that rank are trained, and then merged. With
-        `minutes`, the schedule is hurried so that training takes no longer.
+        `minutes`, the schedule is hurried so that its steps take no longer.
         """
         with self._job(checkpoint, distributed, verbose) as job:
             check_minutes(minutes)
@@ -146,9 +144,10 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
 
             def prepare(base: FittedClassifier | None) -> FittedClassifier:
                 nonlocal is_new
-                if is_new := not (base and self._keeps_head(base, warm_start)):
+                if base is None or not self._keeps_head(base, warm_start):
+                    is_new = True
                     base = self._with_new_head(base, (texts, rows), columns, cut_at, job.generator)
-                return cast(FittedClassifier, base).with_words(texts, self.max_features, cut_at)
+                return base.with_words(texts, self.max_features, cut_at)
 
             start = self._start(job, [*texts, *rows], warm_start, lora, prepare)
             method = method_for(start, self.freeze_encoder, self.pooling)
@@ -294,27 +293,31 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         seed: Generator,
     ) -> FittedClassifier:
         """For these examples, or an indicator's `columns`. With no base, the whole model is new."""
-        (texts, rows), pooling = examples, self.pooling
+        texts, rows = examples
         classes = classes_among(rows, columns) if self.labels is None else sorted(self.labels)
         if columns and classes != list(range(columns)):
             raise ValueError(
                 f"rows of 0 and 1 number their labels from 0 to {columns - 1}, so labels= must be "
                 "a dict from those numbers to descriptions"
             )
-        if base is None or self.labels is None or not base.hypotheses:
-            pooling = pooling or ("peak" if not cut_at and need_peaks(texts, rows) else None)
-            if base is None:
-                new = ngram_classifier(self.get_params(), len(classes), seed)
-                base = replace(new, labels=classes, span=int(pooling == "peak"))
-            else:
-                is_open = not (pooling or self.freeze_encoder or self.labels)
-                if is_open and suits_own_head(base, texts, len(classes)):
-                    pooling = "first"
-                base = self._with_source(base) if pooling == "first" else base
-                base = with_new_head(base, classes, pooling, seed)
-                base = replace(base, span=PEAK_SPAN if pooling == "peak" else 0)
+        if base is None:
+            new = ngram_classifier(self.get_params(), len(classes), seed)
+            has_peaks = self._pooling(texts, rows, cut_at) == "peak"
+            base = replace(new, labels=classes, span=int(has_peaks))
+        elif self.labels is None or not base.hypotheses:
+            pooling = self._pooling(texts, rows, cut_at)
+            is_open = not (pooling or self.freeze_encoder or self.labels)
+            pooling = "first" if is_open and suits_own_head(base, texts, len(classes)) else pooling
+            base = self._with_source(base) if pooling == "first" else base
+            base = with_new_head(base, classes, pooling, seed)
         base.model.multilabel = isinstance(rows[0], list)
         return replace(base, columns=columns)
+
+    def _pooling(self, texts: list[Any], labels: list[Any], cut_at: int | None) -> str | None:
+        """The one that was asked for, or that long texts call for."""
+        if self.pooling or cut_at:
+            return self.pooling
+        return "peak" if need_peaks(texts, labels) else None
 
     def _token_counts(self, texts: list[Any]) -> list[int]:
         """An NLI model reads a text beside each hypothesis."""

@@ -37,6 +37,7 @@ from .prototypes import Affine, Sharpness, nearest_name, nearest_prototype, near
 from .task import finite
 
 WINDOW = 256  # the words that a new model reads at once
+PEAK_SPAN = 8  # the tokens of a published encoder that a head for peaks reads at once
 # A feature in a bag is seen far less often than a block's weight, so it must learn faster.
 BAG_SCALE = 30.0
 # With this many texts a class, the head that `transformers` opens does as well as prototypes.
@@ -106,7 +107,8 @@ def with_new_head(
         mode, dense = ("mean", []) if pooling else _sentence_parts(base)
         head = _prototype_head(model, mode, dense, count)
     model.set_head(head)
-    return replace(base, labels=classes, hypotheses=[], verdicts=[])
+    span = PEAK_SPAN if pooling == "peak" else 0
+    return replace(base, labels=classes, span=span, hypotheses=[], verdicts=[])
 
 
 def with_named_head(
@@ -122,13 +124,14 @@ def with_named_head(
 
 
 def has_prototypes(model: Transformer) -> bool:
-    return isinstance(model.projection, Sequential)
+    layers = getattr(model.projection, "layers", [])
+    return len(layers) > 1 and isinstance(layers[-2], Normalize)
 
 
 def last_layer(model: Transformer) -> Module:
     """The part of its head that is not a sentence encoder's."""
     head = cast(Module, model.projection)
-    return head[-1] if isinstance(head, Sequential) else head
+    return cast(Sequential, head)[-1] if has_prototypes(model) else head
 
 
 def set_prototypes(fitted: FittedClassifier, examples: Examples, sharpness: Sharpness) -> None:
@@ -153,7 +156,7 @@ def _sample(y: list[int], weights: list[float]) -> tuple[list[int], list[float]]
     for row, weight in enumerate(weights):
         if weight:
             classes[y[row]].append(row)
-    found = {}
+    found: dict[int, float] = {}
     for rows in classes.values():
         kept = rows[:: math.ceil(len(rows) / MOST_IN_PROTOTYPE)]
         gain = sum(weights[row] for row in rows) / sum(weights[row] for row in kept)
@@ -170,8 +173,8 @@ def _prototype_head(model: Bert, pooling: str, dense: list[Module], count: int) 
 def _sentence_parts(base: FittedClassifier) -> tuple[str, list[Module]]:
     """The pooling, and the layers after it, that give a text its vector."""
     model = base.model
-    if isinstance(head := model.projection, Sequential):
-        return cast(Pooling, model.pooling).mode, head.layers[:-2]
+    if has_prototypes(model):
+        return cast(Pooling, model.pooling).mode, cast(Sequential, model.projection).layers[:-2]
     return family_in(base.source, ENCODERS).sentence_pooling if base.source else "mean", []
 
 

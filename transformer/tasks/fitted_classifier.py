@@ -72,7 +72,7 @@ class FittedClassifier(Fitted[Transformer, NgramTokenizer | EncoderTokenizer]):
             raise ValueError("unknown is the label for what is below a threshold; give threshold=")
         best = probs.argmax(axis=1).tolist()
         if threshold is None:
-            return label_array(classes)[best]
+            return cast(Array, label_array(classes)[best])
         kept = [i if probs[row, i] >= threshold else -1 for row, i in enumerate(best)]
         return label_array([*classes, unknown])[kept]
 

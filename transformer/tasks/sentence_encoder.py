@@ -90,17 +90,16 @@ class SentenceEncoder(TrainableTask[FittedSentences], TableOutput):
         Given plain texts, as in a Pipeline, it learns nothing, and only loads the checkpoint.
         """
         if not (pairs := pairs_among(texts)):
-            asked = given(minutes=minutes, epochs=epochs, lora=lora, validation=validation)
+            asked: Json = given(minutes=minutes, epochs=epochs, lora=lora, validation=validation)
             if asked := asked | given(checkpoint=checkpoint):
                 raise ValueError(f"{min(asked)} is for tuning, which needs pairs of texts")
             self._fitted = self._fitted or self._published(self.precision)
             return self
-        if y is None and isinstance(validation, Iterable):
-            validation = validation, ()
+        held = (validation, ()) if y is None and isinstance(validation, Iterable) else validation
         read = matched_pairs if y is None else scored_pairs
         with self._job(checkpoint, distributed, verbose) as job:
             check_minutes(minutes)
-            sides = hold_out(read(pairs, () if y is None else y), validation, job.generator, read)
+            sides = hold_out(read(pairs, () if y is None else y), held, job.generator, read)
             if y is None and (self.batch_size == 1 or len(set(sides[0][0])) == 1):
                 raise ValueError(
                     "pairs without scores are learned against the others of their batch, so there "

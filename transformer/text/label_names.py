@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from .labels import Label, usual_spellings
+from transformer.core import Label
+
+from .labels import usual_spellings
 
 Named: TypeAlias = Sequence[Label] | Mapping[Label, str]  # the labels, or each one's description
 
