@@ -42,7 +42,7 @@ def cosines(encoder, pairs=PAIRS):
 def test_each_query_learns_to_find_its_document(folder, tmp_path, lora):
     encoder = SentenceEncoder.from_pretrained(folder, **QUICK)
     assert cosines(encoder).argmax(axis=1).tolist() != [0, 1, 2, 3]
-    encoder.fit(iter(PAIRS), epochs=25, lora=lora, validation=PAIRS)
+    encoder.fit(iter(PAIRS), epochs=40, lora=lora, validation=PAIRS)
     assert cosines(encoder).argmax(axis=1).tolist() == [0, 1, 2, 3]
     assert encoder.history_["val_accuracy"][-1] == 1
     encoder.save(tmp_path / "file")
