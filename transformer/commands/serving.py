@@ -28,7 +28,7 @@ def serve(models: list[str], host: str = "127.0.0.1", port: int = 8000, **option
         if (name := id_of(model)) in named:
             raise ValueError(f"{named[name]} and {model} would both have the id {name}; rename one")
         named[name] = model
-    loading, cache = taken(options, LOADING), taken(options, "cache_bytes")
+    loading, cache = taken(options, f"labels {LOADING}"), taken(options, "cache_bytes")
     with bound(host, port, options.get("api_key")) as listener:
         tasks = {name: open_task(model, loading.copy(), *USES) for name, model in named.items()}
         generators = [task for task in tasks.values() if isinstance(task, TextGenerator)]
