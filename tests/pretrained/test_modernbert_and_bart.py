@@ -156,6 +156,7 @@ def test_a_call_outranks_the_checkpoints_rules(summariser, recorded):
     assert Translator.from_pretrained(folder).translate(TEXTS, **options) == expected
 
 
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
 def test_the_checkpoints_max_length_cuts_nothing(summariser, recorded):
     ends = list(range(2, 300, 2))
     folder, peer = summariser(eos_token_id=ends, num_beams=3, early_stopping=True, max_length=5)

@@ -195,6 +195,16 @@ def test_a_plain_decoder_is_pooled_at_its_last_token(published, recorded):
     assert_close(SentenceEncoder.from_pretrained(folder).encode(TEXTS), expected, atol=ATOL)
 
 
+@pytest.mark.filterwarnings("ignore:transformers has no head")
+def test_a_classifier_on_a_decoder(publish, tmp_path):
+    folder, _ = publish("Qwen3Model", head_dim=16)
+    classifier = TextClassifier.from_pretrained(folder, seed=0, verbose=False)
+    assert classifier.fit(TEXTS, list("xyz"), epochs=1).predict(TEXTS).tolist() == list("xyz")
+    classifier.save_pretrained(tmp_path / "out")
+    found = TextClassifier.from_pretrained(tmp_path / "out").predict_proba(TEXTS)
+    assert_close(found, classifier.predict_proba(TEXTS), atol=ATOL)
+
+
 def test_what_a_decoder_cannot_do_as_an_encoder_is_refused(publish, edit_json):
     folder, _ = publish("Qwen3Model", head_dim=16)
     edit_json(folder / "config.json", architectures=["Qwen3ForSequenceClassification"])
