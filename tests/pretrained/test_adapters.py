@@ -11,7 +11,7 @@ import fwmatrix
 import transformer
 from fwmatrix import Matrix, asmatrix
 from fwmatrix.testing import assert_close
-from transformer import LanguageModel, TextClassifier, TextGenerator
+from transformer import LanguageModel, SentenceEncoder, TextClassifier, TextGenerator
 from transformer.commands.cli import main
 
 TEXTS = ["the cat sat", "a dog ran", "good film", "bad film, bad"]
@@ -251,13 +251,24 @@ def test_pickled_weights_are_never_read(llm, out):
 
 
 @pytest.mark.filterwarnings("ignore:transformers has no head")
-@pytest.mark.parametrize("pooling", ["first", "mean"])
+@pytest.mark.parametrize("pooling", ["first", "mean", None])
 @pytest.mark.parametrize("labels", [[7, 3, 7, 5], [["a"], ["a", "b"], [], ["b"]]])
 def test_a_classifier_keeps_its_head_and_labels(publish, out, pooling, labels):
     classifier = TextClassifier.from_pretrained(publish("BertModel")[0], pooling=pooling, **FAST)
     classifier.fit(TEXTS, labels, lora=2).set_params(freeze_encoder=True)
     opened = reopened(classifier.fit(TEXTS, labels, warm_start=True), out)  # only the head changed
     assert opened.classes_.tolist() == classifier.classes_.tolist()
+    assert_close(opened.predict_proba(TEXTS), classifier.predict_proba(TEXTS), atol=1e-5)
+
+
+def test_a_classifier_of_names_has_one_too(publish, out, tmp_path):
+    SentenceEncoder.from_pretrained(publish("BertModel")[0]).save_pretrained(
+        base := tmp_path / "base"
+    )
+    classifier = TextClassifier.from_pretrained(base, labels=["cat", "film"], **FAST)
+    classifier.fit(TEXTS, ["cat", "cat", "film", "film"], lora=2)
+    with pytest.warns(UserWarning, match="transformers has no head"):
+        opened = reopened(classifier, out)
     assert_close(opened.predict_proba(TEXTS), classifier.predict_proba(TEXTS), atol=1e-5)
 
 

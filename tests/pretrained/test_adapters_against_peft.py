@@ -71,7 +71,7 @@ def opened_by_peft(peft, folder, kind):
         *[(TextGenerator, each) for each in (LLAMA, GPT2, PHI)],
         *[(Translator, each) for each in (T5, BART)],
         *[(TextClassifier, each) for each in (BERT, ROBERTA, DISTILBERT)],
-        *[(kind, BERT) for kind in (CrossEncoder, TokenClassifier)],
+        *[(kind, BERT) for kind in (CrossEncoder, TokenClassifier, SentenceEncoder)],
         *[(kind, MODERNBERT) for kind in (TextClassifier, TokenClassifier)],
     ],
     ids=lambda each: getattr(each, "__name__", None) or each[0],
@@ -84,6 +84,20 @@ def test_peft_opens_ours(publish, peft, torch, tmp_path, kind, checkpoint):
     peer = opened_by_peft(peft, folder, kind)
     assert_same_outputs(task, peer, torch)
     assert_same_outputs(kind.from_pretrained(folder), peer, torch)
+
+
+@pytest.mark.filterwarnings("ignore:transformers has no head")
+def test_sentence_transformers_opens_ours(publish, peft, tmp_path):
+    """A classifier's head on the mean is one of its modules, whose vectors are the logits."""
+    st, (base, _) = pytest.importorskip("sentence_transformers"), publish("BertModel")
+    encoder = SentenceEncoder.from_pretrained(base, pooling="max", normalize=True, **FAST)
+    encoder.fit(*TASKS[SentenceEncoder][2], lora=2).save_adapter(folder := tmp_path / "encoder")
+    for opened in SentenceEncoder.from_pretrained(folder), st.SentenceTransformer(str(folder)):
+        assert_close(encoder.encode(TEXTS), opened.encode(TEXTS), atol=1e-4)
+    classifier = TextClassifier.from_pretrained(base, **FAST).fit(TEXTS, list("xyxz"), lora=2)
+    classifier.save_adapter(folder := tmp_path / "classifier")
+    logits = st.SentenceTransformer(str(folder)).encode(TEXTS, convert_to_tensor=True)
+    assert_close(classifier.predict_proba(TEXTS), logits.softmax(1).numpy(), atol=1e-4)
 
 
 EVERY = {"target_modules": "all-linear"}
