@@ -6,6 +6,10 @@ typedef struct {
     int rows, vectors, is_int4, apart;
 } tile_form;
 
+/* The rows of a tile of full height. Without a dot product there are 16 registers, and six rows of
+ * int4's runs would leave too few of them for the nibbles. */
+#define TALL_ROWS(is_int4) ((is_int4) && !HAS_DOT ? 4 : FW_TILE_ROWS)
+
 /* Where a tile is in its operands, and in what it prefetches. */
 typedef struct {
     const fw_int8_block *a;
@@ -34,7 +38,7 @@ INLINE ints weights_of(tile_form t, const cursor *at, fw_size line, int r, int v
 INLINE void fetch(tile_form t, cursor *at, fw_size line) {
     if (t.apart) {
         UNROLL for (int r = 0; r < t.rows; r++) fetch_stream(at->b + line * PANEL_ROW + r * at->gap);
-    } else if (t.rows == FW_TILE_ROWS) {
+    } else if (t.rows == TALL_ROWS(t.is_int4)) {
         __builtin_prefetch((const void *)(at->ahead += at->step), 0, 2);
     } else {
         const size_t offset = at->line % STREAMS * at->step + at->line / STREAMS * PANEL_ROW;
@@ -139,20 +143,21 @@ INLINE void integer_tile(tile_form t, const fw_integer_strip *s, fw_size row, fw
 #define TALL_VECTORS 2
 
 INLINE void tall_tiles(const int is_int4, const fw_integer_strip *s, fw_size rows) {
-    const tile_form t = {FW_TILE_ROWS, TALL_VECTORS, is_int4, 0};
+    const tile_form t = {TALL_ROWS(is_int4), TALL_VECTORS, is_int4, 0};
     const fw_size width = TALL_VECTORS * LANES;
-    const fw_size tiles = rows / FW_TILE_ROWS * ((s->cols - 1) / width + 1);
+    const fw_size tiles = rows / t.rows * ((s->cols - 1) / width + 1);
     const size_t step = least(s->ahead_bytes / (tiles * s->lines) + 1, CACHE_LINE);
     uintptr_t ahead = (uintptr_t)s->ahead;
     for (fw_size col = 0; col < s->cols; col += width)
-        for (fw_size row = 0; row < rows; row += FW_TILE_ROWS)
+        for (fw_size row = 0; row < rows; row += t.rows)
             integer_tile(t, s, row, col, 0, &ahead, step);
 }
 
 #define LOW_TILE(rows, is_apart)                                                                 \
     case rows:                                                                                   \
-        integer_tile((tile_form){rows, TILE_VECTORS, is_int4, is_apart}, s, row, col, apart,     \
-                     NULL, 0);                                                                   \
+        if (is_apart || rows < TALL_ROWS(is_int4))                                               \
+            integer_tile((tile_form){rows, TILE_VECTORS, is_int4, is_apart}, s, row, col, apart, \
+                         NULL, 0);                                                               \
         break;
 
 /* The rows from `row` on, which are fewer than a tile's. */
@@ -172,7 +177,7 @@ INLINE void low_tiles(const int is_int4, const fw_integer_strip *s, fw_size row)
         tall_tiles(is_int4, s, rows);                                                            \
     }                                                                                            \
     static void name(const fw_integer_strip *s) {                                                \
-        const fw_size tall = s->rows - s->rows % FW_TILE_ROWS;                                   \
+        const fw_size tall = s->rows - s->rows % TALL_ROWS(is_int4);                             \
         if (tall) name##_tall(s, tall);                                                          \
         if (tall < s->rows) low_tiles(is_int4, s, tall);                                         \
     }
