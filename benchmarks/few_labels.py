@@ -14,6 +14,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from itertools import combinations_with_replacement, cycle, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -180,6 +181,8 @@ def main() -> None:
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
     runs = json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
+    if "setfit" in options.methods:  # so that its first run is not charged for this
+        import_module("sentence_transformers")
     sets = {name: SETS[name](options.folder) for name in options.sets}
     for size, name, method in product(options.sizes, sets, options.methods):
         for seed in seeds_for(size, options.draws) if size or method in ("ours", "names") else ():

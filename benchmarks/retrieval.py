@@ -3,7 +3,8 @@
 Usage: python benchmarks/retrieval.py DATA_FOLDER [--minutes 3] [--peer-minutes 6]
 
 A query is right if its nearest among all the dev part's Spanish sentences is one of its
-translations. The peer gets our batch size and rate. 0 minutes leaves a row out.
+translations. The peer gets our batch size, and twice its trainer's default rate; ours is
+0.0002 here. 0 minutes leaves a row out.
 """
 
 import argparse
@@ -16,8 +17,6 @@ from sentence_peer import trained_peer
 from tickets import MINILM
 
 from transformer import SentenceEncoder, read_pairs
-
-RATE = 1e-4  # our default for this width
 
 Pairs = list[tuple[str, str]]
 
@@ -35,6 +34,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--peer-minutes", type=float, default=6)
+    parser.add_argument("--peer-rate", type=float, default=1e-4)
     options = parser.parse_args()
     train, dev = [], []
     for pair in zip(*read_pairs(options.folder / "tatoeba/spa.txt"), strict=True):
@@ -49,7 +49,7 @@ def main() -> None:
     if minutes := options.peer_minutes:
         size = encoder.batch_size
         peer = trained_peer(
-            MINILM, train, None, batch_size=size, rate=RATE, seed=0, minutes=minutes
+            MINILM, train, None, batch_size=size, rate=options.peer_rate, seed=0, minutes=minutes
         )
         print(f"| sentence-transformers | {minutes:g} | {found_share(peer, dev):.1%} |")
 

@@ -111,7 +111,9 @@ class SentenceEncoder(TrainableTask[FittedSentences], TableOutput):
             trained = _on_pairs(MatchedPairs if y is None else ScoredPairs, start)
             cut_at = job.choose("cut_at", self.max_seq_len, None)
             batches, held_out = (side and self._batches(start, side, cut_at) for side in sides)
-            usual = Defaults(tuning_rate(start.model.d_model), epochs=1, fewest_steps=20)
+            # A step reads four times a classifier's texts, so a large set bears twice its rate.
+            gain = min(max(batches.count / 50, 1), 2)
+            usual = Defaults(gain * tuning_rate(start.model.d_model), epochs=1, fewest_steps=20)
             epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
             plan = Plan(
                 batches=batches, held_out=held_out, shuffler=Generator(job.generator),
