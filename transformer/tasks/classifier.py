@@ -165,7 +165,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
                 method.start_head(start, examples)
             finishes = job.choose("new_head", None, is_new)  # as the job's first run found
             batches = RowBatches(x[: len(y)], y, self.batch_size, weights=weights)
-            usual = method.defaults(start.model, batches.count)
+            usual = method.defaults(examples, batches.count)
             epochs, rate = self._schedule(job, epochs, lora, usual, batches.count)
             plan = Plan(
                 batches=batches,

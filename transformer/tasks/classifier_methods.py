@@ -26,7 +26,7 @@ class FromScratch:
 
     margin = 0.5  # see `labels.margins`
 
-    def defaults(self, model: Transformer, batches: int) -> Defaults:
+    def defaults(self, examples: Examples, batches: int) -> Defaults:
         return Defaults(1e-3, epochs=3, fewest_steps=150)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
@@ -49,8 +49,8 @@ class FromScratch:
 class FineTuning(FromScratch):
     """All of a published encoder, under a new head."""
 
-    def defaults(self, model: Transformer, batches: int) -> Defaults:
-        return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=60)
+    def defaults(self, examples: Examples, batches: int) -> Defaults:
+        return Defaults(tuning_rate(examples.part.encoder.d_model), epochs=2, fewest_steps=60)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         return tuning_optimizer(rate, steps)
@@ -72,7 +72,7 @@ class FineTuning(FromScratch):
         (x, y, weights), method, head = examples.data, LinearProbing(), last_layer(start.model)
         probe = LinearProbe(start.model, list(x), span=start.span)
         batches = RowBatches(list(enumerate(x)), y, 32, weights=weights)
-        usual = method.defaults(start.model, batches.count)
+        usual = method.defaults(examples, batches.count)
         optimizer = method.optimizer(usual.lr, usual.fewest_steps, weights)
         epochs = chain.from_iterable(batches.epoch(Generator(epoch)) for epoch in count())
         for rows, targets, own_weights in islice(epochs, usual.fewest_steps):
@@ -85,9 +85,9 @@ class Refining(FineTuning):
     """All of a published encoder, under a head that is good from the start: one of prototypes, or
     an NLI model's own. The fewer the texts, the fewer the steps."""
 
-    def defaults(self, model: Transformer, batches: int) -> Defaults:
+    def defaults(self, examples: Examples, batches: int) -> Defaults:
         steps = min(5 * batches, 60)
-        return Defaults(tuning_rate(model.d_model), epochs=2, fewest_steps=steps)
+        return Defaults(tuning_rate(examples.part.encoder.d_model), epochs=2, fewest_steps=steps)
 
 
 class PrototypeTuning(Refining):
@@ -115,10 +115,8 @@ class LinearProbing(FromScratch):
 
     margin = 0.25
 
-    def defaults(self, model: Transformer, batches: int) -> Defaults:
-        """Prototypes are good from the start. With few texts, large steps wear the names off."""
-        share = min(batches / 40, 1) ** 2 if has_prototypes(model) else 1
-        return Defaults(1e-2 * share, epochs=10, fewest_steps=500)
+    def defaults(self, examples: Examples, batches: int) -> Defaults:
+        return Defaults(1e-2, epochs=10, fewest_steps=500)
 
     def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
         """Uneven weights leave fewer texts that count, and a head would fit their noise."""
@@ -136,9 +134,22 @@ class LinearProbing(FromScratch):
         # The ids stay, so that a checkpoint can tell other texts.
         return LinearProbe(start.model, rows, span=start.span), list(enumerate(rows))
 
+
+class PrototypeProbing(LinearProbing):
+    """Prototypes on a frozen encoder. Large steps on few texts would only wear the names off."""
+
+    def defaults(self, examples: Examples, batches: int) -> Defaults:
+        """Uneven weights, whose mean is 1, leave fewer texts that count."""
+        weights = examples.data[2] or [1.0]
+        counted = batches * len(weights) / sum(weight**2 for weight in weights)
+        usual = super().defaults(examples, batches)
+        return usual._replace(lr=usual.lr * min(counted / 40, 1) ** 2)
+
+    def optimizer(self, rate: float, steps: int, weights: list[float] | None) -> Adam:
+        return tuning_optimizer(rate, steps)
+
     def start_head(self, start: FittedClassifier, examples: Examples) -> None:
-        if has_prototypes(start.model):
-            set_prototypes(start, examples, Sharpness(0.0))
+        set_prototypes(start, examples, Sharpness(0.0))
 
 
 def method_for(start: FittedClassifier, freeze_encoder: bool, pooling: str | None) -> FromScratch:
@@ -148,7 +159,7 @@ def method_for(start: FittedClassifier, freeze_encoder: bool, pooling: str | Non
         name = "freeze_encoder" if freeze_encoder else "pooling"
         raise ValueError(f"{name} is for a new head, but with labels= an NLI model keeps its own")
     if freeze_encoder:
-        return LinearProbing()
+        return PrototypeProbing() if has_prototypes(start.model) else LinearProbing()
     if has_prototypes(start.model):
         return PrototypeTuning()
     return Refining() if start.hypotheses else FineTuning()
