@@ -40,7 +40,8 @@ WINDOW = 256  # the words that a new model reads at once
 PEAK_SPAN = 8  # the tokens of a published encoder that a head for peaks reads at once
 # A feature in a bag is seen far less often than a block's weight, so it must learn faster.
 BAG_SCALE = 30.0
-# With this many texts a class, the head that `transformers` opens does as well as prototypes.
+# From this many texts a class, a head can be learned from random weights, so it is the one that
+# `transformers` opens.
 MANY_TEXTS = 1000
 MOST_IN_PROTOTYPE = 256  # more texts would take time, and hardly move their mean
 
