@@ -3,8 +3,8 @@
 Usage: python benchmarks/retrieval.py DATA_FOLDER [--minutes 3] [--peer-minutes 6]
 
 A query is right if its nearest among all the dev part's Spanish sentences is one of its
-translations. The peer gets our batch size, and twice its trainer's default rate; ours is
-0.0002 here. 0 minutes leaves a row out.
+translations. The peer gets our batch size and our rate, which is four times its trainer's
+default. 0 minutes leaves a row out.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--peer-minutes", type=float, default=6)
-    parser.add_argument("--peer-rate", type=float, default=1e-4)
+    parser.add_argument("--peer-rate", type=float, default=2e-4)
     options = parser.parse_args()
     train, dev = [], []
     for pair in zip(*read_pairs(options.folder / "tatoeba/spa.txt"), strict=True):

@@ -29,12 +29,12 @@ from .layers import (
     RMSNorm,
     TiedProjection,
 )
-from .models.bart import Bart
 from .models.bert import Bert
 from .models.encoder import Classifier, Transformer
 from .models.language import LanguageModel
 from .models.lstm_seq2seq import LSTMSeq2Seq
 from .models.sequential import Sequential
+from .models.shifted_decoder import ShiftedDecoder
 from .models.stack import Stack
 from .models.transformer_seq2seq import TransformerSeq2Seq
 from .tasks.classifier import TextClassifier
@@ -74,7 +74,6 @@ __all__ = [
     "Adam",
     "Attention",
     "BagEmbedding",
-    "Bart",
     "Bert",
     "Classifier",
     "CosineDecay",
@@ -109,6 +108,7 @@ __all__ = [
     "ReplyStream",
     "SentenceEncoder",
     "Sequential",
+    "ShiftedDecoder",
     "Stack",
     "TextClassifier",
     "TextGenerator",

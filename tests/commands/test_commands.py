@@ -54,7 +54,7 @@ def test_a_translator_and_a_generator(run, folder, small):
 
 
 def test_a_translation_that_never_ends(run, refused, folder, small, monkeypatch):
-    def endless(self, sources, limits, **_):
+    def endless(self, engine, sources, limits, **_):
         return [[5] * limit for limit in limits]
 
     monkeypatch.setattr(Seq2Seq, "_generate", endless)

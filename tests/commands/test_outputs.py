@@ -2,11 +2,13 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from fwmatrix import Matrix
 from transformer import TextClassifier, TextGenerator
+from transformer.tasks.replies import Delta, Reply
 
 CLEAR, SPELLED = "\x1b[2J", r"\x1b[2J"
 
@@ -77,6 +79,14 @@ def on_terminal(run, monkeypatch):
     return on_terminal
 
 
+def reply_with(monkeypatch, pieces):
+    reply = Reply("".join(pieces))
+    reply.finish_reason = "stop"
+    stream = SimpleNamespace(deltas=lambda: map(Delta, pieces), reply=reply)
+    for method in "chat", "stream":
+        monkeypatch.setattr(TextGenerator, method, lambda *_, **__: stream)
+
+
 @pytest.fixture
 def odd(folder):
     """A classifier whose labels hold an escape code and a tab."""
@@ -112,8 +122,7 @@ def test_no_escape_code_reaches_the_terminal(on_terminal, folder, published, mon
     published("bert"), published("qwen2")
     (folder / "lines.txt").write_text(f"good{CLEAR}\x9b\n", "utf-8")
     (folder / "pairs.tsv").write_text(f"a b{CLEAR}\tw x\nb a\tx w\n")
-    for method in "chat", "stream":
-        monkeypatch.setattr(TextGenerator, method, lambda *_, **__: iter(["\x1b", "[2J"]))
+    reply_with(monkeypatch, ["\x1b", "[2J"])
     shown = on_terminal(line)
     assert SPELLED in shown and not {"\x1b", "\x9b"} & set(shown)
 
@@ -121,5 +130,5 @@ def test_no_escape_code_reaches_the_terminal(on_terminal, folder, published, mon
 def test_a_reply_keeps_its_layout_and_its_script(on_terminal, published, monkeypatch):
     published("qwen2")
     reply = "if x:\n\tنمی\u200cدانم\xa0👩\u200d💻"
-    monkeypatch.setattr(TextGenerator, "chat", lambda *_, **__: iter(reply))
+    reply_with(monkeypatch, reply)
     assert on_terminal("chat qwen2 --prompt a") == f"{reply}\n"

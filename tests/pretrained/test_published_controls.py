@@ -146,7 +146,7 @@ def test_odd_texts_are_named(publish):
 
 def test_a_prompt_that_ends_in_a_space(publish):
     generator = TextGenerator.from_pretrained(publish("GPT2LMHeadModel")[0])
-    assert generator._prompt("the cat ") == (generator._prompt("the cat").ids, True)
+    assert generator._prompt("the cat ")[:2] == (generator._prompt("the cat").ids, True)
     assert generator._prompt("a\n    ").ids == generator._value.tokenizer.encode(["a\n   "])[0]
     tokenizer = generator._value.tokenizer
     logits = generator.model.logits([generator._prompt("the cat").ids])[0, -1]

@@ -25,11 +25,13 @@ class Bert(Transformer):
 
     With a `padding_position`, as in RoBERTa, the token of that id is always at that position, and
     the others count on from the next. A checkpoint's `pooler` is kept only to be written back.
+    With a `decoder`, as in BART, a token's features are those that it makes of the stack's.
     """
 
     num_classes = 1
     padding_position: int | None = None
     pooler: Module | None = None
+    decoder: Module | None = None
 
     def __init__(
         self,
@@ -39,13 +41,11 @@ class Bert(Transformer):
         *,
         padding_position: int | None = None,
         pooler: Module | None = None,
+        decoder: Module | None = None,
     ) -> None:
         self._assemble(stack, head.pooling, head.projection, max_seq_len)
-        self.num_classes, self.padding_position, self.pooler = (
-            head.num_classes,
-            padding_position,
-            pooler,
-        )
+        self.num_classes, self.padding_position = head.num_classes, padding_position
+        self.pooler, self.decoder = pooler, decoder
 
     def set_head(self, head: Head) -> None:
         self.pooling, self.projection, self.num_classes = head
@@ -72,7 +72,8 @@ class Bert(Transformer):
                 counted = count(padding + 1)
                 positions += [i if i == padding else next(counted) for i in islice(ids, length)]
             batch = batch._replace(positions=positions)
-        return self._stack.forward(batch)
+        x = self._stack.forward(batch)
+        return x if self.decoder is None else cast(Matrix, self.decoder.forward(batch, x))
 
     def _calibrate(self) -> None:
         """In a pre-norm stack, a few features grow far larger than the rest."""

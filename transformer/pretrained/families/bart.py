@@ -14,8 +14,8 @@ from transformer.layers import (
     LearnedPositions,
     MultiHeadAttention,
 )
-from transformer.models import bart
-from transformer.models.bert import Head
+from transformer.models.bert import Bert, Head
+from transformer.models.shifted_decoder import ShiftedDecoder
 from transformer.models.stack import Stack
 from transformer.models.transformer_seq2seq import TransformerSeq2Seq
 from transformer.pretrained.config import Config
@@ -43,17 +43,14 @@ CROSS_ATTENTION = {
 NETWORK = {"feed_forward.linear1": "fc1", "feed_forward.linear2": "fc2"}
 ENCODER_BLOCK = SELF_ATTENTION | NETWORK | {"norm2": "final_layer_norm"}
 DECODER_BLOCK = SELF_ATTENTION | CROSS_ATTENTION | NETWORK | {"norm3": "final_layer_norm"}
-DECODER = {
-    "target_positions": "decoder.embed_positions",
-    "target_norm": "decoder.layernorm_embedding",
-    **in_blocks("decoder", "decoder.layers", DECODER_BLOCK),
-}
 WRITER_NAMES = {
     "source_embedding": "shared",
     "source_positions": "encoder.embed_positions",
     "source_norm": "encoder.layernorm_embedding",
     **in_blocks("encoder", "encoder.layers", ENCODER_BLOCK),
-    **DECODER,
+    "target_positions": "decoder.embed_positions",
+    "target_norm": "decoder.layernorm_embedding",
+    **in_blocks("decoder", "decoder.layers", DECODER_BLOCK),
     "projection": "/lm_head",
 }
 ENCODER_NAMES = {
@@ -61,7 +58,9 @@ ENCODER_NAMES = {
     "positions": "encoder.embed_positions",
     "embedding_norm": "encoder.layernorm_embedding",
     **in_blocks("blocks", "encoder.layers", ENCODER_BLOCK),
-    **DECODER,
+    "decoder.positions": "decoder.embed_positions",
+    "decoder.embedding_norm": "decoder.layernorm_embedding",
+    **in_blocks("decoder.blocks", "decoder.layers", DECODER_BLOCK),
     "projection.linear1": "/classification_head.dense",
     "projection.linear2": "/classification_head.out_proj",
 }
@@ -150,6 +149,7 @@ class BartEncoder(Bart, EncoderFamily):
         self.start_id = config.index("decoder_start_token_id", 2, self.vocab_size)
         self.last_id = config.index("eos_token_id", 2, self.vocab_size)
 
-    def encoder(self, head: Head, pooler: Module | None) -> bart.Bart:
+    def encoder(self, head: Head, pooler: Module | None) -> Bert:
         table = Embedding(self.vocab_size, self.d_model, scale=self.embedding_scale, sparse=True)
-        return bart.Bart(*self.stacks(table), head, self.max_seq_len, self.start_id)
+        encoder, decoder = self.stacks(table)
+        return Bert(encoder, head, self.max_seq_len, decoder=ShiftedDecoder(decoder, self.start_id))
