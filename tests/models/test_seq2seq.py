@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import transformer
-from fwmatrix import Generator, Matrix, detach
+from fwmatrix import Generator, Matrix, detach, nn
 from fwmatrix.testing import assert_close
 from transformer import (
     LSTM,
@@ -270,3 +270,19 @@ def test_limits_of_the_transformer():
         TransformerSeq2Seq(1, 4, 2, 6, 7, 5, share_embeddings=True)
     with pytest.raises(ValueError, match=r"6 tokens.*is 5"):
         TransformerSeq2Seq(1, 4, 2, 6, 7, 5).generate([[3] * 6])
+
+
+def test_a_block_of_one_s_own_may_read_the_memory_at_every_step():
+    model, sources = TransformerSeq2Seq(1, 16, 2, 9, 9, 12, seed=0), [[3, 4], [5], [6, 7, 8]]
+    forward = model.decoder[0].forward
+
+    def with_mean(x, memory, *, lengths, memory_lengths, **options):
+        means = nn.mean_pool(memory, lengths=memory_lengths)
+        x = x + 9 * means.take([i for i, n in enumerate(lengths) for _ in range(n)], axis=0)
+        return forward(x, memory, lengths=lengths, memory_lengths=memory_lengths, **options)
+
+    options = {"max_new_tokens": 6, "beam_size": 2}
+    before = model.generate(sources, **options)
+    model.decoder[0].forward = with_mean
+    uncached = model.generate(sources, use_cache=False, **options)
+    assert model.generate(sources, **options) == uncached != before

@@ -5,6 +5,7 @@ import logging
 import random
 import select
 import socket
+import sys
 import warnings
 from contextlib import ExitStack
 
@@ -12,7 +13,7 @@ import pytest
 from tool_model import CITY, TOOLS, user
 
 import transformer
-from transformer.serving import bodies, exchange
+from transformer.serving import bodies, exchange, listening
 from transformer.serving.routes import BODIES
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
@@ -145,6 +146,15 @@ def test_a_client_that_leaves_frees_its_place(serve, steps, endless, until, capl
     steps.clear()
     client.answer(COMPLETIONS, **endless | {"max_tokens": 3})
     assert max(steps) == 1  # it was alone in the batch
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+def test_a_client_that_stops_reading_frees_its_place(serve, endless, until, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "transformer.serving")
+    monkeypatch.setattr(listening, "STALLED_SECONDS", 1)
+    body = json.dumps(endless | {"n": 8, "stream": True, "logprobs": 20})
+    with serve().begin(COMPLETIONS, body):
+        until(lambda: " 499 " in caplog.text)
 
 
 def test_a_client_that_leaves_within_its_body_frees_its_place(serve, until):

@@ -58,7 +58,7 @@ class Engine:
     ) -> None:
         self.model, self.most_rows, self._use_cache = model, most_rows, use_cache
         self._prefixes = PrefixCache(cast(Module, model), cache_bytes) if cache_bytes else None
-        self._reader = model._reader(use_cache)
+        self._open_reader()
         self._lock = threading.RLock()  # the collector may cancel a stream while it is held
         self._stepped = threading.Condition(self._lock)
         self._stepper: int | None = None  # the thread that is taking a step
@@ -109,6 +109,13 @@ class Engine:
             for request in requests:
                 request.cancel()
         return [request.tokens for request in requests]
+
+    def _open_reader(self) -> None:
+        """Anew for each call, as the model may have changed. `_limits` has the most tokens that
+        a row can hold in each phase."""
+        reader = self._reader = self.model._reader(self._use_cache)
+        window = reader.window or sys.maxsize
+        self._limits = [min(length, window) for length in (*reader.cache_breaks, window)]
 
     def _wait(self, request: Search, written: Sequence[Token], known: int) -> None:
         """Until the request has finished, or more than `known` tokens are `written`."""
@@ -181,15 +188,13 @@ class Engine:
                 continue
             if guesses:
                 row = request.rows[0]
-                ends = [*self._reader.cache_breaks[row.phase :], self._reader.window or sys.maxsize]
-                row.guesses = guesses[: min(ends) - len(row.tokens)]
+                row.guesses = guesses[: self._limits[row.phase] - len(row.tokens)]
 
     def _advance(self, requests: Iterable[Search], logits: Matrix) -> None:
         done = 0
         for request in requests:
-            if _unread(request):
+            if (row := request.rows[0]).read < len(row.tokens):
                 continue
-            row = request.rows[0]
             own = logits[done : (done := done + len(request.rows) + len(row.guesses))]
             try:
                 if request.finish_reason is None:
@@ -210,11 +215,11 @@ class Engine:
 
     def _admit(self, awaited: Search) -> None:
         if self._added:
-            self._reader = self.model._reader(self._use_cache)
+            self._open_reader()
             added = list(self._added.copy())
             if self._prefixes is not None and self._prefixes.drop_if_stale():
-                for row in self._rows():
-                    row.forget()
+                for request in self._running:
+                    self._renew(request.rows)
             self._waiting |= dict.fromkeys(added)
             for _ in added:
                 self._added.popleft()
@@ -255,12 +260,13 @@ class Engine:
 
     def _plan(self) -> dict[Search, int]:
         """How many tokens to read of each request's rows."""
-        plan, prompts = {}, []
+        plan, prompts, limits = {}, [], self._limits
         for request in self._running:
             if request.finish_reason:
                 continue
-            self._renew(request.rows)
-            if _unread(request) == 1:
+            if len((row := request.rows[0]).tokens) > limits[row.phase]:
+                self._renew(request.rows)
+            if len(row.tokens) == row.read + 1:
                 plan[request] = 1
             else:
                 prompts.append(request)
@@ -275,15 +281,13 @@ class Engine:
         return plan
 
     def _renew(self, rows: list[Row]) -> None:
-        """Rows that pass the window keep its last three quarters, and are read again, as every
-        position changes. Sliding by one token would need that at each step."""
+        """Rows that pass their limit are read again. Past the window, they keep its last three
+        quarters. Every position then changes, so sliding by one token would need this each step."""
         window, length = self._reader.window, len(rows[0].tokens)
         kept = length if window is None or length <= window else window - window // 4
-        phase = bisect_left(self._reader.cache_breaks, kept)
-        if kept < length or phase != rows[0].phase:
-            for row in rows:
-                row.tokens, row.phase = row.tokens[-kept:], phase
-                row.forget()
+        for row in rows:
+            row.tokens, row.phase = row.tokens[-kept:], bisect_left(self._reader.cache_breaks, kept)
+            row.forget()
 
 
 def _unread(request: Search) -> int:

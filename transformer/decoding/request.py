@@ -123,8 +123,9 @@ class Request(Search):
         return (forced or self._guesser.guesses(least_chance))[:most]
 
     def advance(self, logits: Matrix) -> None:
-        self._write(logits[:1])
-        for place, guess in enumerate(self.rows[0].guesses, 1):
+        guesses = self.rows[0].guesses
+        self._write(logits[:1] if guesses else logits)
+        for place, guess in enumerate(guesses, 1):
             if self.finish_reason or self.tokens[-1] != guess:
                 break
             self._write(logits[place : place + 1])

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from fwmatrix import Generator, Matrix, asmatrix
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core import Lengths, Module, Seed, bare, check_choice, given
+from transformer.core import Lengths, Module, Seed, bare, bypassable, check_choice, given
 
 from .attention import MultiHeadAttention
 from .cache import KeyValueCache
@@ -159,6 +159,7 @@ class DecoderBlock(Block):
         norms = own.norm1, own.norm2, copy.deepcopy(own.norm2)
         self._assemble([own.attention, across, own.feed_forward], norms, norm_first, dropout, seed)
 
+    @bypassable
     def forward(
         self,
         x: MatrixLike,

@@ -6,7 +6,7 @@ While decoding, `cache` keeps each row's keys and values, so they are computed o
 
 from fwmatrix import Generator, Matrix, asmatrix, concatenate, nn
 from fwmatrix.typing import DTypeLike, MatrixLike
-from transformer.core import Json, Lengths, Module, Seed, check_sizes
+from transformer.core import Json, Lengths, Module, Seed, bypassable, check_sizes
 
 from .attention import MultiHeadAttention, MultiHeadBase
 from .cache import KeyValueCache
@@ -26,6 +26,7 @@ class Attention(Module):
         seed = Generator(seed)
         self.Wq, self.Wk, self.Wv = (glorot(d_model, d_model, dtype, seed) for _ in range(3))
 
+    @bypassable
     def forward(
         self,
         query: MatrixLike,
@@ -91,6 +92,7 @@ class CrossAttention(MultiHeadBase):
             attention_dropout=other.dropout.rate if other.dropout else 0.0,
         )  # fmt: skip
 
+    @bypassable
     def forward(
         self,
         x: MatrixLike,

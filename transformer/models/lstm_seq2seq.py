@@ -72,6 +72,9 @@ class LSTMSeq2Seq(Seq2Seq):
         features = self.output_dropout.forward(concatenate([outputs, context], axis=1))
         return features, concatenate(last, axis=1)
 
+    def _caches_stand_for_memory(self) -> bool:
+        return self.attention._can_bypass_forward()
+
     def _continue(
         self, rows: list[Row], new: TokenBatch, memory: Matrix, memory_lengths: list[int]
     ) -> Matrix:

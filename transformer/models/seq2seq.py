@@ -132,6 +132,8 @@ class Seq2Seq(Model):
                 source.state = None if states is None else states[i]
                 source.memory = memory[done : (done := done + length)]
         memories = cast(list[Matrix], [source.memory for source in sources])
+        if all(row.read for row in rows) and self._caches_stand_for_memory():
+            return self._continue(rows, new, memories[0][:0], [0] * len(rows))
         return self._continue(rows, new, concatenate(memories), list(map(len, memories)))
 
     def _features(self, *batches: TokenBatch) -> Matrix:
@@ -139,6 +141,10 @@ class Seq2Seq(Model):
 
     def _encode(self, source: TokenBatch) -> tuple[Matrix, Matrix | None]:
         """The memory, and if the decoder has a state, a row for each source's."""
+        raise NotImplementedError
+
+    def _caches_stand_for_memory(self) -> bool:
+        """Whether nothing reads the memory after the first step. A part of the user's might."""
         raise NotImplementedError
 
     def _continue(

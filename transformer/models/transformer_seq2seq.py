@@ -119,6 +119,10 @@ class TransformerSeq2Seq(Seq2Seq):
         x = self._target.forward(target, memory, caches=caches, memory_lengths=lengths)
         return x if self.output_scale == 1 else self.output_scale * x
 
+    def _caches_stand_for_memory(self) -> bool:
+        parts = (getattr(block, "cross_attention", block) for block in self.decoder)
+        return all(part._can_bypass_forward() for part in (*self.decoder, *parts))
+
     def _continue(
         self, rows: list[Row], new: TokenBatch, memory: Matrix, memory_lengths: list[int]
     ) -> Matrix:

@@ -120,7 +120,7 @@ class TensorFiles:
     def warn_of_spare_blocks(self, model: Module) -> None:
         for ours, theirs in self._family.names.items():
             if ours.endswith(".{}.norm1"):
-                depth = len(getattr(model, ours.partition(".")[0]))
+                depth = len(operator.attrgetter(ours.partition(".{}")[0])(model))
                 if spare := self.find(f"{theirs.format(depth)}.weight"):
                     warn(
                         f"{self._folder.name} holds more layers than the {depth} of its "

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
 IDLE_SECONDS = 75  # longer than clients and nginx keep a connection, so that they close it first
+STALLED_SECONDS = 120  # a client that takes nothing for so long has left
 
 
 def bound(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -29,6 +31,8 @@ def bound(host: str, port: int, api_key: str | None) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         if os.name == "posix":  # on Windows, this would let two servers share the port
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform == "linux":  # each connection inherits it
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * STALLED_SECONDS)
         listener.bind(address)
     except OSError as error:
         raise OSError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
