@@ -1,7 +1,9 @@
 """The command that answers over HTTP: serve."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
@@ -16,6 +18,8 @@ from transformer.text.terminal import spelled_out
 from .flags import LOADING, refuse, taken
 from .loading import open_task
 
+M_ARENA_MAX = -8  # of glibc's mallopt
+
 
 def serve(models: list[str], host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
     """Answer requests over HTTP, in OpenAI's protocol, with a page to try each model."""
@@ -23,6 +27,9 @@ def serve(models: list[str], host: str = "127.0.0.1", port: int = 8000, **option
         require(package)
     from transformer.serving.listening import bound, server_of, url_of
 
+    # Any thread may take a step. With a heap for each, every one would grow to a step's needs.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     named: dict[str, str] = {}
     for model in models:
         if (name := id_of(model)) in named:
