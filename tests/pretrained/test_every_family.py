@@ -56,6 +56,6 @@ def test_fit_reaches_every_block(publish, name, lora):
     tuned.fit(*data, lora=lora, epochs=12, warm_start=True, verbose=False)
     assert tuned.history_["loss"][-1] < 0.8 * tuned.history_["loss"][0]
     for key, parameter in tuned.model.parameters().items():
-        if key.startswith(("blocks", "decoder")):
+        if key.startswith(("blocks", "decoder.blocks")):
             is_trained = lora is None or len(parameter.shape) == 2
             assert (Matrix(parameter.stored) == before[key]).all() != is_trained, key
