@@ -7,7 +7,7 @@ from typing import Protocol, cast
 from fwmatrix import Matrix, nn
 from transformer.core import IdRows, warn
 from transformer.decoding import Row, Source
-from transformer.layers import KeyValueCache
+from transformer.layers import KeyValueCache, counted
 
 from .batch import TokenBatch
 from .tokens import TokenModel, padded_logits
@@ -78,13 +78,12 @@ class ModelReader:
 
 
 def _following(rows: list[Row], counts: list[int]) -> TokenBatch:
-    ids, lengths, positions = list[int](), [], list[int]()
+    ids, lengths = list[int](), list[int]()
     for row, count in zip(rows, counts, strict=True):
         ids += row.tokens[row.read : row.read + count]
         ids += row.guesses
-        lengths.append(length := count + len(row.guesses))
-        positions += range(row.read, row.read + length)
-    return TokenBatch(ids, lengths, positions)
+        lengths.append(count + len(row.guesses))
+    return TokenBatch(ids, lengths, counted(lengths, [row.read for row in rows]))
 
 
 def own_caches(rows: list[Row], layers: int) -> list[KeyValueCache]:
