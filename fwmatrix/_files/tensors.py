@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ _STORED = {"F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8", "BOOL": "?"}
 _STORED |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
 _KINDS = {np.dtype(code): kind for kind, code in _STORED.items()}  # U16, which is after BF16
 _ELEMENTS_AT_ONCE = 1 << 20
-# A narrow weight's values end in its precision, and in whether the weight is their transpose.
-_PACKED_ENDINGS = tuple(f":{name}{turn}" for name in FORMATS for turn in ("", "_transposed"))
+# A narrow weight's values end in its precision, in whether its rows are rotated, and in whether
+# the weight is their transpose.
+_PACKED_ENDINGS = tuple(map("".join, product(":", FORMATS, ("", "_rotated"), ("", "_transposed"))))
 _VECTOR_ENDINGS = (":scales", ":factors", ":means")
 
 
@@ -83,13 +85,14 @@ def save_matrices(
 
 def _tensors_of(name: str, matrix: Matrix | PackedWeight) -> Iterator[tuple[str, Any]]:
     if isinstance(matrix, PackedWeight) and matrix.precision in FORMATS:
-        key = f"{name}:{matrix.precision}{'_transposed' * matrix.transposed}"
+        ending = "_rotated" * matrix._is_rotated + "_transposed" * matrix.transposed
+        key = f"{name}:{matrix.precision}{ending}"
         return zip(_parts(key), matrix._quantized(), strict=False)
     return iter([(name, asmatrix(matrix))])
 
 
 def _precision(key: str) -> str:
-    return key.rpartition(":")[2].removesuffix("_transposed")
+    return key.rpartition(":")[2].partition("_")[0]
 
 
 def _parts(key: str) -> list[str]:
@@ -154,7 +157,8 @@ class MatrixFile(Mapping[str, Any]):
             raise ValueError(f"{key!r} in {self._path} cannot be {entry['dtype']}")
         values = np.frombuffer(self._bytes(key), _STORED[entry["dtype"]]).reshape(entry["shape"])
         parts = values, *map(self._matrix, _parts(key)[1:])
-        return from_quantized(parts, key.endswith("_transposed"), precision)
+        marks = key.rpartition(":")[2].split("_")
+        return from_quantized(parts, "transposed" in marks, precision, "rotated" in marks)
 
     def shape_of(self, name: str) -> tuple[int, ...]:
         """That of `file[name]`, which is read only if it is packed."""

@@ -89,7 +89,9 @@ cdef int do_part(
             if col == left:
                 for r in range(row, row + s.rows):
                     values = <const float*>(x + r * x_row)
-                    job.ops.quantize(w.k, values, w.factors, blocks + r, rows, w.packing == INT4)
+                    job.ops.quantize(
+                        w.k, w.rotated, values, w.factors, blocks + r, rows, w.packing == INT4
+                    )
                     offsets[r] = <float>job.ops.dot(w.k, values, w.means)
             s.ahead, s.ahead_bytes = s.b + s.cols * depth, s.cols * depth  # the next weights
             if col > left:  # of which each strip fetches its share

@@ -25,16 +25,11 @@ cdef int copy_columns(
 
 cdef int copy_slab(const fw_table* ops, const Weights* w, Py_ssize_t first, Grid out) except -1:
     """The columns from `first` on, which starts a panel."""
+    cdef Job job = Job(ops, w, NULL, first, out)
+    cdef Py_ssize_t count = out.shape[1]
     if w.packing == FLOATS:
-        return copy_lines(ops, w, first, out)
-    cdef Job job = Job(ops, w, NULL, first, out)
-    return run(column_task, &job, out.shape[1], 3.0 * out.shape[1] * w.k)
-
-
-cdef int copy_lines(const fw_table* ops, const Weights* w, Py_ssize_t first, Grid out) except -1:
-    """The same, with their bytes left as they are."""
-    cdef Job job = Job(ops, w, NULL, first, out)
-    return run(panel_task, &job, ceil_div(out.shape[1], ops.tile_cols), 0.5 * out.shape[1] * w.k)
+        return run(panel_task, &job, ceil_div(count, ops.tile_cols), 0.5 * count * w.k)
+    return run(column_task, &job, count, 3.0 * count * w.k)
 
 
 cdef int panel_task(const void* context, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -63,6 +58,7 @@ cdef void copy_column(const Job* job, Py_ssize_t j, char* out) noexcept nogil:
     cdef Py_ssize_t p, lane = j % job.ops.tile_cols, size = job.ops.itemsize
     cdef Py_ssize_t line = job.ops.tile_cols * size
     cdef const char* column = w.panels + ((j - lane) * w.lines + lane) * size
+    cdef float* floats = <float*>out
     cdef uint32_t bits
     cdef int value
     for p in range(w.k):
@@ -76,7 +72,11 @@ cdef void copy_column(const Job* job, Py_ssize_t j, char* out) noexcept nogil:
                 value = <uint8_t>column[p // 4 * line + p % 4] - 128
             else:
                 value = int4_at(<const uint8_t*>column, line, p)
-            (<float*>out)[p] = w.means[p] + w.factors[p] * (value * w.scales[j])
+            floats[p] = value
+    if w.packing > BFLOAT16:
+        job.ops.hadamard(w.rotated, floats)  # whole numbers below 2 ** 24, so it is exact
+        for p in range(w.k):
+            floats[p] = w.means[p] + w.factors[p] * (floats[p] * w.scales[j])
 
 
 cdef inline int int4_at(const uint8_t* column, Py_ssize_t line, size_t p) noexcept nogil:

@@ -105,6 +105,14 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
     ctypedef struct fw_int8_block:
         pass
 
+    ctypedef struct fw_rounding:
+        fw_size depth, cols
+        bint is_int4
+        float* columns
+        const float* feedback
+        char* panel
+        float* scales
+
     ctypedef struct fw_integer_strip:
         fw_size rows, cols, depth, lines
         const fw_int8_block* a
@@ -130,8 +138,10 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
         void (*pack)(fw_size, fw_size, fw_size, const char*, fw_size, fw_size, void*) noexcept nogil
         void (*mark_nonzeros)(const fw_band*, uint64_t*) noexcept nogil
         void (*sparse_strip)(const fw_sparse_strip*) noexcept nogil
+        void (*hadamard)(fw_size, float*) noexcept nogil
+        void (*round_columns)(const fw_rounding*) noexcept nogil
         void (*quantize)(
-            fw_size, const float*, const float*, fw_int8_block*, fw_size, bint
+            fw_size, fw_size, const float*, const float*, fw_int8_block*, fw_size, bint
         ) noexcept nogil
         void (*int8_strip)(const fw_integer_strip*) noexcept nogil
         void (*int4_strip)(const fw_integer_strip*) noexcept nogil

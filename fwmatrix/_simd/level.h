@@ -22,7 +22,9 @@
 #include "elimination.h"
 #if REAL_BYTES == 4
 #include "byte_products.h"
+#include "hadamard.h"
 #include "quantize.h"
+#include "rounding.h"
 #include "integer_tile.h"
 #else
 #include "refinement.h"
@@ -48,6 +50,7 @@ const fw_table TABLE = {
     .adam = adam, .sgd = sgd,
     .lu_panel = lu_panel, .cholesky_panel = cholesky_panel, .substitute = substitute,
 #if REAL_BYTES == 4
+    .hadamard = hadamard, .round_columns = round_columns,
     .quantize = quantize, .int8_strip = int8_strip, .int4_strip = int4_strip,
 #else
     .equilibrate = equilibrate, .scale_in = scale_in, .scale_out = scale_out,

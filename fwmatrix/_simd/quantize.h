@@ -36,12 +36,6 @@ INLINE void add_up_runs(fw_int8_block *block) {
 
 #define BLOCK_VECTORS (FW_INT8_BLOCK / LANES)
 
-/* Vector v of a block of n numbers, with zeros past its end. */
-INLINE vec weighted(fw_size n, const float *x, const float *factors, int v) {
-    const fw_size i = v * LANES, lanes = least(n - i, LANES);
-    return lanes > 0 ? load(x + i, lanes) * load(factors + i, lanes) : splat(0);
-}
-
 /* As integers, magnitudes keep their order, and NaN is above them all. */
 INLINE vec larger_size(vec x, vec y) {
     union { vec whole; int32_t each[LANES]; } a = {x}, b = {y};
@@ -50,20 +44,29 @@ INLINE vec larger_size(vec x, vec y) {
     return a.whole;
 }
 
-INLINE void measure_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+/* out = the first n of x factors, and then zeros, with its first numbers rotated. Returns their
+ * largest size. */
+INLINE float open_block(fw_size n, fw_size rotated, const float *x, const float *factors, vec *out) {
     vec top = splat(0);
-    UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
-        top = larger_size(top, magnitude(weighted(n, x, factors, v)));
-    out->scale = fold_rows(1, &top, larger_size)[0];
+    UNROLL for (int first = 0; first < FW_INT8_BLOCK; first += FW_ROTATED_RUN) {
+        vec run[ROTATED_VECTORS];
+        UNROLL for (int v = 0; v < ROTATED_VECTORS; v++) {
+            const fw_size i = first + v * LANES, lanes = least(n - i, LANES);
+            run[v] = lanes > 0 ? load(x + i, lanes) * load(factors + i, lanes) : splat(0);
+        }
+        if (first < rotated) rotate_run(run);
+        UNROLL for (int v = 0; v < ROTATED_VECTORS; v++)
+            top = larger_size(top, magnitude(out[first / LANES + v] = run[v]));
+    }
+    return fold_rows(1, &top, larger_size)[0];
 }
 
-/* Rounds x factors lift inverse, where `lift` is a constant. */
-INLINE void round_values(fw_size n, const float *x, const float *factors, const float lift,
-                         float inverse, fw_int8_block *out) {
+/* Rounds x lift inverse, where `lift` is a constant. */
+INLINE void round_values(const vec *x, const float lift, float inverse, fw_int8_block *out) {
     bits total = {0};
     uint32_t wide[FW_INT8_BLOCK]; /* a rounded value's low bytes are the integer */
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
-        const bits rounded = (bits)(weighted(n, x, factors, v) * lift * inverse + ROUNDER);
+        const bits rounded = (bits)(x[v] * lift * inverse + ROUNDER);
         memcpy(wide + v * LANES, &rounded, sizeof rounded);
         total += rounded;
     }
@@ -79,37 +82,39 @@ INLINE void round_values(fw_size n, const float *x, const float *factors, const 
 
 /* 1 / step would overflow, so both sides are lifted. A subnormal scale has few digits: it is
  * rounded up, and the step follows it. */
-static __attribute__((noinline, cold)) void round_tiny(fw_size n, const float *x,
-                                                       const float *factors, fw_int8_block *out) {
+static __attribute__((noinline, cold)) void round_tiny(const vec *x, fw_int8_block *out) {
     const float lift = 0x1p64f;
     out->scale = out->scale / (127 * HEADROOM) + 0x1p-149f;
-    round_values(n, x, factors, lift, 1 / (out->scale * lift * HEADROOM), out);
+    round_values(x, lift, 1 / (out->scale * lift * HEADROOM), out);
 }
 
 /* The block's scale is the largest size when this starts. */
-INLINE void round_block(fw_size n, const float *x, const float *factors, fw_int8_block *out) {
+INLINE void round_block(const vec *x, fw_int8_block *out) {
     const float size = out->scale;
     if (size < 0x1p-100f && size > 0) {
-        round_tiny(n, x, factors, out);
+        round_tiny(x, out);
         return;
     }
     out->scale = size / (127 * HEADROOM);
-    round_values(n, x, factors, 1, size > 0 ? 127 / size : 0, out);
+    round_values(x, 1, size > 0 ? 127 / size : 0, out);
 }
 
-#define EACH_BLOCK(stage)                                                                        \
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step) {                         \
-        if (p + FW_INT8_BLOCK <= n) stage(FW_INT8_BLOCK, x + p, factors + p, out + at);          \
-        else stage(n - p, x + p, factors + p, out + at);                                         \
-    }
-
-/* In stages, so that one block's work fills the time that another waits for its own. */
-static void quantize(fw_size n, const float *x, const float *factors, fw_int8_block *out,
-                     fw_size step, int for_int4) {
-    EACH_BLOCK(measure_block)
-    EACH_BLOCK(round_block)
-    for (fw_size p = 0, at = 0; p < n; p += FW_INT8_BLOCK, at += step) {
-        if (for_int4) add_up_runs(out + at);
-        else out[at].spilled = HAS_DOT ? 0 : spill(out + at);
+/* In stages over a few blocks, so that one's work fills the time that another waits for its own. */
+static void quantize(fw_size n, fw_size rotated, const float *x, const float *factors,
+                     fw_int8_block *out, fw_size step, int for_int4) {
+    enum { STAGED = 8 };
+    vec opened[STAGED][BLOCK_VECTORS];
+    for (fw_size p = 0; p < n; out += STAGED * step) {
+        int count = 0;
+        for (; count < STAGED && p < n; count++, p += FW_INT8_BLOCK)
+            out[count * step].scale =
+                p + FW_INT8_BLOCK <= n
+                    ? open_block(FW_INT8_BLOCK, rotated - p, x + p, factors + p, opened[count])
+                    : open_block(n - p, rotated - p, x + p, factors + p, opened[count]);
+        for (int i = 0; i < count; i++) round_block(opened[i], out + i * step);
+        for (int i = 0; i < count; i++) {
+            if (for_int4) add_up_runs(out + i * step);
+            else out[i * step].spilled = HAS_DOT ? 0 : spill(out + i * step);
+        }
     }
 }

@@ -46,6 +46,7 @@ enum {
     FW_SPAN_QUERIES = 12,   /* two tiles, or three groups of the softmax */
     FW_COMBINE_WIDTH = 1024, /* the most columns that one call of combine takes */
     FW_INT8_BLOCK = 128,     /* inputs that share a scale; converting their sums costs a tenth */
+    FW_ROTATED_RUN = 64,     /* inputs that a Hadamard matrix mixes; it divides most widths */
     FW_INT4_RUN = 32,        /* weights that share a grid; their products' sum fits in 16 bits */
     FW_INT4_LINES = 9        /* for two runs: their nibbles, and then their grids */
 };
@@ -181,8 +182,8 @@ typedef struct {
 } fw_int8_block;
 
 /* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
- * b[j / tile_cols][line][j % tile_cols] is four bytes of column j, as nn/_quantize.py makes them:
- * for int8, four weights plus 128. The last panel must be readable in full. */
+ * b[j / tile_cols][line][j % tile_cols] is four bytes of column j, in the order of
+ * docs/file-format.md: for int8, four weights plus 128. The last panel must be readable in full. */
 typedef struct {
     fw_size rows, cols, depth, lines;
     const fw_int8_block *a; /* a[p / FW_INT8_BLOCK * a_step + r] holds (r, p) */
@@ -194,6 +195,20 @@ typedef struct {
     const char *ahead; /* memory, which may be anywhere, to prefetch meanwhile */
     fw_size ahead_bytes;
 } fw_integer_strip;
+
+/* Rounds `cols` columns, at most a vector's lanes, to q scales.
+ *
+ * `feedback` is NULL, or (depth, depth). Row p is then rounded as if it had gained feedback[i][p]
+ * times the error of each row i before it, and its miss counts feedback[p][p] times in the choice
+ * of int4's grids. */
+typedef struct {
+    fw_size depth, cols;
+    int is_int4;
+    float *columns; /* (depth, lanes), aligned as a vector; it is overwritten */
+    const float *feedback;
+    char *panel; /* the first column's place in the first line */
+    float *scales;
+} fw_rounding;
 
 typedef struct {
     double keep;  /* 1 - lr weight_decay */
@@ -220,9 +235,12 @@ typedef struct {
     void (*mark_nonzeros)(const fw_band *band, uint64_t *masks);
     void (*sparse_strip)(const fw_sparse_strip *strip);
 
-    /* For float32 only. x factors is rounded into out[0], out[step] and so on. */
-    void (*quantize)(fw_size n, const float *x, const float *factors, fw_int8_block *out,
-                     fw_size step, int for_int4);
+    /* These five are for float32 only. `hadamard` rotates whole runs, in place. */
+    void (*hadamard)(fw_size n, float *x);
+    void (*round_columns)(const fw_rounding *rounding);
+    /* x factors, with its first numbers rotated, is rounded into out[0], out[step] and so on. */
+    void (*quantize)(fw_size n, fw_size rotated, const float *x, const float *factors,
+                     fw_int8_block *out, fw_size step, int for_int4);
     void (*int8_strip)(const fw_integer_strip *strip);
     void (*int4_strip)(const fw_integer_strip *strip);
 

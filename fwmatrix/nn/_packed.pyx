@@ -1,29 +1,35 @@
 """Frozen weights, laid out once as the product reads them."""
 
 cimport cython
+cimport numpy as cnp
 from libc.string cimport memset
 
 from fwmatrix._kernels.blocking cimport BFLOAT16, FLOATS, Packing
 from fwmatrix._kernels.grid cimport ceil_div, round_up
+from fwmatrix._kernels.interleaving cimport exchange
 from fwmatrix._kernels.product cimport pack_whole
-from fwmatrix._kernels.unpacking cimport copy_columns, copy_lines, copy_slab
+from fwmatrix._kernels.rounding cimport add_moments, round_slab
+from fwmatrix._kernels.unpacking cimport copy_columns, copy_slab
 from fwmatrix._matrix.matrix cimport (
-    any_tape, as_constant, as_matrix, cols, copy_rule, new_matrix, owned_by, record, rows,
-    stand_in_for
+    any_tape, as_constant, as_matrix, cols, contiguous, copy_rule, new_matrix, owned_by, record,
+    rows, stand_in_for, with_rows
 )
 from fwmatrix._runtime.core cimport table_for
 
-from itertools import starmap
+from functools import cache
 
 import numpy as np
 
 from fwmatrix.nn._quantize import (
-    FORMATS, PRECISIONS, Quantized, balanced, spreads, standardized
+    FORMATS, PRECISIONS, Quantized, error_feedback, rotated_rows, row_factors
 )
 
 cdef enum:
-    SLAB_ELEMENTS = 1 << 16  # so that the temporaries stay in the cache
+    SLAB_ELEMENTS = 1 << 18  # so that a slab stays in the cache
+    KEPT_ELEMENTS = 1 << 23  # a larger weight is read twice, which spares its memory
     WIDEST_PANEL = 64
+
+cnp.import_array()
 
 cdef object PRIVATE = object()
 
@@ -83,7 +89,8 @@ cdef class PackedWeight:
 
     def __reduce__(self):
         if self.precision in FORMATS:
-            return from_quantized, (self._quantized(), self.transposed, self.precision)
+            parts = self._quantized()
+            return from_quantized, (parts, self.transposed, self.precision, self._is_rotated)
         return repacked, (self.unpack(), self.transposed)
 
     def __deepcopy__(self, memo):
@@ -92,16 +99,16 @@ cdef class PackedWeight:
     def __repr__(self):
         return f"PackedWeight(shape={self.shape}, precision={self.precision!r})"
 
+    @property
+    def _is_rotated(self):
+        return self.weights.rotated > 0
+
     def _quantized(self):
         if self.precision not in FORMATS:
             raise TypeError("these weights are plain floats")
-        cdef Matrix lines
-        form, k = FORMATS[self.precision], self.weights.k
-        values = np.empty((form.height(k), self.weights.n), form.dtype)
-        for first, stop in slabs(k, self.weights.n):
-            lines = new_matrix(2, 1, stop - first, self.weights.lines, False)
-            copy_lines(self.ops, &self.weights, first, lines.grid)
-            values[:, first:stop] = form.from_lines(np.asarray(lines), k).T
+        form = FORMATS[self.precision]
+        values = np.empty((form.height(self.weights.k), self.weights.n), form.dtype)
+        exchange(self.ops, &self.weights, bytes_of(values), len(values), False)
         return Quantized(values, *[np.array(vector) for vector in self.vectors])
 
     def _owned_by(self, parameter):
@@ -147,7 +154,7 @@ cdef PackedWeight new_weight(Py_ssize_t k, Py_ssize_t n, precision):
     cdef Packing packing = <Packing>(FLOATS + place)
     packed.ops, packed.vectors = table_for(size), ()
     packed.memory = new_matrix(2, 1, lines, round_up(n, packed.ops.tile_cols), is_f64)
-    packed.weights = Weights(k, n, lines, packing, packed.memory.grid.data, NULL, NULL, NULL)
+    packed.weights = Weights(k, n, lines, 0, packing, packed.memory.grid.data, NULL, NULL, NULL)
     packed.panels = Plane(packed.memory.grid.data, packed.ops.tile_cols * size, lines * size)
     cdef Py_ssize_t last = cols(packed.memory) - packed.ops.tile_cols  # which may have padding
     memset(packed.panels.data + last * lines * size, 0, packed.ops.tile_cols * lines * size)
@@ -181,13 +188,16 @@ cdef list slabs(Py_ssize_t k, Py_ssize_t n):
     return [(first, min(first + width, n)) for first in range(0, n, width)]
 
 
-def from_quantized(parts, bint transposed, precision="int8"):
-    form = FORMATS[precision]
-    k, values, vectors = form.checked(parts)
+cdef inline char* bytes_of(cnp.ndarray array) noexcept:
+    return NULL if array is None else cnp.PyArray_BYTES(array)
+
+
+def from_quantized(parts, bint transposed, precision="int8", bint is_rotated=False):
+    k, values, vectors = FORMATS[precision].checked(parts)
     cdef PackedWeight packed = new_weight(k, values.shape[1], precision)
-    for first, stop in slabs(k, values.shape[1]):
-        fill(packed, first, as_matrix(form.to_lines(values[:, first:stop].T, k)))
+    exchange(packed.ops, &packed.weights, bytes_of(values), len(values), True)
     set_vectors(packed, vectors)
+    packed.weights.rotated = rotated_rows(k) if is_rotated and vectors else 0
     packed.transposed = transposed
     return packed
 
@@ -196,12 +206,15 @@ def repacked(w, bint transposed):
     return pack(w.T).T if transposed else pack(w)
 
 
-def pack(w, precision=None, *, inputs=None):
+def pack(w, precision=None, *, inputs=None, bint feedback=False):
     """A (d_in, d_out) weight in the form that `linear` is fastest with: a PackedWeight.
 
     `precision` is w's own dtype, or for float32 a narrower one, to which it is rounded: "bfloat16",
     "int8" or "int4". With the last two, `linear` rounds its input to 8 bits too, in blocks of 128,
     and a sample of its `inputs`, (..., d_in), gives more digits to the rows that meet large ones.
+
+    With `feedback`, each row of integers makes up for the errors of those before it, on such
+    inputs. That is slower, and needs a sample with several times d_in rows.
     """
     cdef PackedWeight packed = w if type(w) is PackedWeight and not w.transposed else None
     cdef Matrix source = as_constant(w, "pack") if packed is None else None
@@ -212,9 +225,13 @@ def pack(w, precision=None, *, inputs=None):
     check_precision(precision, PRECISIONS if dtype == "float32" else ("float64",), dtype)
     k, n = shape
     if packed is not None:
-        return pack_slabs(lambda first, stop: packed.slab(first, stop), k, n, precision, inputs)
-    if precision in FORMATS:
-        return pack_slabs(lambda first, stop: source.T[first:stop], k, n, precision, inputs)
+        return pack_slabs(
+            lambda first, stop: packed.slab(first, stop), k, n, precision, inputs, feedback
+        )
+    if precision in FORMATS or feedback:
+        return pack_slabs(
+            lambda first, stop: source.T[first:stop], k, n, precision, inputs, feedback
+        )
     packed = new_weight(rows(source), cols(source), precision)
     fill(packed, 0, source.T)
     return packed
@@ -228,7 +245,7 @@ def pack_columns(columns, Py_ssize_t d_in, Py_ssize_t d_out, precision, *, input
     if d_in < 1 or d_out < 1:
         raise ValueError(f"a weight to pack is not empty, unlike {(d_in, d_out)}")
     check_precision(precision, PRECISIONS, "float32")
-    return pack_slabs(columns, d_in, d_out, precision, inputs)
+    return pack_slabs(columns, d_in, d_out, precision, inputs, False)
 
 
 cdef int check_precision(precision, tuple choices, dtype) except -1:
@@ -238,28 +255,64 @@ cdef int check_precision(precision, tuple choices, dtype) except -1:
     return 0
 
 
-cdef PackedWeight pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision, inputs):
+cdef PackedWeight pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision, inputs, bint feedback):
     cdef Matrix sample = None if inputs is None else as_constant(inputs, "pack")
     if sample is not None and cols(sample) != k:
         raise ValueError(f"inputs of shape {sample.shape} do not fit weights of shape {(k, n)}")
+    if feedback and (sample is None or precision not in ("int8", "int4")):
+        raise ValueError("feedback needs a sample of the inputs, and int8 or int4")
     cdef PackedWeight packed = new_weight(k, n, precision)
-    form, scales = FORMATS.get(precision), []
 
     def slab(first, stop):
-        found = np.array(as_constant(columns(first, stop), "pack"), packed.dtype, order="C")
+        found = as_constant(columns(first, stop), "pack")
         if found.shape != (stop - first, k):
             raise ValueError(f"columns {first} to {stop} of {k} rows have shape {found.shape}")
-        return found
+        return with_rows(found, packed.memory.is_f64)
 
-    vectors = spreads(starmap(slab, slabs(k, n)), k, n) if form and form.is_scaled else ()
-    if vectors and sample is not None:
-        vectors = balanced(vectors[0], np.asarray(sample)), vectors[1]
-    for first, stop in slabs(k, n):
-        lines = slab(first, stop)
-        if form:
-            values, own_scales = form.encode(standardized(lines, *vectors) if vectors else lines)
-            lines = form.to_lines(values, k)
-            scales.append(own_scales)
-        fill(packed, first, as_matrix(lines))
-    set_vectors(packed, [np.concatenate(scales), *vectors] if vectors else [])
+    if packed.weights.packing > BFLOAT16:
+        round_to_integers(packed, cache(slab) if k * n <= KEPT_ELEMENTS else slab, sample, feedback)
+    elif packed.weights.packing == BFLOAT16:
+        round_slabs(packed, slab, None, None)
+    else:
+        for first, stop in slabs(k, n):
+            fill(packed, first, slab(first, stop))
     return packed
+
+
+cdef int round_to_integers(PackedWeight packed, slab, Matrix sample, bint feedback) except -1:
+    k, n = packed.shape
+    sums, squares, origin = np.zeros(k), np.zeros(k), None
+    cdef Matrix part
+    for first, stop in slabs(k, n):
+        part = slab(first, stop)
+        origin = np.array(part[0]) if origin is None else origin  # so that no digits cancel
+        add_moments(
+            part.grid, <float*>bytes_of(origin), <double*>bytes_of(sums), <double*>bytes_of(squares)
+        )
+    sample = None if sample is None else contiguous(sample, False).reshape(sample.size // k, k)
+    with np.errstate(invalid="ignore"):
+        factors, inverses = row_factors(squares / n - (sums / n) ** 2, sample)
+    set_vectors(packed, [np.zeros(n), factors, origin + sums / n])
+    packed.weights.rotated = rotated_rows(k)
+    shares = error_feedback(as_rounded(packed, sample)) if feedback else None
+    return round_slabs(packed, slab, inverses, shares)
+
+
+cdef Matrix as_rounded(PackedWeight packed, Matrix inputs):
+    """What the integers themselves are multiplied by."""
+    cdef Matrix out = contiguous(inputs.hadamard(packed.vectors[1]), False)
+    cdef Py_ssize_t i
+    for i in range(rows(out)):
+        packed.ops.hadamard(packed.weights.rotated, <float*>out.grid.data + i * packed.weights.k)
+    return out
+
+
+cdef int round_slabs(PackedWeight packed, slab, inverses, feedback) except -1:
+    cdef Matrix part
+    for first, stop in slabs(packed.weights.k, packed.weights.n):
+        part = slab(first, stop)
+        round_slab(
+            packed.ops, part.grid, &packed.weights, first, <float*>bytes_of(inverses),
+            <float*>bytes_of(feedback),
+        )
+    return 0

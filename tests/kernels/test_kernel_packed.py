@@ -13,6 +13,7 @@ from kernel_inputs import FINITE, LEADING, SOURCES, SPECIALS, around, normal, wh
 
 from fwmatrix import Matrix, grad, load_matrices, nn, save_matrices
 from fwmatrix.nn._packed import from_quantized
+from fwmatrix.nn._quantize import DAMPING
 from fwmatrix.testing import assert_close
 
 SIDES = st.integers(1, 20) | st.sampled_from([63, 64, 65, 129, 257, 300])
@@ -27,6 +28,21 @@ ACTIVATIONS = {
 every_level = pytest.mark.parametrize(
     "simd_level", ["baseline", "avx2", "avx512", "avx512vnni", "dotprod"], indirect=True
 )
+
+
+def rotation(k):
+    """Sylvester's Hadamard matrix on each whole run of 64 rows."""
+    matrix, run = np.eye(k), [[(-1) ** (i & j).bit_count() for j in range(64)] for i in range(64)]
+    for start in range(0, k - 63, 64):
+        matrix[start : start + 64, start : start + 64] = run
+    return matrix
+
+
+def related_inputs(rows, k, seed):
+    """Most of their size lies in a few directions, as a network's does."""
+    mixing = np.random.default_rng(0).normal(size=(8, k))
+    random = np.random.default_rng(seed)
+    return np.float32(random.normal(size=(rows, 8)) @ mixing + random.normal(size=(rows, k)))
 
 
 @given(SOURCES, LEADING, SIDES, SIDES, st.booleans())
@@ -91,14 +107,18 @@ def test_int8_is_within_half_a_step_of_each_weight_and_input(simd_level, source,
     x, w, b = (source.matrix(shape, "float32") for shape in [(*leading, k), (k, n), (n,)])
     packed = nn.pack(w, "int8")
     values, scales, factors, means = (np.asarray(part, float) for part in packed._quantized())
-    rounded = means[:, None] + factors[:, None] * values * scales
+    turn = rotation(k)
+    rounded = means[:, None] + factors[:, None] * (turn @ values) * scales
     rounding = 8 * np.finfo("float32").eps * (abs(rounded) + abs(means[:, None]))
-    assert_close(rounded, w, atol=0.501 * np.outer(factors, scales) + rounding)
     assert_close(packed.unpack(), rounded, atol=rounding)
     check_equal(nn.embedding(packed.T, [n - 1, 0]), np.asarray(packed).T[[n - 1, 0]])
+    undo = np.linalg.inv(turn) / np.where(factors, factors, np.inf)
+    assert_close(
+        undo @ (rounded - np.asarray(w)), 0 * values, atol=0.501 * scales + abs(undo) @ rounding
+    )
 
     inputs, sizes = np.asarray(x, float), abs(values) * scales
-    steps = abs(inputs * factors)
+    steps = abs(inputs * factors @ turn)
     for start in range(0, k, 128):
         block = steps[..., start : start + 128]
         block[...] = block.max(-1, keepdims=True) / 127
@@ -211,6 +231,70 @@ def test_a_sample_of_the_inputs_lowers_the_error_on_others(precision):
         nn.pack(w, precision, inputs=sample[:, 1:])
 
 
+@every_level
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_outliers_that_no_sample_showed_cost_nothing(simd_level, precision):
+    def error(x, w):
+        return np.linalg.norm(nn.linear(x, nn.pack(w, precision)) - x @ w) / np.linalg.norm(x @ w)
+
+    random = np.random.default_rng(0)
+    x, w = (random.normal(size=shape).astype("float32") for shape in [(64, 256), (256, 500)])
+    spiky_x, spiky_w = (each * np.where(random.random(each.shape) < 0.01, 20, 1) for each in (x, w))
+    assert error(np.float32(spiky_x), np.float32(spiky_w)) < error(x, w)
+    assert error(1 + x / 10, w) < 1.2 * error(x, w)  # which would add up without the random signs
+
+
+@every_level
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("k", [37, 64, 203])
+def test_feedback_lowers_the_weights_error_on_other_inputs(simd_level, precision, k):
+    w, sample, x = normal((k, 90), "float32"), related_inputs(2000, k, 1), related_inputs(200, k, 2)
+    plain, fed = (
+        np.linalg.norm(x @ np.asarray(nn.pack(w, precision, inputs=sample, feedback=each) - w))
+        for each in (False, True)
+    )
+    assert fed < 0.7 * plain
+
+
+@every_level
+@pytest.mark.parametrize("k", [1, 3, 7, 8, 9, 33, 100, 131])
+def test_int8_with_feedback_is_the_nearest_level_to_what_each_row_wants(simd_level, k):
+    w, sample = np.asarray(normal((k, 21), "float32")), related_inputs(500, k, 1)
+    packed = nn.pack(w, "int8", inputs=sample, feedback=True)
+    values, scales, factors, means = (np.asarray(part, float) for part in packed._quantized())
+    turn = rotation(k)
+    errors = np.linalg.solve(turn, (w - means[:, None]) / factors[:, None]) / scales - values
+    gram = (seen := sample * factors @ turn).T @ seen
+    gram += DAMPING * gram.diagonal().mean() * np.eye(k)
+    upper = np.linalg.cholesky(gram[::-1, ::-1])[::-1, ::-1]
+    misses = (upper / upper.diagonal()).T @ errors
+    assert abs(misses[(values > -128) & (values < 127)]).max() < 0.501
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_rounding_has_the_same_bits_at_any_thread_count(precision, set_threads):
+    w, sample, found = normal((200, 3000), "float32"), related_inputs(300, 200, 1), []
+    for threads in (1, 3):
+        set_threads(threads)
+        found.append(nn.pack(w, precision, inputs=sample, feedback=True).unpack())
+    check_equal(*found)
+    for useless in (sample[:0], 0 * sample, np.nan * sample):
+        packed = nn.pack(w, precision, inputs=useless, feedback=True)
+        check_equal(packed.unpack(), nn.pack(w, precision).unpack())
+
+
+@every_level
+@pytest.mark.parametrize("precision", ["bfloat16", "int8", "int4"])
+@pytest.mark.parametrize(("k", "n"), [(1, 1), (2, 65), (67, 17), (130, 200)])
+def test_files_and_pickles_keep_every_bit(simd_level, precision, k, n, tmp_path):
+    packed, x = nn.pack(normal((k, n), "float32"), precision), normal((3, k), "float32", 1)
+    save_matrices(tmp_path / "w", {"rotated_transposed": packed, "table": packed.T})
+    loaded = load_matrices(tmp_path / "w")
+    for twin in loaded["rotated_transposed"], loaded["table"].T, pickle.loads(pickle.dumps(packed)):
+        check_equal(twin.unpack(), packed.unpack())
+        check_equal(nn.linear(x, twin), nn.linear(x, packed))
+
+
 def test_constant_weights_are_exact():
     for w in (Matrix.zeros(3, 4, dtype="float32"), Matrix([[1.5] * 4, [-2] * 4], "float32")):
         for precision in nn.PRECISIONS:
@@ -245,7 +329,7 @@ def test_int4_is_nearer_than_plain_rounding_and_multiplies_as_it_unpacks(simd_le
     x, w = normal((7, 200), "float32"), normal((200, 300), "float32", 1)
     packed = nn.pack(w, "int4")
     # Sixteen even levels between each run's extremes leave 0.0061 of a normal's variance.
-    assert np.mean(np.square(packed.unpack() - w)) < 0.0055
+    assert np.mean(np.square(packed.unpack() - w)) < 0.005
     assert packed.nbytes < 0.21 * w.nbytes
     assert np.std(nn.linear(x, packed) - x * packed.unpack()) < 0.01 * 200**0.5
 
@@ -279,6 +363,8 @@ def test_packing_by_columns_and_the_gradient_through_packed_weights(precision):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda w: nn.pack(w, "int8", feedback=True), "needs a sample"),
+        (lambda w: nn.pack(w, inputs=w.T, feedback=True), "int8 or int4"),
         (lambda w: nn.pack(w[0]), "two axes"),
         (lambda w: nn.pack(w[:0]), "not empty"),
         (lambda w: nn.pack(w, "int2"), "int2"),

@@ -88,7 +88,7 @@ FLAGS: dict[str, Json] = {
     "lr": _value(float, "RATE", "the peak learning rate"),
     "batch_size": _value(count, "N", "examples in a step"),
     "dropout": _value(float, "RATE", "the share of features that are dropped in training"),
-    "recipe": {"choices": ["muon", "adam"], "help": "how the model is built and trained"},
+    "recipe": {"choices": ["muon", "adam"], "help": "the optimiser"},
     "lora": _value(count, "RANK", "train only adapters of this rank"),
     "validation": _value(float, "SHARE", "the share to score after each epoch"),
     "held_out": _value(float, "SHARE", "the share to leave out, and to score at the end"),

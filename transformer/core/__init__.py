@@ -8,7 +8,7 @@ from .extras import require
 from .gradcheck import gradcheck
 from .mode import inference, setting
 from .module import Module, bypassable
-from .packing import CALIBRATION, pack_model
+from .packing import CALIBRATION, check_calibrate, pack_model
 from .parameter import Packing, Parameter, check_weights, weights_to_be_loaded
 from .sequences import shared_length
 from .structure import Contents, place

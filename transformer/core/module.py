@@ -14,7 +14,7 @@ from .arguments import Arguments
 from .checks import check_precision, given
 from .classes import bare
 from .mode import TRAINING
-from .packing import pack_model
+from .packing import check_calibrate, check_unrounded, pack_model
 from .parameter import Packing, Parameter
 from .structure import CONTAINERS, Contents, held_by, structure_changed
 from .types import FilePath, Json
@@ -106,13 +106,18 @@ class Module:
             parameter._cast(dtype)
         return duplicate
 
-    def pack(self: Same, precision: str | None = None) -> Same:
+    def pack(self: Same, precision: str | None = None, *, calibrate: bool = False) -> Same:
         """Lay the weights out for fast inference, in place. Returns the module.
 
         With "bfloat16", "int8" or "int4" they are also rounded, for good. Training unpacks them.
+        With `calibrate`, a language model first writes some text, and its integers are then chosen
+        to err least on that text. This takes far longer, so save the result.
         """
         check_precision(precision, self.dtype)
-        pack_model(self, precision)
+        check_calibrate(calibrate, precision)
+        if calibrate:
+            check_unrounded(self)
+        pack_model(self, precision, text=self._own_text() if calibrate else None)
         return self
 
     def save_weights(self, path: FilePath) -> None:
@@ -130,8 +135,13 @@ class Module:
         """Those of its own parameters that gain by being packed."""
         return {}
 
-    def _calibrate(self) -> None:
-        """Runs on typical input, if it knows of any, for the sake of rounding its weights."""
+    def _calibrate(self, text: list[list[int]] | None) -> None:
+        """Runs on that text, or on any typical input that it knows of, for the sake of rounding."""
+
+    def _own_text(self) -> list[list[int]]:
+        raise ValueError(
+            f"calibrate is for a LanguageModel, which writes the text, not a {type(self).__name__}"
+        )
 
     def _fused(self) -> dict[str, list[int]]:
         """Its Linears that are several side by side, by attribute, with the widths of those."""

@@ -24,6 +24,7 @@ class Packing(NamedTuple):
     precision: str | None
     transposed: bool = False  # as a table is, whose rows are looked up or are a head's outputs
     inputs: Matrix | None = None  # a sample of what it multiplies
+    feedback: bool = False  # as `nn.pack` takes it
 
 
 class _Loading:
@@ -158,9 +159,10 @@ class Parameter(Operand):
     def _pack(self, packing: Packing | None) -> None:
         if packing is None:
             return
-        stored, (precision, transposed, inputs) = self.stored, packing
+        stored, (precision, transposed, inputs, feedback) = self.stored, packing
         if isinstance(stored, Matrix) or precision not in (None, stored.precision):
-            packed = nn.pack(stored.T if transposed else stored, precision, inputs=inputs)
+            weight = stored.T if transposed else stored
+            packed = nn.pack(weight, precision, inputs=inputs, feedback=feedback)
             self.stored = packed.T if transposed else packed
 
     def _cast(self, dtype: DTypeLike) -> None:

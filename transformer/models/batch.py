@@ -63,10 +63,17 @@ def flatten(
     )
 
 
-def calibration_batch(vocab_size: int, max_seq_len: int) -> TokenBatch:
+def random_ids(count: int, vocab_size: int) -> list[int]:
+    """The same ones each time."""
+    draws = Matrix.uniform(count, seed=0, dtype="float64")
+    return [int(draw * vocab_size) for draw in draws.tolist()]
+
+
+def calibration_batch(
+    text: list[list[int]] | None, vocab_size: int, max_seq_len: int
+) -> TokenBatch:
     """Random tokens show which features are large, nearly as well as text does."""
-    draws = Matrix.uniform(min(CALIBRATION_TOKENS, max_seq_len), seed=0, dtype="float64")
-    return flatten([[int(draw * vocab_size) for draw in draws.tolist()]])
+    return flatten(text or [random_ids(min(CALIBRATION_TOKENS, max_seq_len), vocab_size)])
 
 
 def id_lists(batch: IdRows, name: str) -> list[Row]:

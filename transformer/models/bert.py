@@ -75,10 +75,10 @@ class Bert(Transformer):
         x = self._stack.forward(batch)
         return x if self.decoder is None else cast(Matrix, self.decoder.forward(batch, x))
 
-    def _calibrate(self) -> None:
+    def _calibrate(self, text: list[list[int]] | None) -> None:
         """In a pre-norm stack, a few features grow far larger than the rest."""
         if self.final_norm is not None:
-            self._features(calibration_batch(self.vocab_size, self.max_seq_len))
+            self._features(calibration_batch(text, self.vocab_size, self.max_seq_len))
 
     def _prediction(self, x: Column, y: Column) -> Prediction:
         if self.pooling is not None:

@@ -1,5 +1,6 @@
 """The causal language model."""
 
+import copy
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -27,10 +28,13 @@ from .batch import (
     check_ids,
     check_padding,
     id_lists,
+    random_ids,
     unpadded,
 )
 from .reader import ModelReader, own_caches
 from .stack import InStack, Stack, uniform_stack
+
+OWN_TOKENS, OWN_LENGTH = 8192, 256  # of the text that it writes to be calibrated, and of each row
 
 
 class LanguageModel(Model):
@@ -162,8 +166,16 @@ class LanguageModel(Model):
     def _features(self, *batches: TokenBatch, caches: Sequence[KeyValueCache] = ()) -> Matrix:
         return self._stack.forward(batches[0].within(self.max_seq_len), caches=caches)
 
-    def _calibrate(self) -> None:
-        self._features(calibration_batch(self.vocab_size, self.max_seq_len))
+    def _calibrate(self, text: list[list[int]] | None) -> None:
+        self._features(calibration_batch(text, self.vocab_size, self.max_seq_len))
+
+    def _own_text(self) -> list[list[int]]:
+        """Drawn from its own probabilities, by a copy in int8, which is faster."""
+        writer, length = copy.deepcopy(self).pack("int8"), min(OWN_LENGTH, self.max_seq_len)
+        writer.pad_id = None
+        starts = [[i] for i in random_ids(OWN_TOKENS // length, self.vocab_size)]
+        texts = writer.generate(starts, length, temperature=1.0, seed=0)
+        return [(start + text)[:length] for start, text in zip(starts, texts, strict=True)]
 
     def _reader(self, use_cache: bool) -> ModelReader:
         attentions = (getattr(block, "attention", block) for block in self.blocks)

@@ -83,16 +83,18 @@ class TensorFiles:
     def packed(self, tensors: list[Tensor], whole: tuple[int, ...], packing: Packing) -> Weights:
         """Of tensors whose rows are the packed weight's columns, read a few rows at a time."""
         names = self._checked(tensors, whole)
+        d_in, d_out = whole[::-1] if packing.transposed else whole
         starts = [tensor.columns.start for tensor in tensors]
+        ends = [*starts[1:], d_out]
 
         def columns(first: int, stop: int) -> Matrix:
             parts = [
                 self._files[name].rows_of(name, max(first - start, 0), max(stop - start, 0))
-                for name, start in zip(names, starts, strict=True)
+                for name, start, end in zip(names, starts, ends, strict=True)
+                if start < stop and first < end
             ]
-            return asmatrix(concatenate(parts), "float32")
+            return parts[0] if len(parts) == 1 else concatenate(parts)
 
-        d_in, d_out = whole[::-1] if packing.transposed else whole
         weight = nn.pack_columns(
             columns, d_in, d_out, str(packing.precision), inputs=packing.inputs
         )

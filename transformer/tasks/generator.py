@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, overload
 
-from transformer.core import FilePath, Json, as_rows, check_choice, check_sizes, given
+from transformer.core import (
+    FilePath,
+    Json,
+    as_rows,
+    check_calibrate,
+    check_choice,
+    check_sizes,
+    given,
+)
 from transformer.decoding import CACHE_BYTES, MOST_ROWS
 from transformer.pretrained.families import DECODERS, family_of
 from transformer.pretrained.folder import Folder
@@ -59,12 +67,15 @@ class TextGenerator(WritingTask[FittedGenerator]):
     `recipe` is the optimiser: "muon", which learns about twice as fast, or "adam", which is the
     default for a published model and for `lora`. `lr` and `epochs` default to what suits it.
 
+    With `calibrate`, int8 or int4 weights are chosen to err least on text that the model writes.
+    That takes minutes and the memory of float32, once: `save` keeps the result.
+
     `cache_bytes` is the most memory in which it keeps the prompts and replies that it has read, so
     that a prompt which begins as one of them is read only from there on.
     """
 
     _FITTED = FittedGenerator
-    _MODEL_OPTIONS = "precision", "pretrained", "revision", "cache_bytes"
+    _MODEL_OPTIONS = "precision", "calibrate", "pretrained", "revision", "cache_bytes"
     _KIND = "unsupervised"
 
     tokens: str = "characters"
@@ -76,6 +87,7 @@ class TextGenerator(WritingTask[FittedGenerator]):
     dropout: float = 0.0
     batch_size: int | None = None
     recipe: str | None = None
+    calibrate: bool = False
     cache_bytes: int = CACHE_BYTES
 
     def fit(
@@ -334,8 +346,13 @@ class TextGenerator(WritingTask[FittedGenerator]):
         engine = self._engine_of(form.fitted, self.cache_bytes, MOST_ROWS)
         return ReplyStream(engine, prompt, limit, form, settings)
 
+    @property
+    def _calibrates(self) -> bool:
+        return self.calibrate
+
     def _check_options(self) -> None:
         super()._check_options()
+        check_calibrate(self.calibrate, self.precision)
         if not hasattr(self.cache_bytes, "__index__") or self.cache_bytes < 0:
             raise ValueError(f"cache_bytes must be an integer from 0, not {self.cache_bytes!r}")
 

@@ -29,5 +29,5 @@ def load(path: FilePath, *, precision: str | None = None, optimizer: bool = Fals
         task = class_named(section, Task)(**params)
         task._fitted = task._restore(model, section["fitted"] | {"was_loaded": True}, saved.tensors)
         if "training" in saved.sections:
-            task._fitted = task._fitted.merged(task.precision)
+            task._adopt_trained(task._fitted)
     return task.set_params(**given(precision=precision))

@@ -79,7 +79,7 @@ class Task(Estimator, Generic[Value]):
         """
         task = cls(pretrained=os.fspath(name), **options)
         task._access = Access(cache_dir, local_files_only, token)
-        task._fitted = task._published(task.precision)
+        task._fitted = task._loaded()
         return task
 
     @property
@@ -160,6 +160,10 @@ class Task(Estimator, Generic[Value]):
         check_precision(self.precision)
         check_sizes(**given(max_seq_len=self.max_seq_len))
 
+    @property
+    def _calibrates(self) -> bool:
+        return False
+
     def _token_counts(self, texts: list[Any]) -> list[int]:
         counts: list[int] = cast(Any, self._value.tokenizer).count(texts, self.max_seq_len)
         return counts
@@ -188,6 +192,23 @@ class Task(Estimator, Generic[Value]):
             ways = "fit or from_pretrained" if self.pretrained is None else "fit"
             raise not_fitted(f"this {type(self).__name__} is not trained yet; call {ways} first")
         return self._fitted
+
+    def _loaded(self) -> Value:
+        """The checkpoint, as the options would have it."""
+        if self._calibrates:
+            return self._rounded(self._published("float32"))
+        return self._published(self.precision)
+
+    def _rounded(self, fitted: Value) -> Value:
+        model = copy.deepcopy(fitted.model).pack(self.precision, calibrate=self._calibrates)
+        adapter = fitted.intact_adapter
+        return replace(fitted, model=model, adapter=adapter and adapter.merged_into(model))
+
+    def _adopt_trained(self, fitted: Value) -> None:
+        """It holds the unrounded model while it calibrates, so an interrupt loses no training."""
+        self._fitted = fitted.merged("float32" if self._calibrates else self.precision)
+        if self._calibrates:
+            self._fitted = self._rounded(self._fitted)
 
     def _published(self, precision: str) -> Value:
         self._check_options()
@@ -221,21 +242,20 @@ class Task(Estimator, Generic[Value]):
     def _refitted(self, fitted: Value, changed: set[str], precision: str) -> Value:
         """`fitted`, which is in that precision, as this task's options would have it."""
         self._check_options()
-        regains_digits = "precision" in changed and precision != "float32"
-        needs_checkpoint = regains_digits or any(
+        rounds = bool(changed & {"precision", "calibrate"})
+        needs_checkpoint = (rounds and precision != "float32") or any(
             name in ("pretrained", "revision") or getattr(self, name) is None for name in changed
         )
         if fitted.is_published and needs_checkpoint and self.pretrained not in (None, LOCAL_FOLDER):
-            return self._published(self.precision)
+            return self._loaded()
         if nn.PRECISIONS.index(self.precision) < nn.PRECISIONS.index(precision):
             raise ValueError(
                 f"precision cannot become {self.precision}: the weights were rounded to "
                 f"{precision}, and their other digits are gone; load an unrounded model, or make "
                 f"a new {type(self).__name__} to train afresh"
             )
-        if "precision" in changed:
-            model, adapter = copy.deepcopy(fitted.model).pack(self.precision), fitted.intact_adapter
-            fitted = replace(fitted, model=model, adapter=adapter and adapter.merged_into(model))
+        if rounds:
+            fitted = self._rounded(fitted)
         fitted = replace(fitted, is_published=fitted.is_published and self.pretrained is not None)
         return self._adapted(fitted, changed)
 

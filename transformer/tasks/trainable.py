@@ -26,7 +26,7 @@ from .task import Task, Value
 LORA_RATE = 1e-3  # adapters start at nothing, and take larger steps than a whole model
 SHORT_RUN = 20  # steps
 _IN_PLAN = "verbose", "seed", "epochs", "batch_size", "batch_tokens", "label_smoothing"
-_NOT_OF_JOB = *_IN_PLAN, "cache_bytes"
+_NOT_OF_JOB = *_IN_PLAN, "cache_bytes", "calibrate"
 
 
 class Defaults(NamedTuple):
@@ -142,6 +142,6 @@ class TrainableTask(Task[Value]):
             loop.run()
         except (KeyboardInterrupt, SystemExit) as error:
             interrupt = error
-        self._fitted = fitted.merged(self.precision)
+        self._adopt_trained(fitted)
         if interrupt:
             raise interrupt

@@ -44,7 +44,7 @@ static void check_products(int m, int k, int n) {
     fw_int8_block rows[2 * ROWS];
     uint8_t *bytes = memset(packed, 128, sizeof packed);
     EACH(i, MOST) ones[i] = 1;
-    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m, 0);
+    EACH(i, m) ops->quantize(k, 0, a[i], ones, rows + i, m, 0);
     EACH(p, k) EACH(j, n)
         bytes[((j / TILE_COLS * groups + p / 4) * TILE_COLS + j % TILE_COLS) * 4 + p % 4] += (int)b[p][j];
     fw_integer_strip integers = {m, n, k, groups, rows, m, (char *)bytes, ones, zeros, NULL, (char *)c, sizeof c[0]};
@@ -59,7 +59,7 @@ static void check_products(int m, int k, int n) {
     expect_product(m, k, n);
 
     memset(packed, 0, sizeof packed);
-    EACH(i, m) ops->quantize(k, a[i], ones, rows + i, m, 1);
+    EACH(i, m) ops->quantize(k, 0, a[i], ones, rows + i, m, 1);
     EACH(p, k) EACH(j, n) {
         uint8_t *pair = bytes + (j / TILE_COLS * lines + p / 64 * FW_INT4_LINES) * PANEL_ROW + j % TILE_COLS * 4;
         const int nibble = (whole(8) + 8) % 16, step = 1 + (p / 32 + j) % 3, zero = (p / 32 * 50 + j) % 256;
