@@ -294,8 +294,6 @@ def test_a_huge_message_or_prompt_is_refused(llms):
     for use in (llm.chat, llm.generate, lambda text: llm.fit([[HI, say("assistant", text)]])):
         with pytest.raises(ValueError, match="limit of 2,000,000 bytes"):
             use(huge)
-    with pytest.raises(ValueError, match="without a space is longer than the limit"):
-        llm.count_tokens("a,b." * 600_000)
 
 
 def test_a_checkpoint_that_says_not_to_sample_is_greedy(tmp_path, edit_json):

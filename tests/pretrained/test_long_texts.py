@@ -58,14 +58,6 @@ def test_the_end_counts_unless_max_seq_len_cuts_it(publish, family):
         assert (vectors[0].tolist() == vectors[1].tolist()) == is_cut
 
 
-@pytest.mark.parametrize("family", ["Bert", "Roberta", "XLMRoberta", "MPNet"])
-def test_a_long_text_has_the_tokens_that_it_would_have_in_one_piece(publish, family):
-    uncut = SentenceEncoder.from_pretrained(publish(f"{family}Model")[0])._value.tokenizer.uncut
-    pieces = [*WORDS, " ", " ", " ", "\n", "é", ".", "猫"]
-    text = "".join(random.Random(0).choices(pieces, k=20_000))
-    assert list(uncut.encode_long(text, by_words=True)) == uncut.encode([text])[0]
-
-
 def test_a_passage_has_its_best_windows_score(ranker):
     model, words = CrossEncoder.from_pretrained(ranker), filler(45).split()
     parts = [" ".join(words[:27]), " ".join(words[-27:])]

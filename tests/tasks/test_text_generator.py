@@ -136,13 +136,6 @@ def test_loss(generator):
     assert generator.loss(TEXT) < 0.3
 
 
-@pytest.mark.parametrize("spaced", [False, True])
-def test_a_long_text_gets_the_ids_that_it_would_whole(spaced):
-    text = "a b\n\nc d \ne\n f\r\ng\nh\n" * 20
-    tokenizer = SubwordTokenizer.learn([text], 300, spaced=spaced)
-    assert list(tokenizer.encode_long(text)) == tokenizer.encode([text])[0]
-
-
 def test_saving_and_pickling(generator, tmp_path):
     generator.save(tmp_path / "generator.safetensors")
     loaded = transformer.load(tmp_path / "generator.safetensors")

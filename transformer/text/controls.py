@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformer.core import require
 
-from .subwords import encodings
+from .encodings import encodings
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -79,10 +79,10 @@ class ControlTokens:
     def encode(self, text: str) -> list[int]:
         """The ids of a template's output, in which what was escaped is plain text."""
         if _ESCAPE not in text:
-            return next(encodings(self._backend, [text], False)).ids
+            return next(encodings(self._backend, [text])).ids
         tokenizer, names, own_ids = self._renamed
         renamed = unescaped(self._token.sub(lambda found: names[found[0]], text))
-        ids = next(encodings(tokenizer, [renamed], False)).ids
+        ids = next(encodings(tokenizer, [renamed])).ids
         return [own for i in ids for own in own_ids.get(i, (i,))]
 
     @cached_property

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from transformer.core import Json, shared_length, warn
 
-from .inputs import Pair, as_unicode
-from .subwords import SubwordTokenizer, encodings
+from .encodings import encodings
+from .inputs import MOST_BYTES, Pair, as_unicode
+from .subwords import SubwordTokenizer
 from .windows import Encoded, Row, in_windows
 
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
-_CHARACTERS_PER_TOKEN = 16, 1000  # to try first, and at most, in the part of a text that is kept
+_BYTES_PER_TOKEN = 16, 1000  # to try first, and at most, in the part of a text that is kept
 
 
 class TypedIds(list[int]):
@@ -110,7 +111,7 @@ class EncoderTokenizer:
 
     def _encodings(self, parts: list[Any]) -> Iterator[Encoding]:
         if not parts or len(parts[0]) == 1:
-            return encodings(self.backend, [text for (text,) in parts], True)
+            return encodings(self.backend, [text for (text,) in parts], special_tokens=True)
         if self.typed is None:
             raise ValueError(
                 "this model was saved without what pairs of texts need; load its checkpoint again "
@@ -118,7 +119,7 @@ class EncoderTokenizer:
             )
         if self.limit < (fewest := self.backend.num_special_tokens_to_add(True) + 2):
             raise ValueError(f"max_seq_len must be at least {fewest} for a pair of texts")
-        return encodings(self.backend, parts, True)
+        return encodings(self.backend, parts, special_tokens=True)
 
     def _typed(self, ids: list[int], types: list[int]) -> Row:
         if self.typed:
@@ -128,7 +129,7 @@ class EncoderTokenizer:
 
     def _windowed(self, texts: Sequence[str], prompt: str, cut_at: int | None, row: int) -> Encoded:
         """The longer of a pair is read in windows, each beside the whole of the other."""
-        sides = [self.uncut.encode_long(text, by_words=True) for text in texts]
+        sides = [self.uncut.encode_long(text) for text in texts]
         longer = max(range(len(sides)), key=lambda side: len(sides[side]))
         start = shared_length(self.uncut.encode([prompt])[0], sides[longer])
         template = self.uncut.template(len(sides))
@@ -154,16 +155,19 @@ class EncoderTokenizer:
 
     def _needed(self, text: str) -> str:
         """The library tokenizes a whole text before it cuts, so it gets only enough of one."""
-        first, most = (self.limit * each for each in _CHARACTERS_PER_TOKEN)
-        if len(text) <= first:
+        first, most = _BYTES_PER_TOKEN
+        if (part := self._part(text, first)) == text:
             return text
-        part = self._part(text, first)
-        return part if self.backend.encode(part).overflowing else self._part(text, most)
+        (encoding,) = encodings(self.backend, [part], special_tokens=True)
+        return part if encoding.overflowing else self._part(text, most)
 
-    def _part(self, text: str, size: int) -> str:
-        """About that many characters from the side that is kept, in whole words if it has any."""
-        if len(text) <= size:
+    def _part(self, text: str, bytes_per_token: int) -> str:
+        """A row's worth from the side that is kept, in whole words if it has any."""
+        whole, size = text.encode(), min(self.limit * bytes_per_token, MOST_BYTES)
+        if len(whole) <= size:
             return text
         if self._side == "left":
-            return text[max(text.find(" ", -size), len(text) - size) :]
-        return text[:size].rpartition(" ")[0] or text[:size]
+            kept = whole[max(whole.find(b" ", -size), len(whole) - size) :]
+        else:
+            kept = whole[:size].rpartition(b" ")[0] or whole[:size]
+        return kept.decode(errors="ignore")  # a character may have been cut

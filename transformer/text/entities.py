@@ -38,29 +38,19 @@ class Entity(TypedDict):
 
 def ids_and_words(tokenizer: SubwordTokenizer, text: str) -> tuple[list[int], list[Word]]:
     """The tokenizer's words, which are also cut at punctuation, and in a script without spaces."""
-    encoding = tokenizer.backend.encode(text, add_special_tokens=False)
-    if tokenizer.unknown_id in encoding.ids:  # a name with an emoji on it is one unknown word
-        letters = list(text)
-        for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            if token == tokenizer.unknown_id and any(map(str.isalnum, text[start:end])):
-                letters[start:end] = (" " if _is_ornament(c) else c for c in text[start:end])
-        text = "".join(letters)
-        encoding = tokenizer.backend.encode(text, add_special_tokens=False)
-    words: list[Word] = []
-    previous = None
-    tokens = zip(encoding.word_ids, encoding.offsets, strict=True)
-    for place, (number, (start, end)) in enumerate(tokens):
+    text, ids, words = _without_ornaments(tokenizer, text), list[int](), list[Word]()
+    for place, (token, start, end, begins_word) in enumerate(tokenizer.pieces(text)):
+        ids.append(token)
         start = end - len(text[start:end].lstrip())
         end = start + len(text[start:end].rstrip())
-        word = words[-1] if number == previous else None
+        word = None if begins_word else words[-1]
         if word and word.start == word.end:  # so far, only the mark for a space
             words[-1] = Word(start, end, word.token)
         elif word and (start < word.end or start == end or not _breaks(text, start)):
             words[-1] = word._replace(end=max(end, word.end))
         else:
             words.append(Word(start, end, place))
-        previous = number
-    return encoding.ids, [word for word in words if word.start < word.end]
+    return ids, [word for word in words if word.start < word.end]
 
 
 def entities(
@@ -151,6 +141,17 @@ def _breaks(text: str, at: int) -> bool:
     if unicodedata.category(after).startswith("M"):  # an accent or a vowel sign
         return False
     return any(unicodedata.category(c)[0] in "PS" or is_unspaced(c) for c in (before, after))
+
+
+def _without_ornaments(tokenizer: SubwordTokenizer, text: str) -> str:
+    """A name with an emoji on it would be one unknown word, so the emoji becomes a space."""
+    if tokenizer.unknown_id is None or tokenizer.unknown_id not in tokenizer.encode_long(text):
+        return text
+    letters = list(text)
+    for token, start, end, _ in tokenizer.pieces(text):
+        if token == tokenizer.unknown_id and any(map(str.isalnum, text[start:end])):
+            letters[start:end] = (" " if _is_ornament(c) else c for c in text[start:end])
+    return "".join(letters)
 
 
 def _is_ornament(character: str) -> bool:

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import json
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from transformer.core import Json, require
 
-from .inputs import as_unicode, checked_size, normalized
+from .encodings import PART, encodings, in_parts, passages
+from .inputs import as_unicode, normalized
 
 if TYPE_CHECKING:
-    from tokenizers import Encoding, Tokenizer
+    from tokenizers import Tokenizer
 
 BYTES = 256
 BROKEN = "\ufffd"  # what the first bytes of a character decode to
-_TEXTS_AT_ONCE = 2000  # the library's result for a text is far larger than its ids
-_LONG = 100_000  # characters, past which a text is counted in parts
-_PART = 100  # the fewest characters in a part of a long text
-# Where a text might be parted, and an example of the two sides.
-_AFTER_LINE = r"(?<=\S\n)(?=\S)", ("a\n", "b")
-_BETWEEN_WORDS = r"(?<=\w)(?= \w)", ("a", " b")
+
+
+class Piece(NamedTuple):
+    """A token, and the characters of its text that it stands for."""
+
+    id: int
+    start: int
+    end: int
+    begins_word: bool
 
 
 class SubwordTokenizer:
@@ -126,7 +129,7 @@ class SubwordTokenizer:
             vocab_size=size, min_frequency=2, initial_alphabet=byte_level.alphabet(),
             max_token_length=48, show_progress=False,
         )  # fmt: skip
-        tokenizer.train_from_iterator(texts, trainer)
+        tokenizer.train_from_iterator([each for text in texts for each in passages(text)], trainer)
         return cls(tokenizer)
 
     @classmethod
@@ -150,47 +153,36 @@ class SubwordTokenizer:
     def to_json(self) -> Json:
         return {"subwords": self.backend.to_str()}
 
-    def encode(self, texts: list[str], *, special_tokens: bool = False) -> list[list[int]]:
-        return [encoding.ids for encoding in encodings(self.backend, texts, special_tokens)]
+    def encode(self, texts: Sequence[str], *, special_tokens: bool = False) -> list[list[int]]:
+        before, after = self._special_ids if special_tokens else ([], [])
+        return [[*before, *ids, *after] for ids in self._own_ids(texts)]
 
-    def encode_long(
-        self, text: str, *, prefixed: bool = False, by_words: bool = False
-    ) -> Sequence[int]:
-        """The same ids for a book, in little memory: in parts, where that makes no difference.
-
-        If they are `prefixed`, they follow the `prefix_ids`. A line is parted only `by_words`,
-        which says that no token spans two words.
-        """
+    def encode_long(self, text: str, *, prefixed: bool = False) -> Sequence[int]:
+        """The same ids for a book, in little memory. If `prefixed`, after the `prefix_ids`."""
         ids = array("i", self.prefix_ids if prefixed else [])
-        for encoding in encodings(self.backend, self._parts(text, by_words), False):
-            ids.extend(encoding.ids)
+        for part, encoding in in_parts(self.backend, text):
+            ids.extend(encoding.ids[part.repeated :])
         return ids
+
+    def pieces(self, text: str) -> Iterator[Piece]:
+        for part, encoding in in_parts(self.backend, text, offsets=True):
+            ids, offsets, words = encoding.ids, encoding.offsets, [None, *encoding.word_ids]
+            for i in range(part.repeated, len(ids)):
+                start, end = offsets[i]
+                yield Piece(ids[i], part.start + start, part.start + end, words[i] != words[i + 1])
 
     def lengths(self, texts: Sequence[str]) -> list[int]:
         """The number of each one's own tokens."""
-        short = encodings(self.backend, [text for text in texts if len(text) <= _LONG], False)
-        return [len(next(short)) if len(text) <= _LONG else self._length(text) for text in texts]
-
-    def _length(self, text: str) -> int:
-        parts = [
-            checked_size(part, "longest run of the text without a space")
-            for part in self._parts(text, by_words=True)
-        ]
-        return sum(map(len, encodings(self.backend, parts, False)))
+        return list(map(len, self._own_ids(texts)))
 
     def count(self, texts: Sequence[str]) -> list[int]:
         """With the special tokens around each."""
         special = len(self.prefix_ids) + len(self.suffix_ids)
         return [length + special for length in self.lengths(as_unicode(texts))]
 
-    def _parts(self, text: str, by_words: bool) -> list[str]:
-        tried = [_AFTER_LINE, _BETWEEN_WORDS] if by_words else [_AFTER_LINE]
-        seams = [seam for seam, sides in tried if self._is_seamless(sides)]
-        return re.findall(f"(?s).{{{_PART},}}?(?:{'|'.join(seams)})|.+", text) if seams else [text]
-
-    def _is_seamless(self, sides: tuple[str, str]) -> bool:
-        whole, first, second = self.encode(["".join(sides), *sides])
-        return whole == first + second
+    def _own_ids(self, texts: Sequence[str]) -> Iterator[Sequence[int]]:
+        short = encodings(self.backend, (text for text in texts if len(text) <= PART))
+        return (next(short).ids if len(text) <= PART else self.encode_long(text) for text in texts)
 
     def decode(self, ids: list[int]) -> str:
         """Ids beyond the vocabulary are left out."""
@@ -198,12 +190,13 @@ class SubwordTokenizer:
 
     def words(self, text: str) -> tuple[list[int], list[tuple[str, list[int]]]]:
         """A text's ids, and each word or run of punctuation with the places of its pieces."""
-        encoding = self.backend.encode(text, add_special_tokens=False)
-        places: dict[int | None, list[int]] = {}
-        for place, word in enumerate(encoding.word_ids):
-            places.setdefault(word, []).append(place)
-        ids = encoding.ids
-        return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places.values()]
+        ids, places = list[int](), list[list[int]]()
+        for place, piece in enumerate(self.pieces(text)):
+            if piece.begins_word:
+                places.append([])
+            places[-1].append(place)
+            ids.append(piece.id)
+        return ids, [(self.decode([ids[i] for i in at]).strip(), at) for at in places]
 
     @cached_property
     def special_tokens(self) -> dict[str, int]:
@@ -233,11 +226,3 @@ def check_ids(tokenizer: Tokenizer) -> Tokenizer:
     if (highest := max(ids, default=0)) > len(ids) + 1_000_000:
         raise ValueError(f"it has {len(ids):,} tokens, but one has the id {highest:,}")
     return tokenizer
-
-
-def encodings(
-    tokenizer: Tokenizer, texts: Sequence[str] | Sequence[tuple[str, str]], special_tokens: bool
-) -> Iterator[Encoding]:
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        some = texts[start : start + _TEXTS_AT_ONCE]
-        yield from tokenizer.encode_batch_fast(some, add_special_tokens=special_tokens)
