@@ -18,6 +18,7 @@ TEXTS = ["the cat sat", "a dog ran", "good film", "bad film, bad"]
 FAST = {"lr": 0.03, "epochs": 2, "seed": 0, "verbose": False}
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
+ENDLESS = r"(.|.|.)*\d\d"
 
 
 @pytest.fixture
@@ -222,6 +223,39 @@ def test_a_setting_that_is_not_honoured_is_named(llm, out, edit_json, name, valu
     edit_json(out / CONFIG, **{"target_modules": ends} | {name: value})
     with pytest.raises(ValueError, match=name):
         TextGenerator.from_pretrained(out)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("target_modules", ENDLESS, "matched within"),
+        ("exclude_modules", ENDLESS, "matched within"),
+        ("layers_pattern", ENDLESS, "matched within"),
+        ("rank_pattern", {ENDLESS: 4}, "matched within"),
+        ("alpha_pattern", {ENDLESS: 4}, "matched within"),
+        ("target_modules", "a{1000000000}", "repeats written out"),
+        ("target_modules", "((a{1000}){1000}){1000}", "repeats written out"),
+        ("target_modules", "(" * 40 + "a" + ")+" * 40, "repeats written out"),
+        ("rank_pattern", {f"{i}a{{999}}": 4 for i in range(999)}, "repeats written out"),
+        ("target_modules", "(?x)a{1 000 000 000}", "the flag x"),
+        ("target_modules", "(" * 5000 + ")" * 5000, "a regular expression is"),
+        ("target_modules", "(?R)", "a regular expression is"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_pattern_that_runs_on_is_refused(llm, out, edit_json, monkeypatch, name, value, cause):
+    monkeypatch.setattr("transformer.pretrained.patterns.MOST_SECONDS", 0.2)
+    llm.save_adapter(out)
+    usual = {"target_modules": ".*", "layers_to_transform": [0, 1]}
+    edit_json(out / CONFIG, **usual | {name: value})
+    with pytest.raises(ValueError, match=f"{name} = .*{cause}"):
+        TextGenerator.from_pretrained(out)
+
+
+def test_a_pattern_may_look_ahead_and_count(llm, out, edit_json):
+    llm.save_adapter(out)
+    edit_json(out / CONFIG, target_modules=r"^(?!.*vision)\bmodel\.layers\.[\d]{1,}(\.\w+)+")
+    assert TextGenerator.from_pretrained(out).loss("the cat") == pytest.approx(llm.loss("the cat"))
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import math
 import re
+from functools import cached_property
 
 from .config import Config
 from .family import TEXTS, TOKENS
+from .patterns import Patterns
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 WRAPPER = "base_model.model."  # before the name of each tensor
@@ -85,9 +87,13 @@ class AdapterConfig(Config):
 
     def _match(self, name: str, pattern: str, module: str) -> re.Match[str] | None:
         try:
-            return re.fullmatch(pattern, module)
-        except re.error:
-            raise self.unsupported(name, self.settings[name], "a regular expression") from None
+            return self._patterns.fullmatch(pattern, module)
+        except ValueError as needed:
+            raise self.unsupported(name, self.settings.get(name), str(needed)) from None
+
+    @cached_property
+    def _patterns(self) -> Patterns:
+        return Patterns()
 
 
 def _as_list(value: object) -> list[object]:
