@@ -119,6 +119,18 @@ def test_json_is_whole_or_its_finish_reason_is_length(client, form):
     assert chunks[-1]["choices"][0]["finish_reason"] == "length"
 
 
+def test_a_reply_that_does_not_fit_its_schema_is_the_servers_fault(client, caplog):
+    no_day = {"type": "string", "format": "date", "pattern": "^2023-02-29$"}
+    form = {"type": "json_schema", "json_schema": {"name": "day", "schema": no_day}}
+    body = {"model": "own/chat", "messages": [user("Hello")], "response_format": form}
+    whole = client.post(CHAT, json=body)
+    error = whole.json()["error"]
+    assert (whole.status_code, error["type"]) == (500, "server_error")
+    assert error["code"] == "invalid_model_output" and "is not a 'date'" in error["message"]
+    assert streamed(client, CHAT, **body)[-1] == {"error": error}
+    assert "2023-02-29" not in caplog.text
+
+
 def test_completions(client, tasks):
     prompts, llm = ["the cat", "a dog"], tasks["own/chat"]
     body = {"model": "own/chat", "seed": 4, "n": 2, "logprobs": 1, "logit_bias": {"2": -100}}

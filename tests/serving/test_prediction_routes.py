@@ -143,3 +143,11 @@ def test_what_cannot_be_served_is_refused_at_the_start(tasks):
     for models in [{}, [tasks["base"]], {"a": "a/name"}, {"a": tasks["base"].model}]:
         with pytest.raises(TypeError, match="must be"):
             transformer.serving.app(models)
+
+
+def test_a_translation_that_never_ends_is_the_servers_fault(client, monkeypatch):
+    monkeypatch.setattr("transformer.Translator._translated", lambda *_: (["a"], {0}))
+    response = client.post(PREDICT, json={"model": "translator", "input": ["", "the cat"]})
+    error = response.json()["error"]
+    assert (response.status_code, error["code"]) == (500, "invalid_model_output")
+    assert "the first is input[1]" in error["message"]

@@ -1,9 +1,12 @@
 """What a client is told when it gets no answer, in OpenAI's form."""
 
 from transformer.core import Json
+from transformer.tasks.reply_forms import UnfitReplyError
+from transformer.tasks.translator import UnfinishedTranslationError
 
 # What the library raises for a mistake in its input.
 _MISTAKES = ValueError, TypeError, OverflowError, RecursionError
+_MODELS_FAULTS = UnfitReplyError, UnfinishedTranslationError  # which are ValueErrors too
 _LONGEST_MESSAGE = 1000  # characters, as it may quote the request
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _TYPES |= {500: "server_error"}
@@ -33,6 +36,8 @@ class Refusal(Exception):
 def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, _MODELS_FAULTS):
+        return Refusal(500, str(error), code="invalid_model_output")
     if isinstance(error, _MISTAKES):
         return Refusal(400, str(error))
     return Refusal(500, f"the server failed with {type(error).__name__}; its log says where")

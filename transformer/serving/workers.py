@@ -11,6 +11,8 @@ from transformer.core import WARNS
 from transformer.tasks.answers import with_rows_named
 from transformer.tasks.sentence_encoder import SentenceEncoder
 
+from .errors import Refusal, as_refusal
+
 # A model's thread takes about this much of one request before it turns to the others.
 TURN_CHARACTERS = 4096
 _CHARACTERS_AROUND_TEXT = 16  # what its special tokens count for
@@ -51,7 +53,9 @@ async def named(work: asyncio.Future[Result], field: str, read: dict[int, str]) 
     try:
         return await work
     except ValueError as error:
-        raise ValueError(with_rows_named(error, lambda row: f"{field}[{[*read][row]}]")) from None
+        message = with_rows_named(error, lambda row: f"{field}[{[*read][row]}]")
+        refusal = as_refusal(error)
+        raise Refusal(refusal.status, message, code=refusal.code) from None
 
 
 class Embedded(NamedTuple):

@@ -25,6 +25,10 @@ from .fitted_generator import FittedGenerator, Prompt
 _ANY = "/(?s:.*)/"
 
 
+class UnfitReplyError(ValueError):
+    """A finished reply does not fit its schema, through no fault of the request."""
+
+
 class ToolUse(NamedTuple):
     """The functions that may be called, by name, and how."""
 
@@ -137,7 +141,7 @@ class ReplyForm:
             self._schema.check(value := strict_json(content))
             return self._class.model_validate_json(content) if self._class else value
         except ValueError as error:
-            raise ValueError(f"the reply does not fit its schema: {error}") from error
+            raise UnfitReplyError(f"the reply does not fit its schema: {error}") from error
 
     @property
     def _has_no_calls(self) -> bool:
