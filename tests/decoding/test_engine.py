@@ -25,6 +25,10 @@ def ids(count, seed=0):
     return random.Random(seed).choices(range(VOCABULARY), k=count)
 
 
+def written(request):
+    return [token.id for token in request.written]
+
+
 def served(engine, request):
     engine.add([request])
     return list(engine.follow(request))
@@ -68,7 +72,7 @@ def check_random_traffic(model, vocabulary, seed, events):
         if chosen.finish_reason:
             live.remove(entry)
             ended.append(entry)
-            texts.append(work[0] + chosen.tokens)
+            texts.append(work[0] + written(chosen))
     for work, done, tokens in ended + live:
         list(tokens)
         alone = served(Engine(model), request(*work, speculate=False))
@@ -151,7 +155,7 @@ def test_conversations_that_take_turns_are_each_remembered():
         for talk in talks:
             served(engine, request := Request(talk, 5))
             assert request.cached_tokens == (len(talk) - 4 if turn else 0)
-            talk += [*request.tokens, 1, 2, 3]
+            talk += [*written(request), 1, 2, 3]
             served(engine, Request([49], 1))
 
 
@@ -252,7 +256,7 @@ def test_a_translation_joins_a_batch_that_is_under_way(model):
     next(tokens := engine.follow(first))
     assert engine.complete(searches()) == expected
     list(tokens)
-    assert [first.tokens] == model.generate([[3, 4]], end_id=None, max_new_tokens=12)
+    assert [written(first)] == model.generate([[3, 4]], end_id=None, max_new_tokens=12)
 
 
 def test_log_probabilities_are_the_model_s_own():

@@ -154,7 +154,7 @@ def test_a_stream_can_be_started_closed_and_dropped(llm):
     started, unread = (llm.chat("Hello", stream=True) for _ in range(2))
     started.start()
     llm.chat("Both?")
-    assert (started._request.finish_reason, unread._request.tokens) == ("stop", [])
+    assert (started._request.finish_reason, unread._request.written) == ("stop", [])
     with pytest.raises(ValueError, match="read it to its end"):
         _ = started.reply
     assert "".join(started) == started.reply == "Hello there."

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from fwmatrix import Matrix, nn
 
-from .request import Ends, Request, Search
+from .request import Ends, Request, Search, Token
 from .rows import Row
 from .rules import Rules
 from .sampler import Sampler
@@ -110,7 +110,7 @@ class Beams(Search):
         self._scores.append(score)
         if score > self._best:
             self._best, self._has_ended = score, is_end
-            self.tokens = tokens if is_end else [*tokens, token]
+            self.written = list(map(Token, tokens if is_end else [*tokens, token]))
 
 
 def likeliest(

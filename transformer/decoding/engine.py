@@ -85,7 +85,7 @@ class Engine:
         """The tokens of a request that was added, as they come."""
         given = 0
         while True:
-            self._wait(request, request.written, given)
+            self._wait(request, given)
             if given == len(request.written):
                 break
             yield request.written[given]
@@ -95,7 +95,7 @@ class Engine:
 
     def finish(self, request: Search) -> None:
         """Waits for the end of a request that was added."""
-        self._wait(request, (), 0)
+        self._wait(request, request.limit)
 
     def complete(self, requests: Sequence[Search]) -> list[list[int]]:
         """Adds them, and gives the new tokens of each."""
@@ -108,7 +108,7 @@ class Engine:
         finally:
             for request in requests:
                 request.cancel()
-        return [request.tokens for request in requests]
+        return [[token.id for token in request.written] for request in requests]
 
     def _open_reader(self) -> None:
         """Anew for each call, as the model may have changed. `_limits` has the most tokens that
@@ -117,15 +117,15 @@ class Engine:
         window = reader.window or sys.maxsize
         self._limits = [min(length, window) for length in (*reader.cache_breaks, window)]
 
-    def _wait(self, request: Search, written: Sequence[Token], known: int) -> None:
-        """Until the request has finished, or more than `known` tokens are `written`."""
-        if len(written) > known or request.finish_reason:
+    def _wait(self, request: Search, known: int) -> None:
+        """Until the request has finished, or has written more than `known` tokens."""
+        if len(request.written) > known or request.finish_reason:
             return
         me = threading.get_ident()
         try:
             self._callers.add(me)
             with inference():
-                while self._takes_turn(me, request, written, known):
+                while self._takes_turn(me, request, known):
                     self._step(request)
         finally:
             self._callers.discard(me)
@@ -136,14 +136,14 @@ class Engine:
                     self._stepper = None
                     self._stepped.notify_all()
 
-    def _takes_turn(self, me: int, request: Search, written: Sequence[Token], known: int) -> bool:
+    def _takes_turn(self, me: int, request: Search, known: int) -> bool:
         """Ends this thread's step, if it took one. It takes the next unless its wait is over."""
         with self._lock:
             if self._stepper == me:
                 self._stepper = None
                 if self._callers != {me}:
                     self._stepped.notify_all()
-            while len(written) <= known and not request.finish_reason:
+            while len(request.written) <= known and not request.finish_reason:
                 if self._stepper is None:
                     self._stepper = me
                     return True

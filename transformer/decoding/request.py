@@ -18,8 +18,8 @@ class Token(NamedTuple):
     """Log-probabilities are the model's own, before any penalty, temperature or constraint."""
 
     id: int
-    log_prob: float | None
-    likeliest: list[tuple[int, float]]
+    log_prob: float | None = None
+    likeliest: Sequence[tuple[int, float]] = ()
 
 
 class Constraint(Protocol):
@@ -51,7 +51,7 @@ class Search:
             raise ValueError("decoding needs a prompt of at least one token, and room for another")
         self.limit, self.ends, self._rules = limit, frozenset(as_ids(ends)), rules
         self.rows = [Row(list(prompt), None if source is None else Source(source))]
-        self.tokens: list[int] = []  # the new ones, without the end token
+        self.written: list[Token] = []  # the new tokens, without the end token
         self.cached_tokens = 0  # of the prompt, which did not have to be read
         self.finish_reason: FinishReason | None = None
         self.error: BaseException | None = None
@@ -108,7 +108,6 @@ class Request(Search):
         self._sampler, self._constraint, self._choices = sampler or Sampler(), constraint, choices
         self._logprobs, self._is_last = logprobs, is_last
         self._guesser = Guesser(prompt) if speculate else None
-        self.written: list[Token] = []  # `tokens`, with their log-probabilities
         self.end_token: int | None = None
 
     def start(self, vocab_size: int) -> None:
@@ -119,20 +118,20 @@ class Request(Search):
         if self._guesser is None:
             return []
         forced = self._constraint.forced() if self._constraint else []
-        most = min(MOST_GUESSES, self.limit - len(self.tokens) - 1)
+        most = min(MOST_GUESSES, self.limit - len(self.written) - 1)
         return (forced or self._guesser.guesses(least_chance))[:most]
 
     def advance(self, logits: Matrix) -> None:
         guesses = self.rows[0].guesses
         self._write(logits[:1] if guesses else logits)
         for place, guess in enumerate(guesses, 1):
-            if self.finish_reason or self.tokens[-1] != guess:
+            if self.finish_reason or self.written[-1].id != guess:
                 break
             self._write(logits[place : place + 1])
 
     def _write(self, logits: Matrix) -> None:
         if self._logprobs is None:
-            token = Token(self._choose(logits), None, [])
+            token = Token(self._choose(logits))
         else:
             chosen = self._choose(logits.copy())
             (likeliest,) = nn.top_log_probs(logits, max(self._logprobs, 1))
@@ -144,18 +143,17 @@ class Request(Search):
             return
         is_last = self._is_last is not None and self._is_last(token.id)
         self.rows[0].tokens.append(token.id)
-        self.tokens.append(token.id)
         self.written.append(token)
         if self._guesser is not None:
             self._guesser.take(token.id)
-        if is_last or len(self.tokens) == self.limit:
+        if is_last or len(self.written) == self.limit:
             self.finish_reason = "stop" if is_last else "length"
 
     def _choose(self, logits: Matrix) -> int:
         self._sampler.adjust(logits)
         if self._rules is not None:
             text = self.rows[0].tokens
-            self._rules.apply(logits[0], text, len(self.tokens), self.limit, self.ends)
+            self._rules.apply(logits[0], text, len(self.written), self.limit, self.ends)
         if self._choices is not None:
             logits = logits[:, : self._choices]
         if self._constraint is None:

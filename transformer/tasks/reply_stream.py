@@ -178,7 +178,7 @@ class ReplyStream:
         is_whole = reason != "cancelled" and not self._is_cut
         reply.parsed = self._form.checked(str(reply), self._calls) if is_whole else None
         reply.finish_reason = "tool_calls" if self._calls and reason == "stop" else reason
-        written = len(request.tokens) + (request.end_token is not None)
+        written = len(request.written) + (request.end_token is not None)
         reply.usage = Usage(len(self._prompt), written, request.cached_tokens)
         reply.reasoning = "".join(delta.reasoning for delta in given) or None
         reply.tool_calls = [call for delta in given for call in delta.tool_calls]
