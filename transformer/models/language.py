@@ -1,6 +1,7 @@
 """The causal language model."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -134,21 +135,25 @@ class LanguageModel(Model):
         if [] in prompts:
             raise ValueError(f"prompt {prompts.index([])} is empty, and needs at least one id")
         check_length(max(map(len, prompts), default=0), self.max_seq_len)
-        if beam_size > 1 and (temperature or repetition_penalty != 1):
-            raise ValueError("a beam takes neither a temperature nor a repetition_penalty")
-        seed, searches = Generator(seed), list[decoding.Search]()
-        for prompt in prompts:
-            sampler = decoding.Sampler(
-                temperature=temperature, top_k=top_k, top_p=top_p,
-                repetition_penalty=repetition_penalty, seed=seed,
+        searches: list[decoding.Search]
+        if beam_size == 1:
+            sampler = partial(
+                decoding.Sampler, temperature=temperature, top_k=top_k, top_p=top_p,
+                repetition_penalty=repetition_penalty, seed=Generator(seed),
             )  # fmt: skip
-            searches.append(
-                decoding.Request(prompt, max_new_tokens, end_id, sampler=sampler)
-                if beam_size == 1
-                else decoding.likeliest(
+            searches = [
+                decoding.Request(prompt, max_new_tokens, end_id, sampler=sampler())
+                for prompt in prompts
+            ]
+        elif temperature or repetition_penalty != 1:
+            raise ValueError("a beam takes neither a temperature nor a repetition_penalty")
+        else:
+            searches = [
+                decoding.likeliest(
                     prompt, max_new_tokens, end_id, beam_size, length_penalty=length_penalty
                 )
-            )
+                for prompt in prompts
+            ]
         engine = decoding.Engine(self, most_rows=beam_size * len(prompts), use_cache=use_cache)
         return engine.complete(searches)
 

@@ -34,8 +34,8 @@ class ModelReader:
 
     @property
     def takes_guesses(self) -> bool:
-        """Only a language model does, which has a window. An LSTM's state cannot go back."""
-        return self._uses_cache and self._is_tried and self.window is not None
+        """Once a step has shown that the caches work."""
+        return self._uses_cache and self._is_tried
 
     def logits(self, rows: list[Row], counts: list[int]) -> Matrix | None:
         if self._uses_cache and not (self._is_tried or self._model._can_bypass_forward()):
