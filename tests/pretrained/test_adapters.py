@@ -237,9 +237,9 @@ def test_a_setting_that_is_not_honoured_is_named(llm, out, edit_json, name, valu
         ("target_modules", "((a{1000}){1000}){1000}", "repeats written out"),
         ("target_modules", "(" * 40 + "a" + ")+" * 40, "repeats written out"),
         ("rank_pattern", {f"{i}a{{999}}": 4 for i in range(999)}, "repeats written out"),
-        ("target_modules", "(?x)a{1 000 000 000}", "the flag x"),
+        ("target_modules", "(?x)a{1 000 000 000}", "flag x"),
         ("target_modules", "(" * 5000 + ")" * 5000, "a regular expression is"),
-        ("target_modules", "(?R)", "a regular expression is"),
+        ("target_modules", "(?R)", "no recursion"),
     ],
     ids=lambda value: str(value)[:20],
 )

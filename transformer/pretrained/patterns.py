@@ -10,11 +10,12 @@ from transformer.core import require
 MOST_SECONDS = 5.0  # of the processor, for all of a file's matches
 MOST_CHARACTERS = 200_000  # in all of its patterns, with their repeats written out
 _REPEAT = re.compile(r"(\)?)(?:\+|\{0*(\d{0,9}))")
-_VERBOSE = re.compile(r"\(\?[a-zA-Z]*x")  # whose spaces could hide a repeat
+# Such as recursion, or the flag x, whose spaces could hide a repeat.
+_UNUSUAL = re.compile(r"\(\?(?![:=!<>#]|P[<=]|[aimsu]+[:)])")
 
 
 class Patterns:
-    """Those of one file. They have the syntax of `re`, but only `regex` can end a match early."""
+    """Those of one file. `regex` reads the syntax of `re`, and can also end a match early."""
 
     def __init__(self) -> None:
         self._compiled: dict[str, Any] = {}
@@ -37,8 +38,8 @@ class Patterns:
 
     def _compile(self, pattern: str) -> Any:
         regex = require("regex")
-        if _VERBOSE.search(pattern):
-            raise ValueError("a regular expression without the flag x")
+        if _UNUSUAL.search(pattern):
+            raise ValueError("a regular expression with no recursion, condition or flag x")
         # `regex` writes out the copies that a repeat requires, and for a group, one more.
         repeats = _REPEAT.findall(pattern[:MOST_CHARACTERS])
         copies = math.prod(int(least or 1) + bool(group) for group, least in repeats)
@@ -49,8 +50,7 @@ class Patterns:
                 "repeats written out,"
             )
         try:
-            re.compile(pattern)
             self._compiled[pattern] = regex.compile(pattern, cache_pattern=False)
-        except (re.error, regex.error, OverflowError, RecursionError):
+        except Exception:  # the library raises several kinds
             raise ValueError("a regular expression") from None
         return self._compiled[pattern]
