@@ -12,6 +12,7 @@ from fwmatrix._runtime.core cimport (
 
 cdef enum:
     STRIP_ROWS = 12  # whole tiles, and few enough to be activated in the cache
+    FEW_ROWS = 24  # these wait for memory, so each panel is fetched while the one before is used
     PART_ROWS = 48  # enough to repay reading the weights
     BLOCK_BYTES = 131072  # of weights, which stay in the L2 cache while a part's rows pass
     STREAMED_BYTES = 1 << 21  # for few rows: the start of each part waits for memory
@@ -75,6 +76,8 @@ cdef int do_part(
     cdef Py_ssize_t block_cols = round_up(ceil_div(BLOCK_BYTES, depth), job.ops.tile_cols)
     if rows == 1:  # it reads each weight once
         block_cols = right - left
+    elif rows <= FEW_ROWS:
+        block_cols = job.ops.tile_cols
     cdef const char* x = job.x.data + top * x_row
     cdef const float* values
     cdef fw_integer_strip s

@@ -78,7 +78,25 @@ INLINE ints add_small_products(ints run, ints w, const int8_t *four) {
     return HAS_DOT ? add_products(run, w, four) : (ints)((shorts)run + pair_products(w, four));
 }
 
-/* Such a run's sum, times a factor of up to 15 bits. */
-INLINE ints run_times(ints run, ints factor) {
-    return HAS_DOT ? run * factor : dot_of_shorts((shorts)run, (shorts)(factor | factor << 16));
+INLINE ints add_dot_of_shorts(ints sum, shorts x, shorts y) {
+#if defined(VNNI) && !defined(FW_PORTABLE_AVX512)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+    return sum;
+#else
+    return sum + dot_of_shorts(x, y);
+#endif
+}
+
+/* With VNNI, a run is summed as if each nibble were less by this. The sum then fits in 16 bits, and
+ * one instruction scales and adds it. */
+#ifdef VNNI
+#define CENTRE 8
+#else
+#define CENTRE 0
+#endif
+
+/* sum + a run's sum times a factor of up to 15 bits. */
+INLINE ints add_run_times(ints sum, ints run, ints factor) {
+    if (HAS_DOT && !CENTRE) return sum + run * factor;
+    return add_dot_of_shorts(sum, (shorts)run, (shorts)(HAS_DOT ? factor : factor | factor << 16));
 }

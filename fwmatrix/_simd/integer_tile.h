@@ -33,13 +33,14 @@ INLINE ints weights_of(tile_form t, const cursor *at, fw_size line, int r, int v
     return (ints)load((const real *)b + v * LANES, LANES);
 }
 
-/* Called once for each line. A tile of full height prefetches what its strip names, and a lower
- * one the next panel. */
+/* Called once for each line. A tile of full height prefetches what its strip names, as two
+ * streams, and a lower one the next panel. */
 INLINE void fetch(tile_form t, cursor *at, fw_size line) {
     if (t.apart) {
         UNROLL for (int r = 0; r < t.rows; r++) fetch_stream(at->b + line * PANEL_ROW + r * at->gap);
     } else if (t.rows == TALL_ROWS(t.is_int4)) {
         __builtin_prefetch((const void *)(at->ahead += at->step), 0, 2);
+        __builtin_prefetch((const void *)(at->ahead + at->gap), 0, 2);
     } else {
         const size_t offset = at->line % STREAMS * at->step + at->line / STREAMS * PANEL_ROW;
         UNROLL for (int byte = 0; byte < PANEL_ROW; byte += CACHE_LINE)
@@ -68,9 +69,11 @@ INLINE void int8_sums(tile_form t, tile_sums sums, cursor *at, fw_size count) {
     at->b += lines * PANEL_ROW;
 }
 
-/* sums += 16 step (a . nibbles), for one of the two runs whose values are from `first` on. */
+/* sums += 16 step a . (nibbles - CENTRE), for one of the two runs whose values are from `first` on. */
 INLINE void add_run(tile_form t, tile_sums sums, cursor *at, fw_size first, const int run) {
-    tile_sums runs = {{{0}}};
+    tile_sums runs;
+    EACH_SUM(t)
+        runs[r][v] = (CENTRE ? block_of(t, at, r)->starts[first / FW_INT4_RUN + run] : 0) + (ints){0};
     UNROLL for (int p = run * FW_INT4_RUN; p < (run + 1) * FW_INT4_RUN; p += 4) {
         if (p % 8 == 0) fetch(t, at, p / 8);
         EACH_SUM(t) {
@@ -82,7 +85,7 @@ INLINE void add_run(tile_form t, tile_sums sums, cursor *at, fw_size first, cons
     }
     EACH_SUM(t) {
         const ints steps = weights_of(t, at, FW_INT4_LINES - 1, r, v) >> 16 * run & 127;
-        sums[r][v] += run_times(runs[r][v], steps << 4);
+        sums[r][v] = add_run_times(sums[r][v], runs[r][v], steps << 4);
     }
 }
 
@@ -93,11 +96,12 @@ INLINE void int4_sums(tile_form t, tile_sums sums, cursor *at, fw_size count) {
         add_run(t, sums, at, p, 0);
         add_run(t, sums, at, p, 1);
         fetch(t, at, FW_INT4_LINES - 1);
-        EACH_SUM(t) { /* less step zero sum(a), for both runs */
+        EACH_SUM(t) { /* plus step (16 CENTRE - zero) sum(a), for both runs */
             const unsigned_shorts grids =
                 (unsigned_shorts)weights_of(t, at, FW_INT4_LINES - 1, r, v);
             const ints of_a = in_each_lane(block_of(t, at, r)->runs + p / FW_INT4_RUN);
-            sums[r][v] -= dot_of_shorts((shorts)((grids & 127) * (grids >> 8)), (shorts)of_a);
+            const unsigned_shorts offsets = (grids & 127) * (16 * CENTRE - (grids >> 8));
+            sums[r][v] = add_dot_of_shorts(sums[r][v], (shorts)offsets, (shorts)of_a);
         }
     }
 }
@@ -109,7 +113,7 @@ INLINE void integer_tile(tile_form t, const fw_integer_strip *s, fw_size row, fw
     const char *b = s->b + col / TILE_COLS * panel + col % TILE_COLS * 4;
     char *c = s->c + row * s->c_row + col * REAL_BYTES;
     cursor at = {NULL, b, apart / TILE_COLS * panel, (uintptr_t)b + panel, panel / STREAMS, 0};
-    if (ahead) at.ahead = *ahead, at.step = step;
+    if (ahead) at.ahead = *ahead, at.step = step, at.gap = s->ahead_bytes / 2;
     vec totals[FW_TILE_ROWS][TILE_VECTORS];
     EACH_SUM(t) {
         totals[r][v] = splat(0);
@@ -146,7 +150,7 @@ INLINE void tall_tiles(const int is_int4, const fw_integer_strip *s, fw_size row
     const tile_form t = {TALL_ROWS(is_int4), TALL_VECTORS, is_int4, 0};
     const fw_size width = TALL_VECTORS * LANES;
     const fw_size tiles = rows / t.rows * ((s->cols - 1) / width + 1);
-    const size_t step = least(s->ahead_bytes / (tiles * s->lines) + 1, CACHE_LINE);
+    const size_t step = least(s->ahead_bytes / (2 * tiles * s->lines) + 1, CACHE_LINE);
     uintptr_t ahead = (uintptr_t)s->ahead;
     for (fw_size col = 0; col < s->cols; col += width)
         for (fw_size row = 0; row < rows; row += t.rows)

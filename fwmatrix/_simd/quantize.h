@@ -31,6 +31,7 @@ INLINE void add_up_runs(fw_int8_block *block) {
         int16_t total = 0;
         for (int i = 0; i < FW_INT4_RUN; i++) total += block->values[run * FW_INT4_RUN + i];
         block->runs[run] = total;
+        block->starts[run] = -CENTRE * total;
     }
 }
 

@@ -2,17 +2,17 @@
  * streams as to one. So the panels are cut into runs, and a tile takes a panel from each. */
 
 #define STREAMS 4
-#define STREAM_LEAD 512 /* bytes by which the prefetch is ahead */
+#define STREAM_LEAD 1536 /* bytes by which the prefetch is ahead */
 
 /* The columns in each run but the last. */
 INLINE fw_size stream_cols(fw_size cols) {
     return ((cols - 1) / (STREAMS * TILE_COLS) + 1) * TILE_COLS;
 }
 
-/* Weights that are read once should not push the rest out of the caches. */
+/* Into the L2 cache. The hint for data that is read only once costs a fifth on a Zen 4. */
 INLINE void fetch_stream(const char *line) {
     UNROLL for (int byte = 0; byte < PANEL_ROW; byte += CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)line + STREAM_LEAD + byte), 0, 0);
+        __builtin_prefetch((const void *)((uintptr_t)line + STREAM_LEAD + byte), 0, 2);
 }
 
 #define EACH_STREAM(count)                                                                       \

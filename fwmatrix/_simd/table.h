@@ -177,8 +177,12 @@ typedef struct {
     float scale;
     int32_t excess;   /* -128 sum(values + rest), which undoes the weights' offset */
     uint32_t spilled; /* a bit for each group of four that has a rest */
-    int16_t runs[FW_INT8_BLOCK / FW_INT4_RUN]; /* for int4, which has no rest: the values' sums */
-    int8_t values[FW_INT8_BLOCK], rest[FW_INT8_BLOCK];
+    int16_t runs[FW_INT8_BLOCK / FW_INT4_RUN]; /* for int4: the values' sums */
+    int8_t values[FW_INT8_BLOCK];
+    union {
+        int8_t rest[FW_INT8_BLOCK];
+        int32_t starts[FW_INT8_BLOCK / FW_INT4_RUN]; /* int4 has no rest, but -CENTRE runs */
+    };
 } fw_int8_block;
 
 /* c[r][j] = (a[r] . b[j]) scales[j] + offsets[r] + bias[j], for any number of rows.
