@@ -12,6 +12,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwmatrix._files.atomic import replacing
 from fwmatrix._files.digest import KEY, checksum, digest_of, recorded_sums
@@ -147,6 +148,7 @@ class MatrixFile(Mapping[str, Any]):
                     raise ValueError(f"{self._path} is damaged: it lacks {part}")
             self._names[key.rpartition(":")[0]] = key
         self._sound: set[str] = set()  # those that are known to match their digest
+        self._buffer = np.empty(0, np.uint8)
 
     def __getitem__(self, name: str) -> Matrix | PackedWeight:
         key = self._names[name]
@@ -155,7 +157,7 @@ class MatrixFile(Mapping[str, Any]):
         entry, precision = self._entries[key], _precision(key)
         if entry["dtype"] != _KINDS[np.dtype(FORMATS[precision].dtype)]:
             raise ValueError(f"{key!r} in {self._path} cannot be {entry['dtype']}")
-        values = np.frombuffer(self._bytes(key), _STORED[entry["dtype"]]).reshape(entry["shape"])
+        values = self._bytes(key).view(_STORED[entry["dtype"]]).reshape(entry["shape"])
         parts = values, *map(self._matrix, _parts(key)[1:])
         marks = key.rpartition(":")[2].split("_")
         return from_quantized(parts, "transposed" in marks, precision, "rotated" in marks)
@@ -173,12 +175,19 @@ class MatrixFile(Mapping[str, Any]):
             self._bytes(name)
         return self._matrix(name, slice(first, stop))
 
-    def _bytes(self, name: str) -> bytes:
+    def _bytes(self, name: str) -> NDArray[np.uint8]:
+        """They last until the next call, as fresh memory would cost more than the reading."""
         start, stop = self._entries[name]["data_offsets"]
+        if self._buffer.size < stop - start:
+            self._buffer = np.empty(stop - start, np.uint8)
         self._file.seek(self._data_start + start)
-        content = self._file.read(stop - start)
-        self._check(name, checksum(content).hexdigest())
+        self._read_into(content := self._buffer[: stop - start])
+        self._check(name, checksum(content.data).hexdigest())
         return content
+
+    def _read_into(self, array: NDArray[np.generic]) -> None:
+        if self._file.readinto(array.data) != array.nbytes:
+            raise ValueError(f"{self._path} was cut off while it was being read")
 
     def _matrix(self, name: str, rows: slice = slice(None)) -> Matrix:
         dtype, shape = self._entries[name]["dtype"], tuple(self._entries[name]["shape"])
@@ -195,8 +204,7 @@ class MatrixFile(Mapping[str, Any]):
         for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
             part = flat[start : start + _ELEMENTS_AT_ONCE]
             stored = part if part.dtype == _STORED[dtype] else np.empty(part.size, _STORED[dtype])
-            if self._file.readinto(stored.data) != stored.nbytes:
-                raise ValueError(f"{self._path} was cut off while it was being read")
+            self._read_into(stored)
             if self._sums:
                 found.update(stored.data)
             if dtype in ("I64", "U64") and max(int(stored.max()), -int(stored.min())) > 2**53:

@@ -49,7 +49,7 @@ class Format(NamedTuple):
         fits = [vector.shape for vector in vectors] == [(n,), (k,), (k,)] * self.is_scaled
         if not fits or values.dtype != self.dtype or not k * n or height != self.height(k):
             raise ValueError("the parts of a packed weight do not fit one another")
-        return k, np.require(values, requirements="CA"), vectors
+        return k, np.require(values, requirements=("C", "A")), vectors
 
 
 FORMATS = {
