@@ -20,3 +20,11 @@ def test_it_backs_off_on_random_text():
         guesser.take(draw.randrange(12))
         guessed += len(guesser.guesses(0.25))
     assert guessed < 100
+
+
+def test_a_copy_is_followed_past_an_edit():
+    """Token 31 also stands later in the prompt, where something else comes after it."""
+    guesser = Guesser([*range(100), 31, 200])
+    for token in [*range(10, 30), 500, 501, 31]:
+        guesser.take(token)
+    assert guesser.guesses(0.25)[:1] == [32]

@@ -19,7 +19,7 @@ MOST_ROWS = 32  # in a batch, by default
 MOST_TOKENS = 32_768  # in the rows of a batch, past which no other joins it
 CHUNK, CHUNK_ALONE = 128, 512  # tokens of prompts in a step: while replies wait on it, or none do
 WORTH_WAITING = 32  # tokens that a prompt shares with one that is being read
-ROW_COST = 0.25  # the time that a further row adds to a step, as a share of a step for one
+ROW_COST = 0.15  # the time that a further row adds to a step, as a share of a step for one
 
 
 class Reader(Protocol):
