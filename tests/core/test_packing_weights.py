@@ -1,5 +1,6 @@
 import copy
 import pickle
+import random
 
 import pytest
 
@@ -97,6 +98,59 @@ def test_calibration_runs_a_users_part_and_patches_nothing():
     assert precisions(model.pack("int4")) == {"int8", "int4"}
     assert calls == [(False, False)]
     assert (layer(x) - exact).norm() < (alone(x) - exact).norm() / 2
+
+
+def divergence(exact, rounded, rows):
+    """KL, in nats a token."""
+    p, q = exact.predict(rows), rounded.predict(rows)
+    return p.hadamard(p.log() - q.log()).sum(axis=-1).mean()
+
+
+def test_a_calibrated_model_is_nearer_and_no_larger(tmp_path):
+    text = " ".join(random.Random(0).choices(["red", "green", "blue", "grey", "brown"], k=600))
+    options = {"d_model": 64, "num_layers": 2, "max_seq_len": 16, "epochs": 5, "verbose": False}
+    exact = TextGenerator(seed=0, **options).fit(text).model
+    plain = copy.deepcopy(exact).pack("int4")
+    first, second = (copy.deepcopy(exact).pack("int4", calibrate=True) for _ in range(2))
+    rows = exact.generate([[1]] * 200, 16, temperature=1.0, seed=1)
+    assert divergence(exact, first, rows) < divergence(exact, plain, rows) / 2
+    plain.save(tmp_path / "plain")
+    first.save(tmp_path / "calibrated")
+    assert (tmp_path / "calibrated").stat().st_size == (tmp_path / "plain").stat().st_size
+    for same in second, transformer.load(tmp_path / "calibrated"):
+        assert same.predict(rows) == first.predict(rows)
+
+
+def test_a_generator_calibrates_after_fit_or_set_params_and_not_on_loading(tmp_path, monkeypatch):
+    options = {"d_model": 32, "num_layers": 1, "max_seq_len": 8, "seed": 0, "verbose": False}
+    rounding, text = {"precision": "int4", "calibrate": True}, "abcdefg" * 20
+    fitted = TextGenerator(**options, **rounding).fit(text)
+    later = TextGenerator(**options).fit(text).set_params(**rounding)
+    plain = TextGenerator(**options, precision="int4").fit(text)
+    fitted.save(tmp_path / "model")
+    monkeypatch.delattr(LanguageModel, "_own_text")
+    loaded = transformer.load(tmp_path / "model")
+    assert loaded.calibrate and precisions(loaded.model) == {"int8", "int4"}
+    assert fitted.loss(text) == later.loss(text) == loaded.loss(text) != plain.loss(text)
+    with pytest.raises(ValueError, match="load an unrounded model"):
+        plain.set_params(calibrate=True)
+    assert not plain.calibrate
+
+
+@pytest.mark.parametrize(
+    ("model", "precision", "message"),
+    [
+        (build, "bfloat16", "for the precisions int8 and int4"),
+        (lambda: build().pack("int8"), "int4", "lost when it was rounded to int8"),
+        (lambda: Linear(32, 32), "int4", "for a LanguageModel"),
+    ],
+)
+def test_what_cannot_be_calibrated_is_refused_and_left_alone(model, precision, message):
+    model = model()
+    before = precisions(model)
+    with pytest.raises(ValueError, match=message):
+        model.pack(precision, calibrate=True)
+    assert precisions(model) == before
 
 
 def test_only_what_get_head_gives_keeps_8_bits():
