@@ -163,7 +163,8 @@ def broadcasting(draw):
     assert_same(A.hadamard(B), a * b)
     assert_same(A.maximum(B), np.maximum(a, b))
     assert_same(A.clip(B, 2), a.clip(b, 2))
-    assert_same(fwmatrix.arctan2(A, B), np.arctan2(a, b))
+    # With AVX-512, NumPy's own last bit depends on the signs of the strides.
+    assert_close(fwmatrix.arctan2(A, B), np.arctan2(a, b), rtol=np.finfo(a.dtype).eps, atol=0)
     assert_same(1 - abs(A).sqrt() / 2, 1 - np.sqrt(abs(a)) / 2)
     assert_same(A.power(2), a**2)
     assert A.allclose(B, atol=7) == np.allclose(a, b, atol=7)
