@@ -149,6 +149,13 @@ def test_barts_own_way_of_decoding(summariser, recorded, tmp_path, search):
         assert translator.translate(TEXTS, max_new_tokens=20) == expected
 
 
+def test_score_searches_as_translate_does(summariser):
+    translator = Translator.from_pretrained(summariser(eos_token_id=ENDS, num_beams=1)[0])
+    written = translator.translate(texts := TEXTS[:2])
+    assert translator.score(texts, written) == pytest.approx(100)
+    assert translator.score(texts, written, beam_size=4) < 99
+
+
 def test_a_call_outranks_the_checkpoints_rules(summariser, recorded):
     folder, peer = summariser(eos_token_id=ENDS, num_beams=2)
     options = {"min_new_tokens": 9, "no_repeat_ngram_size": 0, "max_new_tokens": 14}

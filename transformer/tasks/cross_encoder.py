@@ -73,6 +73,7 @@ class CrossEncoder(EncoderTask):
         pairs: Iterable[Pair],
         scores: Iterable[float],
         *,
+        minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
         validation: float | tuple[Iterable[Pair], Iterable[float]] | None = None,
@@ -96,7 +97,7 @@ class CrossEncoder(EncoderTask):
                 WholeTexts(start.model, takes_best=True),
                 Objective("binary_cross_entropy"),
             )
-            self._tune(job, start, trained, rows, epochs, lora, loss)
+            self._tune(job, start, trained, rows, minutes, epochs, lora, loss)
         return self
 
     def _logits(self, pairs: Iterable[Pair]) -> Matrix:

@@ -11,7 +11,17 @@ from transformer.pretrained.encoders import load_encoder, missing_head, new_head
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import encoder_folder
 from transformer.text.encoder_tokenizer import EncoderTokenizer
-from transformer.training import Adam, Job, LinearDecay, Model, Objective, Plan, RowBatches, Rows
+from transformer.training import (
+    Adam,
+    Job,
+    LinearDecay,
+    Model,
+    Objective,
+    Plan,
+    RowBatches,
+    Rows,
+    check_minutes,
+)
 
 from .estimator import not_fitted
 from .fitted import Fitted
@@ -65,11 +75,13 @@ class EncoderTask(TrainableTask[FittedEncoder]):
         start: FittedEncoder,
         trained: Model,
         sides: Sequence[Rows | None],
+        minutes: float | None,
         epochs: int | None,
         lora: int | None,
         objective: Objective,
     ) -> None:
         """`sides` has the (x, y) to train on, and None or those to validate on."""
+        check_minutes(minutes)
         batches, held_out = (side and RowBatches(*side, self.batch_size) for side in sides)
         assert batches is not None
         usual = Defaults(tuning_rate(start.model.d_model), epochs=3, fewest_steps=60)
@@ -77,6 +89,7 @@ class EncoderTask(TrainableTask[FittedEncoder]):
         plan = Plan(
             batches=batches, held_out=held_out, epochs=epochs, shuffler=Generator(job.generator),
             optimizer=tuning_optimizer(rate, epochs * batches.count), objective=objective,
+            minutes=minutes,
         )  # fmt: skip
         self._train(job, start, plan, trained)
 

@@ -55,6 +55,7 @@ class TokenClassifier(EncoderTask):
         texts: Iterable[str],
         entities: Iterable[object],
         *,
+        minutes: float | None = None,
         epochs: int | None = None,
         lora: int | None = None,
         validation: float | tuple[Iterable[str], Iterable[object]] | None = None,
@@ -77,7 +78,7 @@ class TokenClassifier(EncoderTask):
             rows = [
                 side and _tagged(start, side[0], _respelled(side[1], spellings)) for side in sides
             ]
-            self._tune(job, start, start.model, rows, epochs, lora, Objective())
+            self._tune(job, start, start.model, rows, minutes, epochs, lora, Objective())
         return self
 
     def score(self, texts: Iterable[str], entities: Iterable[object]) -> float:

@@ -231,13 +231,13 @@ class Translator(WritingTask[FittedTranslator]):
         sources: Iterable[str],
         targets: Iterable[str],
         *,
-        beam_size: int = BEAM_SIZE,
+        beam_size: int | None = None,
         words_only: bool = False,
     ) -> float:
         """sacrebleu's corpus BLEU, from 0 to 100; by characters for a script without spaces.
 
         With `words_only`, both sides are first reduced to their words, in lower case. A translation
-        that never ends counts for what it has at the usual length.
+        that never ends counts for what it has at the usual length. `beam_size` is `translate`'s.
         """
         sacrebleu = require("sacrebleu")
         sources, targets = _pairs(sources, targets)
