@@ -3,7 +3,7 @@
 Usage: python benchmarks/earlier.py [--rounds N] FOLDER [GROUP ...]
 
 FOLDER is a checkout of that release, built in place. Each side runs `earlier_work.py` in a process
-of its own. The groups minilm and smollm download those models.
+of its own. The groups minilm, loading and smollm download models.
 """
 
 import argparse

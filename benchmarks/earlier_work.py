@@ -18,7 +18,7 @@ from pathlib import Path
 from string import ascii_lowercase
 
 from operation_table import COMPUTING, FACTORING, VIEWING, operands
-from published import MINILM, PROSE, SMOLLM
+from published import LARGER_SMOLLM, MINILM, PROSE, SMOLLM
 from timing import Timer, timer
 from training_rows import RATE, STEPS, example, fivewin_step
 
@@ -116,10 +116,14 @@ def encoding(count: int, precision: str) -> Timer:
     return timer(partial(encoder.encode, texts))
 
 
-def smollm() -> Callable[[], TextGenerator]:
+def smollm(name: str = SMOLLM, precision: str = "int8") -> Callable[[], TextGenerator]:
     """Loads from the disk alone, so that no time goes on asking the hub."""
-    TextGenerator.from_pretrained(SMOLLM)
-    return partial(TextGenerator.from_pretrained, SMOLLM, precision="int8", local_files_only=True)
+    TextGenerator.from_pretrained(name)
+    return partial(TextGenerator.from_pretrained, name, precision=precision, local_files_only=True)
+
+
+def loading(name: str, precision: str) -> Timer:
+    return timer(smollm(name, precision))
 
 
 def continuing(prompt: str, count: int) -> Timer:
@@ -160,8 +164,12 @@ GROUPS: dict[str, dict[str, Callable[[], Timer]]] = {
         "MiniLM, 32 texts, float32": partial(encoding, 32, "float32"),
         "MiniLM, 32 texts, int8": partial(encoding, 32, "int8"),
     },
+    "loading": {
+        f"SmolLM2-{name.split('-')[1]}, loading in {precision}": partial(loading, name, precision)
+        for name in (SMOLLM, LARGER_SMOLLM)
+        for precision in ("int8", "int4")
+    },
     "smollm": {
-        "SmolLM2-135M, loading in int8": lambda: timer(smollm()),
         "SmolLM2-135M, a prompt of 209 words, int8": partial(continuing, PROSE * 4 + "The", 1),
         f"SmolLM2-135M, {NEW_TOKENS} greedy tokens, int8": partial(
             continuing, "Once upon a time", NEW_TOKENS

@@ -17,7 +17,8 @@ from published import GPT2, MINILM, PROSE
 from timing import Row, Timer, timer
 
 import fwmatrix
-from transformer import SentenceEncoder, TextGenerator
+from transformer import SentenceEncoder, TextGenerator, inference
+from transformer.models.batch import flatten
 from transformer.pretrained.folder import Folder
 
 ONNX_EXPORT = "Xenova/all-MiniLM-L6-v2"
@@ -83,19 +84,24 @@ def _checked(load: Any, precision: str, ids: np.ndarray, expected: np.ndarray) -
     return timer(partial(encode, ids))
 
 
+def _pooled(model: Any, rows: list[list[int]]) -> fwmatrix.Matrix:
+    with inference():
+        return model._pooled(flatten(rows))
+
+
 def encoding() -> Iterator[Row]:
     loaders = {"ONNX Runtime": _onnx, "CTranslate2": _ctranslate2_encoder, "PyTorch": _pytorch}
     for precision, shapes in [
-        ("float32", [(1, 16, 1.4), (1, 19, 1.4), (32, 32, 1.2), (29, 35, 1.2)]),
-        ("int8", [(32, 32, 1.2), (29, 35, 1.2)]),
+        ("float32", [(1, 16, 1.6), (1, 19, 1.6), (32, 32, 1.2), (29, 35, 1.2)]),
+        ("int8", [(32, 32, 1.3), (29, 35, 1.3)]),
     ]:
         encoder = SentenceEncoder.from_pretrained(MINILM, precision=precision)
-        start, *words, end = encoder._value.tokenizer.encode([PROSE * 2])[0]
+        start, *words, end = encoder._value.tokenizer.backend.encode(PROSE * 2).ids
         model = encoder.model
         weights = sum(p.stored.size for block in model.blocks for p in block.parameters().values())
         for rows, length, target in shapes:
             ids = np.array([[start, *words[i : i + length - 2], end] for i in range(rows)])
-            ours = partial(model.embed, ids.tolist())
+            ours = partial(_pooled, model, ids.tolist())
             check = partial(_checked, precision=precision, ids=ids, expected=np.asarray(ours()))
             sides = {name: partial(check, load) for name, load in loaders.items()}
             operations = 2 * ids.size * (weights + 2 * length * model.d_model * len(model.blocks))

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -35,6 +35,10 @@ from transformer import (
 from transformer.decoding import Engine, Request
 
 Line = tuple[str, str, str]  # the work, what was measured, and the target
+ROUNDING_TARGETS = {  # by the precision, and whether it is calibrated
+    "int8": {False: "1.3 times Q8_0's"},
+    "int4": {False: "3/4 of Q4_0's", True: "0.05 for the larger model"},
+}
 
 
 def shakespeare(folder: Path) -> tuple[str, str]:
@@ -150,25 +154,36 @@ def int8(folder: Path) -> Iterator[Line]:
 
 
 def rounding(folder: Path) -> Iterator[Line]:
-    """Over the second halves of eight windows of 512 tokens, as llama.cpp's own tool does."""
+    """The KL divergence from the unrounded model, over the second halves of eight windows of 512
+    tokens, as llama.cpp's own tool has it. Each of our rows has its peer's just above it."""
+    texts = {"Shakespeare": shakespeare(folder)[1], "SST-2": "\n".join(sst2(folder)[1][0])}
     for name in SMOLLM, LARGER_SMOLLM:
-        exact, title = TextGenerator.from_pretrained(name), name.partition("/")[2]
-        ids = exact._value.tokenizer.encode([shakespeare(folder)[1][:20_000]])[0]
-        windows = [ids[start : start + 512] for start in range(0, 8 * 512, 512)]
-        expected = [_log_probs(_logits(exact, window)) for window in windows]
-        for precision, targets in ("int8", ("0.01", "")), ("int4", ("3/4", "5% more")):
-            ours = TextGenerator.from_pretrained(name, precision=precision)
-            peer = llama_peer.Peer(name, precision, 512, logits_all=True)
-            sides = [partial(_logits, ours), peer.every_logit]
-            found = [_divergence(expected, map(side, windows)) for side in sides]
-            work = f"{title}, {precision} and {llama_peer.KINDS[precision]}"
-            yield f"{work}: KL divergence", "{:.4f} and {:.4f}".format(*found), targets[0]
+        exact, title = TextGenerator.from_pretrained(name), name.split("-")[1]
+        rows = exact._value.tokenizer.encode([text[:25_000] for text in texts.values()])
+        windows = [[ids[start : start + 512] for start in range(0, 8 * 512, 512)] for ids in rows]
+        expected = [[_log_probs(_logits(exact, window)) for window in own] for own in windows]
+        for work, logits, size, target in _rounded(name):
+            found = map(_divergence, expected, (map(logits, own) for own in windows))
+            measured = ", ".join(map("{} {:.4f}".format, texts, found))
+            yield f"SmolLM2-{title}, {work}", f"{measured}; {size / 1e6:.1f} MB", target
+
+
+def _rounded(name: str) -> Iterator[tuple[str, Callable[[list[int]], np.ndarray], int, str]]:
+    """Each side's name, logits, bytes in a file, and target."""
+    for precision, targets in ROUNDING_TARGETS.items():
+        peer = llama_peer.Peer(name, precision, 512, logits_all=True)
+        size = llama_peer.gguf_file(name, precision).stat().st_size
+        yield f"llama.cpp {llama_peer.KINDS[precision]}", peer.every_logit, size, ""
+        for calibrate, target in targets.items():
+            start = time.perf_counter()
+            ours = TextGenerator.from_pretrained(name, precision=precision, calibrate=calibrate)
+            work = (
+                f"{precision}{', calibrated' * calibrate}, in {time.perf_counter() - start:.1f} s"
+            )
             with tempfile.TemporaryDirectory() as scratch:
                 ours.save(saved := Path(scratch, "model"))
-                sizes = [
-                    f.stat().st_size / 1e6 for f in (saved, llama_peer.gguf_file(name, precision))
-                ]
-            yield f"{work}: the file", "{:.1f} and {:.1f} MB".format(*sizes), targets[1]
+                size = saved.stat().st_size
+            yield work, partial(_logits, ours), size, target
 
 
 def _logits(generator: TextGenerator, ids: list[int]) -> np.ndarray:

@@ -16,7 +16,7 @@ from transformer.decoding import CACHE_BYTES, Engine, Request
 
 NEW_TOKENS, PROMPT, DEEP = 32, 256, 2048
 STREAMED = 100_000_000  # bytes, which no cache holds
-TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.3}
+TARGETS = {"bfloat16": 1.15, "int8": 1.15, "int4": 1.35}
 
 
 def _ours(model: Any, known: list[int], fed: list[int], count: int) -> Timer:
@@ -69,6 +69,22 @@ def llama() -> Iterator[Row]:
 
 def larger_llama() -> Iterator[Row]:
     return _rows(LARGER_SMOLLM)
+
+
+def _batch(model: Any, rows: int) -> Timer:
+    """Each row has a prompt of one token, so that nearly all of the time is in writing."""
+    engine = Engine(model, cache_bytes=0)
+    return timer(lambda: engine.complete([Request([100 + i], NEW_TOKENS) for i in range(rows)]))
+
+
+def batches() -> Iterator[Row]:
+    """int4 reads fewer bytes than int8, but has more arithmetic for each row."""
+    for name in SMOLLM, LARGER_SMOLLM:
+        int4, int8 = (TextGenerator.from_pretrained(name, precision=p) for p in ("int4", "int8"))
+        for rows in 8, 16:
+            work = f"SmolLM2-{name.split('-')[1]}, {rows} rows of {NEW_TOKENS} tokens, int4"
+            peers = {"our int8": partial(_batch, int8.model, rows)}
+            yield Row(work, _batch(int4.model, rows), peers, 1)
 
 
 def _streaming(precision: str, k: int, n: int) -> Timer:

@@ -35,7 +35,7 @@ class Server:
                 client.request("GET", "/health")
                 if client.getresponse().status == 200:
                     return self
-            time.sleep(0.2)
+            time.sleep(0.01)
         raise RuntimeError(f"{self._command} ended with: {self.log()[-2000:]}")
 
     def __exit__(self, *_: object) -> None:

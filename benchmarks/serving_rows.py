@@ -1,15 +1,16 @@
 """Time `fwmatrix serve` beside `llama-server -np 8`, with the same threads, and print a table.
 
-Usage: python benchmarks/serving_rows.py [--llama-server PATH] [--gguf FOLDER] [GROUP ...]
+Usage: python benchmarks/serving_rows.py [--llama-server PATH] [GROUP ...]
 
-llama-quantize must lie beside llama-server. Only the server that is being timed runs; the others
-are stopped. For each row, llama-server gets the fastest of its settings in a trial.
+Only the server that is being timed runs; the others are stopped. For each row, llama-server gets
+the fastest of its settings in a trial.
 """
 
 import argparse
 import random
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from pydoc_data.topics import topics
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from llama_peer import KINDS, write_gguf
+from llama_peer import KINDS, gguf_file
 from published import LARGER_SMOLLM, MINILM
 from servers import OURS, Client, Server, chunks
 from timing import HEADER, Row, Timer, measure, ready, timer
@@ -59,20 +60,6 @@ def _greedy(model: str, tokens: int) -> dict[str, Any]:
     return body | {"stream": True, "stream_options": {"include_usage": True}}
 
 
-def _gguf(options: argparse.Namespace, precision: str) -> Path:
-    path = options.gguf / f"{Path(options.model).name}-{KINDS[precision]}.gguf"
-    if not path.exists():
-        draft = path.with_suffix(".part")
-        if precision == "float32":
-            write_gguf(draft, options.model, KINDS[precision])
-        else:
-            program = Path(options.llama_server).with_name("llama-quantize")
-            command = [program, _gguf(options, "float32"), draft, KINDS[precision]]
-            subprocess.run(command, check=True, capture_output=True)
-        draft.rename(path)
-    return path
-
-
 def _started(stack: ExitStack, command: list[Any], model: str) -> Server:
     """It is warm, and paused."""
     server = stack.enter_context(Server(command))
@@ -86,8 +73,8 @@ def _servers(
 ) -> tuple[Server, dict[str, Server]]:
     """Each of llama-server's slots has room for a conversation, and none is copied out of it."""
     threads, room = fwmatrix.get_num_threads(), options.conversation + 100 * (options.rounds + 2)
-    theirs = [options.llama_server, "-m", _gguf(options, precision), "-t", threads, "-np", SLOTS]
-    theirs += ["-c", SLOTS * room, "--cache-ram", 0, "--no-ui", "--offline"]
+    theirs = [options.llama_server, "-m", gguf_file(options.model, precision), "-t", threads]
+    theirs += ["-np", SLOTS, "-c", SLOTS * room, "--cache-ram", 0, "--no-ui", "--offline"]
     return _started(stack, [*OURS, options.model, "--precision", precision], options.model), {
         f"llama-server {KINDS[precision]} {own}": _started(
             stack, [*theirs, *own.split()], options.model
@@ -172,6 +159,39 @@ def turns(options: argparse.Namespace) -> Iterator[Row]:
         yield _row(work, partial(_taking_turns, options), sides, 1.2)
 
 
+def starting(options: argparse.Namespace) -> Iterator[Row]:
+    """From the command to the first token, with a saved file that the system has in its cache."""
+    body = _greedy(options.model, 1) | {"prompt": "Hello there"}
+
+    def served(command: list[Any]) -> float:
+        start = time.perf_counter()
+        with Server(command) as server, server.client() as client:
+            assert next(chunks(client.post("/v1/completions", body)))["choices"]
+            return time.perf_counter() - start
+
+    def generated(path: Path) -> float:
+        command = [sys.executable, "-m", "transformer", "generate", path, "--max-new-tokens", "1"]
+        start = time.perf_counter()
+        with subprocess.Popen([*command, "--prompt", body["prompt"]], stdout=subprocess.PIPE) as p:
+            assert p.stdout.read(len(body["prompt"])) and p.stdout.read(1)  # it echoes the prompt
+            seconds = time.perf_counter() - start
+            p.stdout.read()
+        return seconds
+
+    theirs = [options.llama_server, "-m", gguf_file(options.model, "int8"), "--no-ui", "--offline"]
+    theirs += ["-t", fwmatrix.get_num_threads(), "--no-warmup"]
+    peers = {
+        f"llama-server Q8_0 {own}": ready(partial(served, [*theirs, *own.split()]))
+        for own in ("-c 0", "-c 512 -np 1 -fit off")
+    }
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        TextGenerator.from_pretrained(options.model, precision="int8").save(path)
+        body["model"] = path.stem
+        yield Row("`generate`, to its first token, int8", partial(generated, path), peers, 1.5)
+        yield Row("`serve`, to its first token, int8", partial(served, [*OURS, path]), peers, 1.5)
+
+
 def embedding(options: argparse.Namespace) -> Iterator[Row]:
     """The clients all ask at one moment, for base64, as OpenAI's own client does."""
     sentences = list(map(_passages(options.model, "sentences"), range(12, 12 + EMBEDDERS)))
@@ -200,11 +220,10 @@ def embedding(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {function.__name__: function for function in (throughput, turns, embedding)}
+    groups = {function.__name__: function for function in (throughput, turns, starting, embedding)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), metavar="PATH")
-    parser.add_argument("--gguf", type=Path, metavar="FOLDER", help="keeps the GGUF files")
     parser.add_argument("--model", default=LARGER_SMOLLM)
     parser.add_argument("--rounds", type=int, default=3)
     for name, tokens in ("prompt", 130), ("reply", 48), ("conversation", 700):
@@ -217,12 +236,9 @@ def main() -> None:
 
     fwmatrix.show_config()
     print(f"\n{HEADER}", flush=True)
-    with TemporaryDirectory() as folder:
-        options.gguf = options.gguf or Path(folder)
-        options.gguf.mkdir(parents=True, exist_ok=True)
-        for name in options.groups or groups:
-            for row in groups[name](options):
-                print(measure(row, options.rounds).line, flush=True)
+    for name in options.groups or groups:
+        for row in groups[name](options):
+            print(measure(row, options.rounds).line, flush=True)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def main() -> None:
     functions = [algebra.tiny, algebra.products, algebra.kernels, algebra.gradients]
     functions += [training.steps]
     functions += [inference.encoding, inference.generating, inference.starting, training.keras]
-    functions += [llama.llama, llama.larger_llama, llama.widths, guessing]
+    functions += [llama.llama, llama.larger_llama, llama.batches, llama.widths, guessing]
     functions += [against.chatting, against.reranking, against.long_encoding, against.adapting]
     functions += [algebra.awkward, algebra.layouts, algebra.solving, numerical, algebra.files]
     functions += [algebra.importing, scaling.threads, scaling.sharing]

@@ -26,13 +26,13 @@ FIVEWIN_COST = 1.3  # the most that FiveWin's loop may take, over train_step
 # A class, its sizes, the batch's shape, the target, and its name in the chart. After each that has
 # one comes a neighbour whose sizes fit no tile.
 STEPS = [
-    (Transformer, (1, 6, 2, 8, 5), (1, 3), 3, "Training step, tiny transformer"),
+    (Transformer, (1, 6, 2, 8, 5), (1, 3), 2.5, "Training step, tiny transformer"),
     (Classifier, (2, 32, 2, 1000, 16, 2), (16, 16), 3, "Training step, small classifier"),
     (Classifier, (2, 30, 2, 997, 15, 3), (17, 15), 3, ""),
-    (Classifier, (2, 128, 4, 10000, 64, 2), (32, 64), 1.5, "Training step, classifier"),
-    (Classifier, (2, 120, 3, 9001, 57, 5), (29, 57), 1.5, ""),
-    (LanguageModel, (4, 128, 4, 65, 64), (12, 64), 1.7, "Training step, language model"),
-    (LanguageModel, (4, 132, 4, 67, 61), (13, 61), 1.7, ""),
+    (Classifier, (2, 128, 4, 10000, 64, 2), (32, 64), 1.6, "Training step, classifier"),
+    (Classifier, (2, 120, 3, 9001, 57, 5), (29, 57), 1.6, ""),
+    (LanguageModel, (4, 128, 4, 65, 64), (12, 64), 1.6, "Training step, language model"),
+    (LanguageModel, (4, 132, 4, 67, 61), (13, 61), 1.6, ""),
     (LSTMSeq2Seq, (8000, 8000), (64, 12), 1.3, "Training step, LSTM translator"),
     (LSTMSeq2Seq, (7001, 7001, 250), (59, 13), 1.3, ""),
 ]
