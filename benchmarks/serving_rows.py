@@ -179,10 +179,10 @@ def starting(options: argparse.Namespace) -> Iterator[Row]:
         return seconds
 
     theirs = [options.llama_server, "-m", gguf_file(options.model, "int8"), "--no-ui", "--offline"]
-    theirs += ["-t", fwmatrix.get_num_threads(), "--no-warmup"]
+    theirs += ["-t", fwmatrix.get_num_threads()]
     peers = {
-        f"llama-server Q8_0 {own}": ready(partial(served, [*theirs, *own.split()]))
-        for own in ("-c 0", "-c 512 -np 1 -fit off")
+        f"llama-server Q8_0 {own}".strip(): ready(partial(served, [*theirs, *own.split()]))
+        for own in ("", "-c 512 -np 1 -fit off --no-warmup")
     }
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.safetensors")
