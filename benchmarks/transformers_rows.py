@@ -84,7 +84,7 @@ def _windows() -> np.ndarray:
 def our_lora_step() -> tuple[Callable[[], Any], int]:
     """With the number of weights that it trains."""
     model, ids = TextGenerator.from_pretrained(SMOLLM).model, _windows()
-    add_adapters(model, RANK, Generator(0), trains_head=False)
+    add_adapters(model, RANK, Generator(0))
     step = partial(model.train_step, ids[:, :-1].tolist(), ids[:, 1:].tolist(), Adam(RATE))
     return step, sum(p.stored.size for p in model.parameters().values() if p.trainable)
 
