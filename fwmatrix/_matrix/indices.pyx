@@ -70,7 +70,7 @@ cdef Indices read_indices(values, str what):
                 raise TypeError(f"each {what} must be an integer, not {item!r:.60}")
             if abs(item) > PY_SSIZE_T_MAX:
                 raise ValueError(f"{what} {item} is out of range")
-    indices = copy_of(np.require(array, np.intp, "CA"))
+    indices = copy_of(np.require(array, np.intp, ("C", "A")))
     indices.shape = shape if len(shape) > 1 else None
     return indices
 

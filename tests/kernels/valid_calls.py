@@ -114,6 +114,8 @@ SPECIAL = {
     ),
     **dict.fromkeys(["Matrix.__pow__", "Matrix.__ipow__", "Matrix.__truediv__"], lambda: {1: 2}),
     "Matrix.__itruediv__": lambda: {1: 2},
+    "Matrix.__buffer__": lambda: {1: 0},  # these two are methods from Python 3.12 on
+    "Matrix.__release_buffer__": lambda: {0: (matrix := square()), 1: memoryview(matrix)},
     "Matrix.__setitem__": lambda: {2: 0.5},
     "Matrix.__array_function__": lambda: {"function": np.sum, "types": [Matrix]},
     "Tape.__enter__": lambda: {0: Tape()},

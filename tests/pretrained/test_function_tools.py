@@ -21,7 +21,7 @@ def plan(
     budget: float | int | None = None,
     place: tuple[float, float] | dict[str, bool] = (0, 0),
     drink: str = "tea",
-    more: Any = None,
+    more: Any = 0,
 ) -> list[str]:
     """Plan a trip,
     day by day.
