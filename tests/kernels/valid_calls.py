@@ -180,7 +180,7 @@ def arguments(name):
         elif p.name == "self":
             args.append(CLASSES[cls]())
         elif p.kind != p.VAR_KEYWORD and not (p.name == "args" and p.kind == p.VAR_POSITIONAL):
-            is_arithmetic = cls and cls.__name__ == "Number" and p.name == "value"
+            is_arithmetic = cls and cls.__name__ == "Number" and p.name in ("value", "object")
             args.append(2.0 if is_arithmetic else USUAL.get(p.name, square)())
     return args, optional
 
