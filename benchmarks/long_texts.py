@@ -2,6 +2,9 @@
 
 Usage: python benchmarks/long_texts.py DATA_FOLDER [--development] [ROW ...]
 
+A text is 1,000 words of Tatoeba's English, and then one of six sentences that gives its label. A
+review is 50 sentences of SST-2, of which 70% have its label. Chance is 50%.
+
 With --development the test texts are never made: others take their place. The rows frozen and
 tuned, and the time of MiniLM, download that model.
 """

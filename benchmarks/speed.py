@@ -3,7 +3,9 @@
 Usage: python benchmarks/speed.py [--rounds N] [--chart FILE] [GROUP ...]
 
 Each group has a process of its own, so that one group's peers, with their threads and their
-garbage, cannot slow another's.
+garbage, cannot slow another's. "Of the limit" is the share of what the hardware allows for a row's
+products, or for reading its weights. The group keras needs KERAS_PYTHON, an interpreter that has
+TensorFlow 2.17 and matplotlib.
 """
 
 import argparse

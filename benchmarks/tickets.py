@@ -2,6 +2,10 @@
 
 Usage: python benchmarks/tickets.py DATA_FOLDER [--development] [ROW ...]
 
+The sentences are labelled by their source. Training takes the first 800, 80 and 20 of the three
+files, with balanced class weights. For several labels it takes 800 of each, a sentence may also be
+"positive", and its whole set must be right.
+
 Each UCI file's last 200 sentences are the test rows. With --development they are never read: the
 200 before them take their place, and each file has its turn as the large class.
 """
