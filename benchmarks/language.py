@@ -177,9 +177,8 @@ def _rounded(name: str) -> Iterator[tuple[str, Callable[[list[int]], np.ndarray]
         for calibrate, target in targets.items():
             start = time.perf_counter()
             ours = TextGenerator.from_pretrained(name, precision=precision, calibrate=calibrate)
-            work = (
-                f"{precision}{', calibrated' * calibrate}, in {time.perf_counter() - start:.1f} s"
-            )
+            seconds = time.perf_counter() - start
+            work = f"{precision}{', calibrated' * calibrate}, in {seconds:.1f} s"
             with tempfile.TemporaryDirectory() as scratch:
                 ours.save(saved := Path(scratch, "model"))
                 size = saved.stat().st_size
