@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,12 @@ _KINDS = {np.dtype(code): kind for kind, code in _STORED.items()}  # U16, which 
 _ELEMENTS_AT_ONCE = 1 << 20
 # A narrow weight's values end in its precision, in whether its rows are rotated, and in whether
 # the weight is their transpose.
-_PACKED_ENDINGS = tuple(map("".join, product(":", FORMATS, ("", "_rotated"), ("", "_transposed"))))
+_PACKED_ENDINGS = tuple(
+    f":{name}{rotated}{transposed}"
+    for name in FORMATS
+    for rotated in ("", "_rotated")
+    for transposed in ("", "_transposed")
+)
 _VECTOR_ENDINGS = (":scales", ":factors", ":means")
 
 
