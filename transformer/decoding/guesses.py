@@ -48,9 +48,10 @@ class Guesser:
         if matched >= COPYING:
             self._source = self._place
         self._place, self._matched = self._place + 1, matched + 1 if is_right else 0
-        following = text[self._source : self._source + LONGEST_EDIT] if self._source else []
-        if not is_right and token in following:
-            self._place, self._matched = self._source + following.index(token) + 1, LONGEST_KEY
+        if self._source and not is_right:
+            following = text[self._source : self._source + LONGEST_EDIT]
+            if token in following:
+                self._place, self._matched = self._source + following.index(token) + 1, LONGEST_KEY
         text.append(token)
         for size in range(1, min(LONGEST_KEY, len(text)) + 1):
             run = tuple(text[-size:])
