@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,23 @@ settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if sys.platform == "win32" and item.get_closest_marker("posix"):
         pytest.skip("it needs POSIX")
+
+
+def seed_from(name):
+    """What is drawn with no `seed=` is the same in each run, whichever tests came before."""
+    fwmatrix.seed(zlib.crc32(name.encode()))
+
+
+def pytest_collectstart(collector):
+    seed_from(collector.nodeid)
+
+
+def pytest_fixture_setup(fixturedef):
+    seed_from(fixturedef.argname)
+
+
+def pytest_runtest_call(item):
+    seed_from(item.nodeid)
 
 
 @pytest.fixture(scope="module", params=["baseline", "avx2", "avx512"])
