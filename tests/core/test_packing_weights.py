@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+from unittest.mock import Mock
 
 import pytest
 
@@ -135,6 +136,19 @@ def test_a_generator_calibrates_after_fit_or_set_params_and_not_on_loading(tmp_p
     with pytest.raises(ValueError, match="load an unrounded model"):
         plain.set_params(calibrate=True)
     assert not plain.calibrate
+
+
+def test_an_interrupted_calibration_keeps_the_training_and_can_be_done_later(monkeypatch):
+    options = {"d_model": 32, "num_layers": 1, "max_seq_len": 8, "seed": 0, "verbose": False}
+    rounding, text = {"precision": "int4", "calibrate": True}, "abcdefg" * 20
+    stopped = TextGenerator(**options, **rounding)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LanguageModel, "_own_text", Mock(side_effect=KeyboardInterrupt))
+        stopped.fit(text)
+    assert (stopped.precision, stopped.calibrate) == ("float32", False)
+    assert stopped.loss(text) == TextGenerator(**options).fit(text).loss(text)
+    whole = TextGenerator(**options, **rounding).fit(text)
+    assert stopped.set_params(**rounding).loss(text) == whole.loss(text)
 
 
 @pytest.mark.parametrize(

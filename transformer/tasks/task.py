@@ -205,10 +205,13 @@ class Task(Estimator, Generic[Value]):
         return replace(fitted, model=model, adapter=adapter and adapter.merged_into(model))
 
     def _adopt_trained(self, fitted: Value) -> None:
-        """It holds the unrounded model while it calibrates, so an interrupt loses no training."""
-        self._fitted = fitted.merged("float32" if self._calibrates else self.precision)
-        if self._calibrates:
-            self._fitted = self._rounded(self._fitted)
+        """It is a task in float32 until it is calibrated, so an interrupt loses no training."""
+        precision, calibrates = self.precision, self._calibrates
+        if calibrates:
+            vars(self).update(precision="float32", calibrate=False)
+        self._fitted = fitted.merged(self.precision)
+        if calibrates:
+            self.set_params(precision=precision, calibrate=True)
 
     def _published(self, precision: str) -> Value:
         self._check_options()
