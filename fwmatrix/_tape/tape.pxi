@@ -117,7 +117,8 @@ cdef class Tape:
         while heir is not None and not heir.is_open:
             heir = heir.outer
         cdef Number number
-        while (number := <Number>self.ring.next) is not self.ring:
+        while self.ring.next != <PyObject*>self.ring:
+            number = <Number>self.ring.next
             self.numbers[key_of(number)] = number, number.matrix
             leave_ring(number)
             if heir is not None and is_followed(heir, number.matrix):
