@@ -15,7 +15,7 @@ cdef extern from "fwmatrix/_simd/table.h" nogil:
 
     enum:
         FW_TILE_ROWS, FW_BAND_ROWS, FW_CARRY_ROW, FW_COMBINE_WIDTH, FW_INT8_BLOCK, FW_INT4_RUN
-        FW_INT4_LINES, FW_SPAN, FW_SPAN_QUERIES
+        FW_INT4_LINES, FW_ROTATED_RUN, FW_SPAN, FW_SPAN_QUERIES
         FW_DOT_ROWS, FW_DOT_COLS, FW_SPARSE_DEPTH, FW_PANEL_BYTES, FW_TRIANGLE_ROWS, FW_TINY_SIDE
 
     ctypedef void (*fw_map)(fw_size, const void*, int, const void*, int, void*) noexcept nogil

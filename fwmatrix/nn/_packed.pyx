@@ -14,7 +14,7 @@ from fwmatrix._matrix.matrix cimport (
     any_tape, as_constant, as_matrix, cols, contiguous, copy_rule, new_matrix, owned_by, record,
     rows, stand_in_for, with_rows
 )
-from fwmatrix._runtime.core cimport table_for
+from fwmatrix._runtime.core cimport FW_ROTATED_RUN, table_for
 
 from functools import cache
 
@@ -197,7 +197,7 @@ def from_quantized(parts, bint transposed, precision="int8", bint is_rotated=Fal
     cdef PackedWeight packed = new_weight(k, values.shape[1], precision)
     exchange(packed.ops, &packed.weights, bytes_of(values), len(values), True)
     set_vectors(packed, vectors)
-    packed.weights.rotated = rotated_rows(k) if is_rotated and vectors else 0
+    packed.weights.rotated = rotated_rows(k, FW_ROTATED_RUN) if is_rotated and vectors else 0
     packed.transposed = transposed
     return packed
 
@@ -223,12 +223,14 @@ def pack(w, precision=None, *, inputs=None, bint feedback=False):
         raise ValueError(f"a weight to pack has two axes and is not empty, unlike {shape}")
     precision = str(dtype) if precision is None else precision
     check_precision(precision, PRECISIONS if dtype == "float32" else ("float64",), dtype)
+    if feedback and (inputs is None or precision not in ("int8", "int4")):
+        raise ValueError("feedback needs a sample of the inputs, and int8 or int4")
     k, n = shape
     if packed is not None:
         return pack_slabs(
             lambda first, stop: packed.slab(first, stop), k, n, precision, inputs, feedback
         )
-    if precision in FORMATS or feedback:
+    if precision in FORMATS:
         return pack_slabs(
             lambda first, stop: source.T[first:stop], k, n, precision, inputs, feedback
         )
@@ -259,8 +261,6 @@ cdef PackedWeight pack_slabs(columns, Py_ssize_t k, Py_ssize_t n, precision, inp
     cdef Matrix sample = None if inputs is None else as_constant(inputs, "pack")
     if sample is not None and cols(sample) != k:
         raise ValueError(f"inputs of shape {sample.shape} do not fit weights of shape {(k, n)}")
-    if feedback and (sample is None or precision not in ("int8", "int4")):
-        raise ValueError("feedback needs a sample of the inputs, and int8 or int4")
     cdef PackedWeight packed = new_weight(k, n, precision)
 
     def slab(first, stop):
@@ -291,9 +291,9 @@ cdef int round_to_integers(PackedWeight packed, slab, Matrix sample, bint feedba
         )
     sample = None if sample is None else contiguous(sample, False).reshape(sample.size // k, k)
     with np.errstate(invalid="ignore"):
-        factors, inverses = row_factors(squares / n - (sums / n) ** 2, sample)
+        factors, inverses = row_factors(squares / n - (sums / n) ** 2, sample, FW_ROTATED_RUN)
     set_vectors(packed, [np.zeros(n), factors, origin + sums / n])
-    packed.weights.rotated = rotated_rows(k)
+    packed.weights.rotated = rotated_rows(k, FW_ROTATED_RUN)
     shares = error_feedback(as_rounded(packed, sample)) if feedback else None
     return round_slabs(packed, slab, inverses, shares)
 

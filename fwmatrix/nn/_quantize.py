@@ -17,7 +17,6 @@ import numpy as np
 
 from fwmatrix._matrix.matrix import Matrix
 
-ROTATED_RUN = 64
 # Of the inputs' mean square, which is added to each one's. It keeps the feedback from relying on a
 # direction that the sample happens to lack.
 DAMPING = 0.05
@@ -60,11 +59,11 @@ FORMATS = {
 PRECISIONS = ("float32", *FORMATS)
 
 
-def rotated_rows(k: int) -> int:
-    return k - k % ROTATED_RUN
+def rotated_rows(k: int, run: int) -> int:
+    return k - k % run
 
 
-def row_factors(variances: Any, inputs: Matrix | None) -> tuple[Any, Any]:
+def row_factors(variances: Any, inputs: Matrix | None, run: int) -> tuple[Any, Any]:
     """The factors, and what a row is multiplied by before H, so that factors times H undoes both.
 
     The rotated rows get random signs. Otherwise inputs that are mostly positive, as an activation's
@@ -72,15 +71,15 @@ def row_factors(variances: Any, inputs: Matrix | None) -> tuple[Any, Any]:
     """
     if not (variances < np.finfo(np.float32).max).all():
         raise ValueError("weights that hold NaN, infinity or huge numbers cannot be integers")
-    factors, rotated = np.sqrt(np.maximum(variances, 0)), rotated_rows(len(variances))
+    factors, rotated = np.sqrt(np.maximum(variances, 0)), rotated_rows(len(variances), run)
     if inputs is not None:
         factors = _balanced(factors, np.asarray(inputs))
     draws = np.asarray(Matrix.uniform(rotated, seed=0))
-    factors[:rotated] *= np.where(draws < 0.5, -1, 1) / ROTATED_RUN**0.5
+    factors[:rotated] *= np.where(draws < 0.5, -1, 1) / run**0.5
     factors = factors.astype(np.float32)
     inverses, least = np.zeros_like(factors), np.finfo(np.float32).smallest_normal
     np.divide(1, factors, out=inverses, where=abs(factors) > least)
-    inverses[:rotated] /= ROTATED_RUN
+    inverses[:rotated] /= run
     return factors, inverses
 
 
