@@ -145,7 +145,7 @@ def _breaks(text: str, at: int) -> bool:
 
 def _without_ornaments(tokenizer: SubwordTokenizer, text: str) -> str:
     """A name with an emoji on it would be one unknown word, so the emoji becomes a space."""
-    if tokenizer.unknown_id is None or tokenizer.unknown_id not in tokenizer.encode_long(text):
+    if tokenizer.unknown_id is None or not any(map(_is_ornament, set(text))):
         return text
     letters = list(text)
     for token, start, end, _ in tokenizer.pieces(text):
