@@ -54,10 +54,10 @@ def test_tuning_on_spans_and_handing_back(publish, tmp_path, family):
     twins = transformer.load(tmp_path / "file"), pickle.loads(pickle.dumps(tagger))
     for twin in (*twins, TokenClassifier.from_pretrained(folder)):
         assert twin.predict(TEXTS) == found
-    assert (
-        len(tagger.fit(TEXTS, SPANS, epochs=50, minutes=1e-7, warm_start=False).history_["loss"])
-        == 1
-    )
+    tagger.fit(TEXTS, SPANS, epochs=50, minutes=1e-7, warm_start=False)
+    assert len(tagger.history_["loss"]) == 1
+    with pytest.raises(ValueError, match="minutes"):  # before the texts are looked at
+        tagger.fit(None, None, minutes=0)
 
 
 @pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta", "MPNet"])

@@ -106,14 +106,8 @@ def tuned_ranker(folder):
 def test_tuning_a_cross_encoder(publish, kind):
     ranker = tuned_ranker(publish(kind)[0])
     assert_close(ranker.predict(PAIRS), [1, 0, 0.5, 1], atol=0.1)
-    assert (
-        len(
-            ranker.fit(PAIRS, [1, 0, 0, 1], epochs=50, minutes=1e-7, warm_start=False).history_[
-                "loss"
-            ]
-        )
-        == 1
-    )
+    ranker.fit(PAIRS, [1, 0, 0, 1], epochs=50, minutes=1e-7, warm_start=False)
+    assert len(ranker.history_["loss"]) == 1
 
 
 @needs_st

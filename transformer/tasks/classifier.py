@@ -14,7 +14,7 @@ from transformer.pretrained.encoders import missing_head
 from transformer.pretrained.folder import Folder
 from transformer.text.inputs import as_texts
 from transformer.text.label_names import Named, checked_names
-from transformer.training import Plan, RowBatches, check_minutes, example_weights, hold_out
+from transformer.training import Plan, RowBatches, example_weights, hold_out
 
 from .classifier_checkpoints import checkpoint_files, read_classifier, read_named_classifier
 from .classifier_heads import (
@@ -126,8 +126,7 @@ class TextClassifier(TrainableTask[FittedClassifier], WeightRouting):
         With `lora`, only the head and adapters of that rank are trained, and then merged. With
         `minutes`, the schedule is hurried so that its steps take no longer.
         """
-        with self._job(checkpoint, distributed, verbose) as job:
-            check_minutes(minutes)
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             self._check_method(warm_start, lora)
             cut_at = job.choose("cut_at", self.max_seq_len, None)
             kept = self._fitted if self._keeps_head(self._fitted, warm_start) else None

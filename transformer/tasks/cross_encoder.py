@@ -86,7 +86,7 @@ class CrossEncoder(EncoderTask):
 
         A head that gives one score is kept, and any other gives way to a new one.
         """
-        with self._job(checkpoint, distributed, verbose) as job:
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             sides = hold_out(scored_pairs(pairs, scores), validation, job.generator, scored_pairs)
             start = self._start(
                 job, sides[0], warm_start, lora, partial(self._prepared, job.generator)

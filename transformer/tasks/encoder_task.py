@@ -20,7 +20,6 @@ from transformer.training import (
     Plan,
     RowBatches,
     Rows,
-    check_minutes,
 )
 
 from .estimator import not_fitted
@@ -81,7 +80,6 @@ class EncoderTask(TrainableTask[FittedEncoder]):
         objective: Objective,
     ) -> None:
         """`sides` has the (x, y) to train on, and None or those to validate on."""
-        check_minutes(minutes)
         batches, held_out = (side and RowBatches(*side, self.batch_size) for side in sides)
         assert batches is not None
         usual = Defaults(tuning_rate(start.model.d_model), epochs=3, fewest_steps=60)

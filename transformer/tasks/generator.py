@@ -28,7 +28,7 @@ from transformer.pretrained.tokenizer import load_tokenizer
 from transformer.text.conversation import as_conversation, is_conversation
 from transformer.text.inputs import as_unicode
 from transformer.text.subwords import SubwordTokenizer
-from transformer.training import Job, Plan, WindowBatches, check_minutes
+from transformer.training import Job, Plan, WindowBatches
 
 from . import corpus, recipes
 from .chat_turns import chat_turns
@@ -114,8 +114,7 @@ class TextGenerator(WritingTask[FittedGenerator]):
         hold out, from the end of one text or at random from a list. The weights that are kept are
         then those with the lowest loss on it. `checkpoint` and `distributed` are `Model.fit`'s.
         """
-        with self._job(checkpoint, distributed, verbose) as job:
-            check_minutes(minutes)
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             data, held = corpus.split(corpus.as_corpus(text, "text"), validation, job.generator)
             is_new = self.pretrained is None
             if corpus.holds_conversations(data):  # which are read whole, unless it says otherwise

@@ -14,7 +14,7 @@ from transformer.pretrained.encoders import encoder_files
 from transformer.pretrained.folder import Folder
 from transformer.pretrained.sentences import sentence_files
 from transformer.text.inputs import Pair, as_texts
-from transformer.training import Objective, Plan, RowBatches, Rows, check_minutes, hold_out
+from transformer.training import Objective, Plan, RowBatches, Rows, hold_out
 
 from .encoder_task import tuning_optimizer, tuning_rate
 from .estimator import TableOutput
@@ -97,8 +97,7 @@ class SentenceEncoder(TrainableTask[FittedSentences], TableOutput):
             return self
         held = (validation, ()) if y is None and isinstance(validation, Iterable) else validation
         read = matched_pairs if y is None else scored_pairs
-        with self._job(checkpoint, distributed, verbose) as job:
-            check_minutes(minutes)
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             sides = hold_out(read(pairs, () if y is None else y), held, job.generator, read)
             if y is None and (self.batch_size == 1 or len(set(sides[0][0])) == 1):
                 raise ValueError(

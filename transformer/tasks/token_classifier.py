@@ -69,7 +69,7 @@ class TokenClassifier(EncoderTask):
         The head is kept if it knows every label, and is otherwise new. The keywords are
         `TextClassifier.fit`'s.
         """
-        with self._job(checkpoint, distributed, verbose) as job:
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             sides = hold_out(_annotated(texts, entities), validation, job.generator, _annotated)
             labels = [span.label for side in sides if side for row in side[1] for span in row]
             prepare = partial(self._prepared, labels, bool(warm_start), job.generator)

@@ -19,7 +19,7 @@ from transformer.core import (
 )
 from transformer.layers import Dropout, add_adapters, sharing_weights
 from transformer.pretrained.adapter import Adapter, digest
-from transformer.training import Job, Loop, Model, Plan, fingerprint
+from transformer.training import Job, Loop, Model, Plan, check_minutes, fingerprint
 
 from .task import Task, Value
 
@@ -50,7 +50,10 @@ class TrainableTask(Task[Value]):
     seed: Seed = None
     verbose: bool = True
 
-    def _job(self, path: FilePath | None, distributed: bool, verbose: bool | None) -> Job:
+    def _job(
+        self, path: FilePath | None, distributed: bool, verbose: bool | None, minutes: float | None
+    ) -> Job:
+        check_minutes(minutes)  # now, and not when the texts have been read
         verbose = self.verbose if verbose is None else verbose
         return Job(self.seed, path, distributed, verbose, type(self).__name__)
 

@@ -35,7 +35,6 @@ from transformer.training import (
     Plan,
     RowBatches,
     Rows,
-    check_minutes,
     hold_out,
 )
 
@@ -112,8 +111,7 @@ class Translator(WritingTask[FittedTranslator]):
 
         With `lora`, only adapters of that rank are trained, and then merged.
         """
-        with self._job(checkpoint, distributed, verbose) as job:
-            check_minutes(minutes)
+        with self._job(checkpoint, distributed, verbose, minutes) as job:
             is_new, cut_at = self.pretrained is None, job.choose("cut_at", self.max_seq_len, None)
             pairs = _pairs(sources, targets)
             if validation is None and len(pairs[0]) >= FEWEST_TO_HOLD_OUT:
