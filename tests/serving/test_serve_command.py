@@ -72,6 +72,8 @@ def test_another_address_needs_a_key(refused, tool_checkpoint, monkeypatch, host
     assert "as far as a socket" in refused(tool_checkpoint, "--host", host)
 
 
+@pytest.mark.filterwarnings("error::ResourceWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_mistakes_are_told_at_the_start(refused, tasks, tool_checkpoint, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -1,7 +1,6 @@
 """Tape, grad, recorded numbers and custom rules: a gradient is right, or it is an error."""
 
 import copy
-import inspect
 import json
 import math
 import operator
@@ -12,6 +11,7 @@ import sys
 import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,11 +208,8 @@ def test_a_tape_follows_bound_weights_while_their_owner_is_trainable():
 
 def test_every_public_nn_function_is_covered():
     """By the table of rules, by EXITS, or as giving nothing that has a gradient."""
-    cases = (
-        inspect.getsourcefile(square),
-        inspect.getsourcefile(square).replace("test_tape", "gradient_cases"),
-    )
-    text = "".join(open(path, encoding="utf-8").read() for path in cases)  # noqa: SIM115
+    cases = Path(__file__), Path(__file__).with_name("gradient_cases.py")
+    text = "".join(path.read_text("utf-8") for path in cases)
     functions = [name for name in nn.__all__ if name.islower() and not name.endswith("_backward")]
     missing = {name for name in functions if f"nn.{name}" not in text}
     assert missing == {"adam_update_all", "sgd_update_all", "sample", "pack_columns"}

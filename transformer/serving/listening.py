@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -28,12 +29,15 @@ def bound(host: str, port: int, api_key: str | None) -> socket.socket:
         )
         if key is None and not is_loopback(str(address[0])):
             raise ValueError(f"other machines can reach {host}, so it {NEEDS_KEY}")
-        listener = socket.socket(family, kind, protocol)
-        if os.name == "posix":  # on Windows, this would let two servers share the port
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if sys.platform == "linux":  # each connection inherits it
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * STALLED_SECONDS)
-        listener.bind(address)
+        with ExitStack() as on_failure:
+            listener = on_failure.enter_context(socket.socket(family, kind, protocol))
+            if os.name == "posix":  # on Windows, this would let two servers share the port
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if sys.platform == "linux":  # each connection inherits it
+                milliseconds = 1000 * STALLED_SECONDS
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+            listener.bind(address)
+            on_failure.pop_all()
     except OSError as error:
         raise OSError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
     return listener
