@@ -10,6 +10,7 @@ import pytest
 
 from transformer.commands import main
 from transformer.commands.serving import id_of
+from transformer.serving.listening import bound
 
 
 @pytest.mark.posix
@@ -72,8 +73,12 @@ def test_another_address_needs_a_key(refused, tool_checkpoint, monkeypatch, host
     assert "as far as a socket" in refused(tool_checkpoint, "--host", host)
 
 
-@pytest.mark.filterwarnings("error::ResourceWarning")
-@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_socket_that_cannot_be_bound_is_closed():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError) as raised:
+        bound(*taken.getsockname(), api_key=None)
+    assert raised.traceback[-1].locals["listener"].fileno() == -1
+
+
 def test_mistakes_are_told_at_the_start(refused, tasks, tool_checkpoint, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
